@@ -1,0 +1,1 @@
+"""The hospital: the gate that every answer passes, and the node that connects outward."""

@@ -1,0 +1,18 @@
+"""Federated survival models on repeated scans and clinical histories."""
+
+from typing import TYPE_CHECKING
+
+from surlon.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from surlon.errors import UserError as UserError
+    from surlon.study.loading import load_study as load_study
+    from surlon.study.schema import Study as Study
+
+_EXPORTS = {
+    "Study": "surlon.study.schema",
+    "UserError": "surlon.errors",
+    "load_study": "surlon.study.loading",
+}
+__all__ = list(_EXPORTS)
+__getattr__ = lazy_exports(__name__, _EXPORTS)

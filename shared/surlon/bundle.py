@@ -1,0 +1,57 @@
+"""Typed values that hold arrays, and the one way they become bytes: JSON beside a safetensors blob.
+
+Questions, checkpoints and model files are all bundles. Neither half can carry code.
+"""
+
+import hashlib
+from typing import Annotated, Any, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+from safetensors import SafetensorError
+
+
+def _store(array: NDArray[Any], info: SerializationInfo) -> str:
+    arrays: dict[str, NDArray[Any]] = info.context  # type: ignore[assignment]
+    name = str(len(arrays))
+    arrays[name] = np.asarray(array, order="C")
+    return name
+
+
+def _fetch(value: object, info: ValidationInfo) -> NDArray[Any]:
+    if isinstance(value, np.ndarray):
+        return value
+    if not isinstance(value, str) or value not in (info.context or {}):
+        raise ValueError("expected an array")
+    return info.context[value]  # type: ignore[index]
+
+
+Array = Annotated[NDArray[Any], PlainValidator(_fetch), PlainSerializer(_store, when_used="json")]
+
+
+class Bundle(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants")
+
+    def pack(self, indent: int | None = None) -> tuple[str, bytes]:
+        arrays: dict[str, NDArray[Any]] = {}
+        return self.model_dump_json(context=arrays, indent=indent), safetensors.numpy.save(arrays)
+
+    @classmethod
+    def unpack(cls, description: str | bytes, blob: bytes, *, finite: bool = False) -> Self:
+        """The inverse of `pack`. Raises `ValueError` if either half is malformed, or with `finite`, on NaN or ±inf."""
+        try:
+            arrays = safetensors.numpy.load(blob)
+        except (SafetensorError, KeyError) as error:
+            raise ValueError(f"unreadable arrays: {error}") from error
+        if finite and not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError("an array holds a value that is not finite")
+        return cls.model_validate_json(description, context=arrays)
+
+    def digest(self) -> str:
+        description, blob = self.pack()
+        return hashlib.sha256(description.encode() + blob).hexdigest()
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)

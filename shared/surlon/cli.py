@@ -1,0 +1,67 @@
+"""The `surlon` command. Packages add sub-commands through the `surlon.commands` entry points."""
+
+import sys
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points, version
+from typing import Annotated
+
+import click
+import typer
+from typer.core import TyperGroup
+
+from surlon.errors import RunError, UserError
+
+_WORKFLOW_ORDER = ("demo", "init", "check", "simulate", "predict", "explain", "evaluate")
+
+
+@cache
+def _registered() -> EntryPoints:
+    return entry_points(group="surlon.commands")
+
+
+class _EntryPointGroup(TyperGroup):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        names = _registered().names
+        return [name for name in _WORKFLOW_ORDER if name in names] + sorted(names.difference(_WORKFLOW_ORDER))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _registered().names:
+            return None
+        command = typer.main.get_command(_registered()[cmd_name].load())
+        command.name = cmd_name
+        return command
+
+
+def command_app(help: str | None = None) -> typer.Typer:
+    """The Typer app behind one entry point: a single command, or a group when it has several."""
+    # Typer's own tracebacks print local variables, which may hold patient data.
+    return typer.Typer(help=help, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+app = command_app()
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"surlon {version('surlon')}")
+        raise typer.Exit
+
+
+@app.callback(cls=_EntryPointGroup, no_args_is_help=True)
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Train survival models across hospitals, with no patient record leaving a site."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="surlon")
+    except (UserError, RunError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        typer.echo(f"Error: {error.filename}: {error.strerror}.", err=True)
+        sys.exit(UserError.exit_code)

@@ -1,0 +1,1 @@
+"""Patients, their visits, and who takes part at each landmark."""

@@ -1,0 +1,76 @@
+"""Patients and their visits as arrays: what every table, folder and data frame is turned into."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.survival.grid import snap
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """n patients, ordered by id, and their v visits, ordered by patient and time. Every patient has a visit.
+
+    Times are in the study's unit, counted from the patient's origin, and have passed through `snap`.
+    """
+
+    patients: NDArray[Any]
+    """(n,) ids, as text."""
+    keys: NDArray[np.uint64]
+    """(n,) a hash of the id, or of the row's content without ids. It depends on no other patient and on no site."""
+    offsets: NDArray[np.int64]
+    """(n + 1,) patient i's visits are offsets[i]:offsets[i + 1]."""
+    visit_time: NDArray[np.float64]
+    """(v,)"""
+    numeric: NDArray[np.float64]
+    """(v, numeric columns) in the study's order; NaN where missing."""
+    categorical: NDArray[np.int32]
+    """(v, categorical columns) the position among the study's levels; -1 where missing."""
+    scan_index: NDArray[np.int64]
+    """(v,) the visit's row in `scans`; -1 without a scan."""
+    scans: NDArray[np.float32] | None = None
+    """(rows, channels, *size) memory-mapped, with two or three axes in `size`. Subsets share it."""
+    time: NDArray[np.float64] | None = None
+    """(n,) the time of the event or of censoring; None when outcomes were not read."""
+    event: NDArray[np.bool_] | None = None
+    site: NDArray[Any] | None = None
+    """(n,) from `[data] site`."""
+    held_out: NDArray[np.bool_] | None = None
+    """(n,) from `[data] split`."""
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    @cached_property
+    def owner(self) -> NDArray[np.int64]:
+        """(v,) the patient of each visit."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    @property
+    def outcome(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        if self.time is None or self.event is None:
+            raise ValueError("these records were read without outcomes")
+        return self.time, self.event
+
+    def visits_by(self, at: float | NDArray[np.float64]) -> NDArray[np.int64]:
+        """(n,) how many visits each patient has at or before `at`, which is one time or one for each patient."""
+        limit = np.broadcast_to(snap(at), len(self))[self.owner]
+        return np.bincount(self.owner[self.visit_time <= limit], minlength=len(self))
+
+    def at_risk(self, at: float) -> NDArray[np.bool_]:
+        """(n,) the landmark cohort: follow-up beyond `at`, and a visit at or before it."""
+        return (self.outcome[0] > snap(at)) & (self.visit_time[self.offsets[:-1]] <= snap(at))
+
+    def take(self, patients: NDArray[np.int64], visits: NDArray[np.int64] | None = None) -> Self:
+        """These patients, each with only the first `visits` of their visits if that is given."""
+        counts = self.offsets[patients + 1] - self.offsets[patients] if visits is None else visits
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        rows = np.repeat(self.offsets[patients] - offsets[:-1], counts) + np.arange(offsets[-1])
+        subset = {name: getattr(self, name)[rows] for name in ("visit_time", "numeric", "categorical", "scan_index")}
+        for name in ("patients", "keys", "time", "event", "site", "held_out"):
+            if (column := getattr(self, name)) is not None:
+                subset[name] = column[patients]
+        return replace(self, offsets=offsets, **subset)

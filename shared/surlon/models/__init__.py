@@ -1,0 +1,1 @@
+"""The models, their inputs and their files."""

@@ -1,0 +1,1 @@
+"""Everything that a coordinator can ask a site."""

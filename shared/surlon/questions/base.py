@@ -1,0 +1,40 @@
+"""A question: a named, typed request whose answer is summed over the sites."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.bundle import Bundle
+from surlon.study.schema import Study
+
+if TYPE_CHECKING:
+    from surlon.questions.workspace import Workspace
+
+
+class Question(Bundle):
+    """A site can answer from the question, the approved study and its own data alone."""
+
+    reveals: ClassVar[str]
+    """What the answer holds, in words that a hospital's privacy officer reads at approval."""
+    wide: ClassVar[bool] = False
+    """Whether the sum needs 128-bit fixed point (64 fractional bits) instead of 64-bit (32 fractional bits)."""
+
+    @abstractmethod
+    def shape(self, study: Study) -> tuple[int, ...]:
+        """The shape of the answer. It never depends on data."""
+
+    @abstractmethod
+    def compute(self, site: "Workspace") -> NDArray[Any]:
+        """One site's part of the sum."""
+
+    def sensitivity(self, study: Study) -> float | None:
+        """How far one patient can move the answer, in L2 norm. Without a bound, a private study refuses it."""
+        return None
+
+
+class Ask(Protocol):
+    """Puts a question to some sites, and returns the sum of their answers."""
+
+    def __call__(self, question: Question, /) -> NDArray[np.float64]: ...

@@ -1,0 +1,50 @@
+"""Reading TOML settings, with messages that name the file and the key."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from surlon.errors import UserError
+from surlon.study.schema import Study
+
+Settings = TypeVar("Settings", bound=BaseModel)
+StudySource = Study | Path | str | Mapping[str, Any]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | str) -> Settings:
+    """`given` as a `schema`, or a `UserError` with one line for each wrong key."""
+    try:
+        return schema.model_validate(dict(given))
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = ".".join(str(part) for part in problem["loc"])
+            message = "is required." if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
+            lines.append(f"{source}, {key}: {message}" if key else f"{source}: {message}")
+        raise UserError("\n".join(lines)) from error
+
+
+def load_study(source: StudySource) -> Study:
+    """A study from a TOML file, or from a mapping of the same shape. Paths are relative to the file that names them."""
+    if isinstance(source, Study):
+        return source
+    if isinstance(source, Mapping):
+        return validate(Study, source, "study")
+    path = Path(source)
+    study = validate(Study, read_toml(path), path)
+    located = {key: path.parent / value.expanduser() for key, value in study.data if isinstance(value, Path)}
+    return study.model_copy(update={"data": study.data.model_copy(update=located)})

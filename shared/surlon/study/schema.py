@@ -1,0 +1,96 @@
+"""A study: the data, the model, what to predict, and how to train and evaluate."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from surlon.study.data import DataSettings
+from surlon.study.federation import FederationSettings
+from surlon.study.model import ModelSettings
+from surlon.study.privacy import PrivacySettings
+from surlon.study.scans import ScanSettings
+from surlon.study.section import Section
+
+_Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
+
+
+class PredictionSettings(Section):
+    landmarks: Annotated[tuple[NonNegativeFloat, ...], _Ascending] = Field(
+        min_length=1, max_length=50, description="The times at which predictions are made."
+    )
+    horizons: Annotated[tuple[PositiveFloat, ...], _Ascending] = Field(
+        min_length=1, max_length=50, description="How far ahead to predict, counted from the landmark."
+    )
+    time_step: PositiveFloat | None = Field(
+        None,
+        description="The width of the time grid. By default 1/24 of the shortest horizon, "
+        "widening to 2% of the time since the latest landmark.",
+    )
+    visit_window: NonNegativeFloat = Field(
+        0, description="For late visits: the cohort, the inputs and the horizons all move to landmark + window."
+    )
+
+    @property
+    def starts(self) -> tuple[float, ...]:
+        """The time at which each landmark's cohort is formed and its horizons begin."""
+        return tuple(landmark + self.visit_window for landmark in self.landmarks)
+
+
+class TrainingSettings(Section):
+    strategy: Literal["exact", "fedavg", "fedprox", "fedadam"] = Field(
+        "exact", description="`exact` follows the pooled likelihood. The others train locally and aggregate weights."
+    )
+    penalizer: NonNegativeFloat | None = Field(
+        None, description="The strength of the elastic net. Omit it to have it chosen on training patients."
+    )
+    l1_ratio: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The elastic net's share of L1. By default 0 for a table, and chosen on training patients "
+        "with scans.",
+    )
+    max_steps: int = Field(300, ge=1, le=100_000, description="The most steps, or rounds, that a network trains for.")
+    patience: PositiveInt = Field(25, description="Stop after this many steps without a better validation loss.")
+    learning_rate: PositiveFloat = Field(0.01, description="Adam's step size for the network.")
+    batch_size: PositiveInt = Field(1024, description="Patients in a step, over all sites.")
+    local_epochs: int = Field(3, ge=1, le=100, description="Passes over a site's patients in each round.")
+    proximal_mu: NonNegativeFloat = Field(0.1, description="`fedprox`: the pull towards the round's global weights.")
+
+
+class EvaluationSettings(Section):
+    test_fraction: float = Field(0.25, ge=0, lt=1, description="The share of patients held out. 0 trains on everyone.")
+    folds: int | None = Field(None, ge=2, le=20, description="Cross-validate instead, then refit on everyone.")
+
+
+class SimulationSettings(Section):
+    sites: int = Field(4, ge=1, le=1000, description="How many sites to make when `[data]` has no `site` column.")
+    partition: Literal["random", "size", "risk", "follow_up"] = Field(
+        "random", description="How those sites differ: not at all, in size, in risk or in length of follow-up."
+    )
+    masks: bool = Field(False, description="Mask every sum as real sites do. The results are the same.")
+
+
+class Study(Section):
+    name: str = Field("study", min_length=1, max_length=200, description="Shown in reports and at approval.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Sets the split, the first weights, the batches and dropout.")
+    data: DataSettings
+    scans: ScanSettings = Field(default_factory=ScanSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    prediction: PredictionSettings
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
+    privacy: PrivacySettings = Field(default_factory=PrivacySettings)
+    federation: FederationSettings = Field(default_factory=FederationSettings)
+    simulation: SimulationSettings = Field(default_factory=SimulationSettings)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.data.split and self.evaluation.folds:
+            raise ValueError("[data] split and [evaluation] folds both say who is held out. Keep one.")
+        return self
+
+    @property
+    def held_out_folds(self) -> int:
+        """How many test sets the study has."""
+        return self.evaluation.folds or int(bool(self.data.split or self.evaluation.test_fraction))

@@ -1,0 +1,1 @@
+"""Survival mathematics on sums: time grids, small cells and the Cox likelihood."""
