@@ -29,6 +29,9 @@ class Question(Bundle):
     def compute(self, site: "Workspace") -> NDArray[Any]:
         """One site's part of the sum."""
 
+    def check(self, study: Study) -> None:
+        """Raise `ValueError` if the question asks for more than the approved study allows. A site then refuses it."""
+
     def sensitivity(self, study: Study) -> float | None:
         """How far one patient can move the answer, in L2 norm. Without a bound, a private study refuses it."""
         return None

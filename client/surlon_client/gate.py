@@ -1,0 +1,137 @@
+"""The one way out of a site. Every reply is made here, in simulation and in a hospital alike."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from surlon.protocol import fixed_point
+from surlon.protocol.codes import Code, Refusal
+from surlon.protocol.masks import Masks
+from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Reply, Request
+from surlon.questions.base import Question
+from surlon.questions.catalogue import QUESTIONS
+from surlon.questions.workspace import Workspace
+
+if TYPE_CHECKING:
+    from surlon.models.fitted import FittedModel
+
+
+@dataclass(frozen=True)
+class Admission:
+    """An approved study, ready to be answered for."""
+
+    workspace: Workspace
+    sites: tuple[str, ...]
+    masks: Masks | None
+    shares_figures: bool = True
+
+
+class Site(Protocol):
+    """What lies behind the gate: a hospital's folder, or a simulated site's memory."""
+
+    @property
+    def name(self) -> str: ...
+
+    def roster(self, study: str) -> tuple[str, ...]:
+        """The sites with which the study of this hash was approved, or a `Refusal`."""
+
+    def admit(self, header: Header) -> Admission:
+        """The study that `header` names, or a `Refusal`."""
+
+    def notice(self, admission: Admission, question: Question) -> None:
+        """Learn from a question, for the operator's eyes only."""
+
+    def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
+        """The reply stored under the request's number; failing that, `answer()`, stored before it is returned."""
+
+    def keep(self, header: Header, admission: Admission, model: Callable[[], "FittedModel"]) -> None:
+        """Take delivery of the final model."""
+
+    def close(self, header: Header) -> None:
+        """Answer no more for this run."""
+
+    def failed(self, error: Exception) -> None:
+        """Keep the detail of an error, of which only a code leaves."""
+
+    def record(self, request: Request | None, reply: Reply) -> None:
+        """Note a reply before it leaves. `request` is None if it could not be read."""
+
+
+class Gate:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def handle(self, fields: Mapping[str, object]) -> Reply:
+        request = None
+        try:
+            request = Request.parse(fields)
+            reply = self._reply(request)
+        except Exception as error:
+            self._site.failed(error)
+            reply = Reply(error.code if isinstance(error, Refusal) else Code.SITE_ERROR)
+        self._site.record(request, reply)
+        return reply
+
+    def _reply(self, request: Request) -> Reply:
+        site, header = self._site, request.header
+        if header.kind == "greet":
+            return Reply(Code.OK, *Greeting(site=site.name, sites=site.roster(header.terms.study)).pack())
+        if header.kind == "close":
+            site.close(header)
+            return Reply(Code.OK)
+        admission = site.admit(header)
+        if header.kind == "question":
+            question = _permitted_question(request, admission)
+            site.notice(admission, question)
+            return site.once(request, lambda: _answer(request, question, admission))
+        if header.kind == "figures":
+            return _own_figures(request, admission)
+        site.keep(header, admission, lambda: _delivered_model(request))
+        return Reply(Code.OK)
+
+
+def _permitted_question(request: Request, admission: Admission) -> Question:
+    name, study = request.header.question, admission.workspace.study
+    if name not in QUESTIONS:
+        raise Refusal(Code.POLICY, f"'{name}' is not in the catalogue of questions")
+    question = request.body(QUESTIONS[name])
+    try:
+        question.check(study)
+    except ValueError as error:
+        raise Refusal(Code.POLICY, f"{name} does not keep to the approved study: {error}") from error
+    if fixed_point.encoded_size(math.prod(question.shape(study)), question.wide) > MAX_BYTES:
+        raise Refusal(Code.TOO_LARGE)
+    if getattr(study.privacy, "epsilon", None) is not None and question.sensitivity(study) is None:
+        raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
+    return question
+
+
+def _answer(request: Request, question: Question, admission: Admission) -> Reply:
+    values = admission.workspace.ask(question)
+    if values.shape != (shape := question.shape(admission.workspace.study)):
+        raise ValueError(f"{type(question).__name__} gave an answer of shape {values.shape}, not {shape}")
+    try:
+        words = fixed_point.encode(values, question.wide, len(admission.sites))
+    except Refusal as refusal:
+        # This is the question's outcome like any other, and a resumed run must meet the same one.
+        return Reply(refusal.code)
+    if admission.masks:
+        words = admission.masks.cover(words, request.binding)
+    return Reply(Code.OK, blob=words.tobytes())
+
+
+def _own_figures(request: Request, admission: Admission) -> Reply:
+    from surlon.evaluation.site_figures import FiguresRequest, site_figures
+
+    # A site's own figures carry no noise, so a private study never releases them.
+    if not admission.shares_figures or getattr(admission.workspace.study.privacy, "epsilon", None) is not None:
+        return Reply(Code.WITHHELD)
+    figures = site_figures(admission.workspace, request.body(FiguresRequest, finite=False))
+    return Reply(Code.WITHHELD) if figures is None else Reply(Code.OK, *figures.pack())
+
+
+def _delivered_model(request: Request) -> "FittedModel":
+    from surlon.models.fitted import FittedModel
+
+    return request.body(FittedModel)

@@ -1,0 +1,36 @@
+"""The Flower ServerApp."""
+
+from collections.abc import Callable
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from surlon.protocol.messages import Greeting, Header, Request, Terms
+from surlon_server.checkpoint import Checkpoint
+from surlon_server.courier import Courier
+from surlon_server.federation import Federation, raise_refusals
+
+Job = Callable[[Federation, Checkpoint], object]
+
+
+def server_app(convene: Callable[[Grid, Context], tuple[Federation, Checkpoint]], job: Job) -> ServerApp:
+    """An app that gathers the sites, does `job` with them, and closes the run."""
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        federation, checkpoint = convene(grid, context)
+        job(federation, checkpoint)
+        federation.close()
+
+    return app
+
+
+def name_nodes(grid: Grid, terms: Terms) -> dict[str, int]:
+    """The node behind each site of a simulated grid, in the roster's order. Real sites are known by their keys."""
+    nodes = {str(node): node for node in grid.get_node_ids()}
+    replies = dict(Courier(grid, nodes).exchange(Request(Header(terms=terms, kind="greet"))))
+    raise_refusals({label: reply.code for label, reply in replies.items()}, "The study")
+    greetings = {nodes[label]: Greeting.unpack(reply.description, reply.blob) for label, reply in replies.items()}
+    named = {greeting.site: node for node, greeting in greetings.items()}
+    return {site: named[site] for site in next(iter(greetings.values())).sites}

@@ -1,0 +1,119 @@
+"""The sites of a study as the coordinator sees them: something that answers a question with a sum."""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.errors import RunError, UserError
+from surlon.protocol import fixed_point
+from surlon.protocol.codes import MEANINGS, Code
+from surlon.protocol.messages import MAX_BYTES, Header, Kind, Reply, Request, Terms
+from surlon.questions.base import Question
+from surlon.study.schema import Study
+from surlon_server.courier import Courier
+
+if TYPE_CHECKING:
+    from surlon.evaluation.site_figures import FiguresRequest, SiteFigures
+    from surlon.models.fitted import FittedModel
+
+_MENDABLE = {Code.VERSION, Code.TOO_LARGE, Code.NOT_APPROVED, Code.ROSTER_CHANGED, Code.POLICY, Code.DATA_CHANGED}
+
+
+class NonFiniteError(RunError):
+    """An answer that is not finite. The run may go on asking."""
+
+
+class OutOfRangeError(NonFiniteError):
+    """An answer too large for fixed point, which is where a diverging model arrives before it reaches infinity."""
+
+
+class Federation:
+    def __init__(self, study: Study, terms: Terms, courier: Courier) -> None:
+        self._study = study
+        self._terms = terms
+        self._courier = courier
+        self.sites = tuple(courier.nodes)
+        self.asked = 0
+        """How many questions the run has asked, and so the number of the next."""
+        self.settled = 0
+        """How many of them a checkpoint covers. Sites forget those answers."""
+
+    def ask(self, question: Question, /) -> NDArray[np.float64]:
+        """The sum of the sites' answers."""
+        name, shape = type(question).__name__, question.shape(self._study)
+        size = fixed_point.encoded_size(math.prod(shape), question.wide)
+        header = Header(terms=self._terms, kind="question", question=name, number=self.asked, settled=self.settled)
+        request = Request(header, *question.pack())
+        if size > MAX_BYTES:
+            raise _too_large(f"The answer to {name}", size)
+        if not request.is_finite():
+            raise NonFiniteError(f"{name} holds a number that is not finite.")
+        self.asked += 1
+        replies = self._exchange(request)
+        for site, reply in replies.items():
+            if len(reply.blob) != size:
+                raise RunError(
+                    f"The reply of site {site} is refused: {name} takes {size} bytes, not {len(reply.blob)}."
+                )
+        total = reduce(fixed_point.add, (fixed_point.from_bytes(r.blob, question.wide) for r in replies.values()))
+        try:
+            return fixed_point.decode(total, len(self.sites)).reshape(shape)
+        except ValueError as error:
+            raise RunError(
+                f"The answers to {name} do not add up, because {error}: a site's keys are not those in the roster."
+            ) from error
+
+    def own_figures(self, request: "FiguresRequest") -> dict[str, "SiteFigures | None"]:
+        """Each site's figures on its own patients, or None where it withholds them."""
+        from surlon.evaluation.site_figures import SiteFigures
+
+        figures: dict[str, SiteFigures | None] = dict.fromkeys(self.sites)
+        for site, reply in self._send("figures", *request.pack()).items():
+            if reply.code is Code.OK:
+                try:
+                    figures[site] = SiteFigures.unpack(reply.description, reply.blob)
+                except ValueError as error:
+                    raise RunError(f"The reply of site {site} is refused: its figures are malformed.") from error
+        return figures
+
+    def deliver(self, model: "FittedModel") -> None:
+        """Give every site the final model."""
+        self._send("model", *model.pack())
+
+    def close(self) -> None:
+        """End the run. The sites drop its stored answers and take no more of its questions."""
+        self._send("close")
+
+    def _send(self, kind: Kind, description: str = "", blob: bytes = b"") -> dict[str, Reply]:
+        return self._exchange(Request(Header(terms=self._terms, kind=kind), description, blob))
+
+    def _exchange(self, request: Request) -> dict[str, Reply]:
+        subject = request.header.question or f"The {request.header.kind} message"
+        if (size := len(request.description) + len(request.blob)) > MAX_BYTES:
+            raise _too_large(subject, size)
+        replies = dict(self._courier.exchange(request))
+        raise_refusals({site: replies[site].code for site in self.sites}, subject)
+        return replies
+
+
+def raise_refusals(codes: Mapping[str, Code], subject: str) -> None:
+    """Raise an error that names every site that did not answer, and why."""
+    refusals = {site: code for site, code in codes.items() if code not in (Code.OK, Code.WITHHELD)}
+    if not refusals:
+        return
+    lines = [f"{subject} was refused."] + [f"Site {site} ({code}): {MEANINGS[code]}" for site, code in refusals.items()]
+    kinds = set(refusals.values())
+    if kinds <= {Code.NON_FINITE, Code.OVERFLOW}:
+        raise (NonFiniteError if Code.NON_FINITE in kinds else OutOfRangeError)("\n".join(lines))
+    raise (UserError if kinds & _MENDABLE else RunError)("\n".join(lines))
+
+
+def _too_large(subject: str, size: int) -> UserError:
+    return UserError(
+        f"{subject} takes {size / 2**20:.0f} MiB, and a message holds at most {MAX_BYTES // 2**20} MiB. "
+        "Use a smaller model or a coarser time grid."
+    )

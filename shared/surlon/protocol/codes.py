@@ -1,0 +1,49 @@
+"""The fixed codes of a reply. A site never sends an error's text, which could name a patient or a file."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    OK = "ok"
+    WITHHELD = "withheld"
+    VERSION = "version"
+    MALFORMED = "malformed"
+    TOO_LARGE = "too_large"
+    NOT_APPROVED = "not_approved"
+    ROSTER_CHANGED = "roster_changed"
+    POLICY = "policy"
+    MASK_USED = "mask_used"
+    CLOSED = "closed"
+    DATA_CHANGED = "data_changed"
+    NON_FINITE = "non_finite"
+    OVERFLOW = "overflow"
+    SITE_ERROR = "site_error"
+
+
+_START_AGAIN = "Start a new run with another --out, and --start-from this one."
+
+MEANINGS = {
+    Code.VERSION: "it speaks another version of the protocol. Install the same release of surlon at both ends.",
+    Code.MALFORMED: "the message was malformed, or held a number that is not finite.",
+    Code.TOO_LARGE: "the message or its answer is over the size limit. Use a smaller model or a coarser time grid.",
+    Code.NOT_APPROVED: "this study is not approved there: it never was, it has been altered since, or approval was "
+    "withdrawn. Its operator runs `surlon site approve` on this very study file.",
+    Code.ROSTER_CHANGED: "it approved this study with other sites or other keys. A changed roster needs a new "
+    "approval at every site, after `surlon site join` with the current federation.json.",
+    Code.POLICY: "the request is outside its policy. Its operator finds the rule in the site's log.",
+    Code.MASK_USED: f"it has already answered another question under this mask. {_START_AGAIN}",
+    Code.CLOSED: f"it has closed this run or this question's number. {_START_AGAIN}",
+    Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
+    "or approves the study again for a new run.",
+    Code.NON_FINITE: "its answer is not finite.",
+    Code.OVERFLOW: "its answer is too large to be summed exactly.",
+    Code.SITE_ERROR: "it failed while answering. Its operator finds the reason in the site's log.",
+}
+
+
+class Refusal(Exception):
+    """A request that gets only `code` in reply. The detail stays in the site's own log."""
+
+    def __init__(self, code: Code, detail: str = "") -> None:
+        super().__init__(detail or MEANINGS[code])
+        self.code = code

@@ -1,0 +1,156 @@
+"""Requests and replies, as the three fields that a Flower record carries."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal, Self, TypeVar
+
+import numpy as np
+import safetensors.numpy
+from pydantic import Field, ValidationError
+
+from surlon.bundle import Bundle
+from surlon.protocol.codes import Code, Refusal
+
+PROTOCOL_VERSION = 1
+MESSAGE_TYPE = "query"
+RECORD = "surlon"
+MAX_BYTES = 64 * 2**20
+"""The most that one request or reply may hold."""
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+Kind = Literal["greet", "question", "figures", "model", "close"]
+Fields = dict[str, str | bytes]
+Body = TypeVar("Body", bound=Bundle)
+
+
+class Terms(Bundle):
+    """What a run is bound to."""
+
+    study: Digest
+    roster: Digest
+    run: RunId
+
+
+class Header(Bundle):
+    version: int = PROTOCOL_VERSION
+    terms: Terms
+    kind: Kind
+    question: str = Field("", pattern=r"^[A-Za-z0-9_]{0,80}$")
+    """The question's name in the catalogue."""
+    number: int = Field(0, ge=0, lt=2**62)
+    """The question's place in its run. Each number has one mask."""
+    settled: int = Field(0, ge=0, lt=2**62)
+    """No number below this one will be asked again."""
+
+
+class Greeting(Bundle):
+    """A site's reply to `greet`: who it is, and with whom it approved the study."""
+
+    site: str
+    sites: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    header: Header
+    description: str = ""
+    blob: bytes = b""
+
+    def fields(self) -> Fields:
+        return {"head": self.header.model_dump_json(), "description": self.description, "blob": self.blob}
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, object]) -> Self:
+        head, description, blob = _split(fields)
+        try:
+            header = Header.model_validate_json(head)
+        except ValidationError as error:
+            if _Versioned.of(head) not in (None, PROTOCOL_VERSION):
+                raise Refusal(Code.VERSION) from error
+            raise Refusal(Code.MALFORMED, "the header is malformed") from error
+        if header.version != PROTOCOL_VERSION:
+            raise Refusal(Code.VERSION)
+        return cls(header, description, blob)
+
+    def body(self, kind: type[Body], *, finite: bool = True) -> Body:
+        try:
+            if finite:
+                _require_finite_scalars(self.description)
+            return kind.unpack(self.description, self.blob, finite=finite)
+        except (ValueError, RecursionError) as error:
+            raise Refusal(Code.MALFORMED, f"not a valid {kind.__name__}: {str(error)[:500]!r}") from error
+
+    def is_finite(self) -> bool:
+        try:
+            _require_finite_scalars(self.description)
+        except ValueError:
+            return False
+        return all(np.isfinite(array).all() for array in safetensors.numpy.load(self.blob).values())
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of what is asked."""
+        digest = hashlib.sha256(json.dumps([self.header.kind, self.header.question, self.description]).encode())
+        digest.update(self.blob)
+        return digest.hexdigest()
+
+    @property
+    def binding(self) -> bytes:
+        """What a mask is derived from. It holds the question, so sites that are asked different ones send noise."""
+        terms = self.header.terms
+        return (
+            f"{PROTOCOL_VERSION} {terms.study} {terms.roster} {terms.run} {self.header.number} {self.digest}".encode()
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    code: Code
+    description: str = ""
+    blob: bytes = b""
+
+    def fields(self) -> Fields:
+        return {"head": self.code.value, "description": self.description, "blob": self.blob}
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, object]) -> Self:
+        head, description, blob = _split(fields)
+        try:
+            return cls(Code(head), description, blob)
+        except ValueError as error:
+            raise Refusal(Code.MALFORMED, "the reply's code is unknown") from error
+
+
+class _Versioned(Bundle, extra="ignore"):
+    """The one field that every version of the header has."""
+
+    version: int
+
+    @classmethod
+    def of(cls, head: str) -> int | None:
+        try:
+            return cls.model_validate_json(head).version
+        except ValidationError:
+            return None
+
+
+def _require_finite_scalars(description: str) -> None:
+    def check(number: str) -> None:
+        if not math.isfinite(float(number)):
+            raise ValueError("a number is not finite")
+
+    json.loads(description, parse_float=check, parse_constant=check)
+
+
+def _split(fields: Mapping[str, object]) -> tuple[str, str, bytes]:
+    head, description, blob = (fields.get(name) for name in ("head", "description", "blob"))
+    if not (isinstance(head, str) and isinstance(description, str) and isinstance(blob, bytes)):
+        raise Refusal(Code.MALFORMED, "a field is missing or of the wrong type")
+    if len(head) > 2**12 or len(description) + len(blob) > MAX_BYTES:
+        raise Refusal(Code.TOO_LARGE)
+    return head, description, blob

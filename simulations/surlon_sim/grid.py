@@ -1,0 +1,49 @@
+"""A Flower Grid inside one process. It hands copies of real messages to a ClientApp."""
+
+from collections.abc import Iterable
+from copy import copy
+from itertools import count
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.supercore.run import Run
+
+from surlon_server.link.grid_base import PollingGrid, set_message_id
+
+_FIRST_NODE = 2
+"""Node 1 is the SuperLink."""
+
+
+class InProcessGrid(PollingGrid):
+    """Node `i` finds `partition-id` = `i` in its context, as under Flower's own simulation engine."""
+
+    def __init__(self, app: ClientApp, nodes: int) -> None:
+        super().__init__(Run.create_empty(run_id=1), task_id=1)
+        self._app = app
+        self._contexts = {
+            node: Context(1, node, {"partition-id": index, "num-partitions": nodes}, RecordDict(), {})
+            for index, node in enumerate(range(_FIRST_NODE, _FIRST_NODE + nodes))
+        }
+        self._ids = map(str, count())
+        self._queued: dict[str, Message] = {}
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._contexts)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        ids = []
+        for message in messages:
+            ids.append(next(self._ids))
+            set_message_id(message, ids[-1])
+            self._queued[ids[-1]] = _copy(message)
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        messages = [self._queued.pop(message_id) for message_id in message_ids]
+        return [_copy(self._app(message, self._contexts[message.metadata.dst_node_id])) for message in messages]
+
+
+def _copy(message: Message) -> Message:
+    """The two ends share nothing that either could change: the records hold only text and bytes."""
+    content = RecordDict({name: record.copy() for name, record in message.content.items()})
+    return Message(content=content, metadata=copy(message.metadata))  # type: ignore[call-overload]

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from federation import toy
+from surlon.protocol.codes import Refusal
+from surlon_server.federation import NonFiniteError, OutOfRangeError
+from surlon_sim.in_process import federate
+
+pytestmark = pytest.mark.usefixtures("toy_questions")
+SITES = {"north": toy.records(1, 2), "east": toy.records(4), "west": toy.records(8, 16)}
+
+
+@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize("kind", [toy.Scaled, toy.WideScaled])
+@pytest.mark.parametrize("values", [[[0.5, -3.0], [0.0, 1024.25]], -2.0, []])
+def test_the_answer_is_the_sum_over_the_sites(masks, kind, values):
+    values = np.array(values)
+    study = toy.study(simulation={"masks": masks})
+    sites, total = federate(study, SITES, lambda federation, _: (federation.sites, federation.ask(kind(values=values))))
+    assert sites == ("north", "east", "west")
+    np.testing.assert_array_equal(total, values * 31, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "factor", "error", "words"),
+    [
+        (1e308, 1, NonFiniteError, "Site north .non_finite"),
+        (1e8, 1, OutOfRangeError, "refused.\nSite west .overflow"),
+        (np.nan, 1, NonFiniteError, "Scaled holds"),
+        (1.0, np.inf, NonFiniteError, "Scaled holds"),
+    ],
+)
+def test_a_sum_that_cannot_be_right_is_an_error_and_the_run_goes_on(value, factor, error, words):
+    def job(federation, _):
+        with pytest.raises(error, match=words):
+            federation.ask(toy.Scaled(values=np.array([value]), factor=factor))
+        return federation.ask(toy.Scaled(values=np.ones(1)))
+
+    assert federate(toy.study(simulation={"masks": True}), SITES, job) == [31]
+
+
+def test_a_simulated_site_s_exception_arrives_as_it_is(monkeypatch):
+    monkeypatch.setattr(toy.Scaled, "compute", lambda self, site: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        federate(toy.study(), SITES, lambda federation, _: federation.ask(toy.Scaled(values=np.ones(1))))
+
+
+def test_only_the_catalogue_is_answered():
+    class Unlisted(toy.Scaled):
+        pass
+
+    with pytest.raises(Refusal, match="not in the catalogue"):
+        federate(toy.study(), SITES, lambda federation, _: federation.ask(Unlisted(values=np.ones(1))))

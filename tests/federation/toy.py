@@ -1,0 +1,49 @@
+"""A study and a question small enough to check by eye."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from surlon.bundle import Array
+from surlon.cohort.records import Records
+from surlon.questions.base import Question
+from surlon.study.loading import load_study
+
+
+class Scaled(Question):
+    """`values` times the site's total follow-up."""
+
+    reveals: ClassVar[str] = "the total follow-up"
+    values: Array
+    factor: float = 1.0
+
+    def shape(self, study):
+        return self.values.shape
+
+    def compute(self, site):
+        with np.errstate(over="ignore"):
+            return self.values * site.records.time.sum() * self.factor
+
+
+class WideScaled(Scaled):
+    wide: ClassVar[bool] = True
+
+
+def study(**tables):
+    data = {"time": "time", "event": "event", "time_unit": "months"}
+    return load_study({"data": data, "prediction": {"landmarks": [0], "horizons": [1]}} | tables)
+
+
+def records(*times):
+    n = len(times)
+    return Records(
+        patients=np.arange(n).astype(str),
+        keys=np.arange(n, dtype=np.uint64),
+        offsets=np.arange(n + 1),
+        visit_time=np.zeros(n),
+        numeric=np.zeros((n, 0)),
+        categorical=np.zeros((n, 0), np.int32),
+        scan_index=np.full(n, -1),
+        time=np.array(times, float),
+        event=np.ones(n, bool),
+    )
