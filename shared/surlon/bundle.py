@@ -4,6 +4,7 @@ Questions, checkpoints and model files are all bundles. Neither half can carry c
 """
 
 import hashlib
+from collections.abc import Hashable
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -53,5 +54,19 @@ class Bundle(BaseModel):
         description, blob = self.pack()
         return hashlib.sha256(description.encode() + blob).hexdigest()
 
+    def contents(self) -> Hashable:
+        """A value that is equal for equal bundles: a cache key, and much cheaper than `digest`."""
+        return _frozen(self)
+
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
+    if isinstance(value, Bundle):
+        return tuple(map(_frozen, value.__dict__.values()))
+    if isinstance(value, dict):
+        return tuple((name, _frozen(item)) for name, item in value.items())
+    return tuple(map(_frozen, value)) if isinstance(value, tuple | list) else value

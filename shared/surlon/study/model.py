@@ -8,6 +8,8 @@ from surlon.study.section import Section
 
 _AS_PUBLISHED = {"smoothness": 0.0, "visit_times": False, "changes": False, "linear_path": False}
 
+_FIXED_BY_KIND: dict[str, dict[str, bool]] = {"cox": {"changes": False, "linear_path": True}}
+
 
 class ModelSettings(Section):
     kind: Literal["surlonformer", "cox"] = Field("surlonformer", description="The model.")
@@ -32,7 +34,13 @@ class ModelSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Any) -> Any:
-        return _AS_PUBLISHED | given if isinstance(given, dict) and given.get("preset") == "paper" else given
+        if not isinstance(given, dict):
+            return given
+        fixed = _FIXED_BY_KIND.get(str(given.get("kind")), {})
+        for key, value in fixed.items():
+            if given.get(key, value) != value:
+                raise ValueError(f"a {given['kind']} model always has {key} = {str(value).lower()}. Remove the key.")
+        return (_AS_PUBLISHED if given.get("preset") == "paper" else {}) | given | fixed
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

@@ -1,0 +1,47 @@
+"""The features of the linear score: every view of the table's columns and of each patch's summaries."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.cohort.records import Records
+from surlon.models.history import VIEWS, view_count, views
+from surlon.models.kinds import kind_of
+from surlon.models.patches import Patching
+from surlon.models.scaling import Scaling
+from surlon.models.table import column_names, table_views
+from surlon.study.schema import Study
+
+_ROWS_IN_A_BLOCK = 2**14
+
+
+def feature_groups(study: Study) -> list[str]:
+    """For each feature, the group that shares its prior: a view of the table, or of one band of one channel."""
+    if not study.model.linear_path:
+        return []
+    patching, names = Patching.of(study), VIEWS[: view_count(study)]
+    bands = [f"channel {channel + 1} {band}" for channel in range(patching.channels) for band in patching.bands]
+    table = [f"table {view}" for view in names for _ in column_names(study)]
+    return table + [f"{band} {view}" for view in names for _ in range(patching.patches) for band in bands]
+
+
+def linear_features(
+    study: Study, scaling: Scaling, records: Records, summaries: NDArray[np.float32], visits: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """(len(visits), features) as known at each of `visits`, given every visit's `scan_summaries`."""
+    features = np.empty((len(visits), len(scaling.feature_mean)))
+    if not features.size:
+        return features
+    table = scaling.standardise_table(table_views(study, records, visits)).reshape(len(visits), -1)
+    features[:, : table.shape[1]] = np.arcsinh(table) if kind_of(study).damps_outliers else table
+    scans = features[:, table.shape[1] :]
+    if study.scan_channels:
+        patching = Patching.of(study)
+        gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands)), patching.patches)
+        for start in range(0, len(visits), _ROWS_IN_A_BLOCK):
+            rows = slice(start, start + _ROWS_IN_A_BLOCK)
+            block = views(study, records, summaries, records.scan_index[:, None] >= 0, visits[rows]) * gain
+            scans[rows] = block.reshape(len(block), -1)
+    features -= scaling.feature_mean
+    features *= scaling.feature_gain
+    scans[np.isnan(scans[:, :1]).any(axis=1)] = 0
+    return features

@@ -1,0 +1,43 @@
+"""SurLonFormer (arXiv 2508.09328): vision encoder → causal sequence encoder → survival head."""
+
+import torch
+from torch import Tensor, nn
+
+from surlon.models.batches import Batch
+from surlon.models.history import view_count
+from surlon.models.kinds import Kind
+from surlon.models.network import Network, SurvivalHead, keyed_dropout
+from surlon.models.sequence import SequenceEncoder, TimeEmbedding
+from surlon.models.table import column_names
+from surlon.models.vision import VisionEncoder
+from surlon.study.schema import Study
+
+
+class SurLonFormer(Network):
+    def __init__(self, study: Study, smoothness: float) -> None:
+        super().__init__()
+        settings, columns = study.model, len(column_names(study))
+        covariates = columns * view_count(study)
+        self.dropout = settings.dropout
+        self.vision = VisionEncoder(study, smoothness) if study.scan_channels else None
+        # As published, covariates reach only the head. Their history joins the visits with the other changes.
+        in_visits = columns and (settings.changes or self.vision is None)
+        self.table = nn.Linear(covariates + columns, settings.width) if in_visits else None
+        self.time = TimeEmbedding(settings.width) if settings.visit_times else None
+        self.sequence = SequenceEncoder(settings)
+        self.head = SurvivalHead(settings.width, covariates, start_at_zero=settings.linear_path)
+
+    def forward(self, batch: Batch, dropout_seed: int | None = None) -> Tensor:
+        parts = []
+        if self.vision is not None:
+            parts.append(self.vision(batch))
+        if self.table is not None:
+            parts.append(self.table(torch.cat([batch.table, batch.observed], dim=-1)))
+        if self.time is not None:
+            parts.append(self.time(batch.time))
+        visits = keyed_dropout(sum(parts[1:], parts[0]), self.dropout, batch.keys, dropout_seed, place=0)
+        summary = self.sequence(visits, batch.visible)
+        return self.head(keyed_dropout(summary, self.dropout, batch.keys, dropout_seed, place=1), batch)
+
+
+KIND = Kind(network=SurLonFormer, smoothness=(16, 0))

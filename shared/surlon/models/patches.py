@@ -1,0 +1,117 @@
+"""Scans cut into patches, and the cosine basis within a patch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surlon.cohort.records import Records
+from surlon.study.schema import Study
+
+_PIXELS_IN_A_BLOCK = 2**21
+
+
+@dataclass(frozen=True)
+class Patching:
+    channels: int
+    size: tuple[int, ...]
+    patch: tuple[int, ...]
+    grid: tuple[int, ...]
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        size = study.scans.size
+        patch = tuple(-(-side // study.model.patches) for side in size)
+        grid = tuple(-(-side // length) for side, length in zip(size, patch, strict=True))
+        return cls(study.scan_channels, size, patch, grid)
+
+    @property
+    def patches(self) -> int:
+        return prod(self.grid)
+
+    @property
+    def pixels(self) -> int:
+        """In one channel of one patch."""
+        return prod(self.patch)
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """What each of a patch's summaries measures."""
+        return "mean", *["gradient"] * len(self.size), "roughness"
+
+    def cut(self, scans: Tensor) -> Tensor:
+        """(scans, channels, *size) → (scans, patches, channels, pixels). The edge is repeated to fill a last patch."""
+        axes = len(self.size)
+        spare = [count * length - side for count, length, side in zip(self.grid, self.patch, self.size, strict=True)]
+        if any(spare):
+            scans = torch.nn.functional.pad(scans, [pad for n in reversed(spare) for pad in (0, n)], mode="replicate")
+        tiled = scans.reshape(
+            len(scans), self.channels, *(n for pair in zip(self.grid, self.patch, strict=True) for n in pair)
+        )
+        order = (0, *range(2, 2 + 2 * axes, 2), 1, *range(3, 3 + 2 * axes, 2))
+        return tiled.permute(order).reshape(len(scans), self.patches, self.channels, self.pixels)
+
+    def squared_frequency(self) -> Tensor:
+        """(pixels,) of each cosine component."""
+        return torch.stack(torch.meshgrid(*map(torch.arange, self.patch), indexing="ij")).square().sum(0).flatten()
+
+    def from_cosines(self, components: Tensor) -> Tensor:
+        """(…, pixels) cosine components → the same as pixels. The basis is orthonormal."""
+        pixels = components.reshape(-1, *self.patch)
+        for length in self.patch:
+            pixels = pixels.movedim(1, -1) @ _cosines(length, components.dtype, components.device)
+        return pixels.reshape(components.shape)
+
+    def summarise(self, scans: Tensor) -> Tensor:
+        """(scans, patches · channels · bands): each patch's mean, its gradient along each axis, and what is left."""
+        patches = self.cut(scans).double()
+        smooth = patches @ _smooth_basis(self).T
+        rest = torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() - smooth.square().sum(-1, keepdim=True)
+        return torch.cat([smooth, rest.clamp_min(0).sqrt()], dim=-1).flatten(1) / self.pixels**0.5
+
+
+@cache
+def _cosines(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    index = np.arange(length)
+    basis = np.cos(np.pi * index[:, None] * (index + 0.5) / length)
+    return torch.tensor(basis / np.linalg.norm(basis, axis=1, keepdims=True), dtype=dtype, device=device)
+
+
+@cache
+def _smooth_basis(patching: Patching) -> Tensor:
+    components = torch.zeros(1 + len(patching.patch), patching.pixels, dtype=torch.float64)
+    components[0, 0] = 1
+    for axis, length in enumerate(patching.patch):
+        if length > 1:
+            components[1 + axis, prod(patching.patch[axis + 1 :])] = 1
+    return patching.from_cosines(components)
+
+
+def read_scans(records: Records, visits: NDArray[np.int64]) -> Tensor:
+    """(len(visits), channels, *size) a copy of these visits' scans."""
+    assert records.scans is not None
+    return torch.from_numpy(np.asarray(records.scans[records.scan_index[visits]]))
+
+
+def in_blocks(study: Study, visits: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
+    """`visits` in pieces whose scans take a few megabytes."""
+    step = max(1, _PIXELS_IN_A_BLOCK // (study.scan_channels * prod(study.scans.size)))
+    return (visits[start : start + step] for start in range(0, len(visits), step))
+
+
+def scan_summaries(study: Study, records: Records) -> NDArray[np.float32]:
+    """(visits, summaries), zero for a visit without a scan."""
+    patching = Patching.of(study)
+    summaries = np.zeros(
+        (len(records.visit_time), patching.patches * patching.channels * len(patching.bands)), np.float32
+    )
+    if patching.channels:
+        for visits in in_blocks(study, np.flatnonzero(records.scan_index >= 0)):
+            summaries[visits] = patching.summarise(read_scans(records, visits))
+    return summaries

@@ -1,0 +1,60 @@
+"""Everything that turns a patient's visits into a risk score."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.bundle import Array, Bundle
+from surlon.cohort.records import Records
+from surlon.models.batches import chunks, make_batch
+from surlon.models.devices import chunk_floats
+from surlon.models.features import linear_features
+from surlon.models.kinds import kind_of
+from surlon.models.network import Network, bound_score
+from surlon.models.patches import scan_summaries
+from surlon.models.scaling import Scaling
+from surlon.study.schema import Study
+
+
+def build_network(study: Study, smoothness: float) -> Network:
+    """The study's network, with its first weights drawn from the study's seed."""
+    build = kind_of(study).network
+    if build is None:
+        raise ValueError(f"a {study.model.kind} model has no network")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(study.seed)
+        return build(study, smoothness)
+
+
+class Predictor(Bundle):
+    scaling: Scaling
+    linear: Array
+    """(features,) the weights of the linear score; empty without one."""
+    network: Array | None = None
+    """The network's weights, in the order of its parameters."""
+    smoothness: float = 0
+
+    def scores(
+        self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu"
+    ) -> NDArray[np.float64]:
+        """(n,) each patient's score from their visits up to their time in `at`. Each needs one such visit.
+
+        Computed in float64, so that a score does not depend on who else is in the batch.
+        """
+        visits = records.visits_by(at)
+        network = None
+        if self.network is not None:
+            network = build_network(study, self.smoothness).to(device, torch.float64)
+            network.load_vector(self.network)
+        scores = np.zeros(len(records))
+        for chunk in chunks(study, visits, chunk_floats(device) // 2):
+            history = records.take(chunk, visits[chunk])
+            if len(self.linear):
+                summaries, latest = scan_summaries(study, history), history.offsets[1:] - 1
+                scores[chunk] = (linear_features(study, self.scaling, history, summaries, latest) * self.linear).sum(1)
+            if network is not None:
+                view = at[chunk, None], visits[chunk, None]
+                with torch.no_grad():
+                    added = network(make_batch(study, self.scaling, history, *view, device, torch.float64))
+                scores[chunk] += added[:, 0].cpu().numpy()
+        return bound_score(torch.from_numpy(scores)).numpy()

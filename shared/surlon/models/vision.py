@@ -1,0 +1,54 @@
+"""The vision encoder: a Transformer over a scan's patches."""
+
+import torch
+from torch import Tensor, nn
+
+from surlon.models.batches import Batch
+from surlon.models.history import view_count
+from surlon.models.patches import Patching
+from surlon.models.transformer import EncoderLayer
+from surlon.study.schema import Study
+
+
+class VisionEncoder(nn.Module):
+    """The patch projection is learnt in a cosine basis whose components shrink as 1 / (1 + smoothness · frequency²).
+
+    That is a prior for smooth patterns, and any pattern can still be expressed. At smoothness 0 it is a plain
+    linear projection.
+    """
+
+    prior: Tensor
+
+    def __init__(self, study: Study, smoothness: float) -> None:
+        super().__init__()
+        width, self.patching = study.model.width, Patching.of(study)
+        self.register_buffer("prior", 1 / (1 + smoothness * self.patching.squared_frequency()), persistent=False)
+        views, channels = view_count(study), self.patching.channels
+        spread = float(views * channels * self.prior.square().sum()) ** -0.5
+        self.projection_weight = nn.Parameter(torch.randn(views, width, channels, self.patching.pixels) * spread)
+        self.position = nn.Parameter(torch.randn(self.patching.patches, width))
+        self.summary = nn.Parameter(torch.randn(width))
+        self.layers = nn.ModuleList(EncoderLayer(width, study.model.heads) for _ in range(study.model.vision_layers))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(B, V, width) each visit's scan, encoded; zero for a visit without one."""
+        tokens = self.project(batch)
+        summary = self.summary.expand(len(tokens), -1)
+        *inner, last = self.layers
+        if inner:
+            tokens = torch.cat([summary[:, None], tokens], dim=1)
+            for layer in inner:
+                tokens = layer(tokens, tokens)
+            summary, tokens = tokens[:, 0], tokens[:, 1:]
+        encoded = last.summarise(summary, tokens)  # type: ignore[operator]
+        return nn.functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
+
+    def project(self, batch: Batch) -> Tensor:
+        """(S, patches, width) the sum of a projection of each view, and the position embedding."""
+        weights = self.patching.from_cosines(self.projection_weight * self.prior) * batch.scan_gain[:, None, :, None]
+        level, *changes = (nn.functional.linear(batch.patches, weight) for weight in weights.flatten(2))
+        if changes:
+            # The projection is linear, so scans are subtracted as short tokens, not as pixels.
+            change, slope = (view - view.index_select(0, batch.first_scan) for view in changes)
+            level = torch.addcmul(level + change, slope, batch.slope_factor[:, None, None])
+        return level + self.position

@@ -1,0 +1,125 @@
+"""The sums behind normalisation."""
+
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.bundle import Array
+from surlon.cohort.roles import Selection
+from surlon.models.history import first_and_latest, slope_factor, view_count
+from surlon.models.patches import in_blocks, read_scans
+from surlon.models.scaling import Scaling
+from surlon.models.table import column_names, table_values, table_views
+from surlon.questions.base import Question
+from surlon.questions.site_inputs import row_features, selected_rows, selected_visits
+from surlon.questions.workspace import Workspace
+from surlon.study.schema import Study
+
+
+class InputCounts(Question):
+    """(columns + 1,) patients with a value in each column, and then with a scan."""
+
+    reveals: ClassVar[str] = "how many patients have a value in each column, and how many have a scan"
+
+    selection: Selection
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (len(column_names(study)) + 1,)
+
+    def compute(self, site: Workspace) -> NDArray[np.int64]:
+        records, visits = site.records, selected_visits(site, self.selection)
+        observed = np.column_stack([~np.isnan(table_values(site.study, records)), records.scan_index >= 0])[visits]
+        return np.array([np.count_nonzero(np.bincount(records.owner[visits[column]])) for column in observed.T])
+
+
+class InputSums(Question):
+    """(columns + scan pixels, 3) the count, the sum and the sum of absolute values."""
+
+    reveals: ClassVar[str] = "the total of each column, and the sum of all scans"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    columns: Array
+    """(columns,) which to sum: those that enough patients have."""
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(column_names(study)) + study.scan_channels * prod(study.scans.size), 3
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        study, records, visits = site.study, site.records, selected_visits(site, self.selection)
+        values = np.where(self.columns, table_values(study, records)[visits], np.nan)
+        sums = np.zeros(self.shape(study))
+        table, scans = np.split(sums, [values.shape[1]])
+        table[:] = np.column_stack([(~np.isnan(values)).sum(0), np.nansum(values, 0), np.nansum(np.abs(values), 0)])
+        if study.scan_channels:
+            magnitude = torch.zeros(study.scan_channels, dtype=torch.float64)
+            for block in in_blocks(study, visits[records.scan_index[visits] >= 0]):
+                pixels = read_scans(records, block).flatten(2)
+                scans[:, 0] += len(block)
+                scans[:, 1] += pixels.sum(0, dtype=torch.float64).flatten().numpy()
+                magnitude += pixels.abs_().sum((0, 2), dtype=torch.float64)
+            scans[:, 2] = np.repeat(magnitude.numpy() / prod(study.scans.size), prod(study.scans.size))
+        return sums
+
+
+class InputSquares(Question):
+    """(views + 1, columns + channels) Σ of each view's square about the mean, in the units given; then the count."""
+
+    reveals: ClassVar[str] = "the spread of each column and of the scans, and of their changes between visits"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    scaling: Scaling
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return view_count(study) + 1, len(column_names(study)) + study.scan_channels
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        study, records, visits = site.study, site.records, selected_visits(site, self.selection)
+        observed = ~np.isnan(table_values(study, records)[visits])
+        squares = self.scaling.standardise_table(table_views(study, records, visits)) ** 2
+        table = np.vstack([(squares * observed[:, None]).sum(0), observed.sum(0)])
+        return np.hstack([table, self._scan_squares(site, visits[records.scan_index[visits] >= 0])])
+
+    def _scan_squares(self, site: Workspace, visits: NDArray[np.int64]) -> NDArray[np.float64]:
+        study, records = site.study, site.records
+        sums = np.zeros((4, study.scan_channels))
+        if study.scan_channels:
+            first = first_and_latest(records, records.scan_index[:, None] >= 0)[0][:, 0]
+            mean = torch.tensor(self.scaling.scan_mean)
+            for block in in_blocks(study, visits):
+                scans = read_scans(records, block)
+                level, change = (
+                    torch.linalg.vector_norm(view.flatten(2), dim=2, dtype=torch.float64).square().numpy()
+                    for view in (scans - mean, read_scans(records, first[block]).sub_(scans))
+                )
+                factor = slope_factor(records.visit_time[block] - records.visit_time[first[block]], study)
+                sums[:3] += level.sum(0), change.sum(0), factor**2 @ change
+        squares = sums[: view_count(study)] * self.scaling.scan_gain**2 / prod(study.scans.size)
+        return np.vstack([squares, np.full(study.scan_channels, len(visits))])
+
+
+class FeatureSums(Question):
+    """(3, features) the count, the sum and the sum of squares."""
+
+    reveals: ClassVar[str] = "the total and the spread of each feature of the linear score"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    scaling: Scaling
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return 3, len(self.scaling.feature_mean)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        features = row_features(site, self.scaling)
+        sums = torch.zeros(self.shape(site.study), dtype=torch.float64, device=site.device)
+        for rows in torch.from_numpy(selected_rows(site, self.selection)).split(4096):
+            block = features[rows]
+            sums[0] += len(rows)
+            sums[1] += block.sum(0)
+            sums[2] += block.square().sum(0)
+        return sums.cpu().numpy()

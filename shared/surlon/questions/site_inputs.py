@@ -1,0 +1,96 @@
+"""A site's model inputs, prepared once and kept warm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakSet
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surlon.cohort.roles import Selection
+from surlon.models.batches import Batch, chunks, make_batch
+from surlon.models.devices import chunk_floats, kept_floats
+from surlon.models.features import linear_features
+from surlon.models.patches import scan_summaries
+from surlon.models.scaling import Scaling
+from surlon.questions.workspace import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    batch: Batch
+    in_cohort: Tensor
+    """(B, L)"""
+    rows: Tensor
+    """The row of each true entry of `in_cohort`."""
+
+
+_kept_chunks: WeakSet[Chunk] = WeakSet()
+"""Simulated sites share a process, and so they share one allowance of memory."""
+
+
+class Rows:
+    """A site's rows: one for each patient and landmark at which the patient is in the cohort."""
+
+    def __init__(self, site: Workspace) -> None:
+        self.patient, self.landmark = np.nonzero(site.at_risk)
+        self.number = np.cumsum(site.at_risk).reshape(site.at_risk.shape) - 1
+        """(patients, landmarks) the row, where there is one."""
+        visits = np.stack([site.records.visits_by(start) for start in site.study.prediction.starts], axis=1)
+        self.visible = visits * site.at_risk
+        """(patients, landmarks) how many visits the row sees."""
+        self.latest_visit = site.records.offsets[self.patient] + visits[site.at_risk] - 1
+
+
+def rows_of(site: Workspace) -> Rows:
+    return site.keep("rows", None, lambda: Rows(site))
+
+
+def selected_rows(site: Workspace, selection: Selection) -> NDArray[np.int64]:
+    return site.keep(("rows", selection), None, lambda: rows_of(site).number[site.cohort(selection)])
+
+
+def selected_visits(site: Workspace, selection: Selection) -> NDArray[np.int64]:
+    """The visits that some landmark's cohort sees."""
+    records = site.records
+    visible = rows_of(site).visible.max(axis=1) * selection.mask(records, site.study)
+    return np.flatnonzero(np.arange(len(records.owner)) < (records.offsets[:-1] + visible)[records.owner])
+
+
+def row_features(site: Workspace, scaling: Scaling) -> Tensor:
+    """(rows, features) of the linear score, in float64."""
+
+    def build() -> Tensor:
+        rows = rows_of(site)
+        seen = site.records.take(np.arange(len(site.records)), np.maximum(rows.visible.max(axis=1), 1))
+        summaries = site.keep("scan summaries", None, lambda: scan_summaries(site.study, seen))
+        latest = rows.latest_visit + (seen.offsets - site.records.offsets)[rows.patient]
+        return torch.from_numpy(linear_features(site.study, scaling, seen, summaries, latest)).to(site.device)
+
+    return site.keep("features", scaling.contents(), build)
+
+
+def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
+    """The selected patients, a chunk at a time. Chunks are kept while the allowance lasts, and rebuilt past it."""
+    rows = rows_of(site)
+    plans: dict[Selection, list[tuple[NDArray[np.int64], Chunk | None]]] = site.keep("chunks", scaling.contents(), dict)
+    if selection not in plans:
+        patients = np.flatnonzero(site.cohort(selection).any(axis=1))
+        groups = chunks(site.study, rows.visible[patients].max(axis=1), chunk_floats(site.device))
+        plans[selection] = [(patients[group], None) for group in groups]
+    for index, (patients, chunk) in enumerate(plans[selection]):
+        if chunk is None:
+            visible, in_cohort = rows.visible[patients], site.at_risk[patients]
+            at = np.broadcast_to(site.study.prediction.starts, visible.shape)
+            history = site.records.take(patients, visible.max(axis=1))
+            chunk = Chunk(
+                make_batch(site.study, scaling, history, at, visible, site.device),
+                torch.tensor(in_cohort, device=site.device),
+                torch.tensor(rows.number[patients][in_cohort], device=site.device),
+            )
+            if sum(kept.batch.patches.numel() for kept in (*_kept_chunks, chunk)) <= kept_floats(site.device):
+                _kept_chunks.add(chunk)
+                plans[selection][index] = patients, chunk
+        yield chunk

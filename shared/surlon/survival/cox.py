@@ -1,0 +1,90 @@
+"""The Cox partial likelihood and Breslow's hazard, from sums over cells of patients.
+
+A cell is a run of time intervals. Sites report Σ exp(r) over the patients whose follow-up ends in each cell, and that
+sum is spread over the cell's intervals by the share of its patients still at risk. With one interval to a cell, every
+result is that of the pooled data with Breslow's handling of ties.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def merge_small_cells(exits: Floats, min_cell: int, breaks: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The first interval of each cell, such that at every landmark a cell holds no patient or at least `min_cell`.
+
+    `exits` is (landmarks, intervals), and each row sums to 0 or at least `min_cell`. Cells start at the intervals in
+    `breaks` where they can: a cell across a landmark would show, by difference, the few patients before it.
+    """
+
+    def allowed(cell: Floats) -> bool:
+        return bool(((cell == 0) | (cell >= min_cell)).all())
+
+    cells: list[tuple[int, Floats]] = []
+    open_cell = np.zeros(len(exits))
+    forced = {0, *breaks.tolist()}
+    for interval in reversed(range(exits.shape[1])):
+        open_cell = open_cell + exits[:, interval]
+        while interval in forced and cells and not allowed(open_cell):
+            open_cell = open_cell + cells.pop()[1]
+        if open_cell.any() and allowed(open_cell):
+            cells.append((interval, open_cell))
+            open_cell = np.zeros(len(exits))
+    return np.array([first for first, _ in reversed(cells)], np.int64)
+
+
+@dataclass(frozen=True)
+class CoxFit:
+    negative_log_likelihood: Floats
+    """(members,) Σ_k D_k log R_k − Σ_i δ_i r_i, summed over landmarks."""
+    cumulative_hazard: Floats
+    """(members, landmarks, intervals) H(t_k) = Σ_{j ≤ k} D_j / R_j."""
+    cell_hazard: Floats
+    """(members, landmarks, cells) the mean of H(T_i) over a cell: the derivative in that cell's Σ exp(r)."""
+
+
+class RiskSets:
+    """One set of patients' counts on the grid, and the cells that they are summed in."""
+
+    def __init__(self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int) -> None:
+        """`counts` is (landmarks, intervals, 2): events, and all exits."""
+        self.landmarks_used = counts[..., 1].sum(axis=1) >= min_cell
+        counts = counts * self.landmarks_used[:, None, None]
+        occupied = counts[..., 1].any(axis=0)
+        self.edges = edges[occupied]
+        self.events, self.exits = counts[:, occupied, 0], counts[:, occupied, 1]
+        self._first = merge_small_cells(self.exits, min_cell, np.searchsorted(self.edges, starts, side="right"))
+        after = np.append(self._first[1:], len(self.edges))[: len(self._first)]
+        self.cell_edges = self.edges[after - 1]
+        self._cell = np.repeat(np.arange(len(after)), after - self._first)
+        at_risk = np.pad(_reverse_cumsum(self.exits), ((0, 0), (0, 1)))
+        self._size = np.maximum(at_risk[:, self._first] - at_risk[:, after], 1)
+        self._share = (at_risk[:, :-1] - at_risk[:, after[self._cell]]) / self._size[:, self._cell]
+
+    @property
+    def event_terms(self) -> float:
+        """The likelihood's terms: events, counted once for each landmark."""
+        return float(self.events.sum())
+
+    @property
+    def distinct_events(self) -> float:
+        """A lower bound on the patients with an event, as one patient may stand at several landmarks."""
+        return float(self.events.max(axis=0).sum())
+
+    def fit(self, exp_sums: Floats, event_scores: Floats) -> CoxFit:
+        """From Σ exp(r), shaped (members, landmarks, cells), and Σ δ·r, shaped (members,)."""
+        later = np.pad(_reverse_cumsum(exp_sums), ((0, 0), (0, 0), (0, 1)))[..., 1:]
+        risk = np.where(self.events > 0, self._share * exp_sums[..., self._cell] + later[..., self._cell], 1)
+        hazard = np.cumsum(self.events / risk, axis=-1)
+        return CoxFit(
+            negative_log_likelihood=(self.events * np.log(risk)).sum(axis=(1, 2)) - event_scores,
+            cumulative_hazard=hazard,
+            cell_hazard=np.add.reduceat(self.exits * hazard, self._first, axis=-1) / self._size,
+        )
+
+
+def _reverse_cumsum(values: Floats) -> Floats:
+    return np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
