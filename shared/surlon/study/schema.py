@@ -1,6 +1,6 @@
 """A study: the data, the model, what to predict, and how to train and evaluate."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -50,11 +50,14 @@ class TrainingSettings(Section):
         description="The elastic net's share of L1. By default 0 for a table, and chosen on training patients "
         "with scans.",
     )
+    network_penalizer: NonNegativeFloat = Field(
+        0.001, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
+    )
     max_steps: int = Field(300, ge=1, le=100_000, description="The most steps, or rounds, that a network trains for.")
     patience: PositiveInt = Field(25, description="Stop after this many steps without a better validation loss.")
     learning_rate: PositiveFloat = Field(0.01, description="Adam's step size for the network.")
     batch_size: PositiveInt = Field(1024, description="Patients in a step, over all sites.")
-    local_epochs: int = Field(3, ge=1, le=100, description="Passes over a site's patients in each round.")
+    local_epochs: int = Field(2, ge=1, le=100, description="Passes over a site's patients in each round.")
     proximal_mu: NonNegativeFloat = Field(0.1, description="`fedprox`: the pull towards the round's global weights.")
 
 
@@ -89,6 +92,23 @@ class Study(Section):
         if self.data.split and self.evaluation.folds:
             raise ValueError("[data] split and [evaluation] folds both say who is held out. Keep one.")
         return self
+
+    @property
+    def scan_channels(self) -> int:
+        """The channels of a prepared scan: contrasts × slices, and 0 without images."""
+        return len(self.data.images) * len(self.scans.slices)
+
+    def with_settings(self, **tables: Any) -> Self:
+        """A copy with some keys changed: `study.with_settings(seed=1, training={"strategy": "fedavg"})`."""
+        changed = {}
+        for name, keys in tables.items():
+            old = getattr(self, name)
+            changed[name] = old.model_dump(exclude_unset=True) | keys if isinstance(old, Section) else keys
+        return self.model_validate(dict(self) | changed)
+
+    def without_paths(self) -> Self:
+        """A copy that says nothing of this machine's folders."""
+        return self.model_copy(update={"data": self.data.model_copy(update={"path": None, "patients": None})})
 
     @property
     def held_out_folds(self) -> int:

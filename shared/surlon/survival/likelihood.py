@@ -35,8 +35,10 @@ class PooledLikelihood:
         edges: NDArray[np.float64],
         selections: Sequence[Selection],
         counts: NDArray[np.float64],
+        *,
+        min_cell: int | None = None,
     ) -> Self:
-        starts, min_cell = study.prediction.starts, study.privacy.min_cell
+        starts, min_cell = study.prediction.starts, min_cell or study.privacy.min_cell
         return cls(ask, selections, [RiskSets(edges, table, starts, min_cell) for table in counts])
 
     def only(self, *which: int) -> Self:

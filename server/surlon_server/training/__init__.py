@@ -1,0 +1,1 @@
+"""Fitting a model from the sites' sums."""

@@ -1,0 +1,82 @@
+"""One model, from normalisation to the global baseline."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from surlon.errors import UserError
+from surlon.models.fitted import FittedModel
+from surlon.models.kinds import kind_of
+from surlon.models.predictor import Predictor
+from surlon.survival.baseline import Baseline
+from surlon.survival.breslow import breslow_baseline
+from surlon.survival.cox import RiskSets
+from surlon_server.training.job import Job
+from surlon_server.training.linear import fit_linear
+from surlon_server.training.network import Descent, fit_network
+from surlon_server.training.scaling import FittedScaling, fit_scaling
+
+_EVENTS_TO_VALIDATE = 2
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: FittedModel
+    chosen: dict[str, str]
+    notes: tuple[str, ...]
+    curves: dict[str, Descent] = field(default_factory=dict)
+    stopped: str | None = None
+    """Why training ended early. The model is then the last one whose loss was finite."""
+
+
+def fit_model(job: Job) -> Fit:
+    study = job.study
+    everyone = job.likelihood("the training patients", [job.training])
+    _require_a_cohort(job, everyone.risk_sets[0])
+    job.watch(job.stage("normalising"), 0, 1)
+    fitted = job.checkpoint.remember(
+        job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, study, job.training)
+    )
+    predictor, for_validation = Predictor(scaling=fitted.scaling, linear=np.zeros(0)), np.zeros(0)
+    chosen: dict[str, str] = {}
+    curves: dict[str, Descent] = {}
+    notes, stopped = fitted.notes, None
+
+    has_network = kind_of(study).network is not None
+    can_validate = False
+    if has_network or study.training.penalizer is None:
+        folds = job.inner_folds(validation=True).risk_sets
+        can_validate = all(sets.distinct_events >= _EVENTS_TO_VALIDATE for sets in folds)
+        if not can_validate:
+            notes += ("There are too few patients or events to validate on, so cautious fixed settings were used.",)
+    if study.model.linear_path:
+        linear = fit_linear(job, fitted.scaling, everyone, can_validate)
+        predictor, for_validation = predictor.replace(linear=linear.weights), linear.without_validation
+        chosen, notes = linear.chosen, notes + linear.notes
+    if has_network:
+        patients = int(everyone.risk_sets[0].exits.max(axis=0).sum())
+        network = fit_network(job, predictor, for_validation, patients, can_validate)
+        predictor, curves, chosen, stopped = network.predictor, network.curves, chosen | network.chosen, network.stopped
+
+    job.watch(job.stage("baseline hazard"), 0, 1)
+    baseline = job.checkpoint.remember(
+        job.stage("baseline"), Baseline, lambda: breslow_baseline(job.ask, study, predictor, job.training, job.edges)
+    )
+    return Fit(
+        FittedModel(study=study.without_paths(), predictor=predictor, baseline=baseline), chosen, notes, curves, stopped
+    )
+
+
+def _require_a_cohort(job: Job, sets: RiskSets) -> None:
+    landmarks, min_cell = job.study.prediction.landmarks, job.study.privacy.min_cell
+    for landmark, used, events in zip(landmarks, sets.landmarks_used, sets.events.sum(axis=1), strict=True):
+        if not used:
+            raise UserError(
+                f"[prediction] landmarks: at {landmark:g}, fewer than [privacy] min_cell = {min_cell} training patients "
+                "have a visit by then and follow-up beyond it. Remove that landmark, or check [data] time_unit."
+            )
+        if not events:
+            raise UserError(
+                f"[prediction] landmarks: no training patient has the event after {landmark:g}, so there is nothing to "
+                "learn. Remove that landmark, or check the event's coding in [data]."
+            )

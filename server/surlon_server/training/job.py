@@ -1,0 +1,47 @@
+"""What every stage of one model's training needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.bundle import Array, Bundle
+from surlon.cohort.roles import INNER_FOLDS, Selection
+from surlon.questions.base import Ask
+from surlon.study.schema import Study
+from surlon.survival.follow_up import count
+from surlon.survival.likelihood import PooledLikelihood
+from surlon.terminal import Watcher
+from surlon_server.checkpoint import Checkpoint
+
+
+class Stored(Bundle):
+    """One array in a checkpoint."""
+
+    array: Array
+
+
+@dataclass(frozen=True)
+class Job:
+    study: Study
+    ask: Ask
+    checkpoint: Checkpoint
+    watch: Watcher
+    edges: NDArray[np.float64]
+    training: Selection
+    name: str
+    """Tells this model's stages from those of the study's other folds."""
+
+    def stage(self, what: str) -> str:
+        return f"{self.name}: {what}"
+
+    def likelihood(self, what: str, selections: Sequence[Selection]) -> PooledLikelihood:
+        counts = self.checkpoint.remember(
+            self.stage(f"counts for {what}"), Stored, lambda: Stored(array=count(self.ask, self.edges, selections))
+        )
+        return PooledLikelihood.from_counts(self.ask, self.study, self.edges, selections, counts.array)
+
+    def inner_folds(self, *, validation: bool) -> PooledLikelihood:
+        selections = [self.training.replace(inner=inner, validation=validation) for inner in range(INNER_FOLDS)]
+        return self.likelihood("validation folds" if validation else "training folds", selections)

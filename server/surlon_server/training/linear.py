@@ -1,0 +1,148 @@
+"""The linear score: every candidate penalty on every inner fold in the same trips, then a refit of the best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.cohort.roles import INNER_FOLDS
+from surlon.models.features import feature_groups
+from surlon.models.kinds import kind_of
+from surlon.models.optimisers import Adam, ElasticNet
+from surlon.models.scaling import Scaling
+from surlon.questions.local_training import LocalLinearUpdate
+from surlon.questions.scorers import LinearScorer
+from surlon.study.schema import Study
+from surlon.survival.likelihood import PooledLikelihood
+from surlon_server.training.aggregation import aggregate
+from surlon_server.training.job import Job, Stored
+from surlon_server.training.quasi_newton import QuasiNewton
+from surlon_server.training.relevance import relevance
+
+Floats = NDArray[np.float64]
+
+# Candidate penalties, in units that follow the number of events: the prior precision of a standardised coefficient
+# under L2, and the z-score that a feature must pass under L1.
+_PRECISIONS = 3.0 ** np.arange(1, 8)
+_THRESHOLDS = np.array([0.5, 0.8, 1.1, 1.5, 2, 2.6, 3.4])
+_WITHOUT_VALIDATION = 2
+_STRETCHES = (1, 0.85, 1.15, 1.3, 1.5)
+_FEDADAM_RATE = 0.03
+
+
+@dataclass(frozen=True)
+class _Effort:
+    stage: str
+    steps: int
+    rounds: int
+    tolerance: float
+
+
+_CHOICE = _Effort("choosing the penalty", steps=30, rounds=20, tolerance=1e-3)
+_REFIT = _Effort("fitting the linear score", steps=100, rounds=60, tolerance=1e-4)
+_TO_CONVERGENCE = _Effort("fitting the Cox model", steps=1000, rounds=100, tolerance=1e-8)
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    weights: Floats
+    without_validation: Floats
+    """Fitted without the first inner fold, on which a network can then be validated."""
+    chosen: dict[str, str]
+    notes: tuple[str, ...]
+
+
+def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_validate: bool) -> LinearFit:
+    study, groups = job.study, np.array(feature_groups(job.study))
+    alone = kind_of(study).network is None
+    penalizers, ratios = _candidates(study, everyone.risk_sets[0].distinct_events)
+    scale, start = np.ones((INNER_FOLDS + 1, 1, len(groups))), np.zeros((INNER_FOLDS, len(groups)))
+    best, stretch, chosen = min(_WITHOUT_VALIDATION, len(penalizers) - 1), 1.0, {}
+
+    if can_validate and (len(penalizers) > 1 or not alone):
+        folds, validation = job.inner_folds(validation=False), job.inner_folds(validation=True)
+        if len(set(groups)) > 1:
+            at_zero = LinearScorer(scaling=scaling, weights=start[:, None])
+            gradients = job.checkpoint.remember(
+                job.stage("relevance"), Stored, lambda: Stored(array=folds.loss_and_gradient(at_zero)[1])
+            )
+            scale = relevance(gradients.array[:, 0], groups)[:, None]
+            trusted = sorted(set(zip(scale[-1, 0], groups, strict=True)), reverse=True)
+            chosen["most relevant inputs"] = ", ".join(f"{name} ({value:.2f})" for value, name in trusted[:4])
+        zeros = np.zeros((INNER_FOLDS, len(penalizers), len(groups)))
+        penalty = ElasticNet.of(penalizers[:, None], ratios[:, None])
+        fitted, _ = _minimise(job, _CHOICE, folds, scaling, scale[:-1], penalty, zeros)
+        # A penalty shrinks the whole score. Stretching it back mends calibration, but is no longer a Cox fit.
+        stretches = (1,) if alone else _STRETCHES
+        scorer = LinearScorer(scaling=scaling, weights=np.hstack([fitted * scale[:-1] * s for s in stretches]))
+        losses = job.checkpoint.remember(job.stage("validation"), Stored, lambda: Stored(array=validation.loss(scorer)))
+        total = np.array([sets.event_terms for sets in validation.risk_sets]) @ losses.array
+        which, best = divmod(int(total.round(6).argmin()), len(penalizers))
+        start, stretch = fitted[:, best], stretches[which]
+
+    effort, penalty = _TO_CONVERGENCE if alone else _REFIT, ElasticNet.of(penalizers[best, None], ratios[best])
+    final, converged = _minimise(job, effort, everyone, scaling, scale[-1:], penalty, start.mean(0)[None, None])
+    unconverged = f"The Cox model had not converged after {effort.steps} steps. Set [training] penalizer higher."
+    return LinearFit(
+        weights=(final * scale[-1] * stretch)[0, 0],
+        without_validation=start[0] * scale[0, 0] * stretch,
+        chosen={"penalizer": f"{penalizers[best]:.3g}", "l1_ratio": f"{ratios[best]:g}"} | chosen,
+        notes=(unconverged,) if alone and not converged else (),
+    )
+
+
+def _candidates(study: Study, events: float) -> tuple[Floats, Floats]:
+    """Pairs of penalizer and l1_ratio."""
+    training = study.training
+    if training.penalizer is not None:
+        default = 0.5 if study.scan_channels else 0
+        return np.array([training.penalizer]), np.array([default if training.l1_ratio is None else training.l1_ratio])
+    tried = (training.l1_ratio,) if training.l1_ratio is not None else (0, 0.9) if study.scan_channels else (0,)
+    ratios = np.array(tried, np.float64)[:, None]
+    penalizers = 1 / (ratios * np.sqrt(events) / _THRESHOLDS + (1 - ratios) ** 4 * events / _PRECISIONS)
+    return penalizers.ravel(), np.broadcast_to(ratios, penalizers.shape).ravel()
+
+
+def _minimise(
+    job: Job,
+    effort: _Effort,
+    likelihood: PooledLikelihood,
+    scaling: Scaling,
+    scale: Floats,
+    penalty: ElasticNet,
+    start: Floats,
+) -> tuple[Floats, bool]:
+    """The coefficients (selections, members, features), and whether the pooled fit reached its tolerance."""
+    stage, training = job.stage(effort.stage), job.study.training
+    if training.strategy == "exact":
+
+        def step(state: QuasiNewton) -> QuasiNewton:
+            loss, gradient = likelihood.loss_and_gradient(LinearScorer(scaling=scaling, weights=state.trial * scale))
+            job.watch(stage, state.steps + 1, effort.steps, float(loss.min()))
+            return state.step(loss, gradient * scale, penalty)
+
+        last = job.checkpoint.iterate(
+            stage,
+            QuasiNewton.start(start),
+            step,
+            lambda state: state.steps >= effort.steps or state.converged(penalty, effort.tolerance),
+        )
+        return last.weights, last.steps < effort.steps
+
+    events = np.array([max(sets.event_terms, 1) for sets in likelihood.risk_sets])[:, None, None]
+
+    def local_round(state: Adam) -> Adam:
+        update = LocalLinearUpdate(
+            scaling=scaling,
+            relevance=scale,
+            coefficients=state.weights,
+            penalty=penalty,
+            edges=job.edges,
+            selections=likelihood.selections,
+        )
+        job.watch(stage, state.steps + 1, effort.rounds)
+        return aggregate(training, state, job.ask(update) / events, _FEDADAM_RATE * (1 - state.steps / effort.rounds))
+
+    return job.checkpoint.iterate(
+        stage, Adam.start(start), local_round, lambda s: s.steps >= effort.rounds
+    ).weights, True

@@ -1,0 +1,75 @@
+"""Normalisation from pooled sums over the training patients."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.bundle import Bundle
+from surlon.cohort.roles import Selection
+from surlon.errors import UserError
+from surlon.models.features import feature_groups
+from surlon.models.history import view_count
+from surlon.models.scaling import Scaling
+from surlon.models.table import column_names
+from surlon.questions.base import Ask
+from surlon.questions.moments import FeatureSums, InputCounts, InputSquares, InputSums
+from surlon.study.schema import Study
+
+Floats = NDArray[np.float64]
+
+
+class FittedScaling(Bundle):
+    scaling: Scaling
+    notes: tuple[str, ...]
+
+
+def fit_scaling(ask: Ask, study: Study, training: Selection) -> FittedScaling:
+    """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
+    names, views, channels = column_names(study), view_count(study), study.scan_channels
+    min_cell, groups = study.privacy.min_cell, np.array(feature_groups(study))
+    *enough, enough_scans = ask(InputCounts(selection=training)) >= min_cell
+    if channels and not enough_scans:
+        raise UserError(
+            f"Fewer than [privacy] min_cell = {min_cell} training patients have a scan by the last landmark. "
+            "Use later landmarks, or remove [data] image."
+        )
+
+    seen, total, size = ask(InputSums(selection=training, columns=np.array(enough, bool))).T
+    mean, size = total / np.maximum(seen, 1), size / np.maximum(seen, 1)
+    scan_shape = (channels, *study.scans.size)
+    unit = _inverse(np.append(size[: len(names)], size[len(names) :: np.prod(scan_shape[1:])]), 0)
+    scaling = Scaling(
+        table_mean=mean[: len(names)],
+        table_gain=np.tile(unit[: len(names)], (views, 1)),
+        scan_mean=mean[len(names) :].reshape(scan_shape).astype(np.float32),
+        scan_gain=np.tile(unit[len(names) :], (views, 1)),
+        feature_mean=np.zeros(len(groups)),
+        feature_gain=np.ones(len(groups)),
+    )
+
+    squares = ask(InputSquares(selection=training, scaling=scaling))
+    rounding = np.where(np.arange(len(unit)) < len(names), 1e-9, 1e-6)  # Scans are float32.
+    gain = unit * _inverse(np.sqrt(squares[:-1] / np.maximum(squares[-1], 1)), rounding)
+    scaling = scaling.replace(table_gain=gain[:, : len(names)], scan_gain=gain[:, len(names) :])
+    if len(groups):
+        scaling = _with_feature_moments(scaling, ask(FeatureSums(selection=training, scaling=scaling)), groups)
+
+    notes = [
+        f"'{name}' is not used: "
+        + ("it is the same for every training patient." if has else f"fewer than {min_cell} training patients have it.")
+        for name, has, used in zip(names, enough, scaling.table_gain[0], strict=True)
+        if not used
+    ]
+    return FittedScaling(scaling=scaling, notes=tuple(notes))
+
+
+def _with_feature_moments(scaling: Scaling, sums: Floats, groups: NDArray[np.str_]) -> Scaling:
+    mean, square = sums[1:] / sums[0]
+    variance = np.maximum(square - mean**2, 0)
+    # The patches of one band share a spread, so that empty background is not blown up to the size of anatomy.
+    for group in set(groups[scaling.table_gain.size :]):
+        variance[groups == group] = variance[groups == group].mean()
+    return scaling.replace(feature_mean=mean, feature_gain=_inverse(np.sqrt(variance), 1e-6 * np.sqrt(square) + 1e-8))
+
+
+def _inverse(spread: Floats, rounding: Floats | float) -> Floats:
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > rounding)

@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import Device, Horizons, Landmark, ModelFolder, Patients, Table
+from surlon.errors import UserError
+
+app = command_app()
+
+
+@app.command()
+def predict(
+    model: ModelFolder,
+    table: Table,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    landmark: Landmark = None,
+    horizons: Horizons = None,
+    patients: Patients = None,
+    device: Device = "auto",
+) -> None:
+    """Predict each patient's risk and survival from a trained model."""
+    from surlon import prediction
+    from surlon.reports.csv_files import write_csv
+    from surlon.terminal import print_table, progress_bars
+
+    if out.exists() and not (out.is_file() and out.read_bytes().startswith(",".join(prediction.COLUMNS).encode())):
+        raise UserError(f"{out} exists and does not hold predictions. Give --out another name.")
+    with progress_bars() as watch:
+        rows = prediction.predict(model, table, landmark, horizons, patients=patients, device=device, watch=watch)  # type: ignore[arg-type]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(rows, out)
+    counts = rows.drop_duplicates(["patient", "status"])["status"].value_counts()
+    print_table(f"Wrote {len(rows):,} rows to {out}", ["Status", "Patients"], counts.head(12).items())

@@ -1,0 +1,51 @@
+"""The elastic net and Adam, on plain arrays, so that their state can be checkpointed and sent."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.bundle import Array, Bundle
+
+Floats = NDArray[np.float64]
+
+
+class ElasticNet(Bundle):
+    """l1·‖w‖₁ + l2·‖w‖²/2. Both strengths broadcast against the weights."""
+
+    l1: Array
+    l2: Array
+
+    @classmethod
+    def of(cls, penalizer: Floats, l1_ratio: Floats | float) -> Self:
+        return cls(l1=penalizer * l1_ratio, l2=penalizer * (1 - l1_ratio))
+
+    def value(self, weights: Floats) -> Floats:
+        return (self.l1 * np.abs(weights) + self.l2 * weights**2 / 2).sum(-1)
+
+    def gradient(self, weights: Floats) -> Floats:
+        return self.l1 * np.sign(weights) + self.l2 * weights
+
+    def shrink(self, weights: Floats, step: float) -> Floats:
+        """The proximal operator."""
+        return np.sign(weights) * np.maximum(np.abs(weights) - step * self.l1, 0) / (1 + step * self.l2)
+
+
+class Adam(Bundle):
+    weights: Array
+    mean: Array
+    square: Array
+    steps: int = 0
+
+    @classmethod
+    def start(cls, weights: NDArray[np.floating]) -> Self:
+        return cls(weights=weights, mean=np.zeros(weights.shape), square=np.zeros(weights.shape))
+
+    def step(self, gradient: Floats, rate: float, *, epsilon: float = 1e-6) -> Self:
+        """The default `epsilon` lies well above float32's rounding of a gradient, which Adam would otherwise amplify."""
+        steps = self.steps + 1
+        mean, square = 0.9 * self.mean + 0.1 * gradient, 0.99 * self.square + 0.01 * gradient**2
+        move = rate * mean / (1 - 0.9**steps) / (np.sqrt(square / (1 - 0.99**steps)) + epsilon)
+        with np.errstate(over="ignore"):  # The caller stops at weights that are not finite.
+            weights = (self.weights - move).astype(self.weights.dtype)
+        return self.replace(weights=weights, mean=mean, square=square, steps=steps)

@@ -1,0 +1,136 @@
+"""Dynamic survival prediction for new patients."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from surlon.cohort.reading import read_records
+from surlon.cohort.records import Reason, Records
+from surlon.errors import UserError
+from surlon.models.cautions import cautions
+from surlon.models.devices import resolve_device
+from surlon.models.fitted import FittedModel, load_model
+from surlon.survival.grid import snap
+from surlon.terminal import Watcher, unwatched
+
+LATEST = "latest"
+Landmark = float | Literal["latest"]
+COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_used", "last_visit", "status"]
+
+
+def predict(
+    model: FittedModel | Path | str,
+    table: pd.DataFrame | Path | str,
+    landmark: Landmark | Sequence[float] | None = None,
+    horizons: float | Sequence[float] | None = None,
+    *,
+    patients: Path | str | None = None,
+    device: str = "cpu",
+    watch: Watcher = unwatched,
+) -> pd.DataFrame:
+    """One row for each patient, landmark and horizon.
+
+    `survival` is the probability of staying event-free to landmark + horizon, given event-free at the landmark.
+    `landmark` is one or several times within the trained range, or "latest" for each patient's last visit.
+    Both it and `horizons` default to the study's. `patients` is a second table, with one row a patient.
+    """
+    model, device = load_model(model), resolve_device(device)
+    landmarks, ahead = checked_request(model, landmark, horizons)
+    window = model.study.prediction.visit_window
+    until = None if landmarks is None else landmarks.max() + window
+    study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})
+    records = read_records(study, table, outcomes=False, until=until, watch=watch)
+    if landmarks is None:
+        frames = [_rows(model, records, None, ahead, device)]
+    else:
+        frames = [_rows(model, records, float(time), ahead, device) for time in landmarks]
+    rows = pd.concat(frames, ignore_index=True)
+    position = pd.Index(np.concatenate([records.patients, records.left_out.patients])).get_indexer(rows["patient"])
+    return rows.iloc[np.argsort(position, kind="stable")].reset_index(drop=True)
+
+
+def checked_request(
+    model: FittedModel, landmark: Landmark | Sequence[float] | None, horizons: float | Sequence[float] | None
+) -> tuple[NDArray[np.float64] | None, NDArray[np.float64]]:
+    """The landmarks (None for each patient's latest visit) and the horizons, if the model can speak for them."""
+    prediction, unit = model.study.prediction, model.study.data.time_unit
+    ahead = _times("horizons", prediction.horizons if horizons is None else horizons)
+    if (ahead <= 0).any():
+        raise UserError("Horizons are counted from the landmark, so they must be above 0.")
+    latest = isinstance(landmark, str) and landmark.strip().lower() == LATEST
+    landmarks = None if latest else _times("landmark", prediction.landmarks if landmark is None else landmark)
+    first, last = prediction.landmarks[0], prediction.landmarks[-1]
+    for time in [first] if landmarks is None else landmarks:
+        if not snap(first) <= time <= snap(last):
+            trained = f"at {first:g}" if first == last else f"from {first:g} to {last:g}"
+            raise UserError(f"Landmark {time:g} is outside what the model knows: it was trained {trained} {unit}.")
+        reach = float(_reach(model, np.array([time + prediction.visit_window]))[0])
+        if ahead[-1] > reach:
+            raise UserError(
+                f"Horizon {ahead[-1]:g} is past the training patients' follow-up, which ends {reach:g} {unit} after "
+                f"landmark {time:g}. Ask for shorter horizons."
+            )
+    return landmarks, ahead
+
+
+def _times(name: str, given: object) -> NDArray[np.float64]:
+    try:
+        times = np.unique(snap(given.split(",") if isinstance(given, str) else given))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        times = np.array([])
+    if not len(times) or not np.isfinite(times).all():
+        raise UserError(f"{name}: '{given}' is not a list of numbers such as 12,24.")
+    return times
+
+
+def _reach(model: FittedModel, at: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The longest horizon that follow-up supports from each time."""
+    landmark = np.searchsorted(snap(model.study.prediction.starts), snap(at), side="right") - 1
+    return snap(model.baseline.follow_up[np.maximum(landmark, 0)] - at)
+
+
+def _rows(
+    model: FittedModel, records: Records, landmark: float | None, horizons: NDArray[np.float64], device: str
+) -> pd.DataFrame:
+    prediction, count = model.study.prediction, len(records) + len(records.left_out)
+    status = np.full(count, "", object)
+    status[len(records) :] = [f"unscored: {Reason(reason).text}" for reason in records.left_out.reason]
+    shown = np.full(count, np.nan if landmark is None else landmark)
+    if landmark is None:
+        last = shown[: len(records)] = records.visit_time[records.offsets[1:] - 1]
+        at = np.maximum(last, prediction.starts[0])
+        status[np.flatnonzero(last < snap(prediction.landmarks[0]))] = "unscored: last visit before the first landmark"
+        status[np.flatnonzero(last > snap(prediction.starts[-1]))] = "unscored: last visit after the last landmark"
+    else:
+        at = np.full(len(records), landmark + prediction.visit_window)
+    visits = records.visits_by(at)
+    status[np.flatnonzero(visits == 0)] = f"unscored: {Reason.NO_VISIT.text}"
+
+    scored = np.flatnonzero(status == "")
+    score, last_visit, used = np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, np.int64)
+    survival, beyond = np.full((count, len(horizons)), np.nan), np.zeros((count, len(horizons)), bool)
+    if len(scored):
+        history, at = records.take(scored, visits[scored]), at[scored]
+        forecast = model.forecast(history, at, device)
+        score[scored], survival[scored] = forecast.score, forecast.survival(horizons)
+        used[scored], last_visit[scored] = visits[scored], history.visit_time[history.offsets[1:] - 1]
+        status[scored] = cautions(model.study, model.predictor.scaling, history, at)
+        beyond[scored] = horizons > _reach(model, at)[:, None]
+
+    columns = (
+        np.concatenate([records.patients, records.left_out.patients])[:, None],
+        shown[:, None],
+        horizons,
+        score.round(10)[:, None],
+        np.where(beyond, np.nan, survival.round(10)),
+        used[:, None],
+        last_visit[:, None],
+        np.where(beyond, "unscored: horizon past follow-up", status[:, None]),
+    )
+    return pd.DataFrame(
+        {name: column.ravel() for name, column in zip(COLUMNS, np.broadcast_arrays(*columns), strict=True)}
+    )

@@ -1,0 +1,120 @@
+"""Local epochs on a site's own Cox loss, for the strategies that aggregate weights."""
+
+from math import ceil
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
+
+from surlon.bundle import Array
+from surlon.cohort.roles import Selection
+from surlon.models.optimisers import Adam, ElasticNet
+from surlon.models.scaling import Scaling
+from surlon.questions.base import Question
+from surlon.questions.scorers import LinearScorer, ModelScorer
+from surlon.questions.site_inputs import row_features, selected_rows
+from surlon.questions.workspace import Workspace
+from surlon.study.schema import Study
+from surlon.survival.follow_up import count
+from surlon.survival.likelihood import PooledLikelihood
+
+_LINEAR_STEPS_IN_AN_EPOCH = 3
+_LOCAL_BATCH = 256
+
+
+def _own_likelihood(site: Workspace, edges: NDArray[np.float64], selections: tuple[Selection, ...]) -> PooledLikelihood:
+    """The site as a federation of one. Its risk sets stay here, so no cell needs merging."""
+    return site.keep(
+        ("own likelihood", selections),
+        edges.tobytes(),
+        lambda: PooledLikelihood.from_counts(
+            site.ask, site.study, edges, selections, count(site.ask, edges, selections), min_cell=1
+        ),
+    )
+
+
+def _proximal_mu(study: Study) -> float:
+    return study.training.proximal_mu if study.training.strategy == "fedprox" else 0
+
+
+class LocalLinearUpdate(Question):
+    """(selections, members, features) the change in the weights, times the site's number of events."""
+
+    reveals: ClassVar[str] = "how the linear score's weights changed in training on the site's patients"
+
+    scaling: Scaling
+    relevance: Array
+    """(selections, 1, features) a feature's weight is its relevance times its penalised coefficient."""
+    coefficients: Array
+    penalty: ElasticNet
+    edges: Array
+    selections: tuple[Selection, ...] = Field(min_length=1)
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return self.coefficients.shape
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        likelihood, mu = _own_likelihood(site, self.edges, self.selections), _proximal_mu(site.study)
+        key = self.scaling.contents(), self.relevance.tobytes(), self.selections
+        step = 1 / (site.keep("curvature", key, lambda: self._curvature(site)) + mu)
+        coefficients = self.coefficients
+        for _ in range(site.study.training.local_epochs * _LINEAR_STEPS_IN_AN_EPOCH):
+            scorer = LinearScorer(scaling=self.scaling, weights=coefficients * self.relevance)
+            gradient = likelihood.loss_and_gradient(scorer)[1] * self.relevance
+            coefficients = self.penalty.shrink(
+                coefficients - step * (gradient + mu * (coefficients - self.coefficients)), step
+            )
+        events = np.array([sets.event_terms for sets in likelihood.risk_sets])
+        return (coefficients - self.coefficients) * events[:, None, None]
+
+    def _curvature(self, site: Workspace) -> float:
+        """The largest variance of the features in any direction, by power iteration: the loss's curvature at zero."""
+        rows = selected_rows(site, self.selections[0].replace(inner=None))
+        if not len(rows):
+            return 1
+        features = row_features(site, self.scaling)[rows]
+        features = (features - features.mean(0)) * torch.tensor(self.relevance.max(axis=(0, 1)), device=site.device)
+        direction = features.new_ones(features.shape[1])
+        for _ in range(20):
+            direction = features.T @ (features @ torch.nn.functional.normalize(direction, dim=0)) / len(rows)
+        return max(float(direction.norm()), 1)
+
+
+class LocalNetworkUpdate(Question):
+    """(weights + 1,) the change in the weights, then the site's loss, each times its number of events."""
+
+    reveals: ClassVar[str] = "how the network's weights changed in training on the site's patients, and the loss there"
+
+    scorer: ModelScorer
+    penalizer: float = Field(ge=0)
+    l1_ratio: float = Field(ge=0, le=1)
+    rate: PositiveFloat
+    edges: Array
+    selection: Selection
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (self.scorer.shape[1] + 1,)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        training, predictor = site.study.training, self.scorer.predictor
+        assert predictor.network is not None
+        batches = ceil(site.cohort(self.selection).any(axis=1).sum() / min(_LOCAL_BATCH, training.batch_size)) or 1
+        selections = tuple(self.selection.replace(batch=batch, batches=batches) for batch in range(batches))
+        likelihood = _own_likelihood(site, self.edges, selections)
+        penalty = ElasticNet.of(self.penalizer * self.scorer.network(site).penalised(), self.l1_ratio)
+        adam, first_epoch_loss = Adam.start(predictor.network), 0.0
+        for step in range(training.local_epochs * batches):
+            batch = likelihood.only(step % batches)
+            if not (events := batch.risk_sets[0].event_terms):
+                continue
+            seed = (self.scorer.dropout_seed or 0) * 1009 + step
+            loss, gradient = batch.loss_and_gradient(
+                ModelScorer(predictor=predictor.replace(network=adam.weights), dropout_seed=seed)
+            )
+            pull = _proximal_mu(site.study) * (adam.weights - predictor.network)
+            adam = adam.step(gradient[0, 0] + penalty.gradient(adam.weights) + pull, self.rate)
+            first_epoch_loss += loss[0, 0] * events * (step < batches)
+        events = sum(sets.event_terms for sets in likelihood.risk_sets)
+        return np.append((adam.weights - predictor.network).astype(np.float64) * events, first_epoch_loss)

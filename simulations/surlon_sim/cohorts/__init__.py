@@ -1,0 +1,1 @@
+"""Synthetic cohorts whose true risk is known."""

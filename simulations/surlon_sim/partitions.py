@@ -1,0 +1,34 @@
+"""Sharing one table's patients out among simulated sites."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.cohort.records import Records
+from surlon.cohort.roles import Purpose, uniform
+from surlon.study.schema import Study
+
+_OVERLAP = 0.25
+
+
+def skewed_sites(trait: NDArray[np.float64], shares: Sequence[float], luck: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Sites of the given sizes, ordered by `trait`. `luck`, uniform on [0, 1), makes neighbouring sites overlap."""
+    place = _rank(_rank(trait, luck) + _OVERLAP * luck, luck)
+    return np.searchsorted(np.cumsum(shares)[:-1] / np.sum(shares), place, side="right")
+
+
+def _rank(values: NDArray[np.float64], luck: NDArray[np.float64]) -> NDArray[np.float64]:
+    return (np.argsort(np.lexsort([luck, values])) + 0.5) / len(values)
+
+
+def partition(records: Records, study: Study) -> dict[str, Records]:
+    """By `[data] site` if there is one, and otherwise as `[simulation]` says."""
+    if records.site is not None:
+        return records.by_site()
+    sites, kind = study.simulation.sites, study.simulation.partition
+    luck = uniform(records.keys, study.seed, Purpose.SITE)
+    time, event = records.outcome
+    trait = {"follow_up": time, "risk": np.where(event, -time, -np.inf)}.get(kind, luck)
+    site = skewed_sites(trait, [1 / (1 + n) if kind == "size" else 1 for n in range(sites)], luck)
+    return records.by_site(np.char.mod(f"site %0{len(str(sites))}d", site + 1))
