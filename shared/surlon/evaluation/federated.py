@@ -1,0 +1,149 @@
+"""Evaluation across sites: the questions to ask, in order. The score tables are used here and kept nowhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.cohort.roles import Selection
+from surlon.evaluation.folds import combine as combine
+from surlon.evaluation.groups import find_cuts, group_size
+from surlon.evaluation.life_table import EVENT, beyond, censoring_survival
+from surlon.evaluation.results import Evaluation
+from surlon.evaluation.scoring import HorizonSums, LandmarkSums, no_estimates
+from surlon.models.fitted import FittedModel
+from surlon.questions.base import Ask
+from surlon.questions.evaluation import BrierSums, PredictionSums, Ranking, ScoreCounts, ScoreTables, Weighting
+from surlon.study.schema import Study
+from surlon.survival.follow_up import count
+from surlon.survival.grid import snap
+
+Floats = NDArray[np.float64]
+_Key = tuple[int, float | None]
+"""A landmark's position, and the horizon whose risk ranks its patients: None for the model's own score."""
+
+
+@dataclass(frozen=True)
+class _Cohort:
+    """What the pooled counts say about one landmark's evaluated patients."""
+
+    patients: int
+    events: int
+    edges: Floats
+    """The shortest time axis that loses nothing."""
+    lasts: NDArray[np.int64]
+    """The interval of `edges` that ends at each horizon."""
+    weighting: Weighting
+
+
+def evaluate_held_out(ask: Ask, study: Study, model: FittedModel, selection: Selection, edges: Floats) -> Evaluation:
+    """Every metric of `model` on the selected patients of all sites, at each landmark and horizon.
+
+    `edges` is the shared time grid. Nothing is random, and a cohort of fewer than `min_cell` patients is not scored.
+    """
+    prediction, min_cell = study.prediction, study.privacy.min_cell
+    counts = count(ask, edges, [selection])[0].round()
+    cohorts = [_describe(index, exits, edges, study, model) for index, exits in enumerate(counts)]
+    large = [index for index, cohort in enumerate(cohorts) if cohort.patients >= min_cell]
+    sums = _gather(ask, study, model, selection, edges, cohorts, large) if large else {}
+    parts = []
+    for index, (landmark, cohort) in enumerate(zip(prediction.landmarks, cohorts, strict=True)):
+        if index in sums:
+            parts.append(sums[index].evaluation())
+        else:
+            reason = f"fewer than min_cell = {min_cell} patients" if cohort.patients else "no patients"
+            by_horizon = np.cumsum(counts[index, :, 0])[_horizon_intervals(edges, study, index)]
+            events = dict(zip([*prediction.horizons, None], [*map(int, by_horizon), cohort.events], strict=True))
+            parts.append(no_estimates(landmark, cohort.patients, events, reason))
+    return Evaluation(
+        estimates=tuple(row for part in parts for row in part.estimates),
+        calibration=tuple(group for part in parts for group in part.calibration),
+        curves=tuple(curve for part in parts for curve in part.curves),
+    )
+
+
+def compact_axis(needed: NDArray[np.bool_], occupied: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The edges to keep: those `needed`, and the last of each run of others at which someone is censored.
+
+    Between two events only the number censored matters, so no estimate changes.
+    """
+    marked = np.flatnonzero(needed | occupied)
+    return marked[needed[marked] | np.append(needed[marked][1:], True)]
+
+
+def _horizon_intervals(edges: Floats, study: Study, index: int) -> NDArray[np.int64]:
+    return np.searchsorted(edges, snap(study.prediction.starts[index] + np.array(study.prediction.horizons)))
+
+
+def _describe(index: int, counts: Floats, edges: Floats, study: Study, model: FittedModel) -> _Cohort:
+    events, exits = counts.T
+    table = torch.from_numpy(np.column_stack([exits - events, events]))
+    lasts = _horizon_intervals(edges, study, index)
+    kept = compact_axis((events > 0) | np.isin(np.arange(len(edges)), lasts), exits > 0)
+    supported = (beyond(table).numpy()[lasts] > 0) & (edges[lasts] <= snap(model.baseline.follow_up[index]))
+    return _Cohort(
+        patients=int(exits.sum()),
+        events=int(table[:, EVENT].sum()),
+        edges=edges[kept],
+        lasts=np.searchsorted(kept, lasts),
+        weighting=Weighting(landmark=index, followed=censoring_survival(table).numpy(), lasts=lasts[supported]),
+    )
+
+
+def _gather(
+    ask: Ask,
+    study: Study,
+    model: FittedModel,
+    selection: Selection,
+    edges: Floats,
+    cohorts: list[_Cohort],
+    landmarks: list[int],
+) -> dict[int, LandmarkSums]:
+    horizons = study.prediction.horizons
+    keys: list[_Key] = [(index, by) for index in landmarks for by in (None, *(() if model.proportional else horizons))]
+
+    def parts(question: ScoreCounts | ScoreTables | PredictionSums | BrierSums) -> list[Floats]:
+        return question.split(ask(question), study)
+
+    def ranked(cuts: list[Floats]) -> tuple[Ranking, ...]:
+        return tuple(Ranking(landmark=i, horizon=by, cuts=each) for (i, by), each in zip(keys, cuts, strict=True))
+
+    rankings = ranked(
+        find_cuts(
+            lambda cuts: parts(ScoreCounts(model=model, selection=selection, rankings=ranked(cuts))),
+            [cohorts[i].patients for i, _ in keys],
+            [group_size(cohorts[i].patients, len(cohorts[i].edges), study.privacy.min_cell) for i, _ in keys],
+        )
+    )
+    axes = tuple(cohort.edges for cohort in cohorts)
+    counted = parts(ScoreTables(model=model, selection=selection, rankings=rankings, edges=axes))
+    tables = {key: torch.tensor(table) for key, table in zip(keys, counted, strict=True)}
+
+    by_risk = tuple(ranking for ranking in rankings if model.proportional or ranking.horizon is not None)
+    summed = parts(PredictionSums(model=model, selection=selection, rankings=by_risk))
+    predicted = iter([at_horizon for part in summed for at_horizon in part])
+
+    losses: dict[int, Floats] = {}
+    if weightings := tuple(cohorts[i].weighting for i in landmarks if len(cohorts[i].weighting.lasts)):
+        errors = parts(BrierSums(model=model, selection=selection, edges=edges, weightings=weightings))
+        losses = {weighting.landmark: part for weighting, part in zip(weightings, errors, strict=True)}
+
+    return {
+        index: LandmarkSums(
+            landmark=study.prediction.landmarks[index],
+            elapsed=snap(cohorts[index].edges - study.prediction.starts[index]),
+            table=tables[index, None],
+            horizons=[
+                HorizonSums(
+                    horizon=horizon,
+                    last=int(cohorts[index].lasts[position]),
+                    table=tables[index, None if model.proportional else horizon],
+                    predicted=next(predicted),
+                    losses=losses[index][position] if position < len(cohorts[index].weighting.lasts) else None,
+                )
+                for position, horizon in enumerate(horizons)
+            ],
+        )
+        for index in landmarks
+    }

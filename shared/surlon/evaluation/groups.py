@@ -1,0 +1,64 @@
+"""Quantile groups of the pooled scores, found from counts alone. Group g holds cuts[g − 1] < score ≤ cuts[g]."""
+
+from collections.abc import Callable, Sequence
+from math import ceil
+
+import numpy as np
+from numpy.typing import NDArray
+
+SCORE_LIMIT = 20.0
+MAX_GROUPS = 1024
+_MAX_ROUNDS = 8
+_PIECES_IN_GROUP = 3
+_SAME_SCORE = 1e-8
+
+Floats = NDArray[np.float64]
+
+
+def group_size(patients: int, intervals: int, min_cell: int) -> int:
+    """The fewest patients in a group. A long time axis gets fewer groups, so that the table stays a few megabytes."""
+    groups = int(np.clip(2**18 // intervals, MAX_GROUPS // 4, MAX_GROUPS))
+    return max(min_cell, ceil(patients / groups))
+
+
+def find_cuts(
+    count: Callable[[list[Floats]], list[Floats]], patients: Sequence[int], sizes: Sequence[int]
+) -> list[Floats]:
+    """For several rankings at once, cuts that leave at least sizes[i] patients in each group.
+
+    `count` gives the patients between given cuts. Each round divides only the ranges that hold more than a group,
+    so the search learns a score no more finely than the groups need.
+    """
+    cuts: list[Floats] = [np.empty(0) for _ in patients]
+    counts = [np.array([float(total)]) for total in patients]
+    for _ in range(_MAX_ROUNDS):
+        finer = [_divide(*ranking) for ranking in zip(cuts, counts, sizes, strict=True)]
+        if all(len(new) == len(old) for new, old in zip(finer, cuts, strict=True)):
+            break
+        for index, (tried, found) in enumerate(zip(finer, count(finer), strict=True)):
+            useful = found[:-1] + found[1:] > 0
+            cuts[index], counts[index] = tried[useful], found[np.append(useful, True)]
+    return [_merge(*ranking) for ranking in zip(cuts, counts, sizes, strict=True)]
+
+
+def _divide(cuts: Floats, counts: Floats, size: int) -> Floats:
+    if counts.sum() < 2 * size:
+        return cuts
+    bounds = np.concatenate([[-SCORE_LIMIT], cuts, [SCORE_LIMIT]])
+    crowded = np.flatnonzero((counts > size) & (np.diff(bounds) > _SAME_SCORE))
+    added = [np.linspace(*bounds[i : i + 2], ceil(_PIECES_IN_GROUP * counts[i] / size) + 1)[1:-1] for i in crowded]
+    return np.unique(np.concatenate([cuts, *added]))
+
+
+def _merge(cuts: Floats, counts: Floats, size: int) -> Floats:
+    kept, closed, total = [], 0.0, counts.sum()
+    for cut, below in zip(cuts, counts.cumsum(), strict=False):
+        if below - closed >= size and total - below >= size:
+            kept.append(cut)
+            closed = below
+    return np.array(kept, np.float64)
+
+
+def quantile_labels(sizes: NDArray[np.float64], parts: int) -> NDArray[np.int64]:
+    """Which of `parts` equal shares of the patients each ordered, non-empty group belongs to, by its middle."""
+    return ((np.cumsum(sizes) - sizes / 2) * parts / np.sum(sizes)).astype(np.int64)

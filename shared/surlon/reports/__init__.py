@@ -1,0 +1,1 @@
+"""What a study leaves for people to read: tables, charts and pages."""

@@ -1,0 +1,38 @@
+"""The table that closes a run in the terminal."""
+
+from surlon.evaluation.results import Metric
+from surlon.reports.content import Cell, RunSummary
+from surlon.reports.metric_tables import metric_table, remarks
+from surlon.reports.verdict import verdict
+from surlon.terminal import console, print_table
+
+_METRICS: tuple[Metric, ...] = ("auc", "harrell_c", "brier", "reference_brier")
+_SHORT = {"Harrell's C": "C", "Brier score": "Brier", "Reference Brier": "Ref.", "Patients": "n"}
+
+
+def print_summary(summary: RunSummary) -> None:
+    """The main figures, in 80 columns, and the same plain statement that opens the report."""
+    lines = list(summary.notes)
+    if summary.evaluation is not None:
+        table = metric_table({"": summary.evaluation}, _METRICS)
+        print_table(
+            f"Test patients; times in {summary.study.data.time_unit}; Ref. is the Brier score of the average risk",
+            [_SHORT.get(name, name) for name in table.header],
+            [[_text(name, entry) for name, entry in zip(table.header, row, strict=True)] for row in table.rows],
+        )
+        lines += remarks(row for row in summary.evaluation.estimates if row.metric in _METRICS)
+    if summary.privacy:
+        lines.append(f"Privacy spent at each site: ε = {summary.privacy.epsilon:.3g}, δ = {summary.privacy.delta:g}.")
+    found = verdict(summary.study, summary.evaluation)
+    screen = console()
+    screen.print(found.headline, style="bold")
+    for line in (*found.findings, *found.cautions, *lines):
+        screen.print(line)
+
+
+def _text(column: str, entry: str | Cell) -> str:
+    if isinstance(entry, str):
+        return entry
+    if column == "AUC" and entry.bar:
+        return f"{entry.text} ({entry.bar[0]:.2f}–{entry.bar[2]:.2f})"
+    return "–" if entry.text == "no estimate" else entry.text

@@ -1,0 +1,98 @@
+"""What a report is made from. All text is plain: the page escapes it."""
+
+from importlib.metadata import version
+from platform import python_version
+from typing import Literal
+
+from pydantic import Field
+
+from surlon.bundle import Bundle
+from surlon.evaluation.results import Evaluation
+from surlon.evaluation.site_figures import SiteFigures
+from surlon.questions.cohort_flow import CohortFlow
+from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
+
+Colour = Literal["blue", "orange", "green", "purple", "red", "grey"]
+
+
+class Series(Bundle):
+    x: tuple[float, ...]
+    y: tuple[float, ...]
+    colour: Colour = "blue"
+    style: Literal["line", "steps", "dashed", "points"] = "line"
+    label: str = ""
+    """Its name in the section's legend."""
+    bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """The lower and the upper end of each point's interval."""
+
+
+class Chart(Bundle):
+    title: str
+    x_label: str
+    y_label: str
+    series: tuple[Series, ...]
+    percent: Literal["", "y", "xy"] = ""
+    """The axes that show a share, starting at zero."""
+
+
+class Cell(Bundle):
+    """A table entry with a second, smaller line."""
+
+    text: str
+    detail: str = ""
+    bar: tuple[float, float, float] | None = None
+    """A lower bound, a value and an upper bound, drawn on a scale from 0 to 1 that is marked at one half."""
+
+
+class Table(Bundle):
+    header: tuple[str, ...]
+    rows: tuple[tuple[str | Cell, ...], ...]
+    folded: str = ""
+    """If given, the table is shown on a click on these words."""
+
+
+class Section(Bundle):
+    title: str
+    text: tuple[str, ...] = ()
+    charts: tuple[Chart, ...] = ()
+    tables: tuple[Table, ...] = ()
+    footnotes: tuple[str, ...] = ()
+    listing: tuple[str, str] | None = None
+    """A caption, and verbatim text that is shown on a click."""
+
+
+class TrainingCurve(Bundle):
+    name: str
+    points: tuple[tuple[int, float | None, float | None], ...]
+    """The step, the training loss and the validation loss."""
+
+
+class PrivacySummary(Bundle):
+    epsilon: float
+    delta: float
+    releases: Table | None = None
+
+
+def installed_versions() -> dict[str, str]:
+    return {"Python": python_version()} | {name: version(name) for name in ("surlon", "flwr", "torch", "numpy")}
+
+
+class RunSummary(Bundle):
+    study: Study
+    sites: tuple[str, ...]
+    flow: CohortFlow
+    curves: tuple[TrainingCurve, ...] = ()
+    chosen: dict[str, str] = Field(default_factory=dict)
+    """Settings that were chosen on training patients."""
+    notes: tuple[str, ...] = ()
+    evaluation: Evaluation | None
+    """None when every patient was used for training."""
+    tested_on: str | None = None
+    """Who was evaluated, in a sentence, if it was not the study's own held-out patients."""
+    baseline: Baseline
+    site_figures: dict[str, SiteFigures] = Field(default_factory=dict)
+    """As `shown` leaves them."""
+    privacy: PrivacySummary | None = None
+    extra_sections: tuple[Section, ...] = ()
+    versions: dict[str, str] = Field(default_factory=installed_versions)
