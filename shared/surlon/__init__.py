@@ -6,12 +6,14 @@ from surlon.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from surlon.errors import UserError as UserError
+    from surlon.evaluation.validation import evaluate as evaluate
     from surlon.study.loading import load_study as load_study
     from surlon.study.schema import Study as Study
 
 _EXPORTS = {
     "Study": "surlon.study.schema",
     "UserError": "surlon.errors",
+    "evaluate": "surlon.evaluation.validation",
     "load_study": "surlon.study.loading",
 }
 __all__ = list(_EXPORTS)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
 from surlon.evaluation.folds import combine as combine
 from surlon.evaluation.groups import find_cuts, group_size
@@ -15,6 +16,8 @@ from surlon.evaluation.scoring import HorizonSums, LandmarkSums, no_estimates
 from surlon.models.fitted import FittedModel
 from surlon.questions.base import Ask
 from surlon.questions.evaluation import BrierSums, PredictionSums, Ranking, ScoreCounts, ScoreTables, Weighting
+from surlon.questions.workspace import Workspace
+from surlon.study.privacy import PrivacySettings
 from surlon.study.schema import Study
 from surlon.survival.follow_up import count
 from surlon.survival.grid import snap
@@ -61,6 +64,11 @@ def evaluate_held_out(ask: Ask, study: Study, model: FittedModel, selection: Sel
         calibration=tuple(group for part in parts for group in part.calibration),
         curves=tuple(curve for part in parts for curve in part.curves),
     )
+
+
+def exact_workspace(study: Study, records: Records, device: str = "cpu") -> Workspace:
+    """For figures that stay with whoever holds the records. They need no small cells, so `min_cell` is 1."""
+    return Workspace(study.model_copy(update={"privacy": PrivacySettings(min_cell=1)}), records, device)
 
 
 def compact_axis(needed: NDArray[np.bool_], occupied: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -46,7 +46,8 @@ def _divide(cuts: Floats, counts: Floats, size: int) -> Floats:
         return cuts
     bounds = np.concatenate([[-SCORE_LIMIT], cuts, [SCORE_LIMIT]])
     crowded = np.flatnonzero((counts > size) & (np.diff(bounds) > _SAME_SCORE))
-    added = [np.linspace(*bounds[i : i + 2], ceil(_PIECES_IN_GROUP * counts[i] / size) + 1)[1:-1] for i in crowded]
+    pieces = np.ceil(_PIECES_IN_GROUP * counts / size).astype(np.int64)
+    added = [np.linspace(bounds[i], bounds[i + 1], pieces[i] + 1)[1:-1] for i in crowded]
     return np.unique(np.concatenate([cuts, *added]))
 
 

@@ -53,12 +53,13 @@ def chart_image(chart: Chart) -> str:
     """The chart as a `data:` address."""
     image = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
-        axes = Figure(figsize=(3.4, 2.7)).add_axes((0.2, 0.18, 0.75, 0.79))
+        figure = Figure(figsize=(3.4, 2.7))
+        axes = figure.add_axes((0.2, 0.18, 0.75, 0.79))
         for series in chart.series:
             _draw(axes, series)
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
         for name, axis, limits in (("x", axes.xaxis, axes.get_xlim()), ("y", axes.yaxis, axes.get_ylim())):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             if name in chart.percent:
                 axis.set_major_formatter(PercentFormatter(1))
                 axes.set(**{f"{name}lim": (0, min(limits[1], 1.02))})
@@ -66,7 +67,7 @@ def chart_image(chart: Chart) -> str:
         axes.xaxis.set_label_coords(0.5, -0.13)
         axes.yaxis.set_label_coords(-0.2, 0.5)
         axes.set_title("", y=1)
-        axes.figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 

@@ -17,7 +17,7 @@ NAMES: dict[Metric, str] = {
     "reference_brier": "Reference Brier",
     "integrated_brier": "Integrated Brier",
     "observed_risk": "Observed risk",
-    "observed_over_expected": "Observed / expected",
+    "observed_over_expected": "Observed/expected",
     "calibration_slope": "Calibration slope",
     "calibration_error": "Calibration error",
 }

@@ -48,7 +48,7 @@ def report_sections(summary: RunSummary) -> Iterator[Section]:
 
 def study_text(study: Study) -> str:
     """The study as a file, with every default written out."""
-    return tomli_w.dumps(study.model_dump(mode="json", exclude_none=True))
+    return tomli_w.dumps(study.without_paths().model_dump(mode="json", exclude_none=True))
 
 
 def _held_out(study: Study) -> str:
@@ -63,6 +63,8 @@ def _held_out(study: Study) -> str:
 
 def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section:
     window = study.prediction.visit_window
+    by_horizon = Evaluation(estimates=tuple(row for row in evaluation.estimates if row.horizon is not None))
+    overall = Evaluation(estimates=tuple(row for row in evaluation.estimates if row.horizon is None))
     return Section(
         title="Performance",
         text=(
@@ -72,13 +74,14 @@ def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section
             + (f" To take in late visits, each prediction is made {window:g} after its landmark." if window else ""),
         ),
         tables=(
-            metric_table({"": evaluation}, MAIN),
-            metric_table({"": evaluation}, OTHERS, folded="Other metrics"),
+            metric_table({"": by_horizon}, MAIN),
+            metric_table({"": overall}, ("harrell_c", "antolini_c", "mean_auc"), folded="Over all follow-up"),
+            metric_table({"": by_horizon}, OTHERS, folded="Other metrics"),
         ),
         footnotes=(
             "Small figures are 95% intervals. AUC and C measure ranking: 1 is perfect, and 0.5, marked on each bar, "
             "is chance. The Brier score is the error of the predicted risks: lower is better, and the reference gives "
-            "everyone the Kaplan-Meier risk. Observed / expected and the slope are ideally 1.",
+            "everyone the Kaplan-Meier risk. Observed/expected and the slope are ideally 1.",
             *remarks(evaluation.estimates),
         ),
     )
@@ -151,7 +154,7 @@ def _sites(summary: RunSummary, evaluation: Evaluation) -> Section:
     if not own:
         return Section(title="Differences between sites", text=(f"No site's own metrics can be shown. {rule}",))
     scopes = {"(all sites)": evaluation} | own
-    tables = []
+    tables: list[Table] = []
     for landmark in sorted({row.landmark for each in own.values() for row in each.estimates}):
         shared = {row.horizon for each in own.values() for row in each.estimates if row.landmark == landmark}
         here = {

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import Device, ModelFolder, Patients, Table
+
+app = command_app()
+
+
+@app.command()
+def evaluate(
+    model: ModelFolder,
+    table: Table,
+    out: Annotated[Path, typer.Option(help="A new folder for metrics.csv and report.html.")],
+    recalibrate: Annotated[
+        bool, typer.Option("--recalibrate", help="Also write a model whose baseline fits these patients.")
+    ] = False,
+    patients: Patients = None,
+    local: Annotated[
+        Path | None, typer.Option(help="A TOML file that maps this table's names, codes and units to the study's.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Test a trained model on new patients whose outcomes are known."""
+    from surlon.evaluation import validation
+    from surlon.reports.closing import print_summary
+    from surlon.terminal import console, progress_bars
+
+    with progress_bars() as watch:
+        found = validation.evaluate(
+            model, table, out, patients=patients, local=local, recalibrate=recalibrate, device=device, watch=watch
+        )
+    print_summary(found.summary)
+    console().print(
+        f"Report: {out / 'report.html'}" + (f"\nRecalibrated model: {out / 'model'}" if recalibrate else "")
+    )
