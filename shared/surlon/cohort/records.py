@@ -1,6 +1,7 @@
 """Patients and their visits as arrays: what every table, folder and data frame is turned into."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,6 +9,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.survival.grid import snap
+
+
+class Reason(IntEnum):
+    """Why a patient who is in the table is not in the records."""
+
+    INELIGIBLE = 0
+    NO_DIAGNOSIS = 1
+    OTHER_DIAGNOSIS = 2
+    ENDED_BEFORE_ORIGIN = 3
+    NOT_IN_PATIENT_TABLE = 4
+    NO_VISIT = 5
+
+    @property
+    def text(self) -> str:
+        return (
+            "not eligible",
+            "no diagnosis at the start",
+            "another diagnosis at the start",
+            "follow-up ended before the origin",
+            "not in the table of patients",
+            "no visit by the landmark",
+        )[self]
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    patients: NDArray[Any] = field(default_factory=lambda: np.empty(0, object))
+    """(m,) ids, as text."""
+    reason: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """(m,) values of `Reason`."""
+    site: NDArray[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def take(self, chosen: NDArray[Any]) -> "LeftOut":
+        return LeftOut(self.patients[chosen], self.reason[chosen], None if self.site is None else self.site[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +78,10 @@ class Records:
     """(n,) from `[data] site`."""
     held_out: NDArray[np.bool_] | None = None
     """(n,) from `[data] split`."""
+    left_out: LeftOut = field(default_factory=LeftOut)
+    """Patients who are in the table but not here. `take` drops them; `by_site` shares them out."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the data was read. They name rows and patients, so they stay local."""
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -73,4 +115,21 @@ class Records:
         for name in ("patients", "keys", "time", "event", "site", "held_out"):
             if (column := getattr(self, name)) is not None:
                 subset[name] = column[patients]
-        return replace(self, offsets=offsets, **subset)
+        return replace(self, offsets=offsets, left_out=LeftOut(), **subset)
+
+    def by_site(self, site: NDArray[Any] | None = None) -> dict[str, Self]:
+        """The records of each site, by `[data] site` or by one label for each patient.
+
+        Every left-out patient goes to exactly one site: their own, or the first if theirs has no other patient.
+        """
+        labels = self.site if site is None else site
+        if labels is None:
+            raise ValueError("these records have no sites")
+        names, home = np.unique(labels.astype(str), return_inverse=True)
+        number = {name: position for position, name in enumerate(names.tolist())}
+        theirs = self.left_out.site if site is None and self.left_out.site is not None else [""] * len(self.left_out)
+        left_home = np.array([number.get(name, 0) for name in theirs], np.int64)
+        return {
+            name: replace(self.take(np.flatnonzero(home == at)), left_out=self.left_out.take(left_home == at))
+            for name, at in number.items()
+        }

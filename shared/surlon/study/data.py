@@ -1,22 +1,199 @@
 """The `[data]` table of a study."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from surlon.study.presets import Preset, adni_missing_codes, knows_the_future, preset_settings
 from surlon.study.section import Section
+from surlon.tables.spelling import column_key, listed, value_key
+
+FIRST_VISIT = "first_visit"
+DAYS_IN = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+"""A column's name in a pattern of scan paths."""
+
+TimeUnit = Literal["days", "months", "years"]
+Value = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, int | float) else value)]
+"""What a cell may hold. Numbers and booleans can be written without quotes."""
 
 
-class DataSettings(Section):
-    path: Path | None = Field(None, description="The visit table. Simulation only: a site names its own data.")
+def _repeated(keys: Iterable[str]) -> list[str]:
+    return [key for key, count in Counter(keys).items() if count > 1]
+
+
+class Eligibility(Section):
+    """A rule on one column. A patient whose value is missing does not meet it."""
+
+    min: float | None = Field(None, description="The lowest eligible value.")
+    max: float | None = Field(None, description="The highest eligible value.")
+    values: tuple[Value, ...] | None = Field(None, description="The eligible categories.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.values is None) == (self.min is None and self.max is None):
+            raise ValueError("give either min and/or max, or values.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so nobody is eligible.")
+        return self
+
+
+class DerivedOutcome(Section):
+    """The `[data.outcome]` table: an outcome worked out from the diagnosis at each visit."""
+
+    column: str = Field(description="The diagnosis column. Follow-up is censored at the last visit that has one.")
+    from_: tuple[Value, ...] = Field(alias="from", min_length=1, description="The first diagnoses that are eligible.")
+    to: tuple[Value, ...] = Field(min_length=1, description="The diagnoses that are the event.")
+    other: tuple[Value, ...] | None = Field(
+        None, description="Every other diagnosis. With this list, a value in none of the three is an error."
+    )
+    onset: Literal["visit", "midpoint"] = Field(
+        "visit", description="When the event happened: at the visit that found it, or halfway from the one before."
+    )
+    confirm_visits: PositiveInt = Field(1, description="How many diagnoses in a row must be in `to`.")
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if twice := _repeated(map(value_key, (*self.from_, *self.to, *(self.other or ())))):
+            raise ValueError(f"{listed(twice)} stands more than once in from, to and other.")
+        return self
+
+
+class TableFormat(Section):
+    """What a file cannot always say about itself."""
+
+    sheet: str | None = Field(None, description="The workbook's sheet, if several have the study's columns.")
+    encoding: str = Field("utf-8", description="The encoding of text tables, such as `cp1252` or `utf-16`.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark, for a table whose numbers (`1,234`) do not show it."
+    )
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        None, description="Day or month first, for a table whose dates (`03/04/2020`) do not show it."
+    )
+
+
+class DataSettings(TableFormat):
+    path: Path | None = Field(
+        None, description="The visit table, or a BIDS or CAPS folder. Simulation only: a site names its own data."
+    )
+    patients: Path | None = Field(
+        None, description="A second table with one row a patient. For a CAPS folder, the BIDS folder with its tables."
+    )
+    preset: Preset | None = Field(None, description="Fills in this table for an ADNI export. Your own keys win.")
     site: str | None = Field(None, description="The column that names each patient's site. Simulation only.")
     patient: str | None = Field(None, description="The patient id column. Omit it if each row is a patient.")
     visit_time: str | None = Field(None, description="The visit time column. Omit it for one visit, at time 0.")
     time: str | None = Field(None, description="The column with the time of the event or of censoring.")
     event: str | None = Field(None, description="The column that says whether the event happened.")
-    time_unit: Literal["days", "months", "years"] = Field(description="The unit of every time in the study.")
-    image: str | tuple[str, ...] | None = Field(None, description="A column of scan paths, a pattern, or a list.")
+    event_values: tuple[Value, ...] | None = Field(
+        None, min_length=1, description="The codes of the event. Not needed for 0/1, true/false or yes/no."
+    )
+    censored_values: tuple[Value, ...] | None = Field(
+        None, description="The codes of censoring. A code in neither list, or a blank, is an error."
+    )
+    outcome: DerivedOutcome | None = Field(None, description="In place of `time` and `event`: a change of diagnosis.")
+    time_unit: TimeUnit = Field(description="The unit of every time in the study.")
+    origin: str | None = Field(
+        None, description="A column, or `first_visit`, that is subtracted from both times. Dates need it."
+    )
+    image: str | tuple[str, ...] | None = Field(
+        None,
+        description="A column of scan paths, a pattern such as `png/{image_id}.png`, or a BIDS suffix such as `T1w`. "
+        "A list gives several contrasts.",
+    )
+    same_time: Literal["error", "last"] = Field(
+        "error", description="Two rows of a patient at one time: refuse them, or keep the lower row."
+    )
     numeric: tuple[str, ...] = Field((), description="Numeric input columns.")
-    categorical: dict[str, tuple[str, ...]] = Field({}, description="Categorical input columns and their levels.")
+    categorical: dict[str, tuple[Value, ...]] = Field({}, description="Categorical input columns and their levels.")
     split: str | None = Field(None, description="A column of train/test, in place of a hashed split.")
+    include: dict[str, Eligibility] = Field(
+        {}, description="Eligibility at the first visit: for each column `min`, `max` or `values`."
+    )
+    recode: dict[str, dict[str, Value]] = Field(
+        {}, description='For each column, values to replace before anything else. `""` makes a value missing.'
+    )
+    missing: tuple[Value, ...] = Field((), description="More codes that mean missing in any input, such as `-99`.")
+    detection_limits: bool = Field(False, description="Read `<200` and `>1700` as the limits themselves.")
+    trusted: tuple[str, ...] = Field(
+        (), description="Inputs that were truly known at the visit, although they match the outcome almost exactly."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("preset") not in get_args(Preset):
+            return given
+        preset = preset_settings(given["preset"])
+        merged = {key: preset[key] | given[key] for key in ("outcome", "recode") if isinstance(given.get(key), dict)}
+        if "outcome" in merged and {"from", "to"} & set(given["outcome"]):
+            merged["outcome"]["other"] = given["outcome"].get("other")
+        return preset | given | merged
+
+    @model_validator(mode="after")
+    def _outcome_is_clear(self) -> Self:
+        if self.outcome and (self.time or self.event):
+            raise ValueError("time and event, and [data.outcome], both give the outcome. Keep one.")
+        if not self.outcome and not (self.time and self.event):
+            raise ValueError("name the time and event columns, or derive them from a diagnosis with [data.outcome].")
+        if self.outcome and not self.visit_time:
+            raise ValueError("[data.outcome] follows a diagnosis over visits, so it needs patient and visit_time.")
+        if self.origin == FIRST_VISIT and not self.visit_time:
+            raise ValueError(f'origin = "{FIRST_VISIT}" needs visit_time.')
+        if (self.event_values is None) != (self.censored_values is None):
+            raise ValueError("give both event_values and censored_values, so that no code is guessed.")
+        if twice := _repeated(map(value_key, (*(self.event_values or ()), *(self.censored_values or ())))):
+            raise ValueError(f"{listed(twice)} stands more than once in event_values and censored_values.")
+        return self
+
+    @model_validator(mode="after")
+    def _inputs_are_sound(self) -> Self:
+        if twice := _repeated(self.inputs):
+            raise ValueError(f"{listed(twice)} is listed as an input more than once.")
+        for name, levels in self.categorical.items():
+            if not levels or _repeated(map(value_key, levels)):
+                raise ValueError(f"categorical '{name}' needs levels that differ by more than letter case or spaces.")
+        outcomes = set(map(column_key, self.outcome_columns))
+        for name in self.inputs:
+            if column_key(name) in outcomes or (self.preset and knows_the_future(name)):
+                raise ValueError(f"'{name}' gives the outcome away, so it cannot be an input. Take it off the inputs.")
+        for name in self.recode:
+            if column_key(name) not in map(column_key, self.columns(outcomes=True)):
+                raise ValueError(f"recode names '{name}', which the study does not use.")
+        return self
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*self.numeric, *self.categorical)
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        """A column or a pattern for each contrast."""
+        return (self.image,) if isinstance(self.image, str) else self.image or ()
+
+    @property
+    def outcome_columns(self) -> tuple[str, ...]:
+        return (self.outcome.column,) if self.outcome else (self.time or "", self.event or "")
+
+    def columns(self, *, outcomes: bool) -> list[str]:
+        """The columns that a table needs for training or, without `outcomes`, for prediction."""
+        scans = [name for image in self.images for name in PLACEHOLDER.findall(image) or [image]]
+        origin = None if self.origin == FIRST_VISIT else self.origin
+        names = [self.patient, self.visit_time, origin, *self.inputs, *scans]
+        training = [*self.outcome_columns, self.site, self.split]
+        rules = [name for name in self.include if name not in training]
+        return list(dict.fromkeys(filter(None, names + rules + (training if outcomes else []))))
+
+    def replacements(self, column: str) -> dict[str, str]:
+        """What `recode`, `missing` and the preset make of a column's values, by `value_key`."""
+        pairs = dict.fromkeys(self.missing if column in self.inputs or column in self.include else (), "")
+        if self.preset:
+            pairs |= dict.fromkeys(adni_missing_codes(column), "")
+        for name, recoded in self.recode.items():
+            if column_key(name) == column_key(column):
+                pairs |= recoded
+        return {value_key(old): new for old, new in pairs.items()}

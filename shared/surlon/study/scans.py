@@ -1,9 +1,80 @@
 """The `[scans]` table of a study."""
 
-from pydantic import Field, PositiveInt
+from math import prod
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
 
 from surlon.study.section import Section
 
+MNI152 = "mni152"
+NO_TEMPLATE = "none"
+NORMALISED_RANGE = (0.0, 1.5)
+MAX_PREPARED_VOXELS = 256**3
+_VOLUME_SIZE = (48, 56, 48)
+
 
 class ScanSettings(Section):
-    size: tuple[PositiveInt, ...] = Field((64, 64), description="Every scan is resampled to this size.")
+    volume: bool = Field(False, description="Use the whole volume, with 3D patches, in place of slices.")
+    size: tuple[PositiveInt, ...] = Field(
+        (64, 64),
+        min_length=2,
+        max_length=3,
+        description="Every scan is resampled to this size: rows and columns, or with `volume` (by default "
+        "48 × 56 × 48) left to right, back to front and bottom to top.",
+    )
+    plane: Literal["axial", "coronal", "sagittal"] = Field("axial", description="The plane of a volume's slices.")
+    slices: tuple[float, ...] = Field(
+        (0.5,),
+        min_length=1,
+        max_length=256,
+        description="Where to cut a volume, from 0 (bottom, back or left) to 1. Each slice is a channel.",
+    )
+    template: str = Field(
+        MNI152,
+        min_length=1,
+        description="The space that volumes are brought into: `mni152`, the path of your own template, or `none` "
+        "for each patient's first scan.",
+    )
+    template_image: str | None = Field(
+        None,
+        max_length=2**21,
+        repr=False,
+        description="Filled in when the study is loaded: a packed copy of your own template, which so reaches every "
+        "site and the model file.",
+    )
+    align: bool = Field(
+        True,
+        description="Register a patient's first volume to the template, and later ones to the first. "
+        "`false` trusts the headers.",
+    )
+    min_fit: float = Field(0.4, ge=0, le=1, description="A registration that fits worse than this has failed.")
+    normalise: Literal["volumes", "all", "none"] = Field(
+        "volumes",
+        description="Which scans lose their own gain and offset. By default volumes with a header do, and pictures "
+        "and plain arrays keep their values.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_follows_volume(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("size"), list | tuple):
+            return {"volume": len(given["size"]) == 3} | given
+        return {"size": _VOLUME_SIZE} | given if isinstance(given, dict) and given.get("volume") else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.volume != (len(self.size) == 3):
+            raise ValueError("size has three numbers with volume = true, and two without.")
+        if not all(0 <= position <= 1 for position in self.slices):
+            raise ValueError("slices are positions from 0 to 1, not slice numbers: 0.5 is the middle.")
+        if self.volume and self.slices != (0.5,):
+            raise ValueError("volume and slices both say what to take from a scan. Keep one.")
+        if prod(self.size) * len(self.slices) > MAX_PREPARED_VOXELS:
+            raise ValueError(f"size is past the limit of {MAX_PREPARED_VOXELS:,} voxels a scan. Lower it.")
+        return self
+
+    @property
+    def normalised_range(self) -> tuple[float, float] | None:
+        """The range of every prepared scan, if each is sure to be normalised by itself whatever its format."""
+        return NORMALISED_RANGE if self.normalise == "all" else None

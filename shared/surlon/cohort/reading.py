@@ -1,0 +1,265 @@
+"""From a table, a folder or a data frame to `Records`."""
+
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.cohort.outcomes import KEPT, derived_outcomes, stated_outcomes
+from surlon.cohort.records import LeftOut, Reason, Records
+from surlon.cohort.scan_files import VisitScans, read_scans
+from surlon.cohort.timeline import one_row_a_visit, order_in_time
+from surlon.cohort.visits import Visits, open_visits, read_ids
+from surlon.errors import UserError
+from surlon.study.data import DataSettings
+from surlon.study.loading import StudySource, load_study
+from surlon.study.local import LocalColumns
+from surlon.study.schema import Study
+from surlon.survival.grid import snap
+from surlon.tables.column import Column
+from surlon.tables.findings import Findings
+from surlon.tables.reading import TableSource
+from surlon.tables.spelling import MISSING, listed, plain_number, value_key
+from surlon.terminal import Watcher, unwatched
+
+NO_SITE = "(no site)"
+_TRAIN, _TEST = ("train", "training"), ("test", "testing")
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Records with what a check also needs. Where there are problems, values are missing and nothing may train."""
+
+    records: Records
+    all_visits: Visits
+    scans: VisitScans | None
+
+
+def read_records(
+    study: StudySource,
+    source: "TableSource | None" = None,
+    *,
+    outcomes: bool = True,
+    until: float | None = None,
+    local: LocalColumns | None = None,
+    watch: Watcher = unwatched,
+) -> Records:
+    """A study's patients, from `source` or else from the study's own path. One `UserError` lists every problem.
+
+    Without `outcomes`, no outcome, site or split column is read. With `until`, no input or scan of a later visit is.
+    `local` says how a site's table differs from the study's description.
+    """
+    findings = Findings()
+    reading = read(load_study(study), source, findings, outcomes=outcomes, until=until, local=local, watch=watch)
+    findings.raise_problems()
+    return replace(reading.records, notes=tuple(findings.notes))
+
+
+def read(
+    study: Study,
+    source: "TableSource | None",
+    findings: Findings,
+    *,
+    outcomes: bool = True,
+    until: float | None = None,
+    local: LocalColumns | None = None,
+    watch: Watcher = unwatched,
+) -> Reading:
+    """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read."""
+    data = study.data if local is None else _localised(study, local)
+    everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
+    data, count = everyone.data, len(everyone.ids)
+    reason = np.full(count, KEPT)
+    if everyone.patient_table is not None:
+        reason[everyone.patient_rows < 0] = Reason.NOT_IN_PATIENT_TABLE
+        if outcomes:
+            _report_unmatched(everyone)
+
+    def leave_out(visits: Visits, why: NDArray[np.int64]) -> Visits:
+        reason[visits.owner[visits.starts]] = why
+        return visits.take(reason[visits.owner] == KEPT)
+
+    all_visits, clock = order_in_time(everyone.take(reason[everyone.owner] == KEPT))
+    assert all_visits.time is not None
+    visits = all_visits
+    if until is not None and not outcomes:
+        visits = visits.take(~(all_visits.time > snap(until)))
+    site = _spread(visits, _sites(visits), NO_SITE) if outcomes and data.site else None
+    single = one_row_a_visit(visits)
+    single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
+    time = event = held_out = None
+    if outcomes:
+        # Rows that gave way to another at the same time must still agree on the outcome.
+        visits = single if data.outcome else visits.take(reason[visits.owner] == KEPT)
+        first_landmark = study.prediction.starts[0]
+        found = (
+            derived_outcomes(visits, data.outcome, first_landmark) if data.outcome else stated_outcomes(visits, clock)
+        )
+        time, event = _spread(visits, found.time, np.nan), _spread(visits, found.event, False)
+        held_out = _spread(visits, _held_out(visits), False) if data.split else None
+        single = leave_out(single, found.reason)
+    assert single.time is not None
+    visits = single if until is None else single.take(~(single.time > snap(until)))
+    assert visits.time is not None
+    kept = visits.owner[visits.starts]
+    reason[(reason == KEPT) & (np.bincount(kept, minlength=count) == 0)] = Reason.NO_VISIT
+
+    def of_kept(values: NDArray[Any] | None) -> NDArray[Any] | None:
+        return None if values is None else values[kept]
+
+    numeric, categorical = _inputs(visits)
+    scans = read_scans(visits, study.scans, watch) if data.images else None
+    gone = reason != KEPT
+    left_out = LeftOut(everyone.ids[gone], reason[gone], None if site is None else site[gone])
+    records = Records(
+        patients=everyone.ids[kept],
+        keys=np.empty(0, np.uint64),
+        offsets=np.append(visits.starts, len(visits.rows)),
+        visit_time=visits.time,
+        numeric=numeric,
+        categorical=categorical,
+        scan_index=np.full(len(visits.rows), -1) if scans is None else scans.index,
+        scans=None if scans is None else scans.arrays,
+        time=of_kept(time),
+        event=of_kept(event),
+        site=of_kept(site),
+        held_out=of_kept(held_out),
+        left_out=_with_visitless(left_out, everyone) if outcomes else left_out,
+    )
+    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans)
+
+
+def _localised(study: Study, local: LocalColumns) -> DataSettings:
+    data = local.applied_to(study.data)
+    if len(data.images) != len(study.data.images):
+        raise UserError(
+            f"the site's image setting has {len(data.images)} contrasts; the study has {study.data.images}."
+        )
+    return data
+
+
+def _spread(visits: Visits, values: NDArray[Any], fill: object) -> NDArray[Any]:
+    """Values of the visits' patients, as an array over every id."""
+    spread = np.full(len(visits.ids), fill, values.dtype)
+    spread[visits.owner[visits.starts]] = values
+    return spread
+
+
+def _report_unmatched(visits: Visits) -> None:
+    """A few patients may be missing from the table of patients, but not most, and none through a change of spelling."""
+    assert visits.patient_table is not None
+    unmatched = visits.starts[visits.patient_rows < 0]
+    if not len(unmatched):
+        return
+    others, owner = read_ids(visits.patient_table, visits.data, visits.local, visits.findings)
+    spare = others[np.setdiff1d(owner[owner >= 0], owner[visits.patient_rows[visits.patient_rows >= 0]])]
+    alike = {value_key(patient).lstrip("0") for patient in spare}
+    ids = visits.ids[visits.owner[unmatched]]
+    suspect = [2 * len(ids) > len(visits.ids) or value_key(patient).lstrip("0") in alike for patient in ids]
+    visits.findings.problem_at_each(
+        unmatched[suspect],
+        lambda at: (
+            f"{visits.table.place(visits.rows[at])}: {visits.who(at)} is not in {visits.data.patients}. "
+            "Add the patient there, or spell the id alike in both: 007 is not 7."
+        ),
+    )
+    visits.findings.notes.append(
+        f"{visits.table.name}: {len(ids):,} patients are not in {visits.data.patients}, and are left out: {listed(ids)}."
+    )
+
+
+def _with_visitless(left_out: LeftOut, visits: Visits) -> LeftOut:
+    """Adds those who are only in the table of patients."""
+    table, data = visits.patient_table, visits.data
+    if table is None:
+        return left_out
+    ids, owner = read_ids(table, data, visits.local, visits.findings)
+    rows = np.setdiff1d(np.flatnonzero(owner >= 0), visits.patient_rows)
+    if not len(rows):
+        return left_out
+    rows = rows[np.argsort(owner[rows])]
+    visits.findings.notes.append(f"{table.name}: {len(rows):,} patients have no visit: {listed(ids[owner[rows]])}.")
+    site = left_out.site
+    if site is not None and data.site:
+        codes, names = _site_codes(Column(table, data.site, rows, visits.findings, data.replacements(data.site)))
+        site = np.append(site, names[np.nan_to_num(codes, nan=-1).astype(int)])
+    reason = np.append(left_out.reason, np.full(len(rows), Reason.NO_VISIT))
+    return LeftOut(np.append(left_out.patients, ids[owner[rows]]), reason, site)
+
+
+def _site_codes(column: Column) -> tuple[NDArray[np.float64], NDArray[Any]]:
+    """Each row's position among the sites' names, or NaN. The last name is `NO_SITE`."""
+    codes, values = column.spellings
+    # "NA" is as likely to be North America as a missing site, and either way its patients belong together.
+    names = {value_key(value): plain_number(value) for value in sorted(values, reverse=True)}
+    names = {key: name for key, name in names.items() if key not in MISSING or name == "NA"}
+    number = {key: position for position, key in enumerate(names)}
+    positions = np.array([number.get(value_key(value), np.nan) for value in values], float)
+    return positions[codes], np.array([*names.values(), NO_SITE], object)
+
+
+def _sites(visits: Visits) -> NDArray[Any]:
+    column = visits.column(visits.data.site or "")
+    codes, names = _site_codes(column)
+    home = visits.per_patient(column, codes, "A patient at two sites would be counted twice: give them one site.")
+    if (homeless := np.isnan(home)).any() and not column.absent:
+        visits.findings.notes.append(
+            f"{column.place(visits.starts[homeless][0])}: '{column.name}' is blank. Patients without a site "
+            f"({homeless.sum():,}) form a site of their own, {NO_SITE}."
+        )
+    return names[np.where(homeless, -1, home).astype(int)]
+
+
+def _held_out(visits: Visits) -> NDArray[np.bool_]:
+    column = visits.column(visits.data.split or "")
+    positions = column.positions((*_TRAIN, *_TEST))
+    column.refuse(positions < 0, "which is neither train nor test. Correct it, or recode it.")
+    test = np.where(positions < 0, np.nan, positions >= len(_TRAIN))
+    return visits.per_patient(column, test, "A patient in both train and test would flatter the model: pick one.") == 1
+
+
+def _numbers(visits: Visits, name: str) -> NDArray[np.float64]:
+    values = visits.column(name).numbers(visits.data.decimal, limits=visits.data.detection_limits)
+    return values * visits.local.scale.get(name, 1.0)
+
+
+def _eligible(visits: Visits, outcomes: bool) -> NDArray[np.bool_]:
+    first = visits.take(visits.starts)
+    eligible = np.ones(len(first.rows), bool)
+    available = visits.data.columns(outcomes=outcomes)
+    for name, rule in visits.data.include.items():
+        if name not in available or first.column(name).absent:
+            continue
+        if rule.values is not None:
+            eligible &= first.column(name).positions(rule.values) >= 0
+        else:
+            values = _numbers(first, name)
+            eligible &= values >= (-np.inf if rule.min is None else rule.min)
+            eligible &= values <= (np.inf if rule.max is None else rule.max)
+    return eligible
+
+
+def _inputs(visits: Visits) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+    data = visits.data
+    numeric = np.empty((len(visits.rows), len(data.numeric)))
+    for position, name in enumerate(data.numeric):
+        numeric[:, position] = _numbers(visits, name)
+    categorical = np.empty((len(visits.rows), len(data.categorical)), np.int32)
+    for position, (name, levels) in enumerate(data.categorical.items()):
+        categorical[:, position] = visits.column(name).categories(levels)
+    return numeric, categorical
+
+
+def _keys(records: Records, has_ids: bool, scans: VisitScans | None) -> NDArray[np.uint64]:
+    if has_ids:
+        contents = [patient.encode() for patient in records.patients]
+    else:
+        outcome = [] if records.time is None else list(records.outcome)
+        parsed = np.column_stack([records.visit_time, records.numeric, records.categorical, *outcome])
+        # One bit pattern for NaN and one for zero, however they were written.
+        parsed = np.where(np.isnan(parsed), np.inf, parsed + 0.0).astype("<f8")
+        names = scans.names if scans else [""] * len(parsed)
+        contents = [row.tobytes() + name.encode() for row, name in zip(parsed, names, strict=True)]
+    return np.frombuffer(b"".join([blake2b(content).digest()[:8] for content in contents]), "<u8").astype(np.uint64)

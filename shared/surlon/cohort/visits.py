@@ -1,0 +1,176 @@
+"""A study's tables as one list of visits, each with its patient."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.errors import UserError
+from surlon.study.data import DataSettings
+from surlon.study.local import LocalColumns
+from surlon.tables.column import Column
+from surlon.tables.findings import Findings
+from surlon.tables.reading import TableSource, read_table
+from surlon.tables.spelling import MISSING, listed, nearest, quoted
+from surlon.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    data: DataSettings
+    local: LocalColumns
+    findings: Findings
+    table: Table
+    patient_table: Table | None
+    ids: NDArray[Any]
+    """Every patient in the visit table, sorted."""
+    patient_rows: NDArray[np.int64]
+    """Each id's row in the patient table; -1 without one."""
+    rows: NDArray[np.int64]
+    """The visits' rows in the visit table, with each patient's together."""
+    owner: NDArray[np.int64]
+    """Each visit's position in `ids`."""
+    time: NDArray[np.float64] | None = None
+    """Each visit's time from the origin, once it is known."""
+
+    def take(self, visits: NDArray[Any]) -> Self:
+        time = None if self.time is None else self.time[visits]
+        return replace(self, rows=self.rows[visits], owner=self.owner[visits], time=time)
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """The position of each patient's first visit."""
+        return np.flatnonzero(np.diff(self.owner, prepend=-1))
+
+    @cached_property
+    def group(self) -> NDArray[np.int64]:
+        """Each visit's position in `starts`."""
+        return np.cumsum(np.diff(self.owner, prepend=-1) != 0) - 1
+
+    def who(self, at: int) -> str:
+        if not self.data.patient:
+            return ""
+        timed = self.data.visit_time and self.time is not None and np.isfinite(self.time[at])
+        when = f", {self.data.time_unit[:-1]} {self.time[at]:.4g}" if timed and self.time is not None else ""
+        return f"patient {quoted(self.ids[self.owner[at]])[1:-1]}{when}"
+
+    def column(self, name: str) -> Column:
+        """A column by the study's name for it, from the visit table or else the patient table."""
+        title, table, rows = self.local.columns.get(name, name), self.table, self.rows
+        if title not in table.cells and self.patient_table and title in self.patient_table.cells:
+            table, rows = self.patient_table, self.patient_rows[self.owner]
+        return Column(table, title, rows, self.findings, self.data.replacements(name), self.who)
+
+    def per_patient(self, column: Column, values: NDArray[np.float64], remedy: str) -> NDArray[np.float64]:
+        """Each patient's one value, from the rows that have it. Rows that disagree are a problem."""
+        known = np.flatnonzero(~np.isnan(values))
+        firsts = known[np.diff(self.group[known], prepend=-1) != 0]
+        first = self.starts.copy()
+        first[self.group[firsts]] = firsts
+        other = first[self.group]
+        column.refuse(
+            np.abs(values - values[other]) > 1e-9 * np.abs(values),
+            lambda at: (
+                f"but {quoted(column.cell(other[at]))} in {column.table.place(column.rows[other[at]])}. {remedy}"
+            ),
+        )
+        return values[first]
+
+
+def open_visits(
+    data: DataSettings, source: "TableSource | None", local: LocalColumns, findings: Findings, *, outcomes: bool
+) -> Visits:
+    source = data.path if source is None else source
+    if source is None:
+        raise UserError("the study names no data. Set [data] path, or give the table.")
+    folder = Path(source) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
+    if folder and not data.patient:
+        data = data.model_copy(update={"patient": "participant_id"})
+    wanted = [local.columns.get(name, name) for name in data.columns(outcomes=outcomes)]
+    patients = data.patients
+    if folder:
+        from surlon.tables.bids import read_bids
+
+        clinical = patients if patients and patients.is_dir() else None
+        table = read_bids(folder, clinical, wanted, data, findings)
+        patients = None if clinical else patients
+    else:
+        table = read_table(source, wanted, data, findings)
+    lacking = [name for name in wanted if name not in table.cells]
+    patient_table = None
+    # For new patients, the table of the training patients matters only if it is still there and still needed.
+    if patients and (outcomes or (lacking and patients.exists())):
+        if not data.patient:
+            raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
+        patient_table = read_table(patients, wanted, data, findings)
+    tables = [table] if patient_table is None else [table, patient_table]
+    for name in lacking:
+        if name not in tables[-1].cells:
+            _report_absent(name, tables, findings)
+    if not table.cells:
+        findings.raise_problems()
+    if not len(table):
+        findings.problem(f"{table.name} has a header but no rows. Export it again.")
+        findings.raise_problems()
+
+    if data.patient:
+        ids, owner = read_ids(table, data, local, findings)
+    else:
+        ids, owner = (np.arange(len(table)) + 1).astype(str).astype(object), np.arange(len(table))
+    rows = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
+    patient_rows = np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings)
+    return Visits(data, local, findings, table, patient_table, ids, patient_rows, rows, owner[rows])
+
+
+def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
+    titles = [title for table in tables for title in table.header if title.strip()]
+    guess = nearest(name, titles)
+    hint = f"Did you mean {quoted(guess)}?" if guess else f"The columns are {listed(titles, 30)}."
+    subject = f"{tables[0].name} has" if len(tables) == 1 else f"{tables[0].name} and {tables[1].name} have"
+    findings.problem(f"{subject} no column '{name}'. {hint}")
+
+
+def read_ids(
+    table: Table, data: DataSettings, local: LocalColumns, findings: Findings
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The sorted ids, and each row's position among them; -1 for a row without one."""
+    name = data.patient or ""
+    column = Column(table, local.columns.get(name, name), np.arange(len(table)), findings, data.replacements(name))
+    if column.absent:
+        _report_absent(column.name, [table], findings)
+        findings.raise_problems()
+    codes, values = column.spellings
+    used = np.flatnonzero(np.bincount(codes)).tolist()
+    ids = sorted({values[code] for code in used if values[code].lower() not in MISSING})
+    positions = dict(zip(ids, range(len(ids)), strict=True))
+    owner = np.array([positions.get(value, -1) for value in values], np.int64)[codes]
+    column.refuse(owner < 0, "so the row belongs to nobody. Fill in the id on every row, or remove the row.")
+    if len(spelled := {patient.lower(): patient for patient in ids}) < len(ids):
+        twin = np.array([spelled[patient.lower()] != patient for patient in ids] + [False])
+        column.refuse(
+            twin[owner],
+            lambda at: (
+                f"and another row has {quoted(spelled[ids[owner[at]].lower()])}. If they are one patient, spell them "
+                "alike; if not, make them differ by more than letter case."
+            ),
+        )
+    return np.array(ids, object), owner
+
+
+def _join(ids: NDArray[Any], table: Table, data: DataSettings, local: LocalColumns, findings: Findings) -> NDArray:
+    own_ids, owner = read_ids(table, data, local, findings)
+    rows = np.flatnonzero(owner >= 0)
+    first = rows[np.unique(owner[rows], return_index=True)[1]]
+    findings.problem_at_each(
+        np.setdiff1d(rows, first),
+        lambda row: (
+            f"{table.place(row)}: patient {quoted(own_ids[owner[row]])} is also in row "
+            f"{table.rows[first[owner[row]]]}. The table of patients has one row each: keep one."
+        ),
+    )
+    row_of = dict(zip(own_ids, first.tolist(), strict=True))
+    return np.array([row_of.get(patient, -1) for patient in ids], np.int64)

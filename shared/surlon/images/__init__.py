@@ -1,0 +1,1 @@
+"""Scans, from files to arrays of one size."""

@@ -1,0 +1,130 @@
+"""Every scan of a cohort, prepared in parallel and gathered in one memory-mapped array."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import groupby
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.errors import UserError
+from surlon.images.cache import ScanCache, fingerprint
+from surlon.images.errors import ScanError
+from surlon.images.pictures import PICTURE_SUFFIXES, read_array, read_picture
+from surlon.images.shaping import shape_plain
+from surlon.study.scans import ScanSettings
+from surlon.terminal import Watcher
+
+STAGE = "Preparing scans"
+# A worker on a 1 mm volume holds about 300 MB.
+_MOST_WORKERS = 8
+
+
+class VisitFiles(NamedTuple):
+    patient: int
+    paths: tuple[str, ...]
+    """One for each contrast."""
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedScans:
+    arrays: NDArray[np.float32]
+    """(visits, channels, *size)"""
+    fit: NDArray[np.float64]
+    readable: NDArray[np.bool_]
+    errors: dict[int, ScanError]
+
+
+def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: Watcher) -> PreparedScans:
+    """`visits` holds each patient's together and in order of time. A scan depends on no later one."""
+    contrasts = len(visits[0].paths) if visits else 1
+    shape = (len(visits), contrasts * len(settings.slices), *settings.size)
+    fit, readable = np.full(len(visits), np.nan), np.ones(len(visits), bool)
+    errors: dict[int, ScanError] = {}
+    if not visits:
+        return PreparedScans(np.empty(shape, np.float32), fit, readable, errors)
+    patients = [list(rows) for _, rows in groupby(range(len(visits)), lambda row: visits[row].patient)]
+    scan_bytes = 4 * prod(shape[1:]) // contrasts
+    stop, done = threading.Event(), []
+    try:
+        cache = ScanCache()
+        recipe = hashlib.sha256(settings.model_dump_json(exclude={"min_fit"}).encode()).hexdigest()
+        with cache.scratch_file() as gathered:
+            gathered.truncate(4 * prod(shape))
+
+            def prepare_patient(rows: list[int]) -> None:
+                series = _Series(settings, recipe, cache)
+                for row in rows:
+                    for contrast, path in enumerate(visits[row].paths):
+                        if stop.is_set():
+                            return
+                        try:
+                            scan_fit, content = series.prepare(path)
+                        except ScanError as error:
+                            errors.setdefault(row, error)
+                            readable[row] = False
+                            continue
+                        os.pwrite(gathered.fileno(), content, (row * contrasts + contrast) * scan_bytes)
+                        fit[row] = np.fmin(fit[row], scan_fit)
+                        if scan_fit < settings.min_fit:
+                            errors.setdefault(row, _misfit(path, scan_fit, settings))
+                    done.append(row)
+
+            # Small arrays are all Python's own work, which threads only slow down.
+            workers = 1 if visits[0].paths[0].endswith(".npy") else _workers()
+            with ThreadPoolExecutor(workers) as pool:
+                jobs = [pool.submit(prepare_patient, rows) for rows in patients]
+                try:
+                    for job in jobs:
+                        while wait([job], timeout=0.2).not_done:
+                            watch(STAGE, len(done), len(visits))
+                        job.result()
+                        watch(STAGE, len(done), len(visits))
+                finally:
+                    stop.set()
+            arrays = np.memmap(gathered, np.float32, "c", shape=shape)
+        cache.trim()
+    except OSError as error:
+        raise UserError(
+            f"the cache of scans cannot be written ({error}). Free some space, or point SURLON_CACHE to another folder."
+        ) from error
+    return PreparedScans(arrays, fit, readable, errors)
+
+
+def _workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_WORKERS)
+
+
+def _misfit(path: str, fit: float, settings: ScanSettings) -> ScanError:
+    return ScanError(
+        path,
+        "could not be registered",
+        f": its fit is {fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. `surlon check` shows it. Replace it or "
+        'take it off the table. For scans that are not of the head, set [scans] template = "none".',
+    )
+
+
+class _Series:
+    """One patient's scans, in order. Their first volume is what the later ones are aligned to."""
+
+    def __init__(self, settings: ScanSettings, recipe: str, cache: ScanCache) -> None:
+        self.settings, self.recipe, self.cache = settings, recipe, cache
+
+    def prepare(self, path: str) -> tuple[float, bytes]:
+        """The fit of the registration, and the channels as float32."""
+        try:
+            key = f"{self.recipe} {fingerprint(path)}"
+            if (content := self.cache.get(key)) is None:
+                values = read_array(path) if path.lower().endswith(".npy") else read_picture(path)
+                content = np.float32(np.nan).tobytes() + shape_plain(path, values, self.settings).tobytes()
+                self.cache.put(key, content)
+        except FileNotFoundError as error:
+            raise ScanError(path, "does not exist", ". Correct the path, or leave the cell blank.") from error
+        return float(np.frombuffer(content, np.float32, 1)[0]), content[4:]
