@@ -60,14 +60,15 @@ def test_mean_auc_equals_scikit_survival(seed):
 @given(seeds, st.integers(0, INTERVALS - 2))
 def test_average_precision_equals_scikit_learn_with_censoring_weights(seed, last):
     group, interval, event = patients(seed)
+    rank = np.argsort(np.argsort(group, kind="stable"))
     times, followed = kaplan_meier_estimator(event, interval, reverse=True)
     case, control = event & (interval <= last), interval > last
     weight = 1 / np.append(1, followed)[np.searchsorted(times, np.minimum(interval, last + 1))]
     known = case | control
-    expected = average_precision_score(case[known], group[known], sample_weight=weight[known])
-    table = tabulate(group, interval, event)
+    expected = average_precision_score(case[known], rank[known], sample_weight=weight[known])
+    table = tabulate(rank, interval, event, groups=len(rank))
     assert discrimination.average_precision(table, last).item() == pytest.approx(expected)
-    constant = table.sum(0, keepdim=True)
+    constant = table.sum(0, keepdim=True) * 1e9
     risk = calibration.observed_risk(table, last).item()
     assert discrimination.average_precision(constant, last).item() == pytest.approx(risk)
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from surlon.evaluation.life_table import CENSORED, EVENT, beyond, censoring_survival, kaplan_meier, share
 
 
-def _ranked_below(counts: Tensor) -> Tensor:
-    """For each group, the patients in lower groups and half of its own."""
+def _ranked_before(counts: Tensor) -> Tensor:
+    """For each group, the patients in earlier groups and half of its own."""
     return counts.cumsum(0) - counts / 2
 
 
@@ -23,7 +23,7 @@ def cumulative_dynamic_auc(table: Tensor, last: int) -> Tensor:
     """
     cases = table[:, : last + 1, EVENT] @ (1 / censoring_survival(table.sum(0))[: last + 1])
     controls = table[:, last + 1 :].sum((1, 2))
-    return cases @ _ranked_below(controls) / (cases.sum() * controls.sum())
+    return cases @ _ranked_before(controls) / (cases.sum() * controls.sum())
 
 
 def mean_auc(tables: Sequence[Tensor], lasts: Sequence[int]) -> Tensor:
@@ -37,14 +37,17 @@ def mean_auc(tables: Sequence[Tensor], lasts: Sequence[int]) -> Tensor:
 
 
 def average_precision(table: Tensor, last: int) -> Tensor:
-    """Σ_g precision(g) · Δrecall(g), calling group g and those above it positive.
+    """The mean, over cases, of the precision of calling that case and everyone ranked above it positive.
 
-    Cases weigh 1 / G(T_i−) and controls 1 / G(t), so a constant score gets exactly the Kaplan-Meier risk.
+    Half of the others in a case's group count as above it. Counting them all would understate the precision of
+    coarse groups. Cases weigh 1 / G(T_i−) and controls 1 / G(t), so the cases' share is the Kaplan-Meier risk.
     """
     followed = censoring_survival(table.sum(0))[: last + 1]
     cases = (table[:, : last + 1, EVENT] @ (1 / torch.cat([followed.new_ones(1), followed[:-1]]))).flip(0)
     controls = (table[:, last + 1 :].sum((1, 2)) / followed[-1]).flip(0)
-    return cases @ share(cases.cumsum(0), (cases + controls).cumsum(0)) / cases.sum()
+    one_case = share(cases, table[:, : last + 1, EVENT].sum(1).flip(0))
+    found = _ranked_before(cases) + one_case / 2
+    return cases @ share(found, found + _ranked_before(controls)) / cases.sum()
 
 
 def pairs(table: Tensor, last: int) -> Tensor:
@@ -54,7 +57,7 @@ def pairs(table: Tensor, last: int) -> Tensor:
     """
     events = table[:, : last + 1, EVENT]
     survivors = beyond(table)[:, : last + 1] + table[:, : last + 1, CENSORED]
-    return torch.stack([(events * _ranked_below(survivors)).sum(0), events.sum(0) * survivors.sum(0)])
+    return torch.stack([(events * _ranked_before(survivors)).sum(0), events.sum(0) * survivors.sum(0)])
 
 
 def harrell_c(table: Tensor, last: int) -> Tensor:

@@ -117,13 +117,14 @@ def _gather(
     def ranked(cuts: list[Floats]) -> tuple[Ranking, ...]:
         return tuple(Ranking(landmark=i, horizon=by, cuts=each) for (i, by), each in zip(keys, cuts, strict=True))
 
-    rankings = ranked(
-        find_cuts(
-            lambda cuts: parts(ScoreCounts(model=model, selection=selection, rankings=ranked(cuts))),
-            [cohorts[i].patients for i, _ in keys],
-            [group_size(cohorts[i].patients, len(cohorts[i].edges), study.privacy.min_cell) for i, _ in keys],
-        )
+    groupings = find_cuts(
+        lambda cuts: parts(ScoreCounts(model=model, selection=selection, rankings=ranked(cuts))),
+        [cohorts[i].patients for i, _ in keys],
+        [group_size(cohorts[i].patients, len(cohorts[i].edges), study.privacy.min_cell) for i, _ in keys],
     )
+    rankings = ranked([grouping.cuts for grouping in groupings])
+    varied = [ranking for ranking, grouping in zip(rankings, groupings, strict=True) if not grouping.constant]
+    limited = varied if study.privacy.min_cell > 1 else []
     axes = tuple(cohort.edges for cohort in cohorts)
     counted = parts(ScoreTables(model=model, selection=selection, rankings=rankings, edges=axes))
     tables = {key: torch.tensor(table) for key, table in zip(keys, counted, strict=True)}
@@ -142,6 +143,7 @@ def _gather(
             landmark=study.prediction.landmarks[index],
             elapsed=snap(cohorts[index].edges - study.prediction.starts[index]),
             table=tables[index, None],
+            group_limit=max((each.groups for each in limited if each.landmark == index), default=None),
             horizons=[
                 HorizonSums(
                     horizon=horizon,

@@ -52,10 +52,8 @@ def _mean_estimate(rows: Sequence[Estimate], folds: int, groups: Sequence[Calibr
         return total
     partial = [f"from {len(found)} of {folds} folds"] if len(found) < folds else []
     if total.metric == "calibration_error" and groups:
-        total = with_calibration_error(total, groups)
-        return total.replace(note="; ".join(filter(None, [*partial, total.note])))
+        return with_calibration_error(total, groups).noting(*partial)
     errors = [row.standard_error for row in found if row.standard_error is not None]
-    notes = dict.fromkeys(row.note for row in found if row.note and row.lower is not None)
     mean = total.replace(
         value=float(np.mean([row.value for row in found if row.value is not None])),
         standard_error=hypot(*errors) / len(found) if len(errors) == len(found) else None,
@@ -63,9 +61,9 @@ def _mean_estimate(rows: Sequence[Estimate], folds: int, groups: Sequence[Calibr
         support=sum(row.support - 1 for row in found) + 1,
         lower=None,
         upper=None,
-        note="; ".join([*partial, *notes]),
+        note="",
     )
-    return with_interval(mean)
+    return with_interval(mean.noting(*partial, *(row.note for row in found if row.lower is not None)))
 
 
 def _mean_curve(curves: Sequence[TierCurve]) -> TierCurve:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,12 @@ _SAME_SCORE = 1e-8
 Floats = NDArray[np.float64]
 
 
+class Grouping(NamedTuple):
+    cuts: Floats
+    constant: bool
+    """Whether every patient was found to have the same score."""
+
+
 def group_size(patients: int, intervals: int, min_cell: int) -> int:
     """The fewest patients in a group. A long time axis gets fewer groups, so that the table stays a few megabytes."""
     groups = int(np.clip(2**18 // intervals, MAX_GROUPS // 4, MAX_GROUPS))
@@ -23,7 +30,7 @@ def group_size(patients: int, intervals: int, min_cell: int) -> int:
 
 def find_cuts(
     count: Callable[[list[Floats]], list[Floats]], patients: Sequence[int], sizes: Sequence[int]
-) -> list[Floats]:
+) -> list[Grouping]:
     """For several rankings at once, cuts that leave at least sizes[i] patients in each group.
 
     `count` gives the patients between given cuts. Each round divides only the ranges that hold more than a group,
@@ -38,7 +45,10 @@ def find_cuts(
         for index, (tried, found) in enumerate(zip(finer, count(finer), strict=True)):
             useful = found[:-1] + found[1:] > 0
             cuts[index], counts[index] = tried[useful], found[np.append(useful, True)]
-    return [_merge(*ranking) for ranking in zip(cuts, counts, sizes, strict=True)]
+    return [
+        Grouping(_merge(tried, found, size), constant=len(tried) > 0 and np.count_nonzero(found) == 1)
+        for tried, found, size in zip(cuts, counts, sizes, strict=True)
+    ]
 
 
 def _divide(cuts: Floats, counts: Floats, size: int) -> Floats:
@@ -52,12 +62,13 @@ def _divide(cuts: Floats, counts: Floats, size: int) -> Floats:
 
 
 def _merge(cuts: Floats, counts: Floats, size: int) -> Floats:
+    """From the top down, so that the patients left over join the lowest scores, where events are fewest."""
     kept, closed, total = [], 0.0, counts.sum()
-    for cut, below in zip(cuts, counts.cumsum(), strict=False):
-        if below - closed >= size and total - below >= size:
+    for cut, above in zip(cuts[::-1], counts[::-1].cumsum(), strict=False):
+        if above - closed >= size and total - above >= size:
             kept.append(cut)
-            closed = below
-    return np.array(kept, np.float64)
+            closed = above
+    return np.array(kept[::-1], np.float64)
 
 
 def quantile_labels(sizes: NDArray[np.float64], parts: int) -> NDArray[np.int64]:

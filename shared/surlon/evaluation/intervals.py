@@ -14,15 +14,16 @@ Z = float(ndtri(_UPPER_TAIL))
 
 
 def jackknife(statistic: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[float, float]:
-    """A statistic θ of disjoint counts n_c, and its standard error √Σ_c n_c (∂θ/∂n_c)².
+    """A statistic θ of disjoint counts n_c, and its standard error √Σ_c n_c (∂θ/∂n_c − its mean)².
 
     This is the infinitesimal jackknife (Jaeckel 1972): what resampling the patients gives to first order, for one
-    backward pass. It includes the error of the censoring weights. θ must not change when all counts are doubled.
+    backward pass. It includes the error of the censoring weights.
     """
     with torch.enable_grad():
         cells = counts.detach().requires_grad_()
         value = statistic(cells)
         (influence,) = torch.autograd.grad(value, cells)
+    influence = influence - (counts * influence).sum() / counts.sum()
     return value.item(), (counts * influence**2).sum().sqrt().item()
 
 
@@ -42,7 +43,7 @@ def with_interval(row: Estimate) -> Estimate:
     if row.value is None or row.standard_error is None:
         return row
     if row.support < 2:
-        return row.replace(note="; ".join(filter(None, [row.note, "too few events or survivors for an interval"])))
+        return row.noting("too few events or survivors for an interval")
     value, error, quantile = row.value, row.standard_error, float(stdtrit(row.support - 1, _UPPER_TAIL))
     if row.metric == "calibration_slope":
         lower, upper = value - quantile * error, value + quantile * error

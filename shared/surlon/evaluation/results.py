@@ -1,6 +1,6 @@
 """What an evaluation finds. Landmarks are the study's own, and horizons count from the landmark."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from surlon.bundle import Bundle
 
@@ -39,6 +39,11 @@ class Estimate(Bundle):
     events: int
     """Events up to the horizon."""
     note: str = ""
+
+    def noting(self, *remarks: str) -> Self:
+        """A copy whose note also holds `remarks`, each once."""
+        parts = (part for remark in (self.note, *remarks) for part in remark.split("; ") if part)
+        return self.replace(note="; ".join(dict.fromkeys(parts)))
 
 
 class CalibrationGroup(Bundle):

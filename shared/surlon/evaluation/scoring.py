@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import hypot, sqrt
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,15 @@ from torch import Tensor
 from surlon.evaluation import calibration, discrimination
 from surlon.evaluation.brier import mean_and_error
 from surlon.evaluation.intervals import jackknife, with_interval
-from surlon.evaluation.life_table import EVENT, at_risk, beyond, censoring_survival, is_known, kaplan_meier
+from surlon.evaluation.life_table import (
+    EVENT,
+    at_risk,
+    beyond,
+    censoring_survival,
+    greenwood_variance,
+    is_known,
+    kaplan_meier,
+)
 from surlon.evaluation.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
 
 HORIZON_METRICS: tuple[Metric, ...] = (
@@ -31,6 +40,8 @@ HORIZON_METRICS: tuple[Metric, ...] = (
     "calibration_error",
 )
 OVERALL_METRICS: tuple[Metric, ...] = ("harrell_c", "antolini_c", "mean_auc")
+_RANKING_METRICS = ("auc", "mean_auc", "auprc", "harrell_c", "uno_c", "antolini_c")
+_FEW_GROUPS = 8
 _CURVE_POINTS = 121
 _NOTABLE_TIES = 1.05
 
@@ -46,7 +57,8 @@ def no_estimates(landmark: float, patients: int, events: Mapping[float | None, i
 
 
 def _missing(row: Estimate, reason: str) -> Estimate:
-    return row.replace(note=f"no estimate: {reason}")
+    nothing = dict.fromkeys(("value", "lower", "upper", "standard_error"))
+    return row.replace(**nothing, support=0, note=f"no estimate: {reason}")
 
 
 def _found(row: Estimate, value: float, error: float, support: int, note: str = "") -> Estimate:
@@ -74,6 +86,8 @@ class LandmarkSums:
     table: Tensor
     """The score table by the model's own score."""
     horizons: Sequence[HorizonSums]
+    group_limit: int | None
+    """How many score groups `min_cell` left. None if it merged no patients whose scores differ."""
 
     @cached_property
     def _pooled(self) -> Tensor:
@@ -86,7 +100,19 @@ class LandmarkSums:
             found, calibrated = self._at_horizon(sums)
             rows += found
             groups += calibrated
-        return Evaluation(estimates=(*rows, *self._overall()), calibration=tuple(groups), curves=tuple(self._curves()))
+        estimates = tuple(map(self._qualified, (*rows, *self._overall())))
+        curves = () if self.group_limit == 1 else tuple(self._curves())
+        return Evaluation(estimates=estimates, calibration=tuple(groups), curves=curves)
+
+    def _qualified(self, row: Estimate) -> Estimate:
+        """Patients in a group count as tied, so one group would make any model look like chance."""
+        if row.metric not in _RANKING_METRICS or row.value is None or self.group_limit is None:
+            return row
+        if self.group_limit == 1:
+            return _missing(row, "too few patients for two score groups of min_cell")
+        if self.group_limit < _FEW_GROUPS:
+            return row.noting(f"min_cell leaves fewer than {_FEW_GROUPS} score groups, which tends to lower AUC and C")
+        return row
 
     def _events(self, last: int) -> int:
         return round(self._pooled[: last + 1, EVENT].sum().item())
@@ -126,7 +152,10 @@ class LandmarkSums:
             return _found(blank[metric], *jackknife(partial(statistic, last=sums.last), table), support)
 
         yield measure("observed_risk", calibration.observed_risk, self._pooled[None], patients)
-        yield measure("reference_brier", calibration.reference_brier, self._pooled[None], patients)
+        # The reference is about S (1 − S), which is flat at S = ½. There its error is of second order: √2 Var S.
+        value, error = jackknife(partial(calibration.reference_brier, last=sums.last), self._pooled[None])
+        curvature = sqrt(2) * greenwood_variance(self._pooled)[sums.last].item()
+        yield _found(blank["reference_brier"], value, hypot(error, curvature), patients)
         if events:
             rarer = min(events, self._survivors(sums.last))
             yield measure("auc", discrimination.cumulative_dynamic_auc, sums.table, rarer)
@@ -147,7 +176,9 @@ class LandmarkSums:
         events, followed = self._pooled[: last + 1, EVENT], censoring_survival(self._pooled)[: last + 1]
         expected = (1 - kaplan_meier(self._pooled)[last]) * self._pooled.sum()
         tied = (events / followed).sum() > _NOTABLE_TIES * expected
-        note = "many events are tied with censoring, which raises this and the reference alike" if tied else ""
+        note = (
+            "many events are tied with censoring, which raises the Brier score and its reference alike" if tied else ""
+        )
         for row, (total, squares) in zip((blank["brier"], blank["integrated_brier"]), losses, strict=True):
             yield _found(row, *mean_and_error(total, squares, row.patients), row.patients, note)
 

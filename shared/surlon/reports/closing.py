@@ -20,7 +20,7 @@ def print_summary(summary: RunSummary) -> None:
             [_SHORT.get(name, name) for name in table.header],
             [[_text(name, entry) for name, entry in zip(table.header, row, strict=True)] for row in table.rows],
         )
-        lines += remarks(row for row in summary.evaluation.estimates if row.metric in _METRICS)
+        lines += remarks([row for row in summary.evaluation.estimates if row.metric in _METRICS])
     if summary.privacy:
         lines.append(f"Privacy spent at each site: ε = {summary.privacy.epsilon:.3g}, δ = {summary.privacy.delta:g}.")
     found = verdict(summary.study, summary.evaluation)

@@ -1,6 +1,6 @@
 """Estimates as table rows, for pages and for the terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from surlon.evaluation.results import Estimate, Evaluation, Metric
@@ -71,11 +71,19 @@ def metric_table(scopes: Mapping[str, Evaluation], metrics: Sequence[Metric], fo
     return Table(header=header, rows=tuple(rows), folded=folded)
 
 
-def remarks(rows: Iterable[Estimate]) -> tuple[str, ...]:
-    """Each distinct note once, with the places where it applies."""
-    places: dict[str, dict[str, None]] = {}
+def remarks(rows: Sequence[Estimate]) -> tuple[str, ...]:
+    """Each distinct note once, with the landmarks and horizons where it applies."""
+    horizons = {row.horizon for row in rows} - {None}
+    places: dict[str, dict[float, set[float | None]]] = {}
     for row in rows:
-        if row.note:
-            place = f"landmark {row.landmark:g}" + ("" if row.horizon is None else f" + {row.horizon:g}")
-            places.setdefault(row.note, {})[place] = None
-    return tuple(f"{note[0].upper()}{note[1:]} ({', '.join(where)})." for note, where in places.items())
+        for note in filter(None, row.note.split("; ")):
+            places.setdefault(note, {}).setdefault(row.landmark, set()).add(row.horizon)
+
+    def place(landmark: float, noted: set[float | None]) -> str:
+        some = "" if noted >= horizons else ", ".join(f"{at:g}" for at in sorted(filter(None, noted)))
+        return f"landmark {landmark:g}" + (f" at horizon {some}" if some else "")
+
+    return tuple(
+        f"{note[0].upper()}{note[1:]} ({'; '.join(place(*each) for each in where.items())})."
+        for note, where in places.items()
+    )

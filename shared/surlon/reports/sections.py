@@ -165,7 +165,7 @@ def _sites(summary: RunSummary, evaluation: Evaluation) -> Section:
         tables.append(metric_table(here, _SITE_METRICS, folded))
     text = (
         "The same model on each site's own test patients. A site whose patients are alike gets a lower AUC, "
-        "however good the model is."
+        "however good the model is. So does a small site, whose patients are ranked in few groups."
     )
     return Section(title="Differences between sites", text=(text,), tables=tuple(tables), footnotes=(rule,))
 

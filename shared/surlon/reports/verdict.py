@@ -70,7 +70,8 @@ def _average(rows: list[Estimate]) -> Average | None:
     if not rows:
         return None
     bounds = np.array([(row.value, row.lower, row.upper) for row in rows], float)
-    return Average(*np.average(bounds, axis=0, weights=[row.events for row in rows]))
+    # Rounding keeps the 0.5 of a constant score from falling on either side of chance.
+    return Average(*np.average(bounds, axis=0, weights=[row.events for row in rows]).round(9))
 
 
 def _skill(evaluation: Evaluation) -> float | None:

@@ -20,6 +20,7 @@ from surlon.study.loading import load_study
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.follow_up import shared_grid
+from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap, time_grid
 
 HAZARD = 1 / 60
@@ -82,6 +83,21 @@ def known_model(study: Study, effect: float = 1, hazard: float = HAZARD, follow_
     )
     predictor = Predictor(scaling=scaling, linear=effect * np.eye(views)[0])
     return FittedModel(study=study, predictor=predictor, baseline=baseline)
+
+
+class _CrossingModel(FittedModel):
+    @property
+    def proportional(self) -> bool:
+        return False
+
+    def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
+        x = records.numeric[records.offsets[:-1]]
+        return Forecast(x[:, 0], lambda ahead: np.exp(-np.exp(x) * (HAZARD * ahead) ** np.exp(np.sin(5 * x) / 2)))
+
+
+def crossing_model(study: Study) -> FittedModel:
+    """Weibull curves whose shape varies with x, so that they cross. It works with `summed`, not through messages."""
+    return _CrossingModel(**dict(known_model(study)))
 
 
 def split(records: Records, site: NDArray[Any]) -> dict[str, Records]:

@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import surlon
+from surlon.commands.evaluate import app
+from surlon.errors import UserError
+from surlon.evaluation.validation import validate_model
+from surlon.models.fitted import load_model
+from surlon_sim.benchmarks.known_risk import (
+    HAZARD,
+    crossing_model,
+    evaluate_everyone,
+    known_cohort,
+    known_model,
+    known_study,
+    split,
+)
+from surlon_sim.in_process import federate
+
+STUDY = known_study(landmarks=[0, 6], horizons=[12, 24])
+
+
+def table(patients, seed=0):
+    records = known_cohort(patients, seed)
+    return pd.DataFrame({"x": records.numeric[:, 0], "time": records.time, "event": records.event})
+
+
+def test_the_command_finds_a_low_baseline_and_recalibration_mends_it(tmp_path):
+    trained_with_sites = STUDY.with_settings(data={"site": "hospital", "split": "fold"})
+    known_model(trained_with_sites, hazard=HAZARD / 2).save(tmp_path / "model")
+    table(3000).to_csv(tmp_path / "new.csv", index=False)
+    arguments = [tmp_path / "model", tmp_path / "new.csv", "--out", tmp_path / "out", "--recalibrate"]
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+    assert "too low" in " ".join(result.output.split())
+    metrics = pd.read_csv(tmp_path / "out" / "metrics.csv").set_index(["metric", "landmark", "horizon"])["value"]
+    assert metrics["observed_over_expected", 0, 12] > 1.5
+    assert metrics["calibration_slope", 0, 24] == pytest.approx(1, abs=0.1)
+    assert "After recalibration" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    old, new = (surlon.evaluate(tmp_path / name, table(3000, 1)).summary.evaluation for name in ("model", "out/model"))
+    assert new.mean("observed_over_expected") == pytest.approx(1, abs=0.08)
+    assert new.mean("auc") == old.mean("auc")
+    assert load_model(tmp_path / "out" / "model").study == trained_with_sites
+
+
+def test_a_table_of_ones_own_is_evaluated_without_small_cells():
+    found = surlon.evaluate(known_model(STUDY), table(80)).summary.evaluation
+    exact = evaluate_everyone(known_model(STUDY.with_settings(privacy={"min_cell": 1})), known_cohort(80, 0))
+    assert found.mean("auc") == pytest.approx(exact.mean("auc"))
+
+
+def test_an_overconfident_model_has_a_slope_below_one():
+    found = surlon.evaluate(known_model(STUDY, effect=2), table(3000))
+    assert found.summary.evaluation.mean("calibration_slope") == pytest.approx(0.5, abs=0.05)
+
+
+def test_another_hospitals_names_and_units(tmp_path):
+    frame = table(80)
+    (tmp_path / "local.toml").write_text('columns = { x = "marker" }\nscale = { x = 0.5 }\n')
+    theirs = frame.assign(marker=2 * frame["x"]).drop(columns="x")
+    found = surlon.evaluate(known_model(STUDY), theirs, local=tmp_path / "local.toml")
+    pd.testing.assert_frame_equal(found.metrics, surlon.evaluate(known_model(STUDY), frame).metrics)
+
+
+def test_a_federation_gives_the_pooled_validation():
+    model, records = known_model(STUDY, hazard=HAZARD / 2), known_cohort(300, 0)
+
+    def validated(sites):
+        return federate(STUDY, sites, lambda f, _: validate_model(f.ask, STUDY, model, f.sites, recalibrate=True))
+
+    pooled, apart = validated({"one": records}), validated(split(records, np.arange(300) % 4))
+    pd.testing.assert_frame_equal(apart.metrics, pooled.metrics, atol=1e-7)
+    np.testing.assert_allclose(*(each.recalibrated.baseline.cumulative_hazard for each in (apart, pooled)), atol=1e-7)
+
+
+def test_a_study_with_other_inputs_is_refused():
+    with pytest.raises(UserError, match=r"\[data\] numeric, \[prediction\] landmarks"):
+        validate_model(
+            None, known_study().with_settings(data={"numeric": ["y"]}), known_model(STUDY), [], recalibrate=False
+        )
+
+
+@pytest.mark.parametrize(
+    ("model", "frame", "message"),
+    [
+        (known_model, table(12), "a new baseline needs 10"),
+        (known_model, table(50).drop(columns="event"), "event"),
+        (known_model, table(50).assign(time=0), "nobody has a visit by a landmark"),
+        (crossing_model, table(50), "no baseline to recalibrate"),
+    ],
+)
+def test_bad_input_is_named_and_writes_nothing(tmp_path, model, frame, message):
+    with pytest.raises(UserError, match=message):
+        surlon.evaluate(model(STUDY), frame, tmp_path / "out", recalibrate=True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_in_use_is_left_alone(tmp_path):
+    (tmp_path / "metrics.csv").write_text("mine")
+    with pytest.raises(UserError, match="new folder"):
+        surlon.evaluate(known_model(STUDY), table(50), tmp_path)
+    assert (tmp_path / "metrics.csv").read_text() == "mine"
