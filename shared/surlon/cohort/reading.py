@@ -166,7 +166,7 @@ def _report_unmatched(visits: Visits) -> None:
         ),
     )
     visits.findings.notes.append(
-        f"{visits.table.name}: {len(ids):,} patients are not in {visits.data.patients}, and are left out: {listed(ids)}."
+        f"{visits.table.name}: {len(ids):,} patients, not in {visits.data.patients}, are left out: {listed(ids)}."
     )
 
 

@@ -1,6 +1,5 @@
 """Every scan of a cohort, prepared in parallel and gathered in one memory-mapped array."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Sequence
@@ -14,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.errors import UserError
-from surlon.images.cache import ScanCache, fingerprint
+from surlon.images.cache import ScanCache
 from surlon.images.errors import ScanError
-from surlon.images.pictures import PICTURE_SUFFIXES, read_array, read_picture
-from surlon.images.shaping import shape_plain
+from surlon.images.series import Recipe, Series
 from surlon.study.scans import ScanSettings
 from surlon.terminal import Watcher
 
@@ -54,12 +52,12 @@ def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: W
     stop, done = threading.Event(), []
     try:
         cache = ScanCache()
-        recipe = hashlib.sha256(settings.model_dump_json(exclude={"min_fit"}).encode()).hexdigest()
+        recipe = Recipe(settings, cache)
         with cache.scratch_file() as gathered:
             gathered.truncate(4 * prod(shape))
 
             def prepare_patient(rows: list[int]) -> None:
-                series = _Series(settings, recipe, cache)
+                series = Series(recipe)
                 for row in rows:
                     for contrast, path in enumerate(visits[row].paths):
                         if stop.is_set():
@@ -109,22 +107,3 @@ def _misfit(path: str, fit: float, settings: ScanSettings) -> ScanError:
         f": its fit is {fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. `surlon check` shows it. Replace it or "
         'take it off the table. For scans that are not of the head, set [scans] template = "none".',
     )
-
-
-class _Series:
-    """One patient's scans, in order. Their first volume is what the later ones are aligned to."""
-
-    def __init__(self, settings: ScanSettings, recipe: str, cache: ScanCache) -> None:
-        self.settings, self.recipe, self.cache = settings, recipe, cache
-
-    def prepare(self, path: str) -> tuple[float, bytes]:
-        """The fit of the registration, and the channels as float32."""
-        try:
-            key = f"{self.recipe} {fingerprint(path)}"
-            if (content := self.cache.get(key)) is None:
-                values = read_array(path) if path.lower().endswith(".npy") else read_picture(path)
-                content = np.float32(np.nan).tobytes() + shape_plain(path, values, self.settings).tobytes()
-                self.cache.put(key, content)
-        except FileNotFoundError as error:
-            raise ScanError(path, "does not exist", ". Correct the path, or leave the cell blank.") from error
-        return float(np.frombuffer(content, np.float32, 1)[0]), content[4:]

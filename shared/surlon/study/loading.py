@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from surlon.errors import UserError
+from surlon.study.scans import MNI152, NO_TEMPLATE
 from surlon.study.schema import Study
 
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -38,13 +39,24 @@ def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | st
         raise UserError("\n".join(lines)) from error
 
 
+def _with_template(study: Study, folder: Path) -> Study:
+    """A study's own template is copied into it, so that sites and the model file need nothing beside the study."""
+    if study.scans.template in (MNI152, NO_TEMPLATE) or study.scans.template_image:
+        return study
+    from surlon.images.template import pack_template
+
+    path = folder / Path(study.scans.template).expanduser()
+    scans = study.scans.model_copy(update={"template": path.name, "template_image": pack_template(path)})
+    return study.model_copy(update={"scans": scans})
+
+
 def load_study(source: StudySource) -> Study:
     """A study from a TOML file, or from a mapping of the same shape. Paths are relative to the file that names them."""
     if isinstance(source, Study):
         return source
     if isinstance(source, Mapping):
-        return validate(Study, source, "study")
+        return _with_template(validate(Study, source, "study"), Path())
     path = Path(source)
-    study = validate(Study, read_toml(path), path)
+    study = _with_template(validate(Study, read_toml(path), path), path.parent)
     located = {key: path.parent / value.expanduser() for key, value in study.data if isinstance(value, Path)}
     return study.model_copy(update={"data": study.data.model_copy(update=located)})

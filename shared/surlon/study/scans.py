@@ -48,7 +48,7 @@ class ScanSettings(Section):
         description="Register a patient's first volume to the template, and later ones to the first. "
         "`false` trusts the headers.",
     )
-    min_fit: float = Field(0.4, ge=0, le=1, description="A registration that fits worse than this has failed.")
+    min_fit: float = Field(0.55, ge=0, le=1, description="A registration that fits worse than this has failed.")
     normalise: Literal["volumes", "all", "none"] = Field(
         "volumes",
         description="Which scans lose their own gain and offset. By default volumes with a header do, and pictures "
