@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from surlon.evaluation.site_figures import FiguresRequest, site_figures
+from surlon.models.fitted import FittedModel
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Reply, Request
+from surlon.protocol.study_hash import study_hash
 from surlon.questions.base import Question
 from surlon.questions.catalogue import QUESTIONS
 from surlon.questions.workspace import Workspace
-
-if TYPE_CHECKING:
-    from surlon.models.fitted import FittedModel
+from surlon_client.settings import is_private
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ class Site(Protocol):
     def admit(self, header: Header) -> Admission:
         """The study that `header` names, or a `Refusal`."""
 
-    def notice(self, admission: Admission, question: Question) -> None:
+    def notice(self, header: Header, question: Question) -> None:
         """Learn from a question, for the operator's eyes only."""
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         """The reply stored under the request's number; failing that, `answer()`, stored before it is returned."""
 
-    def keep(self, header: Header, admission: Admission, model: Callable[[], "FittedModel"]) -> None:
+    def keep(self, header: Header, admission: Admission, model: Callable[[], FittedModel]) -> None:
         """Take delivery of the final model."""
 
     def close(self, header: Header) -> None:
@@ -83,7 +84,7 @@ class Gate:
         admission = site.admit(header)
         if header.kind == "question":
             question = _permitted_question(request, admission)
-            site.notice(admission, question)
+            site.notice(header, question)
             return site.once(request, lambda: _answer(request, question, admission))
         if header.kind == "figures":
             return _own_figures(request, admission)
@@ -102,7 +103,7 @@ def _permitted_question(request: Request, admission: Admission) -> Question:
         raise Refusal(Code.POLICY, f"{name} does not keep to the approved study: {error}") from error
     if fixed_point.encoded_size(math.prod(question.shape(study)), question.wide) > MAX_BYTES:
         raise Refusal(Code.TOO_LARGE)
-    if getattr(study.privacy, "epsilon", None) is not None and question.sensitivity(study) is None:
+    if is_private(study) and question.sensitivity(study) is None:
         raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
     return question
 
@@ -122,16 +123,21 @@ def _answer(request: Request, question: Question, admission: Admission) -> Reply
 
 
 def _own_figures(request: Request, admission: Admission) -> Reply:
-    from surlon.evaluation.site_figures import FiguresRequest, site_figures
-
     # A site's own figures carry no noise, so a private study never releases them.
-    if not admission.shares_figures or getattr(admission.workspace.study.privacy, "epsilon", None) is not None:
+    if not admission.shares_figures or is_private(admission.workspace.study):
         return Reply(Code.WITHHELD)
-    figures = site_figures(admission.workspace, request.body(FiguresRequest, finite=False))
+    asked = request.body(FiguresRequest)
+    _require_approved(asked.model, request)
+    figures = site_figures(admission.workspace, asked)
     return Reply(Code.WITHHELD) if figures is None else Reply(Code.OK, *figures.pack())
 
 
-def _delivered_model(request: Request) -> "FittedModel":
-    from surlon.models.fitted import FittedModel
+def _delivered_model(request: Request) -> FittedModel:
+    model = request.body(FittedModel)
+    _require_approved(model, request)
+    return model
 
-    return request.body(FittedModel)
+
+def _require_approved(model: FittedModel, request: Request) -> None:
+    if study_hash(model.study) != request.header.terms.study:
+        raise Refusal(Code.POLICY, "the model belongs to another study than the approved one")

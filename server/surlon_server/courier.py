@@ -1,38 +1,53 @@
 """Takes one request to every site over a Flower Grid, and brings back their replies."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from surlon.errors import RunError
 from surlon.protocol.codes import Refusal
-from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Reply, Request
+from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Reply, Request
 
-_POLL_SECONDS = 0.005
+
+def poll_interval(waited: float) -> float:
+    """Seconds until the next look. It adds a fiftieth to a wait, and keeps an idle process idle."""
+    return min(max(waited / 50, 0.001), 0.1)
 
 
 class Courier:
+    """For a grid that loses nothing. `PatientCourier` is for real links."""
+
     def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
         self.grid = grid
         self.nodes = dict(nodes)
 
     def exchange(self, request: Request) -> Iterator[tuple[str, Reply]]:
         """Each site's name and reply, as they arrive."""
-        fields = request.fields()
-        messages = [
-            Message(RecordDict({RECORD: ConfigRecord(dict(fields))}), node, MESSAGE_TYPE)
-            for node in self.nodes.values()
-        ]
-        awaited = dict(zip(self.grid.push_messages(messages), self.nodes, strict=True))
+        fields, missing, began = request.fields(), set(self.nodes), time.monotonic()
+        sent = self._post(fields, self.nodes)
         while True:
-            for message in self.grid.pull_messages(list(awaited)):
-                site = awaited.pop(message.metadata.reply_to_message_id)
-                yield site, _read(site, message)
-            if not awaited:
+            for message in self.grid.pull_messages(list(sent)):
+                site = sent.pop(message.metadata.reply_to_message_id)
+                if site in missing:
+                    missing.remove(site)
+                    yield site, _read(site, message)
+            if not missing:
                 return
-            time.sleep(_POLL_SECONDS)
+            waited = time.monotonic() - began
+            if lost := self._lost(missing, waited):
+                sent |= self._post(fields, lost)
+            time.sleep(poll_interval(waited))
+
+    def _post(self, fields: Fields, sites: Collection[str]) -> dict[str, str]:
+        record = ConfigRecord(dict(fields))
+        messages = [Message(RecordDict({RECORD: record}), self.nodes[site], MESSAGE_TYPE) for site in sites]
+        return dict(zip(self.grid.push_messages(messages), sites, strict=True))
+
+    def _lost(self, missing: set[str], waited: float) -> list[str]:
+        """The sites that must be sent the request again."""
+        return []
 
 
 def _read(site: str, message: Message) -> Reply:

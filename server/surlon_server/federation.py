@@ -93,8 +93,8 @@ class Federation:
 
     def _exchange(self, request: Request) -> dict[str, Reply]:
         subject = request.header.question or f"The {request.header.kind} message"
-        if (size := len(request.description) + len(request.blob)) > MAX_BYTES:
-            raise _too_large(subject, size)
+        if request.size > MAX_BYTES:
+            raise _too_large(subject, request.size)
         replies = dict(self._courier.exchange(request))
         raise_refusals({site: replies[site].code for site in self.sites}, subject)
         return replies

@@ -18,7 +18,7 @@ class InProcessGrid(PollingGrid):
     """Node `i` finds `partition-id` = `i` in its context, as under Flower's own simulation engine."""
 
     def __init__(self, app: ClientApp, nodes: int) -> None:
-        super().__init__(Run.create_empty(run_id=1), task_id=1)
+        super().__init__(Run.create_empty(run_id=1))
         self._app = app
         self._contexts = {
             node: Context(1, node, {"partition-id": index, "num-partitions": nodes}, RecordDict(), {})

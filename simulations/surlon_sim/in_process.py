@@ -40,7 +40,7 @@ class SimulatedSite:
     def admit(self, header: Header) -> Admission:
         return self.admission
 
-    def notice(self, admission: Admission, question: Question) -> None:
+    def notice(self, header: Header, question: Question) -> None:
         pass
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:

@@ -30,7 +30,7 @@ class WideScaled(Scaled):
 
 
 def study(**tables):
-    data = {"time": "time", "event": "event", "time_unit": "months"}
+    data = {"patient": "id", "time": "time", "event": "event", "time_unit": "months", "numeric": ["age"]}
     return load_study({"data": data, "prediction": {"landmarks": [0], "horizons": [1]}} | tables)
 
 
@@ -47,3 +47,9 @@ def records(*times):
         time=np.array(times, float),
         event=np.ones(n, bool),
     )
+
+
+def write_table(path, patients=12, time=2.0):
+    rows = "".join(f"SECRET-{index},{time},{index % 2},{50 + index}\n" for index in range(patients))
+    path.write_text("id,time,event,age\n" + rows)
+    return path

@@ -14,13 +14,14 @@ from flwr.supercore.task_identity import TaskIdentity
 class PollingGrid(Grid):
     """A Grid that needs only `get_node_ids`, `push_messages` and `pull_messages`."""
 
-    def __init__(self, run: Run, task_id: int) -> None:
-        self._run = run
-        # `Message` takes its sender from here.
-        TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = run.run_id, SUPERLINK_NODE_ID, task_id
+    def __init__(self, run: Run) -> None:
+        self.set_run(run)
 
     def set_run(self, run: Run) -> None:
         self._run = run
+        # `Message` takes its sender from here.
+        TaskIdentity.run_id, TaskIdentity.node_id = run.run_id, SUPERLINK_NODE_ID
+        TaskIdentity.task_id = run.primary_task_id or 0
 
     @property
     def run(self) -> Run:

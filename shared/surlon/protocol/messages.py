@@ -20,6 +20,9 @@ MESSAGE_TYPE = "query"
 RECORD = "surlon"
 MAX_BYTES = 64 * 2**20
 """The most that one request or reply may hold."""
+MAX_HTTP_BYTES = MAX_BYTES + 2**20
+HOLD_SECONDS = 5
+"""How long the SuperLink keeps a site's call for messages open while it has none."""
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
@@ -77,13 +80,16 @@ class Request:
             raise Refusal(Code.VERSION)
         return cls(header, description, blob)
 
-    def body(self, kind: type[Body], *, finite: bool = True) -> Body:
+    def body(self, kind: type[Body]) -> Body:
         try:
-            if finite:
-                _require_finite_scalars(self.description)
-            return kind.unpack(self.description, self.blob, finite=finite)
+            _require_finite_scalars(self.description)
+            return kind.unpack(self.description, self.blob, finite=True)
         except (ValueError, RecursionError) as error:
             raise Refusal(Code.MALFORMED, f"not a valid {kind.__name__}: {str(error)[:500]!r}") from error
+
+    @property
+    def size(self) -> int:
+        return len(self.description) + len(self.blob)
 
     def is_finite(self) -> bool:
         try:
@@ -113,6 +119,10 @@ class Reply:
     code: Code
     description: str = ""
     blob: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return len(self.description) + len(self.blob)
 
     def fields(self) -> Fields:
         return {"head": self.code.value, "description": self.description, "blob": self.blob}

@@ -20,7 +20,12 @@ def shared_settings(study: Study) -> dict[str, Any]:
 
 
 def study_hash(study: Study) -> str:
-    # Through validation once more, so that a default of 0 and a given 0.0 are written alike.
-    settings = shared_settings(Study.model_validate(shared_settings(study)))
+    settings = json.loads(json.dumps(shared_settings(study)), parse_float=_plain_number)
     # Keys stay unsorted: the order of the categorical columns is the order of the model's inputs.
     return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
+
+
+def _plain_number(text: str) -> float:
+    """A default of 0 and a given 0.0 are the same setting."""
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -1,0 +1,129 @@
+"""The operator's consent to a study, and its withdrawal."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from surlon.errors import UserError
+from surlon.protocol.roster import roster_hash
+from surlon.protocol.study_hash import shared_settings, study_hash
+from surlon.study.loading import StudySource, load_study
+from surlon.study.schema import Study
+from surlon.terminal import Watcher, unwatched
+from surlon_client.folder import Confirm, SiteFolder
+from surlon_client.settings import Policy, SiteSettings, is_masked, is_private
+from surlon_client.store import Approval, Store
+
+
+def approve(
+    path: Path | str, study: StudySource, confirm: Confirm, *, data_set: str | None = None, watch: Watcher = unwatched
+) -> str | None:
+    """Check the site's data and policy against a study, and approve it if `confirm` agrees. Returns its hash."""
+    from surlon_client.data import data_hash, patients_in_study, read_data
+
+    folder, study = SiteFolder.existing(path), load_study(study)
+    settings, roster = folder.settings(), folder.federation().roster(study.federation.sites)
+    if settings.name not in (member.name for member in roster):
+        raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
+    data_set = _chosen_data_set(folder, settings, data_set)
+    records = read_data(study, settings.data[data_set], watch)
+    patients = patients_in_study(study, records)
+    if objections := settings.policy.objections(study, len(roster), patients):
+        lines = [f"{folder.settings_file}, policy: {objection}" for objection in objections]
+        raise UserError("\n".join([*lines, "Have the coordinator change the study, or relax the policy."]))
+    approval = Approval(
+        study=study_hash(study),
+        settings=shared_settings(study),
+        roster=roster,
+        data_set=data_set,
+        data=data_hash(records),
+    )
+    with closing(Store(folder.database)) as store:
+        lines = [
+            f"Study {study.name!r}, hash {approval.study[:12]}",
+            f"Sites: {', '.join(approval.sites)}",
+            f"Data: {settings.data[data_set].path}, where {patients} of {len(records)} patients reach a landmark",
+            *(f"Note: {note}" for note in records.notes),
+            *_in_plain_words(study, len(roster), settings.policy),
+            *_differences(approval, store.approvals()),
+        ]
+        if not confirm("\n".join(lines)):
+            return None
+        folder.audit.append(
+            "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data
+        )
+        store.approve(approval)
+    return approval.study
+
+
+def withdraw(path: Path | str, study: StudySource) -> str:
+    """End a study here, and close its runs for good. `study` may also be the start of its hash. Returns the hash."""
+    folder = SiteFolder.existing(path)
+    is_hash = isinstance(study, str) and re.fullmatch("[0-9a-f]{8,64}", study) and not Path(study).exists()
+    start = str(study) if is_hash else study_hash(load_study(study))
+    with closing(Store(folder.database)) as store:
+        matches = [approval.study for approval in store.approvals() if approval.study.startswith(start)]
+        if len(matches) != 1:
+            raise UserError(
+                f"{len(matches)} approved studies have the hash {start[:12]}. `surlon site status {path}` lists them."
+            )
+        store.withdraw(matches[0])
+    folder.audit.append("withdrawn", study=matches[0])
+    return matches[0]
+
+
+def _chosen_data_set(folder: SiteFolder, settings: SiteSettings, name: str | None) -> str:
+    if name is None and len(settings.data) == 1:
+        return next(iter(settings.data))
+    if name is None or name not in settings.data:
+        raise UserError(
+            f"{folder.settings_file} has the data sets {', '.join(settings.data)}. Name one with --data-set."
+        )
+    return name
+
+
+def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
+    from surlon.questions.catalogue import QUESTIONS
+
+    inputs = [*study.data.inputs, *(["scans"] if study.data.images else [])]
+    yield f"Used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
+    yield "\nThe coordinator may ask, as often as it likes, for these sums over this site's patients:"
+    for reveals in dict.fromkeys(question.reveals for question in QUESTIONS.values()):
+        yield f"  - {reveals[0].upper()}{reveals[1:].rstrip('.')}."
+    if is_masked(study, sites):
+        yield f"\nEvery sum is masked: the coordinator can read only the total over all {sites} sites."
+    else:
+        yield "\nWITHOUT secure aggregation: the coordinator or the other site can work out this site's own sums."
+    yield (
+        f"Scores are summed over groups of at least {study.privacy.min_cell} patients. The coordinator forms the "
+        "groups over all sites together, so this site's share of one may be a single patient."
+    )
+    if is_private(study):
+        yield "The study is differentially private: this site adds noise to everything that it sends."
+    else:
+        yield (
+            "No noise is added. No id, file name or row leaves, but a coordinator that sets out to can learn about "
+            "single patients from the sums. Approve only if you trust it not to try."
+        )
+    if policy.share_metrics and not is_private(study):
+        yield "This site's own accuracy and baseline hazard are also sent, unmasked, as its policy allows."
+    else:
+        yield "This site's own accuracy and baseline hazard stay here."
+
+
+def _differences(approval: Approval, earlier: list[Approval]) -> Iterator[str]:
+    """Two totals that differ by one site, or by a few patients, give away that difference."""
+    for other in earlier:
+        if other.data_set != approval.data_set:
+            continue
+        if changed := sorted(set(other.sites) ^ set(approval.sites)):
+            yield (
+                f"\nWARNING: study {other.study[:12]} was approved with another roster. Comparing the two can show "
+                f"the coordinator the totals of {', '.join(changed)}."
+            )
+        if other.study == approval.study and other.data != approval.data:
+            yield (
+                "\nWARNING: the data have changed since this study was approved. Its unfinished runs cannot go on, "
+                "and comparing an old run with a new one can show the coordinator what changed."
+            )

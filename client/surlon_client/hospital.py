@@ -1,0 +1,148 @@
+"""What lies behind a real site's gate: its approvals, its policy, its data, its stored answers and its audit log."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from surlon.models.devices import resolve_device
+from surlon.models.fitted import FittedModel
+from surlon.protocol.codes import Code, Refusal
+from surlon.protocol.masks import Masks
+from surlon.protocol.messages import Header, Reply, Request
+from surlon.protocol.roster import roster_hash
+from surlon.questions.base import Question
+from surlon.questions.workspace import Workspace
+from surlon.service.files import stamp
+from surlon.service.logs import log
+from surlon.study.schema import Study
+from surlon_client.data import ApprovedData, patients_in_study
+from surlon_client.folder import SiteFolder
+from surlon_client.gate import Admission
+from surlon_client.metrics import SiteMetrics
+from surlon_client.store import Approval, Store
+
+_STUDIES_KEPT_WARM = 2
+
+
+@dataclass
+class _Warm:
+    source: object
+    """The approval and the files from which this was made."""
+    approval: Approval
+    roster: str
+    data: ApprovedData
+    admission: Admission
+    scales_compared: bool = False
+
+
+class Hospital:
+    """Approvals, site.toml and federation.json are consulted for every request, so a change needs no restart."""
+
+    def __init__(self, folder: SiteFolder, metrics: SiteMetrics) -> None:
+        self._folder, self._metrics = folder, metrics
+        self.store = Store(folder.database)
+        self.name = folder.settings().name
+        self._warm: dict[str, _Warm] = {}
+
+    def roster(self, study: str) -> tuple[str, ...]:
+        return Approval.model_validate_json(self._approval(study)).sites
+
+    def admit(self, header: Header) -> Admission:
+        terms = header.terms
+        warm = self._warmed(terms.study)
+        if terms.roster != warm.roster:
+            raise Refusal(Code.ROSTER_CHANGED, f"the study was approved with {', '.join(warm.approval.sites)}")
+        warm.data.require_unchanged(terms.run)
+        self.store.enter_run(terms, warm.approval.data)
+        return warm.admission
+
+    def notice(self, header: Header, question: Question) -> None:
+        warm = self._warm[header.terms.study]
+        del warm
+
+    def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
+        with self._metrics.answer_seconds.time():
+            return self.store.once(request, answer)
+
+    def keep(self, header: Header, admission: Admission, model: Callable[[], FittedModel]) -> None:
+        from surlon.reports.site import write_site_report
+
+        folder = self._folder.result_folder(header.terms.study, header.terms.run)
+        if folder.exists():
+            return
+        delivered, draft = model(), folder.with_suffix(".partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        delivered.save(draft / "model")
+        try:
+            write_site_report(admission.workspace, delivered, draft)
+        except Exception:
+            # The report depends on the data, so not even its failure may show outside.
+            log.exception("The site's report failed.")
+            self._warn(header, "report", [f"{folder} has no report. {self._folder.log_file} says why."])
+        draft.rename(folder)
+        log.info("The final model and this site's report are in %s.", folder)
+
+    def close(self, header: Header) -> None:
+        self.store.close_run(header.terms.run)
+
+    def failed(self, error: Exception) -> None:
+        if isinstance(error, Refusal):
+            log.warning("Refused (%s): %s", error.code, error)
+        else:
+            log.error("Failed to answer. The coordinator gets only the code '%s'.", Code.SITE_ERROR, exc_info=error)
+
+    def record(self, request: Request | None, reply: Reply) -> None:
+        asked: dict[str, object] = {}
+        if request:
+            header = request.header
+            asked = {"kind": header.kind, "study": header.terms.study, "run": header.terms.run}
+            if header.kind == "question":
+                asked |= {"question": header.question, "number": header.number}
+            asked["request_sha256"] = request.digest
+        sent = hashlib.sha256(reply.description.encode() + reply.blob).hexdigest()
+        self._folder.audit.append("reply", **asked, code=reply.code.value, bytes=reply.size, reply_sha256=sent)
+        self._metrics.note(request, reply)
+
+    def _approval(self, study: str) -> str:
+        if (approval := self.store.approval(study)) is None:
+            self._warm.pop(study, None)
+            raise Refusal(Code.NOT_APPROVED, f"no approved study has the hash {study[:12]}")
+        return approval
+
+    def _warmed(self, study: str) -> _Warm:
+        approval = self._approval(study)
+        source = approval, stamp(self._folder.settings_file), stamp(self._folder.federation_file)
+        warm = self._warm.pop(study, None)
+        if warm is None or warm.source != source:
+            warm = None
+            while len(self._warm) >= _STUDIES_KEPT_WARM:
+                del self._warm[next(iter(self._warm))]
+            warm = self._load(Approval.model_validate_json(approval), source)
+        self._warm[study] = warm
+        return warm
+
+    def _load(self, approval: Approval, source: object) -> _Warm:
+        settings, study = self._folder.settings(), Study.model_validate(approval.settings)
+        if gone := set(approval.roster).difference(self._folder.federation().sites):
+            names = ", ".join(sorted(member.name for member in gone))
+            raise Refusal(Code.ROSTER_CHANGED, f"federation.json no longer lists the approved keys of {names}")
+        if approval.data_set not in settings.data:
+            raise Refusal(Code.DATA_CHANGED, f"site.toml no longer has the data set '{approval.data_set}'")
+        data = ApprovedData(study, settings.data[approval.data_set], approval.data)
+        if objections := settings.policy.objections(
+            study, len(approval.roster), patients_in_study(study, data.records)
+        ):
+            raise Refusal(Code.POLICY, " ".join(objections))
+        workspace = Workspace(study, data.records, resolve_device(settings.device))
+        masks = None
+        if study.federation.secure_aggregation:
+            masks = Masks(self.name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})
+        log.info("Study %r (%s) is loaded on %s.", study.name, approval.study[:12], workspace.device)
+        admission = Admission(workspace, approval.sites, masks, settings.policy.share_metrics)
+        return _Warm(source, approval, roster_hash(approval.roster), data, admission)
+
+    def _warn(self, header: Header, topic: str, warnings: list[str]) -> None:
+        for warning in warnings:
+            log.warning("%s", warning)
+        self.store.warn(header.terms.study, topic, warnings)

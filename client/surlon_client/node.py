@@ -1,0 +1,130 @@
+"""`site start`: a long-lived Flower node that connects outward and runs the installed ClientApp, and nothing else."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from queue import Queue
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from surlon.errors import UserError
+from surlon.models.devices import resolve_device
+from surlon.protocol.messages import HOLD_SECONDS
+from surlon.service.files import locked, stamp
+from surlon.service.logs import log, running_as_service
+from surlon.service.monitoring import monitored
+from surlon_client.app import client_app
+from surlon_client.fleet import Fleet, LinkProblem, Stage
+from surlon_client.folder import SiteFolder
+from surlon_client.gate import Gate
+from surlon_client.hospital import Hospital
+from surlon_client.metrics import SiteMetrics
+
+_USUAL_METRICS_PORT = 9472
+_MOST_QUEUED = 4
+_LONGEST_PAUSE = 10
+
+
+def start_site(path: Path | str) -> None:
+    """Answer the coordinator until interrupted."""
+    folder = SiteFolder.existing(path)
+    settings, metrics = folder.settings(), SiteMetrics()
+    resolve_device(settings.device)
+    with ExitStack() as stack:
+        stack.enter_context(locked(folder.service_lock, f"`surlon site start {path}` is already running."))
+        stack.enter_context(running_as_service(folder.log_file))
+        hospital = Hospital(folder, metrics)
+        stack.callback(hospital.store.close)
+        set_health = stack.enter_context(
+            monitored(settings.monitoring, _USUAL_METRICS_PORT, metrics.registry, folder.endpoints)
+        )
+        gate = Gate(hospital)
+        stack.enter_context(closing(Node(folder, metrics, set_health))).serve(client_app(lambda _: gate))
+
+
+class Node:
+    """One thread keeps a call for messages open, so the next question need not wait for a reply's receipt."""
+
+    def __init__(self, folder: SiteFolder, metrics: SiteMetrics, set_health: Callable[[bool], None]) -> None:
+        self._folder, self._metrics, self._set_health = folder, metrics, set_health
+        self._files, self._fleet = self._stamps(), Fleet(folder)
+        self._inbox: Queue[Message | Exception] = Queue()
+        self._closed, self._reply_lost = threading.Event(), threading.Event()
+        self._ever_connected, self._complaint = False, ""
+
+    def serve(self, app: ClientApp) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while isinstance(item := self._inbox.get(), Message):
+            reply = app(item, Context(item.metadata.run_id, item.metadata.dst_node_id, {}, RecordDict(), {}))
+            try:
+                self._fleet.push(reply)
+            except LinkProblem as problem:
+                log.warning("A reply was not delivered, and will be sent when it is asked for again. %s", problem)
+                self._reply_lost.set()
+        raise item
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._fleet.node:
+            with suppress(LinkProblem):
+                self._fleet.disconnect()
+
+    def _listen(self) -> None:
+        try:
+            pause = 0.1
+            while not self._closed.is_set():
+                began = time.monotonic()
+                try:
+                    self._session()
+                except LinkProblem as problem:
+                    self._complain(problem)
+                    pause = 0.1 if time.monotonic() - began > _LONGEST_PAUSE else min(pause * 1.5, _LONGEST_PAUSE)
+                    self._closed.wait(pause * random.uniform(0.5, 1))
+        except Exception as error:
+            self._inbox.put(error)
+
+    def _session(self) -> None:
+        """Each connection anew tells the coordinator to send again whatever this site has not answered."""
+        if (files := self._stamps()) != self._files:
+            self._files = files
+            try:
+                self._fleet = Fleet(self._folder)
+            except UserError as error:
+                log.error("The earlier network settings stay in use. %s", error)
+        self._reply_lost.clear()
+        self._fleet.connect()
+        self._complaint = ""
+        self._connected(True)
+        log.info("Connected to %s.", self._fleet.address)
+        renewed = time.monotonic()
+        while not (self._closed.is_set() or self._reply_lost.is_set() or self._stamps() != files):
+            if time.monotonic() - renewed >= HOLD_SECONDS:
+                self._fleet.heartbeat()
+                renewed = time.monotonic()
+            if self._inbox.qsize() >= _MOST_QUEUED:
+                time.sleep(0.1)
+            elif message := self._fleet.pull():
+                self._inbox.put(message)
+
+    def _complain(self, problem: LinkProblem) -> None:
+        self._connected(False)
+        self._metrics.link_errors.labels(problem.stage.value).inc()
+        # What waiting will not mend ends a node that is being set up. One that has worked outlasts all but revocation.
+        if problem.stage is Stage.ENROLMENT or (not self._ever_connected and problem.stage in (Stage.TLS, Stage.CLOCK)):
+            log.error("%s", problem)
+            raise UserError(str(problem)) from problem
+        if str(problem) != self._complaint:
+            self._complaint = str(problem)
+            log.warning("%s Trying again.", problem)
+
+    def _connected(self, connected: bool) -> None:
+        self._ever_connected |= connected
+        self._metrics.connected.set(connected)
+        self._set_health(connected)
+
+    def _stamps(self) -> object:
+        return stamp(self._folder.settings_file), stamp(self._folder.federation_file)

@@ -1,0 +1,114 @@
+"""site.toml: the site's data sets, its device, its way out to the coordinator, and its policy."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveInt, field_validator
+
+from surlon.protocol.roster import FEWEST_SITES_TO_HIDE_AMONG
+from surlon.service.documents import Versioned
+from surlon.service.monitoring import MonitoringSettings
+from surlon.study.federation import SiteName
+from surlon.study.loading import read_toml, validate
+from surlon.study.local import LocalColumns
+from surlon.study.schema import Study
+from surlon.study.section import Section
+
+TEMPLATE = """\
+version = 1
+{name}
+device = "auto"                     # or cpu, cuda, cuda:N
+
+[data.main]
+{path}
+# time_unit = "days"                # if this table's is not the study's
+# columns = {{ age = "AGE_AT_SCAN" }} # for a column of the study, its name here
+
+[network]
+# proxy = "http://proxy.example:3128"
+# ca_bundle = "proxy-root.pem"      # also trusted, for a proxy that inspects TLS
+
+[policy]
+min_patients = 10                   # take part in no study with fewer patients here
+min_cell = 10                       # a study's [privacy] min_cell must be at least this
+require_secure_aggregation = true   # masks, and at least three sites
+require_privacy = false             # only studies with [privacy] epsilon
+share_metrics = false               # let the coordinator see this site's own metrics
+
+[monitoring]
+listen = "{monitoring}"
+# metrics_port = 9472
+# health_port = 9473
+"""
+
+
+def is_private(study: Study) -> bool:
+    return getattr(study.privacy, "epsilon", None) is not None
+
+
+def is_masked(study: Study, sites: int) -> bool:
+    """Whether a site's answers are hidden among the others'."""
+    return study.federation.secure_aggregation and sites >= FEWEST_SITES_TO_HIDE_AMONG
+
+
+class DataSet(LocalColumns):
+    path: Path
+
+
+class NetworkSettings(Section):
+    proxy: str | None = Field(None, repr=False)
+    ca_bundle: Path | None = None
+
+    @field_validator("proxy")
+    @classmethod
+    def _http_proxy(cls, proxy: str | None) -> str | None:
+        if proxy is not None:
+            parts = urlsplit(proxy)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("write it as http://host:port, or http://user:password@host:port.")
+        return proxy
+
+
+class Policy(Section):
+    min_patients: PositiveInt = 10
+    min_cell: PositiveInt = 10
+    require_secure_aggregation: bool = True
+    require_privacy: bool = False
+    share_metrics: bool = False
+
+    def objections(self, study: Study, sites: int, patients: int) -> list[str]:
+        """Each rule that the study breaks, with this many sites and this many patients here."""
+        found = []
+        if patients < self.min_patients:
+            found.append(f"min_patients is {self.min_patients}, and the study has {patients} patients here.")
+        if study.privacy.min_cell < self.min_cell:
+            found.append(f"min_cell is {self.min_cell}, and the study's is {study.privacy.min_cell}.")
+        if self.require_secure_aggregation and not is_masked(study, sites):
+            reason = "the study switches it off"
+            if study.federation.secure_aggregation:
+                reason = f"it takes {FEWEST_SITES_TO_HIDE_AMONG} sites, where the study has {sites}"
+            found.append(f"require_secure_aggregation is true, but {reason}.")
+        if self.require_privacy and not is_private(study):
+            found.append("require_privacy is true, and the study sets no [privacy] epsilon.")
+        return found
+
+
+class SiteSettings(Versioned):
+    name: SiteName
+    device: str = "auto"
+    data: dict[str, DataSet] = Field(min_length=1)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    policy: Policy = Field(default_factory=Policy)
+    monitoring: MonitoringSettings = Field(default_factory=MonitoringSettings)
+
+
+def load_settings(path: Path) -> SiteSettings:
+    """Paths in the file are relative to it."""
+    settings = validate(SiteSettings, read_toml(path), path)
+
+    def located(section: Section) -> Section:
+        paths = {key: path.parent / value.expanduser() for key, value in section if isinstance(value, Path)}
+        return section.model_copy(update=paths)
+
+    data = {name: located(data_set) for name, data_set in settings.data.items()}
+    return settings.model_copy(update={"data": data, "network": located(settings.network)})

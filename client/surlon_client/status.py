@@ -1,0 +1,49 @@
+"""`site status`: what the operator needs to see at a glance."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from surlon.service.files import is_locked
+from surlon.service.monitoring import Endpoints, is_healthy
+from surlon_client.folder import SiteFolder
+from surlon_client.store import Store
+
+
+def site_status(path: Path | str) -> str:
+    folder = SiteFolder.existing(path)
+    return "\n".join([*_node(folder), *_studies(folder)])
+
+
+def _node(folder: SiteFolder) -> Iterator[str]:
+    me = folder.member()
+    yield f"Site: {me.name}, keys {me.fingerprint}"
+    if folder.federation_file.exists():
+        federation = folder.federation()
+        yield f"Coordinator: {federation.address}, fingerprint {federation.fingerprint}"
+    else:
+        yield "Coordinator: none has been joined"
+    if is_locked(folder.service_lock) and folder.endpoints.exists():
+        link = "connected" if is_healthy(folder.endpoints) else "NOT connected; `surlon site test` says why"
+        endpoints = Endpoints.read(folder.endpoints)
+        yield f"Node: running and {link}. Metrics at {endpoints.metrics}, health at {endpoints.health}"
+    else:
+        yield "Node: not running"
+    audit = folder.audit.verify()
+    chain = "intact" if audit.broken_at is None else f"BROKEN at line {audit.broken_at}"
+    yield f"Audit log: {folder.audit.path}, {audit.entries} entries, chain {chain}, head {audit.head[:16]}"
+
+
+def _studies(folder: SiteFolder) -> Iterator[str]:
+    with closing(Store(folder.database)) as store:
+        approvals, runs = store.approvals(), store.runs()
+        if not approvals:
+            yield "No study is approved."
+        for approval in approvals:
+            yield f"\nStudy {approval.settings['name']!r}, hash {approval.study[:12]}, data set {approval.data_set!r}"
+            yield f"  Sites: {', '.join(approval.sites)}"
+            for run in (run for run in runs if run.study == approval.study):
+                results = folder.result_folder(run.study, run.run)
+                state = f"results in {results}" if results.exists() else "closed" if run.closed else "open"
+                yield f"  Run {run.run[:12]}, begun {run.began}: {run.answered} answers, {state}"
+            yield from (f"  WARNING: {warning}" for warning in store.warnings(approval.study))

@@ -1,0 +1,155 @@
+"""What a site must not forget: its approvals, its runs, and the answers that it may be asked to repeat."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from surlon.protocol.codes import Code, Refusal
+from surlon.protocol.messages import Reply, Request, Terms
+from surlon.protocol.roster import Member
+from surlon.service.files import open_database
+from surlon.study.section import Section
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS approvals (
+    study TEXT PRIMARY KEY,
+    approval TEXT NOT NULL,
+    warnings TEXT NOT NULL DEFAULT '{}'
+);
+CREATE TABLE IF NOT EXISTS runs (
+    run TEXT PRIMARY KEY,
+    study TEXT NOT NULL,
+    roster TEXT NOT NULL,
+    data TEXT NOT NULL,
+    began TEXT NOT NULL,
+    answered INTEGER NOT NULL DEFAULT 0,
+    settled INTEGER NOT NULL DEFAULT 0,  -- every lower number is closed, and its answer dropped
+    closed INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS answers (
+    run TEXT NOT NULL REFERENCES runs,
+    number INTEGER NOT NULL,
+    question TEXT NOT NULL,
+    code TEXT NOT NULL,
+    masked BLOB NOT NULL,
+    PRIMARY KEY (run, number)
+)"""
+
+
+class Approval(Section):
+    study: str
+    """Its hash."""
+    settings: dict[str, Any]
+    roster: tuple[Member, ...]
+    data_set: str
+    data: str
+    """A hash of the records that the operator approved."""
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(member.name for member in self.roster)
+
+
+@dataclass(frozen=True)
+class SiteRun:
+    run: str
+    study: str
+    began: str
+    answered: int
+    closed: bool
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, _VERSION, _SCHEMA)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def approve(self, approval: Approval) -> None:
+        with self._database:
+            self._database.execute(
+                "REPLACE INTO approvals (study, approval) VALUES (?, ?)", (approval.study, approval.model_dump_json())
+            )
+
+    def withdraw(self, study: str) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM approvals WHERE study = ?", (study,))
+            self._close_runs("study", study)
+
+    def approval(self, study: str) -> str | None:
+        """As JSON, which is quicker to compare with what is cached than to parse."""
+        row = self._database.execute("SELECT approval FROM approvals WHERE study = ?", (study,)).fetchone()
+        return row[0] if row else None
+
+    def approvals(self) -> list[Approval]:
+        rows = self._database.execute("SELECT approval FROM approvals ORDER BY rowid")
+        return [Approval.model_validate_json(text) for (text,) in rows]
+
+    def warn(self, study: str, topic: str, warnings: Sequence[str]) -> None:
+        with self._database:
+            self._database.execute(
+                "UPDATE approvals SET warnings = json_patch(warnings, ?) WHERE study = ?",
+                (json.dumps({topic: list(warnings)}), study),
+            )
+
+    def warnings(self, study: str) -> list[str]:
+        rows = self._database.execute("SELECT warnings FROM approvals WHERE study = ?", (study,))
+        return [warning for (text,) in rows for topic in json.loads(text).values() for warning in topic]
+
+    def runs(self) -> list[SiteRun]:
+        rows = self._database.execute("SELECT run, study, began, answered, closed FROM runs ORDER BY rowid")
+        return [SiteRun(*row) for row in rows]
+
+    def enter_run(self, terms: Terms, data: str) -> None:
+        """Begin the run, or check that it is open and still has the terms and the data with which it began."""
+        query = "SELECT study, roster, data, closed FROM runs WHERE run = ?"
+        row = self._database.execute(query, (terms.run,)).fetchone()
+        if row is None:
+            with self._database:
+                self._database.execute(
+                    "INSERT INTO runs (run, study, roster, data, began) VALUES (?, ?, ?, ?, ?)",
+                    (terms.run, terms.study, terms.roster, data, datetime.now(UTC).isoformat(timespec="seconds")),
+                )
+        elif row[3] or row[0] != terms.study:
+            raise Refusal(Code.CLOSED, "the run is closed, or belongs to another study")
+        elif row[1] != terms.roster:
+            raise Refusal(Code.ROSTER_CHANGED, "the run began with another roster")
+        elif row[2] != data:
+            raise Refusal(Code.DATA_CHANGED, "the run began on other data than are approved now")
+
+    def close_run(self, run: str) -> None:
+        with self._database:
+            self._close_runs("run", run)
+
+    def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
+        """One mask never covers two answers, and noise or a GPU can make two differ. So a repeat gets the first."""
+        header, run = request.header, request.header.terms.run
+        (settled,) = self._database.execute("SELECT settled FROM runs WHERE run = ?", (run,)).fetchone()
+        settled = max(settled, header.settled)
+        if header.number < settled:
+            raise Refusal(Code.CLOSED, f"question {header.number} is closed, like all below {settled}")
+        query = "SELECT question, code, masked FROM answers WHERE run = ? AND number = ?"
+        if row := self._database.execute(query, (run, header.number)).fetchone():
+            if row[0] != request.digest:
+                raise Refusal(Code.MASK_USED, f"number {header.number} was another question")
+            return Reply(Code(row[1]), blob=row[2])
+        reply = answer()
+        with self._database:
+            update = "UPDATE runs SET settled = ?, answered = answered + 1 WHERE run = ? AND NOT closed"
+            if not self._database.execute(update, (settled, run)).rowcount:
+                raise Refusal(Code.NOT_APPROVED, "approval was withdrawn while the answer was being computed")
+            self._database.execute("DELETE FROM answers WHERE run = ? AND number < ?", (run, settled))
+            self._database.execute(
+                "INSERT INTO answers VALUES (?, ?, ?, ?, ?)",
+                (run, header.number, request.digest, reply.code.value, reply.blob),
+            )
+        return reply
+
+    def _close_runs(self, column: str, value: str) -> None:
+        self._database.execute(f"UPDATE runs SET closed = 1 WHERE {column} = ?", (value,))
+        self._database.execute("DELETE FROM answers WHERE run IN (SELECT run FROM runs WHERE closed)")

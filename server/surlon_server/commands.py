@@ -1,0 +1,134 @@
+"""`surlon server …`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.errors import UserError
+
+if TYPE_CHECKING:
+    from surlon.protocol.roster import FederationFile
+    from surlon_server.enrolment import OwnCertificate
+
+app = command_app("Coordinate studies between hospitals.")
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
+Certificate = Annotated[Path | None, typer.Option(help="The institution's PEM certificate, with its intermediates.")]
+Key = Annotated[Path | None, typer.Option(help="That certificate's unencrypted PEM key.")]
+Root = Annotated[Path | None, typer.Option(help="The PEM root that signed it. The sites will trust only this.")]
+
+
+def _own(certificate: Path | None, key: Path | None, ca: Path | None) -> "OwnCertificate | None":
+    from surlon_server.enrolment import OwnCertificate
+
+    if certificate and key and ca:
+        return OwnCertificate(certificate, key, ca)
+    if certificate or key or ca:
+        raise UserError("Give --certificate, --key and --ca together, or none of them.")
+    return None
+
+
+def _announce(folder: Path, federation: "FederationFile") -> None:
+    for site in federation.sites:
+        typer.echo(f"  {site.fingerprint}  {site.name}")
+    typer.echo(f"Send {folder / 'federation.json'} to the sites, for `surlon site join`.")
+    typer.echo(f"Tell them its fingerprint by another channel: {federation.fingerprint}")
+
+
+@app.command()
+def init(
+    folder: Folder,
+    host: Annotated[str, typer.Option(help="The DNS name or IP address at which the sites reach this machine.")],
+    port: Annotated[int, typer.Option(help="The one TCP port that the sites connect to.")] = 8443,
+    listen: Annotated[str | None, typer.Option(help="The address to listen on. By default, what --host needs.")] = None,
+    monitoring_listen: Annotated[str, typer.Option(help="The address for metrics and health checks.")] = "127.0.0.1",
+    certificate: Certificate = None,
+    key: Key = None,
+    ca: Root = None,
+) -> None:
+    """Make a coordinator's folder, with a certificate authority of its own or the institution's certificate."""
+    from surlon_server.enrolment import init_server
+
+    own = _own(certificate, key, ca)
+    federation = init_server(folder, host, port, listen=listen, monitoring_listen=monitoring_listen, own=own)
+    typer.echo(f"Sites will connect to {federation.address}. Next: `surlon server enrol {folder} REQUEST.json...`.")
+
+
+@app.command()
+def enrol(folder: Folder, requests: Annotated[list[Path], typer.Argument(help="The sites' request.json.")]) -> None:
+    """Add sites to federation.json. Confirm each one's fingerprint with its operator."""
+    from surlon_server import enrolment
+
+    _announce(folder, enrolment.enrol(folder, requests))
+
+
+@app.command()
+def revoke(folder: Folder, name: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
+    """Shut a site's keys out, at once and for good."""
+    from surlon_server import enrolment
+
+    federation = enrolment.revoke(folder, name)
+    typer.echo(f"{name} is revoked, and runs with it cannot go on.")
+    _announce(folder, federation)
+
+
+@app.command()
+def renew(folder: Folder, certificate: Certificate = None, key: Key = None, ca: Root = None) -> None:
+    """Replace the TLS certificate. A running coordinator takes it up without a restart."""
+    from surlon_server import enrolment
+    from surlon_server.folder import ServerFolder
+
+    expires, new_root = enrolment.renew(folder, _own(certificate, key, ca))
+    typer.echo(f"The certificate is valid until {expires:%Y-%m-%d}.")
+    if new_root:
+        typer.echo("Its root has changed, so no site can connect until it has joined again.")
+        _announce(folder, ServerFolder(folder).federation())
+
+
+@app.command()
+def start(folder: Folder) -> None:
+    """Run the Flower SuperLink behind nginx. Stays in the foreground."""
+    from surlon_server.supervisor import start_server
+
+    start_server(folder)
+
+
+@app.command()
+def run(
+    folder: Folder,
+    study: Annotated[Path, typer.Argument(help="The study file that the sites have approved.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the results, or that of the run to resume.")],
+    start_from: Annotated[
+        Path | None, typer.Option(help="The folder of an earlier run, whose last weights this one starts from.")
+    ] = None,
+) -> None:
+    """Train and evaluate a study on the sites. It waits for them; run again, it resumes."""
+    from surlon.reports.closing import print_summary
+    from surlon.terminal import console, progress_bars
+    from surlon_server.deployed import run_deployed
+
+    with progress_bars() as watch:
+        tell = lambda notice: console(stderr=True).print(notice, soft_wrap=True)  # noqa: E731
+        finished = run_deployed(folder, study, out, start_from=start_from, watch=watch, tell=tell)
+    if finished:
+        print_summary(finished.summary)
+    typer.echo(f"The run has finished. Report: {out / 'report.html'}")
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show the service, the certificate, which sites are connected, and each run's progress."""
+    from surlon_server.status import server_status
+
+    typer.echo(server_status(folder))
+
+
+@app.command()
+def health(folder: Folder) -> None:
+    """Exit with 0 if the running coordinator is ready for sites, and with 1 if not."""
+    from surlon.service.monitoring import is_healthy
+    from surlon_server.folder import ServerFolder
+
+    raise typer.Exit(0 if is_healthy(ServerFolder.existing(folder).endpoints) else 1)

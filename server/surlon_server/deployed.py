@@ -1,0 +1,133 @@
+"""`server run`: one study on the real sites, begun or resumed."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Literal
+
+from flwr.app import Context
+from flwr.serverapp import Grid
+
+from surlon.errors import UserError
+from surlon.protocol.messages import Terms
+from surlon.protocol.roster import roster_hash
+from surlon.protocol.study_hash import study_hash
+from surlon.service.documents import Document
+from surlon.service.files import locked
+from surlon.study.loading import StudySource, load_study
+from surlon.study.schema import Study
+from surlon.terminal import Watcher, unwatched
+from surlon_server.app import server_app
+from surlon_server.checkpoint import Checkpoint
+from surlon_server.convening import agree_on_roster, possible_rosters
+from surlon_server.federation import Federation
+from surlon_server.folder import ServerFolder
+from surlon_server.link.grid import LinkGrid
+from surlon_server.patient_courier import GOING_ON_WITHOUT, PatientCourier
+from surlon_server.progress import ProgressFile
+from surlon_server.run import Run, run_study
+from surlon_server.run_folder import claim
+from surlon_server.stored_checkpoint import StoredCheckpoint
+
+RECORD_FILE = "deployment.json"
+
+
+class RunRecord(Document):
+    """Ties a run folder to its study, its roster, and its checkpoint in the coordinator's folder."""
+
+    terms: Terms
+    sites: tuple[str, ...]
+    started_from: Terms | None = None
+    state: Literal["training", "delivered", "finished"] = "training"
+
+
+def run_deployed(
+    path: Path | str,
+    study: StudySource,
+    out: Path | str,
+    *,
+    start_from: Path | str | None = None,
+    watch: Watcher = unwatched,
+    tell: Callable[[str], None] = lambda notice: None,
+) -> Run | None:
+    """Train and evaluate on the sites, waiting for any that is missing. None if `out` already held the results."""
+    folder, study, out = ServerFolder.existing(path), load_study(study), Path(out)
+    ancestor = None if start_from is None else _ancestor(folder, Path(start_from))
+    record_file, results = out / RECORD_FILE, list[Run]()
+    if not record_file.exists():
+        claim(out)
+    with ExitStack() as stack:
+        stack.enter_context(locked(out, f"Another `surlon server run` is writing to {out}."))
+        earlier = _resumed(folder, study, out, ancestor) if record_file.exists() else None
+        if earlier and earlier.state == "finished":
+            return None
+        grid = stack.enter_context(closing(LinkGrid(folder)))
+        record = earlier or _new_run(folder, study, grid, ancestor, tell)
+        tell(f"{'Resuming' if earlier else 'Starting'} run {record.terms.run[:12]} with {', '.join(record.sites)}.")
+        progress = ProgressFile(folder, record.terms.run, study.name, out)
+        record.write(record_file)
+
+        def convene(grid_: Grid, _: Context) -> tuple[Federation, Checkpoint]:
+            nodes = {site: grid.sites[site] for site in record.sites}
+            federation = Federation(study, record.terms, PatientCourier(grid_, nodes, folder, tell, progress))
+            inherited = folder.checkpoint(record.started_from.run) if record.started_from else None
+            checkpoint = StoredCheckpoint(folder.checkpoint(record.terms.run), federation, inherited)
+            return federation, stack.enter_context(closing(checkpoint))
+
+        def watched(stage: str, done: int, total: int, loss: float | None = None) -> None:
+            progress.note_step(stage, done, loss)
+            watch(stage, done, total, loss)
+
+        def job(federation: Federation, checkpoint: Checkpoint) -> None:
+            # A site that has closed the run answers no more, so after delivery only the closing may be repeated.
+            if record.state == "training":
+                results.append(run_study(study, federation, checkpoint, out, watched))
+                record.model_copy(update={"state": "delivered"}).write(record_file)
+
+        try:
+            server_app(convene, job)(grid, grid.server_context())
+        except BaseException:
+            progress.note(state="stopped", at_once=True)
+            raise
+        record.model_copy(update={"state": "finished"}).write(record_file)
+        progress.note(state="finished", at_once=True)
+    return results[0] if results else None
+
+
+def _new_run(
+    folder: ServerFolder, study: Study, grid: LinkGrid, ancestor: Terms | None, tell: Callable[[str], None]
+) -> RunRecord:
+    federation, named = folder.federation(), study.federation.sites
+    invited = [site.name for site in federation.roster(named)]
+    if not invited:
+        raise UserError(f"No site is enrolled. Run `surlon server enrol {folder.path}` on their request.json files.")
+    rosters = [frozenset(named)] if named else possible_rosters([site.name for site in federation.sites])
+    courier = PatientCourier(grid, {site: grid.sites[site] for site in invited}, folder, tell)
+    sites = tuple(sorted(agree_on_roster(courier, study_hash(study), rosters)))
+    if later := sorted(set(invited).difference(sites)):
+        tell(f"Not taking part: {', '.join(later)}. The others approved this study without them.")
+    terms = Terms(study=study_hash(study), roster=roster_hash(federation.roster(sites)), run=secrets.token_hex(16))
+    return RunRecord(terms=terms, sites=sites, started_from=ancestor)
+
+
+def _resumed(folder: ServerFolder, study: Study, out: Path, ancestor: Terms | None) -> RunRecord:
+    record, named = RunRecord.read(out / RECORD_FILE), study.federation.sites
+    if record.terms.study != study_hash(study) or (named and set(named) != set(record.sites)):
+        raise UserError(f"{out} holds a run of another study, or with other sites. Choose another --out.")
+    if ancestor not in (None, record.started_from):
+        raise UserError(f"{out} holds a run that did not start from that one. Leave out --start-from to resume it.")
+    if record.state != "finished":
+        if not folder.progress_file(record.terms.run).exists():
+            raise UserError(f"The run in {out} was begun from another coordinator's folder than {folder.path}.")
+        if roster_hash(site for site in folder.federation().sites if site.name in record.sites) != record.terms.roster:
+            raise UserError(f"A site of the run in {out} has been revoked. {GOING_ON_WITHOUT}")
+    return record
+
+
+def _ancestor(folder: ServerFolder, run: Path) -> Terms:
+    if (run / RECORD_FILE).exists():
+        terms = RunRecord.read(run / RECORD_FILE).terms
+        if folder.checkpoint(terms.run).exists():
+            return terms
+    raise UserError(f"--start-from: {folder.path} has no checkpoint for {run}. Give the --out of an earlier run.")

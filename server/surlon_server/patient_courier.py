@@ -1,0 +1,87 @@
+"""A courier for real links. It waits for a missing site, names it, and sends again what may have been lost.
+
+Sending twice is harmless: a site replays its stored answer.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from flwr.serverapp import Grid
+
+from surlon.errors import UserError
+from surlon.protocol.messages import Reply, Request
+from surlon.service.files import is_locked
+from surlon_server.courier import Courier
+from surlon_server.folder import ServerFolder
+from surlon_server.progress import ProgressFile
+
+_LOOK_EVERY = 0.5
+_FIRST_RESEND = 60.0
+_SLOW = 15.0
+
+
+class PatientCourier(Courier):
+    def __init__(
+        self,
+        grid: Grid,
+        nodes: Mapping[str, int],
+        folder: ServerFolder,
+        tell: Callable[[str], None],
+        progress: ProgressFile | None = None,
+    ) -> None:
+        super().__init__(grid, nodes)
+        self._folder, self._tell, self._progress = folder, tell, progress
+        self._enrolled = {site for site in folder.federation().sites if site.name in nodes}
+        self._sessions = self._current_sessions()
+        self._next_look, self._next_resend, self._notice = 0.0, 0.0, ""
+
+    def exchange(self, request: Request) -> Iterator[tuple[str, Reply]]:
+        self._next_look, self._next_resend, self._notice = _LOOK_EVERY, _FIRST_RESEND, ""
+        began, replies = time.monotonic(), {}
+        for site, reply in super().exchange(request):
+            replies[site] = reply
+            yield site, reply
+        if self._notice:
+            self._tell("Every site has answered.")
+        if self._progress:
+            self._progress.note_trip(request, replies, time.monotonic() - began)
+
+    def _lost(self, missing: set[str], waited: float) -> list[str]:
+        if waited < self._next_look:
+            return []
+        self._next_look = waited + _LOOK_EVERY
+        for site in self._enrolled.difference(self._folder.federation().sites):
+            raise UserError(f"{site.name} has been revoked. {GOING_ON_WITHOUT}")
+        before, self._sessions = self._sessions, self._current_sessions()
+        self._report(missing, waited)
+        overdue = waited > self._next_resend
+        if overdue:
+            self._next_resend *= 2
+        # Flower delivers a message once, so whatever was on its way when a site reconnected is gone.
+        return [s for s in missing & self._sessions.keys() if overdue or self._sessions[s] != before.get(s)]
+
+    def _current_sessions(self) -> dict[str, str]:
+        """When each connected site last connected."""
+        since = {node.node_id: node.last_activated_at for node in self.grid.get_nodes()}
+        return {site: since[node] for site, node in self.nodes.items() if node in since}
+
+    def _report(self, missing: set[str], waited: float) -> None:
+        if waited < _SLOW and missing <= self._sessions.keys():
+            return
+        states = (
+            f"{site} ({'no answer yet' if site in self._sessions else 'not connected'})" for site in sorted(missing)
+        )
+        notice = f"Waiting for {', '.join(states)}."
+        if notice != self._notice:
+            self._notice = notice
+            if not is_locked(self._folder.service_lock):
+                notice += f" No site can connect until `surlon server start {self._folder.path}` runs."
+            self._tell(notice)
+            if self._progress:
+                self._progress.note(waiting_for=tuple(sorted(missing)), at_once=True)
+
+
+GOING_ON_WITHOUT = (
+    "Going on without it is a new study: list the others under [federation] sites, have them approve it, and run it "
+    "with another --out and --start-from."
+)

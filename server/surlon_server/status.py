@@ -1,0 +1,48 @@
+"""`server status`: the service, the certificate, the sites and the runs."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from surlon.service.files import is_locked
+from surlon.service.monitoring import Endpoints, is_healthy
+from surlon_server.certificates import expiry
+from surlon_server.folder import ServerFolder
+from surlon_server.link.presence import connected_sites
+from surlon_server.progress import Progress, all_progress
+
+_RENEW_WITHIN_DAYS = 30
+
+
+def server_status(path: Path | str) -> str:
+    return "\n".join(_lines(ServerFolder.existing(path)))
+
+
+def _lines(folder: ServerFolder) -> Iterator[str]:
+    federation = folder.federation()
+    yield f"Federation: {federation.address}, fingerprint {federation.fingerprint}"
+    if is_locked(folder.service_lock) and folder.endpoints.exists():
+        endpoints, state = Endpoints.read(folder.endpoints), "ready" if is_healthy(folder.endpoints) else "NOT ready"
+        yield f"Service: running and {state}. Metrics at {endpoints.metrics}, health at {endpoints.health}"
+    else:
+        yield "Service: not running"
+    expires = expiry(folder.identity.read_text("ascii"))
+    soon = (expires - datetime.now(UTC)).days < _RENEW_WITHIN_DAYS
+    yield f"Certificate: valid until {expires:%Y-%m-%d}" + (". Run `surlon server renew`." if soon else "")
+    yield "\nSites:" if federation.sites or federation.revoked else "\nNo site is enrolled."
+    connected = connected_sites(folder)
+    for site in federation.sites:
+        yield f"  {site.fingerprint}  {site.name}: {'connected' if connected.get(site.name) else 'not connected'}"
+    yield from (f"  {site.fingerprint}  {site.name}: revoked" for site in federation.revoked)
+    if runs := all_progress(folder):
+        yield "\nRuns:"
+        yield from (f"  {run.run[:12]} of {run.study!r} in {run.out}: {_state(run)}" for run in runs)
+
+
+def _state(run: Progress) -> str:
+    if run.state == "finished":
+        return f"finished after {run.trips} round trips"
+    where = f"at '{run.stage}', step {run.step}"
+    if not is_locked(Path(run.out)):
+        return f"stopped {where}; `surlon server run` resumes it"
+    return f"running, {where}" + (f"; waiting for {', '.join(run.waiting_for)}" if run.waiting_for else "")

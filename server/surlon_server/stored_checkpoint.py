@@ -1,0 +1,60 @@
+"""The checkpoint of a deployed run, on disk."""
+
+from contextlib import closing
+from pathlib import Path
+from sqlite3 import Connection
+
+from surlon.errors import UserError
+from surlon.service.files import open_database
+from surlon_server.checkpoint import B, Checkpoint, Entry
+from surlon_server.federation import Federation
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS steps (
+    key TEXT PRIMARY KEY,
+    asked INTEGER NOT NULL,  -- how many questions the run had asked when this was stored
+    failure TEXT,
+    description TEXT,
+    arrays BLOB
+)"""
+
+
+class StoredCheckpoint(Checkpoint):
+    def __init__(self, path: Path, federation: Federation, ancestor: Path | None = None) -> None:
+        super().__init__()
+        self._database = open_database(path, _VERSION, _SCHEMA)
+        self._federation, self._ancestor = federation, ancestor
+        (asked,) = self._database.execute("SELECT coalesce(max(asked), 0) FROM steps").fetchone()
+        federation.asked = federation.settled = asked
+
+    def inherited(self, key: str, kind: type[B]) -> B | None:
+        if self._ancestor is None:
+            return None
+        with closing(open_database(self._ancestor, _VERSION, _SCHEMA)) as database:
+            return _read(database, key, kind).state
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _load(self, key: str, kind: type[B]) -> Entry[B]:
+        if not self._busy and self._federation.asked != self._federation.settled:
+            raise RuntimeError(f"a question was asked outside any checkpoint step, before '{key}'")
+        return _read(self._database, key, kind)
+
+    def _store(self, key: str, entry: Entry[B]) -> None:
+        packed = (None, None) if entry.state is None else entry.state.pack()
+        with self._database:
+            self._database.execute(
+                "REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", (key, self._federation.asked, entry.failure, *packed)
+            )
+        self._federation.settled = self._federation.asked
+
+
+def _read(database: Connection, key: str, kind: type[B]) -> Entry[B]:
+    row = database.execute("SELECT failure, description, arrays FROM steps WHERE key = ?", (key,)).fetchone()
+    failure, description, arrays = row or (None, None, b"")
+    try:
+        return Entry(None if description is None else kind.unpack(description, arrays), failure)
+    except ValueError as error:
+        raise UserError(f"The checkpoint's '{key}' was made by another release of surlon. Start a new run.") from error

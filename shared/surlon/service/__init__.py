@@ -1,0 +1,1 @@
+"""What the coordinator's and the sites' long-lived processes have in common."""

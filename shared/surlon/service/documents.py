@@ -1,0 +1,50 @@
+"""Small versioned JSON files."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from surlon.errors import UserError
+from surlon.service.files import write_atomically
+from surlon.study.loading import validate
+from surlon.study.section import Section
+
+FORMAT_VERSION = 1
+_MAX_BYTES = 2**22
+
+
+class Versioned(Section):
+    version: int = FORMAT_VERSION
+
+    @model_validator(mode="before")
+    @classmethod
+    def _readable_version(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {given['version']!r}, and this surlon reads {FORMAT_VERSION}. "
+                "Install the release that made it."
+            )
+        return given
+
+
+class Document(Versioned):
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+            if len(content) > _MAX_BYTES:
+                raise ValueError(f"it is over {_MAX_BYTES // 2**20} MiB")
+            given = json.loads(content)
+            if not isinstance(given, dict) or "version" not in given:
+                raise ValueError("it names no format version")
+        except OSError as error:
+            raise UserError(f"{path}: {error.strerror}.") from error
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} is not a JSON file as surlon writes them: {error}. Get a new copy.") from error
+        return validate(cls, given, path)
+
+    def write(self, path: Path, *, private: bool = False) -> None:
+        write_atomically(path, self.model_dump_json(indent=2) + "\n", private=private)

@@ -1,0 +1,106 @@
+"""A real federation on this machine: nginx, the SuperLink and one process for each site, all on loopback."""
+
+import socket
+import subprocess
+import sys
+import time
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from surlon.errors import RunError
+from surlon.service.files import write_atomically
+from surlon.service.monitoring import is_healthy
+from surlon.study.loading import StudySource
+from surlon_client.approval import approve
+from surlon_client.folder import SiteFolder, init_site, join
+from surlon_server.enrolment import enrol, init_server
+from surlon_server.folder import ServerFolder
+
+SERVER = "server"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 180) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RunError(f"Waited {seconds:g} s in vain for {what}.")
+        time.sleep(0.02)
+
+
+def edit_toml(path: Path, **tables: Mapping[str, Any]) -> None:
+    settings = tomllib.loads(path.read_text(encoding="utf-8"))
+    changed = {name: settings.get(name, {}) | dict(table) for name, table in tables.items()}
+    write_atomically(path, tomli_w.dumps(settings | changed))
+
+
+class LoopbackFederation:
+    def __init__(self, root: Path, tables: Mapping[str, Path]) -> None:
+        """Make the folders under `root`, with one site for each table, enrolled and joined. Nothing runs yet."""
+        self.root, self.port = root, free_port()
+        self.server = ServerFolder(root / "coordinator")
+        self.sites = {name: SiteFolder(root / f"site-{index}") for index, name in enumerate(tables)}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        init_server(self.server.path, "127.0.0.1", self.port)
+        for name, site in self.sites.items():
+            init_site(site.path, name, tables[name])
+        enrol(self.server.path, [site.request_file for site in self.sites.values()])
+        for site in self.sites.values():
+            join(site.path, self.server.federation_file, lambda _: True)
+
+    def approve(self, study: StudySource) -> None:
+        for site in self.sites.values():
+            approve(site.path, study, lambda _: True)
+
+    def start(self) -> None:
+        """Start the coordinator and every site, and wait until all are connected."""
+        self.spawn(SERVER, "server", "start", self.server.path)
+        for name in self.sites:
+            self.start_site(name)
+        for name in (SERVER, *self.sites):
+            self.await_healthy(name)
+
+    def start_site(self, name: str) -> None:
+        self.spawn(name, "site", "start", self.sites[name].path)
+
+    def await_healthy(self, name: str) -> None:
+        endpoints = (self.server if name == SERVER else self.sites[name]).endpoints
+
+        def healthy() -> bool:
+            if self.processes[name].poll() is not None:
+                raise RunError(f"{name} has stopped:\n{self.output(name)}")
+            time.sleep(0.1)
+            return is_healthy(endpoints)
+
+        wait_until(healthy, f"{name} to be healthy")
+
+    def spawn(self, label: str, *arguments: object) -> subprocess.Popen[bytes]:
+        """Run a `surlon` command, whose output is kept under `label`."""
+        with self._output_file(label).open("ab") as output:
+            command = [sys.executable, "-m", "surlon", *map(str, arguments)]
+            self.processes[label] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        return self.processes[label]
+
+    def output(self, label: str) -> str:
+        return self._output_file(label).read_text(encoding="utf-8")
+
+    def close(self) -> None:
+        for process in reversed(self.processes.values()):
+            process.terminate()
+        for process in self.processes.values():
+            try:
+                process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def _output_file(self, label: str) -> Path:
+        return self.root / f"{label}.out"
