@@ -142,6 +142,13 @@ def test_compacting_the_time_axis_changes_nothing(monkeypatch):
     assert [curve.survival[:40] for curve in compact.curves] == [curve.survival[:40] for curve in whole.curves]
 
 
+def test_tables_asked_one_by_one_give_the_same(monkeypatch):
+    model, records = crossing_model(known_study(landmarks=[0, 6])), known_cohort(100, 0)
+    together = evaluate_everyone(model, records)
+    monkeypatch.setattr(federated, "_CELLS_IN_A_QUESTION", 1)
+    assert evaluate_everyone(model, records) == together
+
+
 def test_masked_messages_give_the_pooled_result_from_large_groups_and_a_short_axis():
     study = known_study(time_step=1 / 30).with_settings(simulation={"masks": True})
     model, records = known_model(study), known_cohort(200, 4)

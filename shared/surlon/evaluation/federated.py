@@ -23,6 +23,8 @@ from surlon.survival.follow_up import count
 from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
+_CELLS_IN_A_QUESTION = 2**20
+"""The coordinator holds every site's reply at once, so large tables are asked for one by one."""
 _Key = tuple[int, float | None]
 """A landmark's position, and the horizon whose risk ranks its patients: None for the model's own score."""
 
@@ -126,7 +128,10 @@ def _gather(
     varied = [ranking for ranking, grouping in zip(rankings, groupings, strict=True) if not grouping.constant]
     limited = varied if study.privacy.min_cell > 1 else []
     axes = tuple(cohort.edges for cohort in cohorts)
-    counted = parts(ScoreTables(model=model, selection=selection, rankings=rankings, edges=axes))
+    at_once = max(1, _CELLS_IN_A_QUESTION // max(2 * each.groups * len(axes[each.landmark]) for each in rankings))
+    batches = (rankings[first : first + at_once] for first in range(0, len(rankings), at_once))
+    asked = (ScoreTables(model=model, selection=selection, rankings=batch, edges=axes) for batch in batches)
+    counted = (table for question in asked for table in parts(question))
     tables = {key: torch.tensor(table) for key, table in zip(keys, counted, strict=True)}
 
     by_risk = tuple(ranking for ranking in rankings if model.proportional or ranking.horizon is not None)

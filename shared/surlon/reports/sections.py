@@ -226,10 +226,11 @@ def _privacy(summary: RunSummary) -> Section:
             "or removing one patient. Every figure on this page, counts included, carries noise."
         )
         return Section(title="Privacy", text=(text,), tables=(spent.releases,) if spent.releases else ())
-    text = (
-        "No patient's record left a site. Predictions were summed over groups of at least "
-        f"{summary.study.privacy.min_cell} (min_cell). That is a precaution and not a guarantee: differential privacy "
-        "was off."
+    min_cell = summary.study.privacy.min_cell
+    text = "Differential privacy was off. The sites sent sums, and no patient's record. " + (
+        f"Predictions were summed over at least {min_cell} patients (min_cell), which is a precaution and no guarantee."
+        if min_cell > 1
+        else "With min_cell = 1, a sum may be one patient's score and outcome."
     )
     return Section(title="Privacy", text=(text,))
 
