@@ -193,6 +193,12 @@ def test_coarse_groups_are_said_and_one_group_is_never_called_chance():
     assert many.find("auc", 0, 24).note == ""
 
 
+@pytest.mark.parametrize(("step", "noted"), [(0.5, False), (12, True)])
+def test_ties_that_raise_the_brier_score_are_said(step, noted):
+    evaluation = evaluate_everyone(known_model(known_study(landmarks=[0], time_step=step)), known_cohort(500, 0))
+    assert ("tied with censoring" in evaluation.find("brier", 0, 24).note) == noted
+
+
 def test_a_perfect_ranking_of_few_patients_has_a_wide_interval():
     records = records_of(-np.arange(8) / 4, np.arange(8) * 4.0 + 1, np.ones(8))
     row = evaluate_everyone(known_model(known_study(min_cell=1, landmarks=[0])), records).find("auc", 0, 12)
