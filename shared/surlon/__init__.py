@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING
 from surlon.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from surlon.checking.check import check as check
+    from surlon.cohort.reading import read_records as read_records
+    from surlon.drafting.draft import draft_study as draft_study
     from surlon.errors import UserError as UserError
     from surlon.evaluation.validation import evaluate as evaluate
     from surlon.study.loading import load_study as load_study
     from surlon.study.schema import Study as Study
 
 _EXPORTS = {
+    "check": "surlon.checking.check",
+    "draft_study": "surlon.drafting.draft",
+    "read_records": "surlon.cohort.reading",
     "Study": "surlon.study.schema",
     "UserError": "surlon.errors",
     "evaluate": "surlon.evaluation.validation",

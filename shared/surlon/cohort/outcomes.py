@@ -49,8 +49,16 @@ def stated_outcomes(visits: Visits, clock: Clock) -> Outcomes:
             f"and it is not clear whether that is the event. The column holds {codes}. "
             "List every code in [data] event_values or censored_values.",
         )
+        if data.event_values is None:
+            # Beside a 2, a 1 may well mean censored.
+            positions = np.full_like(positions, UNLISTED)
+    elif data.event_values is None and "cens" in column.name.lower():
+        visits.findings.notes.append(
+            f"{column.table.name}: 1, true or yes in '{column.name}' is read as the event, not as censoring. "
+            "Confirm that, or turn it round, with [data] event_values and censored_values."
+        )
     event = visits.per_patient(column, np.where(positions < 0, np.nan, positions < len(events)), disagree)
-    return Outcomes(time, event == 1, np.full(len(time), KEPT))
+    return Outcomes(np.where(np.isnan(event), np.nan, time), event == 1, np.full(len(time), KEPT))
 
 
 def diagnoses(visits: Visits, rule: DerivedOutcome) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:

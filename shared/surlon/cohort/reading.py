@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.outcomes import KEPT, derived_outcomes, stated_outcomes
+from surlon.cohort.leakage import find_leaks
+from surlon.cohort.outcomes import KEPT, derived_outcomes, diagnoses, stated_outcomes
 from surlon.cohort.records import LeftOut, Reason, Records
 from surlon.cohort.scan_files import VisitScans, read_scans
 from surlon.cohort.timeline import one_row_a_visit, order_in_time
@@ -35,6 +36,8 @@ class Reading:
     records: Records
     all_visits: Visits
     scans: VisitScans | None
+    leaks: dict[str, str]
+    """Each input that restates the outcome, and which part of it."""
 
 
 def read_records(
@@ -128,7 +131,22 @@ def read(
         held_out=of_kept(held_out),
         left_out=_with_visitless(left_out, everyone) if outcomes else left_out,
     )
-    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans)
+    leaks = _refuse_leaks(records, visits) if outcomes else {}
+    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks)
+
+
+def _refuse_leaks(records: Records, visits: Visits) -> dict[str, str]:
+    reached = None
+    if visits.data.outcome:
+        known, _, at_event = diagnoses(visits, visits.data.outcome)
+        reached = np.where(known, at_event, np.nan)
+    leaks = find_leaks(records, visits.data, reached)
+    for name, restated in leaks.items():
+        visits.findings.problem(
+            f"{visits.column(name).table.name}: the input '{name}' restates {restated}, so a model would only seem to "
+            "predict. Take it off the inputs or, if it was truly known at the visit, list it in [data] trusted."
+        )
+    return leaks
 
 
 def _localised(study: Study, local: LocalColumns) -> DataSettings:

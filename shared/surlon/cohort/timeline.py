@@ -56,7 +56,7 @@ def order_in_time(visits: Visits) -> tuple[Visits, Clock]:
     clock = Clock(
         np.zeros(len(visits.ids)),
         dated=bool(origin_name and visits.column(origin_name).holds_dates),
-        date_order=shown.pop() if len(shown) == 1 else data.date_order,
+        date_order=data.date_order or (shown.pop() if len(shown) == 1 else None),
     )
     if data.origin and data.origin != FIRST_VISIT:
         column = visits.column(data.origin)

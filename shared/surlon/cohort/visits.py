@@ -93,11 +93,15 @@ def open_visits(
     wanted = [local.columns.get(name, name) for name in data.columns(outcomes=outcomes)]
     patients = data.patients
     if folder:
-        from surlon.tables.bids import read_bids
+        from surlon.tables.bids import PARTICIPANTS_FILE, read_bids
 
         clinical = patients if patients and patients.is_dir() else None
         table = read_bids(folder, clinical, wanted, data, findings)
-        patients = None if clinical else patients
+        if clinical or not patients:
+            # Its columns are in the table already. As a table of patients it shows who has no visit.
+            listing = (clinical or folder) / PARTICIPANTS_FILE
+            patients = listing if listing.exists() else None
+            data = data.model_copy(update={"patients": patients})
     else:
         table = read_table(source, wanted, data, findings)
     lacking = [name for name in wanted if name not in table.cells]

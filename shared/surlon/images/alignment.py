@@ -50,7 +50,7 @@ def place_as_it_lies(path: str, scan: Sampler, settings: ScanSettings) -> Placem
             raise ScanError(
                 path,
                 "is not in the template's space",
-                ', by its header. Have it registered, or set [scans] template = "none" to take it as it lies.',
+                ', by its header. Have it registered, or set [scans] template = "none" and align = false.',
             )
         return Placement(box)
     template = template_target(settings)

@@ -105,5 +105,6 @@ def _misfit(path: str, fit: float, settings: ScanSettings) -> ScanError:
         path,
         "could not be registered",
         f": its fit is {fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. `surlon check` shows it. Replace it or "
-        'take it off the table. For scans that are not of the head, set [scans] template = "none".',
+        'take it off the table. For scans that are not of the head, set [scans] template = "none", and to take '
+        "them as they lie, align = false.",
     )

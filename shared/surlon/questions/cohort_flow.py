@@ -28,7 +28,9 @@ def count_flow(records: Records, study: Study) -> NDArray[np.float64]:
             [np.where(event, _EVENT, _CENSORED), np.where(event, _EARLY_EVENT, _EARLY_CENSORING)],
             Reason.NO_VISIT,
         )
-        counts.append(np.bincount(np.append(group, records.left_out.reason), minlength=_CENSORED + 1))
+        counts.append(
+            np.bincount(np.append(group[np.isfinite(time)], records.left_out.reason), minlength=_CENSORED + 1)
+        )
     return np.array(counts, np.float64)
 
 

@@ -113,7 +113,7 @@ class Column:
     def dates(self, order: str | None, *, needed: str = "") -> NDArray[np.float64]:
         return self._checked(
             read_dates(self.table, self.name, order),
-            "which is not a date. Write it as 2020-03-31.",
+            f"which is not a date{f' in the order {order}' if order else ''}. Write it as 2020-03-31.",
             'and the table does not show whether the day or the month comes first. Set date_order = "dmy" or "mdy".',
             needed,
         )

@@ -40,8 +40,9 @@ def parse_date(text: str) -> tuple[float | None, float | None]:
         return np.nan, np.nan
     if match := _YEAR_LAST.fullmatch(text):
         first, separator, second, year = match.groups()
+        day_first = _day_number(year, second, first)
         # Nobody writes the month first with dots.
-        return _day_number(year, second, first), None if separator == "." else _day_number(year, first, second)
+        return day_first, day_first if separator == "." else _day_number(year, first, second)
     day = None
     if match := _YEAR_FIRST.fullmatch(text):
         day = _day_number(*filter(None, match.groups()))
@@ -74,8 +75,9 @@ def date_order_shown(table: Table, columns: Iterable[str]) -> str | None:
 
 def read_dates(table: Table, column: str, order: str | None) -> Numbers:
     codes, readings = _readings(table.cells[column])
-    unreadable = np.array([reading == (None, None) for reading in readings], bool)
+    allowed = {"dmy": slice(0, 1), "mdy": slice(1, 2), None: slice(2)}[order]
+    unreadable = np.array([all(day is None for day in reading[allowed]) for reading in readings], bool)
     dmy, mdy = np.array(readings, float).reshape(-1, 2).T
-    days = np.where(np.isnan(mdy) | ((order != "mdy") & ~np.isnan(dmy)), dmy, mdy)
+    days = {"dmy": dmy, "mdy": mdy, None: np.fmin(dmy, mdy)}[order]
     ambiguous = (np.abs(dmy - mdy) > 0) & (order is None)
     return Numbers(days[codes], unreadable[codes], ambiguous[codes])

@@ -84,14 +84,14 @@ def read_numbers(
 def _settle_lone_marks(
     table: Table, column: str, cells: pa.Array, values: NDArray, ambiguous: NDArray, decimal: str | None
 ) -> None:
-    """`1,234` and `1.234` follow the other numbers in their column, then those in the table, then the setting."""
+    """`1,234` and `1.234` follow the other numbers in their column, then the setting, then the rest of the table."""
     if table.delimiter != ";" and decimal != "," and not table.has_commas:
         return
     for mark in ".,":
         either = where(pc.match_substring_regex(cells, _EITHER % re.escape(mark)))
         if not len(either):
             continue
-        shown = _decimal_marks(table, [column]) or _decimal_marks(table, table.cells)
+        shown = _decimal_marks(table, [column]) or set(decimal or _decimal_marks(table, table.cells))
         settled = shown.pop() if len(shown) == 1 else decimal
         if settled is None:
             ambiguous[either] = mark == "," or bool(shown) or table.delimiter == ";"

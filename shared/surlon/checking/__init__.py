@@ -1,0 +1,1 @@
+"""Everything that can be learnt about the data before training."""

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import Patients, Table
+from surlon.errors import UserError
+
+app = command_app()
+
+
+@app.command()
+def init(
+    table: Table,
+    out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
+    patients: Patients = None,
+    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet, if it has several.")] = None,
+    encoding: Annotated[str, typer.Option(help="The encoding of a text table, such as cp1252.")] = "utf-8",
+) -> None:
+    """Draft a commented study file from a table, or a BIDS or CAPS folder."""
+    from surlon.drafting.draft import draft_study
+
+    if out.exists():
+        raise UserError(f"{out} exists already. Give --out another name, or remove it.")
+    draft = draft_study(table, patients=patients, relative_to=out.parent, sheet=sheet, encoding=encoding)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("x", encoding="utf-8") as file:
+        file.write(draft.text)
+    typer.echo(f"Wrote {out}. It is a guess from the columns' names and values, so read it through.")
+    for question in draft.questions:
+        typer.echo(f"  To decide: {question}")
+    typer.echo(f"Then run: surlon check {out}")

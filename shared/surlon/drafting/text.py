@@ -1,0 +1,76 @@
+"""Settings as TOML, each under its own description from the schema."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tomli_w
+from pydantic import BaseModel
+
+from surlon.study.data import DataSettings, DerivedOutcome
+from surlon.study.model import ModelSettings
+from surlon.study.scans import ScanSettings
+from surlon.study.schema import PredictionSettings
+
+_WIDTH = 110
+_Questions = Mapping[str, tuple[Any, str]]
+
+
+def study_text(
+    name: str,
+    data: Mapping[str, Any],
+    scans: Mapping[str, Any],
+    prediction: Mapping[str, Any],
+    questions: _Questions,
+    omitted: Mapping[str, str],
+) -> str:
+    lines = [
+        *_comment("Drafted from the columns' names and values. Keep only inputs that were known at the visit."),
+        _assignment("name", name),
+        *_table(
+            "data",
+            DataSettings,
+            {key: value for key, value in data.items() if not isinstance(value, dict) or not value},
+            questions,
+        ),
+    ]
+    if omitted:
+        lines += ["# Not used:", *(line for key, why in omitted.items() for line in _comment(f"- {key}: {why}."))]
+    if data.get("categorical"):
+        lines += ["", "[data.categorical]", *_comment("List every level that any site has.")]
+        lines += [_assignment(column, levels) for column, levels in data["categorical"].items()]
+    if "outcome" in data:
+        asked = {key.removeprefix("outcome."): value for key, value in questions.items() if key.startswith("outcome.")}
+        lines += _table("data.outcome", DerivedOutcome, data["outcome"], asked)
+    if scans:
+        lines += _table("scans", ScanSettings, scans, {})
+    lines += _table("model", ModelSettings, {"kind": ModelSettings().kind}, {})
+    return "\n".join([*lines, *_table("prediction", PredictionSettings, prediction, questions), ""])
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap("".join(c if c.isprintable() else " " for c in text), _WIDTH)]
+
+
+def _assignment(key: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{key} = {{}}"
+    spread = tomli_w.dumps({key: value}).rstrip()
+    # Line breaks inside a string are escaped, so these are all the writer's own.
+    compact = re.sub(r"\n +", " ", spread.replace("[\n    ", "[")).replace(",\n]", "]")
+    return compact if len(compact) <= _WIDTH else spread
+
+
+def _table(title: str, schema: type[BaseModel], values: Mapping[str, Any], questions: _Questions) -> Iterator[str]:
+    yield from ("", f"[{title}]")
+    for name, field in schema.model_fields.items():
+        key = field.alias or name
+        if key in values or key in questions:
+            yield from _comment(field.description or "")
+        if key in questions:
+            yield from _comment(f"TO DECIDE: {questions[key][1]}")
+        if key in values:
+            yield _assignment(key, values[key])
+        elif key in questions:
+            yield from (f"# {line}" for line in _assignment(key, questions[key][0]).split("\n"))
