@@ -1,5 +1,29 @@
 """The hospital: the gate that every answer passes, and the node that connects outward."""
 
+from typing import TYPE_CHECKING
+
+from surlon.lazy import lazy_exports
 from surlon.protocol.offline import keep_flower_offline
 
+if TYPE_CHECKING:
+    from surlon_client.approval import approve as approve
+    from surlon_client.approval import withdraw as withdraw
+    from surlon_client.diagnosis import diagnose as diagnose
+    from surlon_client.folder import init_site as init_site
+    from surlon_client.folder import join as join
+    from surlon_client.node import start_site as start_site
+    from surlon_client.status import site_status as site_status
+
 keep_flower_offline()
+
+_EXPORTS = {
+    "approve": "surlon_client.approval",
+    "diagnose": "surlon_client.diagnosis",
+    "init_site": "surlon_client.folder",
+    "join": "surlon_client.folder",
+    "site_status": "surlon_client.status",
+    "start_site": "surlon_client.node",
+    "withdraw": "surlon_client.approval",
+}
+__all__ = list(_EXPORTS)
+__getattr__ = lazy_exports(__name__, _EXPORTS)

@@ -6,7 +6,6 @@ It makes five calls, all outward. It has none that fetches code.
 import secrets
 import socket
 import ssl
-import time
 from base64 import b64encode
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -153,7 +152,8 @@ class Fleet:
 
     def _compare_clocks(self, response: httpx.Response) -> None:
         try:
-            self.clock_ahead = time.time() - parsedate_to_datetime(response.headers.get("date", "")).timestamp() - 0.5
+            theirs = parsedate_to_datetime(response.headers.get("date", ""))
+            self.clock_ahead = datetime.now(UTC).timestamp() - theirs.timestamp() - 0.5
         except ValueError:
             self.clock_ahead = 0.0
 

@@ -3,15 +3,22 @@
 import hashlib
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from surlon.cohort.scale import scale_warnings
 from surlon.models.devices import resolve_device
 from surlon.models.fitted import FittedModel
+from surlon.models.scaling import Scaling
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Header, Reply, Request
 from surlon.protocol.roster import roster_hash
 from surlon.questions.base import Question
+from surlon.questions.cox import RiskSums
+from surlon.questions.moments import FeatureSums
+from surlon.questions.scorers import ModelScorer
 from surlon.questions.workspace import Workspace
 from surlon.service.files import stamp
 from surlon.service.logs import log
@@ -59,7 +66,13 @@ class Hospital:
 
     def notice(self, header: Header, question: Question) -> None:
         warm = self._warm[header.terms.study]
-        del warm
+        if not warm.scales_compared and (scaling := _pooled_scaling(question)):
+            warm.scales_compared, site = True, warm.admission.workspace
+            # An input that the model leaves out has no gain, and is not compared.
+            gain = np.where(scaling.table_gain[0] > 0, scaling.table_gain[0], np.nan)
+            used = ~np.isnan(gain[: site.records.numeric.shape[1]])
+            records = replace(site.records, numeric=np.where(used, site.records.numeric, np.nan))
+            self._warn(header, "scales", scale_warnings(site.study, records, scaling.table_mean, 1 / gain))
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         with self._metrics.answer_seconds.time():
@@ -146,3 +159,12 @@ class Hospital:
         for warning in warnings:
             log.warning("%s", warning)
         self.store.warn(header.terms.study, topic, warnings)
+
+
+def _pooled_scaling(question: Question) -> Scaling | None:
+    """The means and spreads over all sites, in the first questions that carry them finished."""
+    if isinstance(question, FeatureSums):
+        return question.scaling
+    if isinstance(question, RiskSums) and isinstance(question.scorer, ModelScorer):
+        return question.scorer.predictor.scaling
+    return None

@@ -79,13 +79,14 @@ def start_server(path: Path | str) -> None:
             monitored(settings.monitoring, _USUAL_METRICS_PORT, registry, folder.endpoints)
         )
 
+        children = {nginx: restarts.labels("nginx"), link: restarts.labels("superlink")}
         certificate, serving = stamp(folder.identity), False
         while True:
-            for child in (nginx, link):
+            for child, counter in children.items():
                 if child.process.poll() is not None:
                     set_health(serving := False)
                     log.error("%s stopped with status %d.", child.name, child.process.returncode)
-                    restarts.labels("nginx" if child is nginx else "superlink").inc()
+                    counter.inc()
                     child.close()
                     child.start()
             if (renewed := stamp(folder.identity)) != certificate:

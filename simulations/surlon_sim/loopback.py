@@ -6,6 +6,7 @@ import sys
 import time
 import tomllib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from surlon_client.approval import approve
 from surlon_client.folder import SiteFolder, init_site, join
 from surlon_server.enrolment import enrol, init_server
 from surlon_server.folder import ServerFolder
+from surlon_sim.cohorts.synthetic import SyntheticCohort
 
 SERVER = "server"
 
@@ -40,6 +42,16 @@ def edit_toml(path: Path, **tables: Mapping[str, Any]) -> None:
     settings = tomllib.loads(path.read_text(encoding="utf-8"))
     changed = {name: settings.get(name, {}) | dict(table) for name, table in tables.items()}
     write_atomically(path, tomli_w.dumps(settings | changed))
+
+
+def write_three_hospitals(cohort: SyntheticCohort, root: Path) -> dict[str, Path]:
+    """The paper's hospitals, with the two smallest as one, each in a folder of its own. Returns their tables."""
+    tables = {}
+    for name, parts in {"a": ["A"], "b": ["B"], "c": ["C", "D"]}.items():
+        own = cohort.visits["hospital"].isin(parts).to_numpy()
+        replace(cohort, visits=cohort.visits[own], scans=cohort.scans[own]).write(root / f"data-{name}")
+        tables[name] = root / f"data-{name}" / "visits.csv"
+    return tables
 
 
 class LoopbackFederation:

@@ -19,6 +19,7 @@ from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectSto
 from flwr.supercore.run import RunStatus
 from flwr.supercore.utils import int64_to_uint64, uint64_to_int64
 from flwr.superlink.federation import NoOpFederationManager
+from sqlalchemy.pool import QueuePool
 
 from surlon.service.files import locked
 from surlon_server.folder import ServerFolder
@@ -44,9 +45,11 @@ class LinkState(SqlLinkState):
             "sqlite:///" + quote(str(folder.link_database.resolve())), NoOpFederationManager(), _NoObjects()
         )
         self._folder = folder
-        # Flower makes its tables on opening, which two processes must not do at once.
+        # Nothing here outlasts a release, so the tables are made directly, as Flower does in memory. Its migrations
+        # are slow, and look for their scripts in a list of paths that is split at spaces.
+        self._is_in_memory_sqlite = True
         with locked(folder.state):
-            self.initialize()
+            self.initialize(poolclass=QueuePool)
 
     def close(self) -> None:
         assert self._engine is not None

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - { name: surlon, type: file, options: { path: /etc/monitoring } }

@@ -1,0 +1,61 @@
+"""What can be checked of deploy/ without a container engine."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def compose():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            version = subprocess.run([*command, "version", "--short"], capture_output=True, text=True)
+            if version.returncode == 0 and not version.stdout.startswith("1."):
+                return command
+    pytest.skip("Docker Compose 2 is not installed")
+
+
+@pytest.fixture
+def promtool():
+    return shutil.which("promtool") or pytest.skip("promtool is not installed")
+
+
+@pytest.mark.parametrize("files", [["coordinator"], ["site"], ["site", "site.cuda"], ["trial"]], ids="+".join)
+def test_containers_are_confined_and_publish_only_the_fleet_port(compose, files, tmp_path):
+    options = [part for name in files for part in ("-f", DEPLOY / f"compose.{name}.yaml")]
+    environment = os.environ | {"SURLON_INBOX": str(tmp_path), "SURLON_DATA": str(tmp_path)}
+    services = json.loads(run(*compose, *options, "config", "--format", "json", env=environment))["services"]
+    stages = {text.split()[2]: text for text in (DEPLOY / "Dockerfile").read_text().split("\nFROM ")[1:]}
+    for name, service in services.items():
+        assert all(port.get("host_ip") == "127.0.0.1" or port["target"] == 8443 for port in service.get("ports", []))
+        for volume in service["volumes"]:
+            assert volume["type"] == "volume" or Path(volume["source"]).exists()
+            assert volume.get("read_only") or volume["target"] == "/var/lib/surlon" or name == "set-up"
+        if "build" in service:
+            assert service["read_only"]
+            assert "\nUSER 10001\n" in stages[service["build"]["target"]]
+
+
+def test_each_alert_fires_when_it_should(promtool):
+    run(promtool, "check", "config", DEPLOY / "trial" / "prometheus.yaml")
+    run(promtool, "test", "rules", Path(__file__).with_name("alerts_test.yaml"))
+
+
+def test_the_dashboard_s_queries_parse(promtool, tmp_path):
+    panels = json.loads((DEPLOY / "monitoring" / "dashboard.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"panel_{index}", "expr": query} for index, query in enumerate(queries)]
+    (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert f"{len(queries)} rules found" in run(promtool, "check", "rules", tmp_path / "rules.json")
