@@ -9,16 +9,22 @@ import numpy as np
 import pytest
 
 from federation import toy
+from surlon.cohort.roles import Selection
+from surlon.models.features import feature_groups
+from surlon.models.history import view_count
+from surlon.models.scaling import Scaling
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import MAX_BYTES, Header, Request, Terms
 from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import study_hash
+from surlon.questions.moments import FeatureSums
 from surlon_client.approval import approve, withdraw
 from surlon_client.folder import join
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
 from surlon_client.metrics import SiteMetrics
+from surlon_client.status import site_status
 from surlon_server.enrolment import revoke
 from surlon_sim.loopback import edit_toml
 
@@ -208,3 +214,19 @@ def test_nothing_leaves_if_the_audit_log_cannot_be_written(folders, gate, ask):
     audit.mkdir()
     with pytest.raises(IsADirectoryError):
         gate.handle(ask())
+
+
+@pytest.mark.parametrize(("pooled_mean", "warned"), [(56.0, False), (660.0, True)])
+def test_an_input_in_another_unit_is_shown_to_the_operator_alone(folders, gate, ask, pooled_mean, warned):
+    views, features = view_count(toy.study()), len(feature_groups(toy.study()))
+    scaling = Scaling(
+        table_mean=np.array([pooled_mean]),
+        table_gain=np.full((views, 1), 0.25),
+        scan_mean=np.zeros((0, 64, 64), np.float32),
+        scan_gain=np.zeros((views, 0)),
+        feature_mean=np.zeros(features),
+        feature_gain=np.ones(features),
+    )
+    reply = gate.handle(ask(FeatureSums(selection=Selection(role="all"), scaling=scaling)))
+    assert (reply.code, reply.description) == (Code.OK, "")
+    assert ("WARNING: 'age' is 55.5" in site_status(folders.sites["north"].path)) == warned
