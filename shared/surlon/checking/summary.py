@@ -14,7 +14,7 @@ from surlon.survival.grid import snap
 from surlon.tables.spelling import quoted, value_key
 
 _MOST_ROWS = 50
-_JUST_AFTER = 0.2
+_JUST_AFTER = 0.25
 """A visit just misses a landmark if it is late by at most this share of the usual gap between visits."""
 
 
@@ -46,7 +46,7 @@ def summaries(study: Study, reading: Reading, flow: CohortFlow) -> Iterator[Summ
     yield _inputs(study, records)
 
 
-def _counts(label: str, counts: Iterable[int]) -> list[str]:
+def _counts(label: str, counts: Iterable[int | np.integer]) -> list[str]:
     return [label, *(f"{count:,}" for count in counts)]
 
 
@@ -86,7 +86,7 @@ def _events(study: Study, records: Records, flow: CohortFlow) -> Summary:
 
 def _near_misses(study: Study, records: Records, flow: CohortFlow) -> Summary:
     gaps = np.diff(records.visit_time)[np.diff(records.owner) == 0]
-    window = float(f"{_JUST_AFTER * np.nanmedian(gaps):.1g}") if np.isfinite(gaps).any() else 0.0
+    window = float(f"{_JUST_AFTER * np.nanmedian(gaps):.2g}") if np.isfinite(gaps).any() else 0.0
     late = np.array(
         [
             np.count_nonzero(records.at_risk(start) & (records.visits_by(start + window) > records.visits_by(start)))

@@ -95,7 +95,7 @@ def ranks_alike(values: NDArray[np.float64], time: NDArray[np.float64]) -> bool:
         if len(levels) <= _FEW_VALUES:
             return False
         ranks.append((np.cumsum(counts) - counts / 2)[codes])
-    return abs(np.corrcoef(ranks)[0, 1]) > _EXACT
+    return abs(np.corrcoef(ranks[0], ranks[1])[0, 1]) > _EXACT
 
 
 def adds_up_to(inputs: NDArray[np.float64], time: NDArray[np.float64]) -> list[int]:

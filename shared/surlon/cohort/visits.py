@@ -125,6 +125,8 @@ def open_visits(
         ids, owner = read_ids(table, data, local, findings)
     else:
         ids, owner = (np.arange(len(table)) + 1).astype(str).astype(object), np.arange(len(table))
+    if not len(ids):
+        findings.raise_problems()
     rows = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
     patient_rows = np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings)
     return Visits(data, local, findings, table, patient_table, ids, patient_rows, rows, owner[rows])

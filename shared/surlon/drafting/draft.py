@@ -118,7 +118,7 @@ def _profiles(visits: Table, patients: Table | None) -> Guesses:
 
     def owners(table: Table) -> tuple[np.ndarray, np.ndarray]:
         title = next(name for name in table.cells if column_key(name) == column_key(ids.name))
-        return read_ids(table, DataSettings.model_construct(patient=title), LocalColumns(), quiet)
+        return read_ids(table, DataSettings.model_construct(patient=title, time_unit="days"), LocalColumns(), quiet)
 
     known, owner = owners(visits)
     rows = np.argsort(owner, kind="stable")

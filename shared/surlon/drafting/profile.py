@@ -110,4 +110,4 @@ class Profile:
         """Whether more than a stray patient's rows differ. Each patient's rows must be together."""
         values = np.nan_to_num(self.numbers) if self.kind == "number" else self.column.spellings[0]
         later = np.diff(owner) == 0
-        return np.count_nonzero(later & (np.diff(values) != 0)) > 0.02 * np.count_nonzero(later)
+        return bool(np.count_nonzero(later & (np.diff(values) != 0)) > 0.02 * np.count_nonzero(later))

@@ -34,8 +34,10 @@ def read_picture(path: str) -> NDArray[np.float32]:
     def grey(page: Image.Image) -> NDArray[np.float32]:
         page = ImageOps.exif_transpose(page)
         if page.mode.startswith("I;16"):
-            return np.asarray(page, np.float32) / 65_535
-        return np.asarray(page, np.float32) if page.mode in "IF" else np.asarray(page.convert("L"), np.float32) / 255
+            return np.asarray(page, np.float32) / np.float32(65_535)
+        if page.mode in ("I", "F"):
+            return np.asarray(page, np.float32)
+        return np.asarray(page.convert("L"), np.float32) / np.float32(255)
 
     try:
         with Image.open(path, formats=["PNG", "JPEG", "TIFF", "BMP"]) as picture:

@@ -82,5 +82,5 @@ def shape_plain(path: str, values: NDArray[np.float32], settings: ScanSettings) 
     else:
         axis = PLANE_AXIS[settings.plane]
         cuts = [min(int(position * values.shape[axis]), values.shape[axis] - 1) for position in settings.slices]
-        shaped = np.stack([resize(values.take(cut, axis), settings.size) for cut in cuts])
+        shaped = np.stack([resize(np.moveaxis(values, axis, 0)[cut], settings.size) for cut in cuts])
     return np.clip(shaped, *NORMALISED_RANGE) if settings.normalise == "all" else shaped

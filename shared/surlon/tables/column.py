@@ -121,7 +121,7 @@ class Column:
     def _checked(
         self, read: Numbers, unreadable: str | Callable[[int], str], ambiguous: str, needed: str
     ) -> NDArray[np.float64]:
-        values, wrong, unclear = (part[self.rows] for part in read)
+        values, wrong, unclear = read.values[self.rows], read.unreadable[self.rows], read.ambiguous[self.rows]
         self.refuse(wrong, unreadable)
         # One setting settles them all, so one example is enough.
         self.refuse(unclear & (np.cumsum(unclear) == 1), ambiguous)

@@ -75,8 +75,8 @@ def date_order_shown(table: Table, columns: Iterable[str]) -> str | None:
 
 def read_dates(table: Table, column: str, order: str | None) -> Numbers:
     codes, readings = _readings(table.cells[column])
-    allowed = {"dmy": slice(0, 1), "mdy": slice(1, 2), None: slice(2)}[order]
-    unreadable = np.array([all(day is None for day in reading[allowed]) for reading in readings], bool)
+    first, last = {"dmy": (0, 1), "mdy": (1, 2), None: (0, 2)}[order]
+    unreadable = np.array([all(day is None for day in reading[first:last]) for reading in readings], bool)
     dmy, mdy = np.array(readings, float).reshape(-1, 2).T
     days = {"dmy": dmy, "mdy": mdy, None: np.fmin(dmy, mdy)}[order]
     ambiguous = (np.abs(dmy - mdy) > 0) & (order is None)

@@ -1,7 +1,7 @@
 """CSV and TSV files: any usual delimiter, a title above the header, empty rows."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -53,30 +53,39 @@ def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Fin
         ragged[row.number] = row.actual_columns, row.text[:200]
         return "skip"
 
+    def parse(numbers: Iterable[int]) -> pa.Table:
+        names = [str(number) for number in numbers]
+        reader = pyarrow.csv.open_csv(
+            pa.OSFile(str(path)),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(width))),
+                encoding=encoding,
+                use_threads=False,
+                block_size=_LONGEST_LINE,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=names,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        batches, count = [], 0
+        for batch in reader:
+            batches.append(batch)
+            count += len(batch)
+            refuse_oversized(str(path), count + len(ragged), len(names))
+        return pa.Table.from_batches(batches, reader.schema)
+
     # The title and header go through the same parser as the rest, so that row numbers are a spreadsheet's.
-    names = [str(number) for number in range(width)]
-    read = sorted({names[number] for number in columns.values()}) or names[:1]
-    reader = pyarrow.csv.open_csv(
-        pa.OSFile(str(path)),
-        pyarrow.csv.ReadOptions(column_names=names, encoding=encoding, use_threads=False, block_size=_LONGEST_LINE),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
-        ),
-        pyarrow.csv.ConvertOptions(
-            include_columns=read,
-            column_types=dict.fromkeys(read, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
-    batches, count = [], 0
-    for batch in reader:
-        batches.append(batch)
-        count += len(batch)
-        refuse_oversized(str(path), count + len(ragged), len(read))
-    rows = np.delete(np.arange(1, count + len(ragged) + 1), np.array(list(ragged), int) - 1)
+    parsed = parse(sorted(set(columns.values())) or [0])
+    count = len(parsed) + len(ragged)
+    _refuse_open_quote(path, encoding, delimiter, count)
+    rows = np.delete(np.arange(1, count + 1), np.array(list(ragged), int) - 1)
     first = int(np.searchsorted(rows, position + 1, side="right"))
-    body = pa.Table.from_batches(batches, reader.schema).slice(first)
     findings.problem_at_each(
         [row for row, (_, text) in ragged.items() if row > position + 1 and text.strip(_DELIMITERS + ' "\x1a')],
         lambda row: (
@@ -84,8 +93,27 @@ def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Fin
             f"Complete or remove the row, and put quotes around any value with {delimiter!r} in it."
         ),
     )
-    cells = {column: body[names[number]].combine_chunks() for column, number in columns.items()}
-    return Table(str(path), header, *without_empty_rows(cells, rows[first:]), path.parent, delimiter=delimiter)
+    cells = {column: parsed[str(number)][first:].combine_chunks() for column, number in columns.items()}
+    filled = without_empty_rows(
+        cells, rows[first:], lambda: (values[first:].combine_chunks() for values in parse(range(width)).columns)
+    )
+    return Table(str(path), header, *filled, path.parent, delimiter=delimiter)
+
+
+def _refuse_open_quote(path: Path, encoding: str, delimiter: str, rows: int) -> None:
+    """A quote that is never closed takes the rows below it into one cell, and Arrow does not object."""
+    with path.open(encoding=encoding, newline="") as file:
+        if sum(1 for _ in file) == rows:
+            return
+        file.seek(0)
+        done = 0
+        try:
+            for _ in csv.reader(file, delimiter=delimiter, strict=True):
+                done += 1
+        except csv.Error as error:
+            raise UserError(
+                f"{path}, row {done + 1} has a quote that is not closed ({error}). Close it, or remove it."
+            ) from error
 
 
 def _find_header(lines: list[str], wanted: Sequence[str] | None) -> tuple[str, int, list[str], int]:

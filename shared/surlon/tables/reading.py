@@ -1,6 +1,7 @@
 """Any file, folder or data frame as a `Table`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -53,8 +54,16 @@ def _read_parquet(path: Path, wanted: Sequence[str] | None) -> Table:
             content = file.read(list({header[number] for number in columns.values()}))
     except pa.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet ({error}). Export it again.") from error
-    cells = {column: content[header[number]] for column, number in columns.items()}
-    return _typed_table(str(path), header, cells, np.arange(content.num_rows) + 1, path.parent)
+    cells = {
+        column: _plain(str(path), column, content[header[number]].combine_chunks())
+        for column, number in columns.items()
+    }
+
+    def every_column() -> Iterator[pa.Array]:
+        with ParquetFile(path) as file:
+            yield from (file.read([title])[0].combine_chunks() for title in header)
+
+    return Table(str(path), header, *without_empty_rows(cells, np.arange(len(content)) + 1, every_column), path.parent)
 
 
 def _from_frame(frame: "pd.DataFrame", wanted: Sequence[str] | None) -> Table:
@@ -63,21 +72,25 @@ def _from_frame(frame: "pd.DataFrame", wanted: Sequence[str] | None) -> Table:
     name, header = "the data frame", list(map(str, frame.columns))
     columns = locate_columns(name, header, wanted)
     refuse_oversized(name, len(frame), len(columns))
-    cells = {}
-    for column, number in columns.items():
+
+    def values(number: int) -> pa.Array:
         series = frame.iloc[:, number]
         # Mixed values and paths have no Arrow type.
-        cells[column] = pa.array(series.astype("string") if series.dtype == object else series, from_pandas=True)
-    return _typed_table(name, header, cells, np.arange(len(frame)), Path())
+        mixed = series.dtype == object or series.dtype == "category"
+        array = pa.array(series.astype("string") if mixed else series, from_pandas=True)
+        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+    cells = {column: _plain(name, column, values(number)) for column, number in columns.items()}
+    return Table(
+        name, header, *without_empty_rows(cells, np.arange(len(frame)), lambda: map(values, range(len(header))))
+    )
 
 
-def _typed_table(name: str, header: list[str], cells: Mapping[str, pa.Array], rows: np.ndarray, folder: Path) -> Table:
-    plain = {}
-    for column, values in cells.items():
-        values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        try:
-            numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-            plain[column] = values if numeric else values.cast(pa.string())
-        except pa.ArrowException as error:
-            raise UserError(f"{name}: column '{column}' holds {values.type}, not single values. Flatten it.") from error
-    return Table(name, header, *without_empty_rows(plain, rows), folder)
+def _plain(name: str, column: str, values: pa.Array) -> pa.Array:
+    """Numbers as they are, and anything else as text."""
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return values
+    if not pa.types.is_duration(values.type):
+        with suppress(pa.ArrowException):
+            return values.cast(pa.string())
+    raise UserError(f"{name}: column '{column}' holds {values.type}. Turn it into numbers, dates or text.")

@@ -1,6 +1,6 @@
 """A table whose cells are still as they were written, and which knows where each row came from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -99,16 +99,23 @@ def header_score(row: Sequence[str], wanted: Iterable[str] | None) -> tuple[int,
     return len(words.intersection(map(column_key, wanted or ()))), len(words)
 
 
-def without_empty_rows(cells: Mapping[str, pa.Array], rows: NDArray[np.int64]) -> tuple[dict[str, pa.Array], NDArray]:
+def _filled(columns: Iterable[pa.Array]) -> pa.Array | None:
+    """Which rows have anything in these columns; `None` if all do."""
     filled = None
-    for values in cells.values():
+    for values in columns:
         here = pc.is_valid(values)
-        if pa.types.is_string(values.type):
-            here = pc.and_kleene(here, pc.invert(pc.utf8_is_space(values)))
-            here = pc.and_kleene(here, pc.binary_length(values).cast(pa.bool_()))
+        if values.type in (pa.string(), pa.large_string()):
+            here = pc.and_kleene(here, pc.binary_length(pc.utf8_trim_whitespace(values)).cast(pa.bool_()))
         filled = here if filled is None else pc.or_(filled, here)
         if filled.false_count == 0:
-            break
-    if filled is None or filled.false_count == 0:
+            return None
+    return filled
+
+
+def without_empty_rows(
+    cells: Mapping[str, pa.Array], rows: NDArray[np.int64], every_column: Callable[[], Iterable[pa.Array]]
+) -> tuple[dict[str, pa.Array], NDArray[np.int64]]:
+    """A row with something in any other column is not empty: it may be a patient of whom nothing is known."""
+    if _filled(cells.values()) is None or (filled := _filled(every_column())) is None:
         return dict(cells), rows
     return {column: values.filter(filled) for column, values in cells.items()}, rows[where(filled)]

@@ -26,7 +26,7 @@ MAX_SHEET_CELLS = 100_000_000
 def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -> Table:
     try:
         _refuse_oversized(path)
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             names = [sheet] if sheet in book.sheet_names else book.sheet_names
             sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -48,14 +48,17 @@ def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -
         column: _column([row[number] for row in body])
         for column, number in locate_columns(str(path), titles, wanted).items()
     }
-    return Table(str(path), titles, *without_empty_rows(cells, np.arange(len(body)) + position + 2), path.parent)
+    filled = without_empty_rows(
+        cells, np.arange(len(body)) + position + 2, lambda: map(_column, zip(*body, strict=True))
+    )
+    return Table(str(path), titles, *filled, path.parent)
 
 
 def _text(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def _column(cells: list) -> pa.Array:
+def _column(cells: Sequence[object]) -> pa.Array:
     return pa.array([_text(cell) or None for cell in cells], pa.string())
 
 

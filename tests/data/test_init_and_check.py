@@ -1,0 +1,111 @@
+"""Drafting a study from each kind of data, and checking it."""
+
+import tomllib
+
+import numpy as np
+import pytest
+from lifelines import KaplanMeierFitter
+from typer.testing import CliRunner
+
+import surlon
+from data.made_up import adni_table, bids_and_caps, courses, refusal, save_volume, study_of, write
+from surlon.checking.pictures import kaplan_meier
+from surlon.cli import app
+
+
+def drafted(tmp_path, table, **options):
+    draft = surlon.draft_study(table, relative_to=tmp_path, **options)
+    return surlon.load_study(write(tmp_path / "study.toml", draft.text))
+
+
+def table_titled(found, words):
+    return next(table for table in found.tables if words in table.title)
+
+
+def expected_conversions(patients, start, ends):
+    histories = [[diagnosis for _, diagnosis in visits] for _, visits in courses(patients)]
+    eligible = [history for history in histories if history[0] == start]
+    return len(eligible), sum(bool(set(history) & set(ends)) for history in eligible)
+
+
+@pytest.mark.parametrize("export", ["adnimerge", "tadpole"])
+def test_adni_exports(export, tmp_path):
+    path = adni_table(tmp_path / "adni.csv", tadpole=export == "tadpole")
+    assert drafted(tmp_path, path).data.preset == f"{export}-mci-ad"
+    for conversion, start, ends in (("cn-mci", "CN", ["MCI", "Dementia"]), ("mci-ad", "MCI", ["Dementia"])):
+        records = surlon.read_records(study_of({"preset": f"{export}-{conversion}"}), path)
+        assert (len(records), records.event.sum()) == expected_conversions(120, start, ends)
+    study = study_of({"preset": f"{export}-mci-ad"})
+    first = dict(zip(study.data.numeric, surlon.read_records(study, path, outcomes=False).numeric[0], strict=True))
+    assert np.isnan(first["FDG"]) and first["RAVLT_forgetting"] == -4 and first.get("ABETA", 1700) == 1700
+
+
+def test_bids_and_caps(tmp_path):
+    bids, caps = bids_and_caps(tmp_path, 12)
+    study = drafted(tmp_path, caps, patients=bids)
+    assert (study.data.image, study.data.numeric, study.data.site) == ("T1w", ("age_bl", "MMSE"), "site")
+    linear = surlon.read_records(study)
+    assert (len(linear), linear.event.sum()) == expected_conversions(12, "MCI", ["Dementia"])
+    raw = drafted(tmp_path, bids).with_settings(scans={"align": False})
+    np.testing.assert_array_equal(surlon.read_records(raw).scans, linear.scans)
+    assert len(linear.scans) == 2 * len(linear)
+    by_label = surlon.read_records(raw.with_settings(data={"visit_time": "session_month"}))
+    assert by_label.visit_time[:3].tolist() == [0, 6, 12]
+    save_volume(bids / "sub-001/ses-M000/anat/sub-001_ses-M000_run-2_T1w.nii.gz", np.ones((2, 2, 2)))
+    assert "several T1w scans" in refusal(raw, bids)
+    assert "neither BIDS nor CAPS" in refusal(raw, tmp_path)
+
+
+def test_real_tables_are_drafted_as_they_are(real_data, tmp_path):
+    pbc = drafted(tmp_path, real_data / "pbc" / "pbc2.csv")
+    assert (pbc.data.visit_time, pbc.data.time, pbc.data.event) == ("year", "years", "status2")
+    assert "status" not in pbc.data.inputs
+    found = surlon.check(pbc.with_settings(prediction={"landmarks": [2]}))
+    assert [row[1] for row in table_titled(found, "just miss").rows] == ["278", "118"]
+    paquid = surlon.check(drafted(tmp_path, real_data / "paquid" / "paquid.csv"))
+    assert paquid.headline == "No problems: 500 patients, 2,250 visits, 128 events."
+    lung = surlon.check(drafted(tmp_path, real_data / "lung" / "lung.csv"))
+    assert "event_values" in lung.problems[0]
+    assert table_titled(lung, "Codes").rows == [["2.0", "not listed", "165"], ["1.0", "not listed", "63"]]
+
+
+def test_awkward_names_survive_the_draft(tmp_path):
+    header = 'id,time,event,"a ""b""\n# c",ärm = [x]\n'
+    study = drafted(tmp_path, write(tmp_path / "t.csv", header + '1,5,1,2,<b>\n2,9,0,3,"""x"\n'))
+    assert surlon.read_records(study).categorical.tolist() == [[1], [0]]
+    assert tomllib.loads(surlon.draft_study(write(tmp_path / "u.csv", "p,q\nr,s\n")).text)["data"]
+
+
+def test_the_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", np.eye(8))
+    rows = "".join(f"{n},{10 + n},{n % 2},{n % 3},a.npy,[red]x\n" for n in range(12))
+    write(tmp_path / "t.csv", f"id,months,event,age,scan,site\n{rows}")
+    run = CliRunner().invoke
+    assert run(app, ["init", "t.csv"]).exit_code == 0
+    assert "exists already" in str(run(app, ["init", "t.csv"]).exception)
+    passed = run(app, ["check", "study.toml"])
+    assert passed.exit_code == 0 and "[red]x" in passed.output and "12 patients" in passed.output
+    assert (tmp_path / "study-check" / "contact-sheet.png").exists()
+    write(tmp_path / "bad.csv", f"id,months,event,age,scan,site\n{rows}<b>,5,1,<i>,gone.npy,<u>\n")
+    failed = run(app, ["check", "study.toml", "--data", "bad.csv"])
+    assert "2 problems" in str(failed.exception) and "gone.npy" in failed.output and "Cohort flow" in failed.output
+    page = (tmp_path / "study-check" / "check.html").read_text()
+    assert "&lt;b&gt;" in page and not any(tag in page for tag in ("<b>", "<i>", "<u>"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [({"landmarks": [600]}, "Nobody is in the cohort"), ({"include": {"end": {"min": 99}}}, "left out")],
+)
+def test_an_empty_cohort_is_a_problem(changes, words, tmp_path):
+    found = surlon.check(study_of(**changes), write(tmp_path / "t.csv", "id,month,end,died\n1,0,9,1\n"))
+    assert words in found.problems[0]
+    found.write(tmp_path / "out")
+
+
+def test_the_curve_matches_lifelines():
+    random = np.random.default_rng(0)
+    time, event = random.integers(0, 20, 200).astype(float), random.random(200) < 0.6
+    times, survival = kaplan_meier(time, event)
+    np.testing.assert_allclose(survival, KaplanMeierFitter().fit(time, event).predict(times), atol=1e-12)
