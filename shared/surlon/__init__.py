@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from surlon.drafting.draft import draft_study as draft_study
     from surlon.errors import UserError as UserError
     from surlon.evaluation.validation import evaluate as evaluate
+    from surlon.models.fitted import load_model as load_model
+    from surlon.prediction import predict as predict
     from surlon.study.loading import load_study as load_study
     from surlon.study.schema import Study as Study
 
@@ -20,7 +22,9 @@ _EXPORTS = {
     "Study": "surlon.study.schema",
     "UserError": "surlon.errors",
     "evaluate": "surlon.evaluation.validation",
+    "load_model": "surlon.models.fitted",
     "load_study": "surlon.study.loading",
+    "predict": "surlon.prediction",
 }
 __all__ = list(_EXPORTS)
 __getattr__ = lazy_exports(__name__, _EXPORTS)

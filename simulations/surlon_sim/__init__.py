@@ -1,5 +1,19 @@
 """Simulated federations, synthetic cohorts and benchmarks."""
 
+from typing import TYPE_CHECKING
+
+from surlon.lazy import lazy_exports
 from surlon.protocol.offline import keep_flower_offline
 
+if TYPE_CHECKING:
+    from surlon_sim.demonstration import demo as demo
+    from surlon_sim.simulation import simulate as simulate
+
 keep_flower_offline()
+
+_EXPORTS = {
+    "demo": "surlon_sim.demonstration",
+    "simulate": "surlon_sim.simulation",
+}
+__all__ = list(_EXPORTS)
+__getattr__ = lazy_exports(__name__, _EXPORTS)

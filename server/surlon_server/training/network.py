@@ -19,7 +19,7 @@ from surlon_server.federation import NonFiniteError
 from surlon_server.training.aggregation import aggregate
 from surlon_server.training.job import Job
 
-_PENALIZERS = (1e-2, 1e-3, 1e-4)
+_PENALIZERS = (0.01, 0.1, 0.5)
 _L1_RATIO = 0.5
 _STEPS_WITHOUT_VALIDATION = 10
 _MOST_STEPS_BETWEEN_CHECKS = 5
@@ -158,8 +158,7 @@ class _Trainer:
             losses, gradient = asked.loss_and_gradient(scorer)
             loss, validation = losses[0, 0], losses[-1, 0]
             if asked.risk_sets[0].event_terms:
-                gradient = gradient[0, 0] + self.penalty.gradient(optimiser.weights)
-                optimiser = optimiser.step(gradient, self.settings.learning_rate)
+                optimiser = optimiser.step(gradient[0, 0], self.settings.learning_rate, self.penalty)
         else:
             validation = self.likelihood.only(-1).loss(scorer)[0, 0] if check else np.nan
             update = self._local_update(scorer, self.likelihood)

@@ -114,7 +114,7 @@ class LocalNetworkUpdate(Question):
                 ModelScorer(predictor=predictor.replace(network=adam.weights), dropout_seed=seed)
             )
             pull = _proximal_mu(site.study) * (adam.weights - predictor.network)
-            adam = adam.step(gradient[0, 0] + penalty.gradient(adam.weights) + pull, self.rate)
+            adam = adam.step(gradient[0, 0] + pull, self.rate, penalty)
             first_epoch_loss += loss[0, 0] * events * (step < batches)
         events = sum(sets.event_terms for sets in likelihood.risk_sets)
         return np.append((adam.weights - predictor.network).astype(np.float64) * events, first_epoch_loss)

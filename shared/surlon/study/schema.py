@@ -51,7 +51,7 @@ class TrainingSettings(Section):
         "with scans.",
     )
     network_penalizer: NonNegativeFloat = Field(
-        0.001, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
+        0.1, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
     )
     max_steps: int = Field(300, ge=1, le=100_000, description="The most steps, or rounds, that a network trains for.")
     patience: PositiveInt = Field(25, description="Stop after this many steps without a better validation loss.")

@@ -3,6 +3,7 @@
 The baseline hazard exp(−5) is read as per month, which gives the paper's share of events and true AUC.
 """
 
+import tomllib
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,41 @@ from numpy.typing import NDArray
 
 from surlon.study.loading import load_study
 from surlon.study.schema import Study
-from surlon_sim.cohorts.synthetic import SCAN_COLUMN, SyntheticCohort
+from surlon_sim.cohorts.synthetic import SyntheticCohort
 from surlon_sim.partitions import skewed_sites
 
 SIDE, MONTHS, VISIT_GAP = 64, 120, 6
 MONTHLY_HAZARD = float(np.exp(-5))
 HOSPITALS = {"A": 0.35, "B": 0.3, "C": 0.2, "D": 0.15}
 """Each hospital's share of the patients, from the lowest risk to the highest."""
+
+STUDY_FILE = """\
+name = "SurLonFormer simulation"
+seed = 0
+
+[data]
+path = "visits.csv"     # one row a visit
+site = "hospital"
+patient = "patient"
+visit_time = "month"
+time = "followup"       # the time of the event or of censoring
+event = "event"
+time_unit = "months"
+image = "scan"          # a column of paths; inputs from the table would go in `numeric` and `categorical`
+
+[model]
+kind = "surlonformer"   # add preset = "paper" for the model as published
+
+[prediction]
+landmarks = [12, 18]    # predict from the visits up to these months
+horizons = [12, 24, 48] # this far beyond each landmark
+
+[training]
+strategy = "exact"      # or fedavg, fedprox, fedadam
+
+[evaluation]
+test_fraction = 0.25    # or folds = 4
+"""
 
 
 def true_coefficients() -> NDArray[np.float64]:
@@ -54,10 +83,4 @@ def paper_cohort(patients: int = 700, seed: int = 0, *, last_visit: float = 24) 
 
 def paper_study(**settings: Any) -> Study:
     """Default settings, at the landmarks and horizons of the paper's Table 1."""
-    columns = {"site": "hospital", "patient": "patient", "visit_time": "month", "time": "followup", "event": "event"}
-    study = {
-        "name": "SurLonFormer simulation",
-        "data": columns | {"time_unit": "months", "image": SCAN_COLUMN},
-        "prediction": {"landmarks": [12, 18], "horizons": [12, 24, 48]},
-    }
-    return load_study(study).with_settings(**settings)
+    return load_study(tomllib.loads(STUDY_FILE)).with_settings(**settings)

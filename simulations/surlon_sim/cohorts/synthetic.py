@@ -27,6 +27,8 @@ class SyntheticCohort:
         """What reading the files would give, for scans that already have the study's size."""
         table_only = study.model_copy(update={"data": study.data.model_copy(update={"image": None})})
         records = read_records(table_only, self.visits)
+        if not study.scan_channels:
+            return records
         return replace(records, scans=self.scans[:, None], scan_index=np.arange(len(self.scans)))
 
     def write(self, folder: Path) -> None:

@@ -1,0 +1,124 @@
+"""A whole study: each fold's training and evaluation, the final model, and the run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from surlon.bundle import Bundle
+from surlon.cohort.roles import Selection
+from surlon.errors import RunError
+from surlon.evaluation.federated import evaluate_held_out
+from surlon.evaluation.folds import combine
+from surlon.evaluation.results import Evaluation
+from surlon.evaluation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
+from surlon.models.fitted import FittedModel
+from surlon.questions.cohort_flow import CohortFlow, cohort_flow
+from surlon.reports.content import RunSummary, TrainingCurve
+from surlon.study.schema import Study
+from surlon.survival.follow_up import shared_grid
+from surlon.terminal import Watcher, unwatched
+from surlon_server.checkpoint import Checkpoint
+from surlon_server.federation import Federation
+from surlon_server.run_folder import MODEL, metrics_of, write_results
+from surlon_server.training.fit import Fit, fit_model
+from surlon_server.training.job import Job, Stored
+from surlon_server.training.network import Descent
+
+
+@dataclass(frozen=True)
+class Run:
+    model: FittedModel
+    summary: RunSummary
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The rows of metrics.csv."""
+        return metrics_of(self.summary)
+
+
+class _Tested(Bundle):
+    evaluation: Evaluation
+    sites: dict[str, SiteFigures]
+
+
+def run_study(
+    study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher = unwatched
+) -> Run:
+    """Train and evaluate, write the run folder if there is one, and give every site the model."""
+    ask = federation.ask
+    flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(ask, study))
+    edges = checkpoint.remember("time grid", Stored, lambda: Stored(array=shared_grid(ask, study))).array
+
+    def trained(name: str, training: Selection) -> tuple[Job, Fit]:
+        job = Job(study, ask, checkpoint, watch, edges, training, name)
+        return job, _finished(fit_model(job), out)
+
+    tests = []
+    for fold in range(study.held_out_folds):
+        job, fit = trained(
+            f"Fold {fold + 1}" if study.evaluation.folds else "Model", Selection(role="train", fold=fold)
+        )
+        tests.append(_test(job, federation, fit.model))
+    if len(tests) != 1:
+        job, fit = trained("Final model", Selection(role="all"))
+
+    # A site's own baseline belongs to one model's scores, so it is shown only beside that model.
+    folds = combine_figures([test.sites for test in tests])
+    sites = tests[0].sites if len(tests) == 1 else {s: SiteFigures(evaluation=e, baseline=()) for s, e in folds.items()}
+    summary = RunSummary(
+        study=fit.model.study,
+        sites=federation.sites,
+        flow=flow,
+        curves=tuple(_curve(name, descent) for name, descent in fit.curves.items()),
+        chosen=fit.chosen,
+        notes=fit.notes + _unsupported_horizons(fit.model),
+        evaluation=combine([test.evaluation for test in tests]) if tests else None,
+        baseline=fit.model.baseline,
+        site_figures=sites,
+    )
+    if out is not None:
+        watch("Writing the results", 0, 1)
+        fit.model.save(out / MODEL)
+        write_results(out, summary)
+    federation.deliver(fit.model)
+    return Run(fit.model, summary)
+
+
+def _finished(fit: Fit, out: Path | None) -> Fit:
+    if fit.stopped is None:
+        return fit
+    kept = ""
+    if out is not None:
+        fit.model.save(out / MODEL)
+        kept = f" The last good model is in {out / MODEL}."
+    raise RunError(f"{fit.stopped}{kept} Lower [training] learning_rate, and run again.")
+
+
+def _test(job: Job, federation: Federation, model: FittedModel) -> _Tested:
+    test = job.training.replace(role="test")
+
+    def compute() -> _Tested:
+        evaluation = evaluate_held_out(job.ask, job.study, model, test, job.edges)
+        if len(federation.sites) == 1:
+            return _Tested(evaluation=evaluation, sites={})
+        request = FiguresRequest(model=model, test=test, training=job.training, edges=job.edges)
+        return _Tested(evaluation=evaluation, sites=shown(federation.own_figures(request)))
+
+    job.watch(job.stage("evaluating"), 0, 1)
+    return job.checkpoint.remember(job.stage("evaluation"), _Tested, compute)
+
+
+def _curve(name: str, descent: Descent) -> TrainingCurve:
+    points = [(step, loss, descent.validation_loss.get(step)) for step, loss in enumerate(descent.training_loss)]
+    return TrainingCurve(name=name, points=tuple(points))
+
+
+def _unsupported_horizons(model: FittedModel) -> tuple[str, ...]:
+    prediction = model.study.prediction
+    return tuple(
+        f"At landmark {landmark:g}, follow-up ends after {end - start:g} {model.study.data.time_unit}, "
+        "so the model predicts no further."
+        for landmark, start, end in zip(prediction.landmarks, prediction.starts, model.baseline.follow_up, strict=True)
+        if end < start + prediction.horizons[-1] - 1e-9
+    )

@@ -1,0 +1,46 @@
+"""The folder that a run leaves."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from surlon.errors import UserError
+from surlon.evaluation.table import GLOBAL, metrics_frame, site_scope
+from surlon.reports.content import RunSummary
+from surlon.reports.csv_files import write_csv
+from surlon.reports.page import write_report
+
+MODEL = "model"
+
+
+def claim(out: Path) -> None:
+    """Make the folder, or take an empty one."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} already exists, and a run never overwrites another. Give --out a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def metrics_of(summary: RunSummary) -> pd.DataFrame:
+    return metrics_frame(summary.evaluation, {site: own.evaluation for site, own in summary.site_figures.items()})
+
+
+def baselines_of(summary: RunSummary) -> pd.DataFrame:
+    """`time` counts from the origin, and `cumulative_hazard` from the landmark, for a patient whose score is 0."""
+    baseline, prediction = summary.baseline, summary.study.prediction
+    curves = []
+    for index, (landmark, start) in enumerate(zip(prediction.landmarks, prediction.starts, strict=True)):
+        followed = (baseline.edges > start) & (baseline.edges <= baseline.follow_up[index])
+        curves.append((GLOBAL, landmark, baseline.edges[followed], baseline.cumulative_hazard[index, followed]))
+    for site, own in summary.site_figures.items():
+        curves += [
+            (site_scope(site), c.landmark, np.array(c.time), np.array(c.cumulative_hazard)) for c in own.baseline
+        ]
+    columns = "scope", "landmark", "time", "cumulative_hazard"
+    return pd.concat([pd.DataFrame(dict(zip(columns, curve, strict=True))) for curve in curves], ignore_index=True)
+
+
+def write_results(out: Path, summary: RunSummary) -> None:
+    write_csv(metrics_of(summary), out / "metrics.csv")
+    write_csv(baselines_of(summary), out / "baseline.csv")
+    write_report(summary, out / "report.html")

@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import Device, StudyFile
+
+app = command_app()
+
+
+@app.command()
+def simulate(
+    study_file: StudyFile,
+    out: Annotated[Path, typer.Option(help="A new folder for the model, the metrics and the report.")],
+    device: Device = "auto",
+) -> None:
+    """Train and evaluate a study on a simulated federation."""
+    from surlon.cohort.reading import read_records
+    from surlon.study.loading import load_study
+    from surlon.terminal import console, print_table, progress_bars
+
+    study = load_study(study_file)
+    with progress_bars() as watch:
+        records = read_records(study, watch=watch)
+        # Imported only now, so that a mistake in the study or the table is reported without waiting for torch.
+        from surlon.reports.closing import print_summary
+        from surlon_sim import simulation
+
+        run = simulation.simulate(study, out, data=records, device=device, watch=watch)
+    for note in records.notes:
+        console().print(note)
+    print_table("Cohort", run.summary.flow.header(), run.summary.flow.rows())
+    print_summary(run.summary)
+    console().print(f"The model, metrics.csv, baseline.csv and report.html are in {out}")

@@ -1,0 +1,57 @@
+"""The demo: the paper's simulation over four unlike hospitals, trained in each of the ways they could work."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from surlon.cohort.reading import read_records
+from surlon.cohort.roles import Selection
+from surlon.evaluation.results import Evaluation, Metric
+from surlon.models.devices import resolve_device
+from surlon.reports.csv_files import write_csv
+from surlon.study.loading import load_study
+from surlon.terminal import Watcher, unwatched
+from surlon_server.run_folder import claim
+from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort
+from surlon_sim.simulation import simulate
+from surlon_sim.subsets import evaluate_on, train_on
+
+_SHOWN: tuple[Metric, ...] = ("auc", "harrell_c", "brier")
+
+
+def demo(
+    out: Path | str = "surlon-demo", *, patients: int = 700, device: str = "auto", watch: Watcher = unwatched
+) -> pd.DataFrame:
+    """Write the data, study.toml, the federated run and comparison.csv to `out`, and return that comparison.
+
+    Every model is tested on the same held-out patients of all four hospitals. Figures are means over the landmarks
+    and horizons.
+    """
+    folder, device = Path(out), resolve_device(device)
+    claim(folder)
+    watch("Simulating patients", 0, 1)
+    paper_cohort(patients).write(folder)
+    (folder / "study.toml").write_text(STUDY_FILE, encoding="utf-8")
+    study = load_study(folder / "study.toml")
+    records = read_records(study, watch=watch)
+    hospitals, training = records.by_site(), Selection(role="train")
+
+    ways = {f"Hospital {name} alone": (study, {name: own}) for name, own in hospitals.items()}
+    ways["Federated, FedAvg"] = study.with_settings(training={"strategy": "fedavg"}), hospitals
+    ways["All records pooled"] = study, {"pooled": records}
+    rows = []
+    for name, (settings, sites) in ways.items():
+        model = train_on(settings, sites, training, name=name, device=device, watch=watch).model
+        evaluation = evaluate_on(study, hospitals, model, Selection(role="test"), device=device)
+        rows.append(_row(name, sum(training.mask(own, study).sum() for own in sites.values()), evaluation))
+    run = simulate(study, folder / "run", data=records, device=device, watch=watch)
+    assert run.summary.evaluation is not None
+    rows.insert(-1, _row("Federated, exact", training.mask(records, study).sum(), run.summary.evaluation))
+
+    comparison = pd.DataFrame(rows, columns=["training", "patients", *_SHOWN])
+    write_csv(comparison, folder / "comparison.csv")
+    return comparison
+
+
+def _row(name: str, patients: int, evaluation: Evaluation) -> list[object]:
+    return [name, int(patients), *(evaluation.mean(metric) for metric in _SHOWN)]

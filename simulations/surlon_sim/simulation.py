@@ -1,0 +1,40 @@
+"""A study on a simulated federation."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from surlon.cohort.reading import read_records
+from surlon.cohort.records import Records
+from surlon.models.devices import resolve_device
+from surlon.study.loading import StudySource, load_study
+from surlon.terminal import Watcher, unwatched
+from surlon_server.run import Run, run_study
+from surlon_server.run_folder import claim
+from surlon_sim.in_process import federate
+from surlon_sim.partitions import partition
+
+
+def simulate(
+    study: StudySource,
+    out: Path | str | None = None,
+    *,
+    data: pd.DataFrame | Records | Path | str | None = None,
+    device: str = "auto",
+    watch: Watcher = unwatched,
+) -> Run:
+    """Train and evaluate `study`, with its patients shared out among simulated sites.
+
+    `data` takes the place of `[data] path`. With `out`, which must be new or empty, the run folder is written there.
+    """
+    settings, device = load_study(study), resolve_device(device)
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        claim(folder)
+    records = data if isinstance(data, Records) else read_records(settings, data, watch=watch)
+    return federate(
+        settings,
+        partition(records, settings),
+        lambda federation, checkpoint: run_study(settings, federation, checkpoint, folder, watch),
+        device=device,
+    )
