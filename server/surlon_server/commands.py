@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from surlon.cli import command_app
+from surlon.commands.options import Evaluate, Recalibrate
 from surlon.errors import UserError
 
 if TYPE_CHECKING:
@@ -103,6 +104,8 @@ def run(
     start_from: Annotated[
         Path | None, typer.Option(help="The folder of an earlier run, whose last weights this one starts from.")
     ] = None,
+    evaluate: Evaluate = None,
+    recalibrate: Recalibrate = False,
 ) -> None:
     """Train and evaluate a study on the sites. It waits for them; run again, it resumes."""
     from surlon.reports.closing import print_summary
@@ -111,7 +114,16 @@ def run(
 
     with progress_bars() as watch:
         tell = lambda notice: console(stderr=True).print(notice, soft_wrap=True)  # noqa: E731
-        finished = run_deployed(folder, study, out, start_from=start_from, watch=watch, tell=tell)
+        finished = run_deployed(
+            folder,
+            study,
+            out,
+            start_from=start_from,
+            evaluate=evaluate,
+            recalibrate=recalibrate,
+            watch=watch,
+            tell=tell,
+        )
     if finished:
         print_summary(finished.summary)
     typer.echo(f"The run has finished. Report: {out / 'report.html'}")

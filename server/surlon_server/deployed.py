@@ -29,6 +29,7 @@ from surlon_server.progress import ProgressFile
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
 from surlon_server.stored_checkpoint import StoredCheckpoint
+from surlon_server.validation import ValidationTask
 
 RECORD_FILE = "deployment.json"
 
@@ -39,6 +40,8 @@ class RunRecord(Document):
     terms: Terms
     sites: tuple[str, ...]
     started_from: Terms | None = None
+    evaluates: str | None = None
+    """The trained model that the run tests, if it trains none."""
     state: Literal["training", "delivered", "finished"] = "training"
 
 
@@ -48,11 +51,17 @@ def run_deployed(
     out: Path | str,
     *,
     start_from: Path | str | None = None,
+    evaluate: Path | str | None = None,
+    recalibrate: bool = False,
     watch: Watcher = unwatched,
     tell: Callable[[str], None] = lambda notice: None,
 ) -> Run | None:
     """Train and evaluate on the sites, waiting for any that is missing. None if `out` already held the results."""
     folder, study, out = ServerFolder.existing(path), load_study(study), Path(out)
+    task = ValidationTask.of(study, evaluate, recalibrate)
+    evaluates = task.identity if task else None
+    if task and start_from is not None:
+        raise UserError("--evaluate trains nothing, so it cannot start from another run. Leave out one of the two.")
     ancestor = None if start_from is None else _ancestor(folder, Path(start_from))
     record_file, results = out / RECORD_FILE, list[Run]()
     if not record_file.exists():
@@ -60,10 +69,12 @@ def run_deployed(
     with ExitStack() as stack:
         stack.enter_context(locked(out, f"Another `surlon server run` is writing to {out}."))
         earlier = _resumed(folder, study, out, ancestor) if record_file.exists() else None
+        if earlier and earlier.evaluates != evaluates:
+            raise UserError(f"The run in {out} had another --evaluate or --recalibrate. Choose another --out.")
         if earlier and earlier.state == "finished":
             return None
         grid = stack.enter_context(closing(LinkGrid(folder)))
-        record = earlier or _new_run(folder, study, grid, ancestor, tell)
+        record = earlier or _new_run(folder, study, grid, ancestor, tell).model_copy(update={"evaluates": evaluates})
         tell(f"{'Resuming' if earlier else 'Starting'} run {record.terms.run[:12]} with {', '.join(record.sites)}.")
         progress = ProgressFile(folder, record.terms.run, study.name, out)
         record.write(record_file)
@@ -82,7 +93,7 @@ def run_deployed(
         def job(federation: Federation, checkpoint: Checkpoint) -> None:
             # A site that has closed the run answers no more, so after delivery only the closing may be repeated.
             if record.state == "training":
-                results.append(run_study(study, federation, checkpoint, out, watched))
+                results.append((task.run if task else run_study)(study, federation, checkpoint, out, watched))
                 record.model_copy(update={"state": "delivered"}).write(record_file)
 
         try:

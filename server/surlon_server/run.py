@@ -20,7 +20,7 @@ from surlon.survival.follow_up import shared_grid
 from surlon.terminal import Watcher, unwatched
 from surlon_server.checkpoint import Checkpoint
 from surlon_server.federation import Federation
-from surlon_server.run_folder import MODEL, metrics_of, write_results
+from surlon_server.run_folder import MODEL, write_results
 from surlon_server.training.fit import Fit, fit_model
 from surlon_server.training.job import Job, Stored
 from surlon_server.training.network import Descent
@@ -34,7 +34,7 @@ class Run:
     @property
     def metrics(self) -> pd.DataFrame:
         """The rows of metrics.csv."""
-        return metrics_of(self.summary)
+        return self.summary.metrics
 
 
 class _Tested(Bundle):
@@ -60,12 +60,12 @@ def run_study(
             f"Fold {fold + 1}" if study.evaluation.folds else "Model", Selection(role="train", fold=fold)
         )
         tests.append(_test(job, federation, fit.model))
-    if len(tests) != 1:
+    if len(tests) == 1:
+        sites = tests[0].sites
+    else:
         job, fit = trained("Final model", Selection(role="all"))
+        sites = combine_figures([test.sites for test in tests], _site_figures(job, federation, fit.model, None))
 
-    # A site's own baseline belongs to one model's scores, so it is shown only beside that model.
-    folds = combine_figures([test.sites for test in tests])
-    sites = tests[0].sites if len(tests) == 1 else {s: SiteFigures(evaluation=e, baseline=()) for s, e in folds.items()}
     summary = RunSummary(
         study=fit.model.study,
         sites=federation.sites,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from surlon.errors import UserError
-from surlon.evaluation.table import GLOBAL, metrics_frame, site_scope
+from surlon.evaluation.table import GLOBAL, site_scope
 from surlon.reports.content import RunSummary
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_report
@@ -19,10 +19,6 @@ def claim(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists, and a run never overwrites another. Give --out a new folder.")
     out.mkdir(parents=True, exist_ok=True)
-
-
-def metrics_of(summary: RunSummary) -> pd.DataFrame:
-    return metrics_frame(summary.evaluation, {site: own.evaluation for site, own in summary.site_figures.items()})
 
 
 def baselines_of(summary: RunSummary) -> pd.DataFrame:
@@ -41,6 +37,6 @@ def baselines_of(summary: RunSummary) -> pd.DataFrame:
 
 
 def write_results(out: Path, summary: RunSummary) -> None:
-    write_csv(metrics_of(summary), out / "metrics.csv")
+    write_csv(summary.metrics, out / "metrics.csv")
     write_csv(baselines_of(summary), out / "baseline.csv")
     write_report(summary, out / "report.html")

@@ -7,10 +7,12 @@ import pandas as pd
 from surlon.cohort.reading import read_records
 from surlon.cohort.records import Records
 from surlon.models.devices import resolve_device
+from surlon.models.fitted import FittedModel
 from surlon.study.loading import StudySource, load_study
 from surlon.terminal import Watcher, unwatched
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
+from surlon_server.validation import ValidationTask
 from surlon_sim.in_process import federate
 from surlon_sim.partitions import partition
 
@@ -20,14 +22,19 @@ def simulate(
     out: Path | str | None = None,
     *,
     data: pd.DataFrame | Records | Path | str | None = None,
+    evaluate: FittedModel | Path | str | None = None,
+    recalibrate: bool = False,
     device: str = "auto",
     watch: Watcher = unwatched,
 ) -> Run:
     """Train and evaluate `study`, with its patients shared out among simulated sites.
 
     `data` takes the place of `[data] path`. With `out`, which must be new or empty, the run folder is written there.
+    `evaluate` is a trained model to test on every patient instead, and with `recalibrate` to give a new baseline.
     """
     settings, device = load_study(study), resolve_device(device)
+    task = ValidationTask.of(settings, evaluate, recalibrate)
+    job = task.run if task else run_study
     folder = None if out is None else Path(out)
     if folder is not None:
         claim(folder)
@@ -35,6 +42,6 @@ def simulate(
     return federate(
         settings,
         partition(records, settings),
-        lambda federation, checkpoint: run_study(settings, federation, checkpoint, folder, watch),
+        lambda federation, checkpoint: job(settings, federation, checkpoint, folder, watch),
         device=device,
     )

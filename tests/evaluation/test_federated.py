@@ -10,6 +10,7 @@ from sksurv.util import Surv
 
 from surlon.evaluation import federated
 from surlon.evaluation.federated import evaluate_held_out
+from surlon.evaluation.folds import combine
 from surlon.evaluation.results import Evaluation
 from surlon.evaluation.table import metrics_frame
 from surlon.questions.evaluation import PredictionSums, Ranking, ScoreCounts, ScoreTables
@@ -242,7 +243,7 @@ def test_awkward_cohorts_give_a_finite_figure_or_a_reason(patients, min_cell, ha
     model = crossing_model(study) if crossing else known_model(study, hazard=hazard)
     records = records_of(x.clip(-20, 20) if crossing else x, time, event)
     evaluation = evaluate_everyone(model, split(records, np.arange(len(x)) % 3))
-    for row in (*evaluation.estimates, *federated.combine([evaluation, evaluation]).estimates):
+    for row in (*evaluation.estimates, *combine([evaluation, evaluation]).estimates):
         assert row.note.startswith("no estimate: ") == (row.value is None)
         if row.value is not None:
             assert np.isfinite(row.value)

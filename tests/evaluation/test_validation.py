@@ -6,7 +6,6 @@ from typer.testing import CliRunner
 import surlon
 from surlon.commands.evaluate import app
 from surlon.errors import UserError
-from surlon.evaluation.validation import validate_model
 from surlon.models.fitted import load_model
 from surlon_sim.benchmarks.known_risk import (
     HAZARD,
@@ -15,9 +14,8 @@ from surlon_sim.benchmarks.known_risk import (
     known_cohort,
     known_model,
     known_study,
-    split,
 )
-from surlon_sim.in_process import federate
+from surlon_sim.simulation import simulate
 
 STUDY = known_study(landmarks=[0, 6], horizons=[12, 24])
 
@@ -64,22 +62,24 @@ def test_another_hospitals_names_and_units(tmp_path):
     pd.testing.assert_frame_equal(found.metrics, surlon.evaluate(known_model(STUDY), frame).metrics)
 
 
-def test_a_federation_gives_the_pooled_validation():
-    model, records = known_model(STUDY, hazard=HAZARD / 2), known_cohort(300, 0)
+def test_a_federation_gives_the_pooled_validation(tmp_path):
+    model, frame = known_model(STUDY, hazard=HAZARD / 2), table(400)
+    pooled = simulate(STUDY.with_settings(simulation={"sites": 1}), data=frame, evaluate=model, recalibrate=True)
+    apart = simulate(STUDY, tmp_path, data=frame, evaluate=model, recalibrate=True)
+    metrics = apart.metrics
+    pd.testing.assert_frame_equal(metrics[metrics["scope"] == "global"], pooled.metrics, atol=1e-7)
+    assert (metrics["scope"].nunique(), metrics["patients"].max()) == (5, 400)
+    saved = load_model(tmp_path / "model").baseline.cumulative_hazard
+    np.testing.assert_allclose(saved, pooled.model.baseline.cumulative_hazard, atol=1e-7)
 
-    def validated(sites):
-        return federate(STUDY, sites, lambda f, _: validate_model(f.ask, STUDY, model, f.sites, recalibrate=True))
 
-    pooled, apart = validated({"one": records}), validated(split(records, np.arange(300) % 4))
-    pd.testing.assert_frame_equal(apart.metrics, pooled.metrics, atol=1e-7)
-    np.testing.assert_allclose(*(each.recalibrated.baseline.cumulative_hazard for each in (apart, pooled)), atol=1e-7)
-
-
-def test_a_study_with_other_inputs_is_refused():
+def test_a_study_with_other_inputs_is_refused(tmp_path):
+    other = known_study().with_settings(data={"numeric": ["y"]})
     with pytest.raises(UserError, match=r"\[data\] numeric, \[prediction\] landmarks"):
-        validate_model(
-            None, known_study().with_settings(data={"numeric": ["y"]}), known_model(STUDY), [], recalibrate=False
-        )
+        simulate(other, tmp_path / "out", data=table(50), evaluate=known_model(STUDY))
+    with pytest.raises(UserError, match="needs a trained model"):
+        simulate(STUDY, tmp_path / "out", data=table(50), recalibrate=True)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from surlon.cli import command_app
-from surlon.commands.options import Device, ModelFolder, Patients, Table
+from surlon.commands.options import Device, ModelFolder, Patients, Recalibrate, Table
 
 app = command_app()
 
@@ -14,9 +14,7 @@ def evaluate(
     model: ModelFolder,
     table: Table,
     out: Annotated[Path, typer.Option(help="A new folder for metrics.csv and report.html.")],
-    recalibrate: Annotated[
-        bool, typer.Option("--recalibrate", help="Also write a model whose baseline fits these patients.")
-    ] = False,
+    recalibrate: Recalibrate = False,
     patients: Patients = None,
     local: Annotated[
         Path | None, typer.Option(help="A TOML file that maps this table's names, codes and units to the study's.")

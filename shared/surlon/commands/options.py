@@ -14,3 +14,9 @@ Landmark = Annotated[
 ]
 Horizons = Annotated[str | None, typer.Option(help="Times after the landmark, such as 12,24. By default the study's.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Evaluate = Annotated[
+    Path | None, typer.Option(metavar="MODEL", help="Test this trained model on every patient, instead of training.")
+]
+Recalibrate = Annotated[
+    bool, typer.Option("--recalibrate", help="Also write the tested model with a baseline that fits these patients.")
+]

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
-from surlon.evaluation.folds import combine as combine
 from surlon.evaluation.groups import find_cuts, group_size
 from surlon.evaluation.life_table import EVENT, beyond, censoring_survival
 from surlon.evaluation.results import Evaluation

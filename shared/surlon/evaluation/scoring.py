@@ -62,7 +62,7 @@ def _missing(row: Estimate, reason: str) -> Estimate:
 
 
 def _found(row: Estimate, value: float, error: float, support: int, note: str = "") -> Estimate:
-    return with_interval(row.replace(value=value, standard_error=error, support=support, note=note))
+    return with_interval(row.replace(value=float(value), standard_error=float(error), support=support, note=note))
 
 
 @dataclass(frozen=True)

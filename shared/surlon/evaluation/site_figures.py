@@ -108,15 +108,9 @@ def shown(replies: Mapping[str, SiteFigures | None]) -> dict[str, SiteFigures]:
     return published
 
 
-def combine_figures(
-    folds: Sequence[Mapping[str, SiteFigures]], final: Mapping[str, SiteFigures]
-) -> dict[str, SiteFigures]:
-    """Each site's metrics over the folds, with its baseline under the final model. All are as `shown` leaves them."""
-    nothing = SiteFigures(evaluation=Evaluation(), baseline=())
+def combine_figures(folds: Sequence[Mapping[str, SiteFigures]]) -> dict[str, Evaluation]:
+    """Each site's metrics over the folds, from what `shown` leaves of each."""
+    sites = dict.fromkeys(site for fold in folds for site in fold)
     return {
-        site: SiteFigures(
-            evaluation=combine([fold.get(site, nothing).evaluation for fold in folds]),
-            baseline=final.get(site, nothing).baseline,
-        )
-        for site in dict.fromkeys(site for figures in (*folds, final) for site in figures)
+        site: combine([fold[site].evaluation if site in fold else Evaluation() for fold in folds]) for site in sites
     }

@@ -1,19 +1,18 @@
 """External validation: a trained model on patients that it has never seen, at one site or across several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from surlon.bundle import Bundle
 from surlon.cohort.reading import read_records
 from surlon.cohort.roles import Selection
 from surlon.errors import UserError
 from surlon.evaluation.federated import evaluate_held_out, exact_workspace
 from surlon.evaluation.results import Evaluation
-from surlon.evaluation.table import metrics_frame
 from surlon.models.devices import resolve_device
 from surlon.models.fitted import FittedModel, load_model
 from surlon.questions.base import Ask
@@ -37,8 +36,7 @@ _TESTED_ON = (
 )
 
 
-@dataclass(frozen=True)
-class Validation:
+class Validation(Bundle):
     summary: RunSummary
     recalibrated: FittedModel | None
     """The same scores with a baseline from these patients, if that was asked for."""
@@ -46,8 +44,7 @@ class Validation:
     @property
     def metrics(self) -> pd.DataFrame:
         """The rows of metrics.csv, for the model as it was given."""
-        sites = {site: figures.evaluation for site, figures in self.summary.site_figures.items()}
-        return metrics_frame(self.summary.evaluation, sites)
+        return self.summary.metrics
 
     def save(self, folder: Path | str) -> None:
         """Write metrics.csv, report.html and, after recalibration, model/."""
@@ -122,7 +119,7 @@ def validate_model(
         baseline=model.baseline,
         extra_sections=tuple(map(_after_recalibration, after)),
     )
-    return Validation(summary, recalibrated)
+    return Validation(summary=summary, recalibrated=recalibrated)
 
 
 def require_same_inputs(study: Study, model: FittedModel) -> None:

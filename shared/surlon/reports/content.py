@@ -4,11 +4,13 @@ from importlib.metadata import version
 from platform import python_version
 from typing import Literal
 
+import pandas as pd
 from pydantic import Field
 
 from surlon.bundle import Bundle
 from surlon.evaluation.results import Evaluation
 from surlon.evaluation.site_figures import SiteFigures
+from surlon.evaluation.table import metrics_frame
 from surlon.questions.cohort_flow import CohortFlow
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
@@ -96,3 +98,8 @@ class RunSummary(Bundle):
     privacy: PrivacySummary | None = None
     extra_sections: tuple[Section, ...] = ()
     versions: dict[str, str] = Field(default_factory=installed_versions)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The rows of metrics.csv."""
+        return metrics_frame(self.evaluation, {site: own.evaluation for site, own in self.site_figures.items()})

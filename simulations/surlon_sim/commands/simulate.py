@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from surlon.cli import command_app
-from surlon.commands.options import Device, StudyFile
+from surlon.commands.options import Device, Evaluate, Recalibrate, StudyFile
 
 app = command_app()
 
@@ -13,6 +13,8 @@ app = command_app()
 def simulate(
     study_file: StudyFile,
     out: Annotated[Path, typer.Option(help="A new folder for the model, the metrics and the report.")],
+    evaluate: Evaluate = None,
+    recalibrate: Recalibrate = False,
     device: Device = "auto",
 ) -> None:
     """Train and evaluate a study on a simulated federation."""
@@ -27,9 +29,11 @@ def simulate(
         from surlon.reports.closing import print_summary
         from surlon_sim import simulation
 
-        run = simulation.simulate(study, out, data=records, device=device, watch=watch)
+        run = simulation.simulate(
+            study, out, data=records, evaluate=evaluate, recalibrate=recalibrate, device=device, watch=watch
+        )
     for note in records.notes:
         console().print(note)
     print_table("Cohort", run.summary.flow.header(), run.summary.flow.rows())
     print_summary(run.summary)
-    console().print(f"The model, metrics.csv, baseline.csv and report.html are in {out}")
+    console().print(f"In {out}: {', '.join(sorted(path.name for path in out.iterdir()))}")

@@ -1,0 +1,57 @@
+"""A run that tests a model trained elsewhere on all the sites' patients, instead of training one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from surlon.errors import UserError
+from surlon.evaluation.site_figures import FiguresRequest, shown
+from surlon.evaluation.validation import EVERYONE, Validation, require_same_inputs, validate_model
+from surlon.models.fitted import FittedModel, load_model
+from surlon.study.schema import Study
+from surlon.survival.follow_up import shared_grid
+from surlon.terminal import Watcher
+from surlon_server.checkpoint import Checkpoint
+from surlon_server.federation import Federation
+from surlon_server.run import Run
+
+
+@dataclass(frozen=True)
+class ValidationTask:
+    model: FittedModel
+    recalibrate: bool
+
+    @classmethod
+    def of(cls, study: Study, model: FittedModel | Path | str | None, recalibrate: bool) -> Self | None:
+        """The task that the options ask for, checked before any site is. None if they ask for training."""
+        if model is None:
+            if recalibrate:
+                raise UserError("--recalibrate needs a trained model. Give its folder with --evaluate.")
+            return None
+        task = cls(load_model(model), recalibrate)
+        require_same_inputs(study, task.model)
+        return task
+
+    @property
+    def identity(self) -> str:
+        """What a resumed run must have in common with its beginning."""
+        return self.model.digest() + (" recalibrated" if self.recalibrate else "")
+
+    def run(
+        self, study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher
+    ) -> Run:
+        """Like `run_study`. The run's model is the recalibrated one, if there is one."""
+
+        def compute() -> Validation:
+            ask, sites = federation.ask, federation.sites
+            found = validate_model(ask, study, self.model, sites, recalibrate=self.recalibrate)
+            if len(sites) == 1:
+                return found
+            request = FiguresRequest(model=self.model, test=EVERYONE, training=EVERYONE, edges=shared_grid(ask, study))
+            return found.replace(summary=found.summary.replace(site_figures=shown(federation.own_figures(request))))
+
+        watch("Evaluating", 0, 1)
+        found = checkpoint.remember("validation", Validation, compute)
+        if out is not None:
+            found.save(out)
+        return Run(found.recalibrated or self.model, found.summary)
