@@ -100,13 +100,18 @@ def _test(job: Job, federation: Federation, model: FittedModel) -> _Tested:
 
     def compute() -> _Tested:
         evaluation = evaluate_held_out(job.ask, job.study, model, test, job.edges)
-        if len(federation.sites) == 1:
-            return _Tested(evaluation=evaluation, sites={})
-        request = FiguresRequest(model=model, test=test, training=job.training, edges=job.edges)
-        return _Tested(evaluation=evaluation, sites=shown(federation.own_figures(request)))
+        return _Tested(evaluation=evaluation, sites=_site_figures(job, federation, model, test))
 
     job.watch(job.stage("evaluating"), 0, 1)
     return job.checkpoint.remember(job.stage("evaluation"), _Tested, compute)
+
+
+def _site_figures(
+    job: Job, federation: Federation, model: FittedModel, test: Selection | None
+) -> dict[str, SiteFigures]:
+    if len(federation.sites) == 1:
+        return {}
+    return shown(federation.own_figures(FiguresRequest(model=model, test=test, training=job.training, edges=job.edges)))
 
 
 def _curve(name: str, descent: Descent) -> TrainingCurve:
