@@ -65,6 +65,7 @@ def test_the_rule_holds_for_each_row(full):
     assert published["a"] == published["b"] == SiteFigures(evaluation=late, baseline=())
 
 
-def test_a_site_shown_in_one_fold_of_two_says_so(full):
-    combined = combine_figures([{"a": full, "b": full}, {"b": full}])
-    assert [combined[site].find("auc", 0, 24).note for site in "ab"] == ["from 1 of 2 folds", ""]
+def test_folds_give_the_metrics_and_the_final_model_the_baseline(full):
+    combined = combine_figures([{"a": full.replace(baseline=())}, {}], {"a": full, "b": full})
+    assert combined["a"].evaluation.find("auc", 0, 24).note == "from 1 of 2 folds"
+    assert combined["b"] == SiteFigures(evaluation=Evaluation(), baseline=full.baseline)

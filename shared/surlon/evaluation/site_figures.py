@@ -27,8 +27,7 @@ _MOST_HAZARD_POINTS = 20
 
 class FiguresRequest(Bundle):
     model: FittedModel
-    test: Selection | None
-    """None for a model that was trained on everyone: only its baseline is wanted."""
+    test: Selection
     training: Selection
     edges: Array
 
@@ -52,15 +51,13 @@ def site_figures(workspace: "Workspace", request: FiguresRequest) -> SiteFigures
     Every metric, and every step of the baseline, rests on at least `min_cell` events and never on five or fewer.
     """
     fewest = max(workspace.study.privacy.min_cell, _HANDFUL + 1)
-    trained = count(workspace.ask, request.edges, [request.training])[0, ..., 0]
-    evaluation = _own_metrics(workspace, request, fewest)
+    tested, trained = count(workspace.ask, request.edges, [request.test, request.training])[..., 0]
+    evaluation = _own_metrics(workspace, request, fewest) if tested.sum(1).max() >= fewest else Evaluation()
     baseline = _coarse_baseline(workspace, request, trained, fewest) if trained.sum(1).max() >= fewest else ()
     return SiteFigures(evaluation=evaluation, baseline=baseline) if evaluation.estimates or baseline else None
 
 
 def _own_metrics(workspace: "Workspace", request: FiguresRequest, fewest: int) -> Evaluation:
-    if request.test is None or count(workspace.ask, request.edges, [request.test])[0, ..., 0].sum(1).max() < fewest:
-        return Evaluation()
     own = evaluate_held_out(workspace.ask, workspace.study, request.model, request.test, request.edges)
     rows = [row for row in own.estimates if row.metric in SHARED_METRICS and row.value is not None]
     return Evaluation(estimates=tuple(row for row in rows if min(row.events, row.support) >= fewest))
@@ -111,9 +108,15 @@ def shown(replies: Mapping[str, SiteFigures | None]) -> dict[str, SiteFigures]:
     return published
 
 
-def combine_figures(folds: Sequence[Mapping[str, SiteFigures]]) -> dict[str, Evaluation]:
-    """Each site's metrics over the folds, from what `shown` leaves of each."""
-    sites = dict.fromkeys(site for fold in folds for site in fold)
+def combine_figures(
+    folds: Sequence[Mapping[str, SiteFigures]], final: Mapping[str, SiteFigures]
+) -> dict[str, SiteFigures]:
+    """Each site's metrics over the folds, with its baseline under the final model. All are as `shown` leaves them."""
+    nothing = SiteFigures(evaluation=Evaluation(), baseline=())
     return {
-        site: combine([fold[site].evaluation if site in fold else Evaluation() for fold in folds]) for site in sites
+        site: SiteFigures(
+            evaluation=combine([fold.get(site, nothing).evaluation for fold in folds]),
+            baseline=final.get(site, nothing).baseline,
+        )
+        for site in dict.fromkeys(site for figures in (*folds, final) for site in figures)
     }
