@@ -45,9 +45,9 @@ def predict(
     study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})
     records = read_records(study, table, outcomes=False, until=until, watch=watch)
     if landmarks is None:
-        frames = [_rows(model, records, None, ahead, device)]
+        frames = [prediction_rows(model, records, None, ahead, device)]
     else:
-        frames = [_rows(model, records, float(time), ahead, device) for time in landmarks]
+        frames = [prediction_rows(model, records, float(time), ahead, device) for time in landmarks]
     rows = pd.concat(frames, ignore_index=True)
     position = pd.Index(np.concatenate([records.patients, records.left_out.patients])).get_indexer(rows["patient"])
     return rows.iloc[np.argsort(position, kind="stable")].reset_index(drop=True)
@@ -93,9 +93,10 @@ def _reach(model: FittedModel, at: NDArray[np.float64]) -> NDArray[np.float64]:
     return snap(model.baseline.follow_up[np.maximum(landmark, 0)] - at)
 
 
-def _rows(
+def prediction_rows(
     model: FittedModel, records: Records, landmark: float | None, horizons: NDArray[np.float64], device: str
 ) -> pd.DataFrame:
+    """`predict`'s rows for one landmark, or with None for each patient's latest visit."""
     prediction, count = model.study.prediction, len(records) + len(records.left_out)
     status = np.full(count, "", object)
     status[len(records) :] = [f"unscored: {Reason(reason).text}" for reason in records.left_out.reason]

@@ -68,12 +68,18 @@ def read(
     outcomes: bool = True,
     until: float | None = None,
     local: LocalColumns | None = None,
+    only: str | None = None,
     watch: Watcher = unwatched,
 ) -> Reading:
-    """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read."""
+    """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read.
+
+    With `only`, a patient's id, no other patient's visits or scans are read.
+    """
     data = study.data if local is None else _localised(study, local)
     everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
     data, count = everyone.data, len(everyone.ids)
+    if only is not None:
+        everyone = everyone.of_patient(only)
     reason = np.full(count, KEPT)
     if everyone.patient_table is not None:
         reason[everyone.patient_rows < 0] = Reason.NOT_IN_PATIENT_TABLE

@@ -28,6 +28,8 @@ class VisitScans:
     fit: NDArray[np.float64]
     """How well each row was registered, from 0 to 1; NaN if it was not."""
     readable: NDArray[np.bool_]
+    files: list[VisitFiles]
+    """Each row's files."""
 
 
 def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitScans:
@@ -58,6 +60,7 @@ def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitS
         [visits.who(at) or f"row {table.rows[visits.rows[at]]}" for at in scanned],
         prepared.fit,
         prepared.readable,
+        files,
     )
 
 

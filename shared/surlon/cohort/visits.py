@@ -15,7 +15,7 @@ from surlon.study.local import LocalColumns
 from surlon.tables.column import Column
 from surlon.tables.findings import Findings
 from surlon.tables.reading import TableSource, read_table
-from surlon.tables.spelling import MISSING, listed, nearest, quoted
+from surlon.tables.spelling import MISSING, listed, nearest, quoted, value_key
 from surlon.tables.table import Table
 
 
@@ -40,6 +40,14 @@ class Visits:
     def take(self, visits: NDArray[Any]) -> Self:
         time = None if self.time is None else self.time[visits]
         return replace(self, rows=self.rows[visits], owner=self.owner[visits], time=time)
+
+    def of_patient(self, patient: str) -> Self:
+        own = self.ids == patient
+        if not own.any():
+            alike = [other for other in self.ids if value_key(other).lstrip("0") == value_key(patient).lstrip("0")]
+            hint = f"Did you mean {quoted(alike[0])}?" if alike else f"Its ids are {listed(self.ids, 3)}."
+            raise UserError(f"{self.table.name} has no patient {quoted(patient)}. {hint}")
+        return self.take(own[self.owner])
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:

@@ -21,6 +21,7 @@ from surlon.reports.content import RunSummary, Section
 from surlon.reports.csv_files import write_csv
 from surlon.reports.metric_tables import metric_table
 from surlon.reports.page import write_report
+from surlon.service.files import require_unused
 from surlon.study.loading import read_toml, validate
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
@@ -73,8 +74,8 @@ def evaluate(
     names, codes and units differ from the study's. With `out`, the results are saved in that new folder.
     """
     model, device = load_model(model), resolve_device(device)
-    if out is not None and Path(out).exists() and (Path(out).is_file() or any(Path(out).iterdir())):
-        raise UserError(f"{out} is in use already. Give --out a new folder.")
+    if out is not None:
+        require_unused(Path(out))
     second = None if patients is None else Path(patients)
     # The training patients' own second table is never joined: a new patient may happen to share an id with one.
     study = model.study.with_settings(data={"path": None, "site": None, "split": None, "patients": second})

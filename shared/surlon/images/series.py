@@ -70,6 +70,15 @@ class Series:
             self.first = path, mark
         return float(fit), content[8:]
 
+    def locate(self, path: str) -> "tuple[Volume, Placement] | NDArray[np.float32]":
+        """In place of `prepare`: the scan as it was read and, for a volume, where the prepared scan lies in it."""
+        first = self.first
+        self.prepare(path)
+        scan = _opened(path)
+        if isinstance(scan, np.ndarray):
+            return scan
+        return scan.volume, self._placement(path, fingerprint(path), scan, first)
+
     def _work_out(self, path: str, mark: str) -> bytes:
         scan = _opened(path)
         if isinstance(scan, np.ndarray):

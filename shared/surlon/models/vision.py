@@ -32,7 +32,10 @@ class VisionEncoder(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """(B, V, width) each visit's scan, encoded; zero for a visit without one."""
-        tokens = self.project(batch)
+        return self.encode(self.project(batch), batch)
+
+    def encode(self, tokens: Tensor, batch: Batch) -> Tensor:
+        """The same from `project`'s tokens. Occlusion calls the two apart, to project only what a mask covers."""
         summary = self.summary.expand(len(tokens), -1)
         *inner, last = self.layers
         if inner:

@@ -27,7 +27,7 @@ _LOOKS: dict[str, Any] = {
     "points": {"linewidth": 1, "marker": "o", "markersize": 3.5},
 }
 _INK = "#52606d"
-_STYLE: Any = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "surlon",
     "text.parse_math": False,
@@ -52,7 +52,7 @@ _STYLE: Any = {
 def chart_image(chart: Chart) -> str:
     """The chart as a `data:` address."""
     image = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(3.4, 2.7))
         axes = figure.add_axes((0.2, 0.18, 0.75, 0.79))
         for series in chart.series:

@@ -38,6 +38,14 @@ class Chart(Bundle):
     """The axes that show a share, starting at zero."""
 
 
+class Picture(Bundle):
+    description: str
+    """What it shows, for a reader who cannot see it."""
+    address: str
+    """A `data:` address."""
+    wide: bool = False
+
+
 class Cell(Bundle):
     """A table entry with a second, smaller line."""
 
@@ -58,6 +66,7 @@ class Section(Bundle):
     title: str
     text: tuple[str, ...] = ()
     charts: tuple[Chart, ...] = ()
+    pictures: tuple[Picture, ...] = ()
     tables: tuple[Table, ...] = ()
     footnotes: tuple[str, ...] = ()
     listing: tuple[str, str] | None = None

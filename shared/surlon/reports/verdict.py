@@ -31,7 +31,7 @@ class Verdict:
 
 def verdict(study: Study, evaluation: Evaluation | None) -> Verdict:
     """The statement that opens a report. It claims only what the intervals support."""
-    cautions = _net_risk(study)
+    cautions = net_risk(study)
     if evaluation is None:
         finding = "Every patient was used for training, so this run says nothing of how well the model predicts."
         return Verdict("unknown", "This model has not been tested.", (finding,), cautions)
@@ -109,7 +109,7 @@ def _doubt(evaluation: Evaluation) -> str | None:
     return None
 
 
-def _net_risk(study: Study) -> tuple[str, ...]:
+def net_risk(study: Study) -> tuple[str, ...]:
     if len(censored := study.data.censored_values or ()) < 2:
         return ()
     return (

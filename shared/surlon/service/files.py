@@ -22,6 +22,12 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
     Path(draft).replace(path)
 
 
+def require_unused(out: Path) -> None:
+    """Refuse to put results anywhere but in a new or empty folder."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} is in use already. Give --out a new folder.")
+
+
 def stamp(path: Path) -> tuple[int, ...]:
     """A value that changes whenever the file is written, replaced or removed."""
     try:
