@@ -43,6 +43,11 @@ def brain():
     return template.template_target(ScanSettings()).sampler.volume
 
 
+def test_sampling_a_few_points_matches_simpleitk():
+    scan, shape = Sampler(Volume(blob() + 5, np.diag([2.0, 3, 4, 1]))), (30, 40, 50)
+    np.testing.assert_allclose(scan.at(MOVE, np.indices(shape).reshape(3, -1)), scan.on(MOVE, shape).ravel(), atol=1e-3)
+
+
 def test_a_known_move_of_the_template_comes_back_within_a_millimetre(brain):
     scan, settings = Sampler(moved(brain)), ScanSettings()
     assert alignment.place_as_it_lies("moved.nii", scan, settings) is None

@@ -84,9 +84,14 @@ def _events(study: Study, records: Records, flow: CohortFlow) -> Summary:
     return Summary("Events at each landmark", flow.header(), rows, advice)
 
 
+def _handy(length: float) -> float:
+    """A round number near `length`, such as 0.25, 1.5 or 45."""
+    return float(f"{2 * length:.1g}") / 2
+
+
 def _near_misses(study: Study, records: Records, flow: CohortFlow) -> Summary:
     gaps = np.diff(records.visit_time)[np.diff(records.owner) == 0]
-    window = float(f"{_JUST_AFTER * np.nanmedian(gaps):.2g}") if np.isfinite(gaps).any() else 0.0
+    window = _handy(_JUST_AFTER * float(np.nanmedian(gaps))) if np.isfinite(gaps).any() else 0.0
     late = np.array(
         [
             np.count_nonzero(records.at_risk(start) & (records.visits_by(start + window) > records.visits_by(start)))

@@ -76,6 +76,8 @@ def read(
     With `only`, a patient's id, no other patient's visits or scans are read.
     """
     data = study.data if local is None else _localised(study, local)
+    if local is None and study.simulation.partition == "scanner":
+        data = data.model_copy(update={"site": study.simulation.scanner})
     everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
     data, count = everyone.data, len(everyone.ids)
     if only is not None:

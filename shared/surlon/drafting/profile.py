@@ -15,7 +15,7 @@ from surlon.tables.spelling import plain_number, tidy
 
 MOST_LEVELS = 20
 Kind = Literal["empty", "date", "number", "scan", "text"]
-_SCAN_FILE = re.compile(r".*\.(nii|nii\.gz|mgz|mgh|hdr|img|dcm|npy|png|jpe?g|tiff?)", re.IGNORECASE)
+_SCAN_FILE = re.compile(r".*\.(nii|mgz|mgh|hdr|img|dcm|npy|png|jpe?g|tiff?)(\.gz)?", re.IGNORECASE)
 _LISTED_ROWS = 5000
 
 # Each role's names, the likelier first, as words joined by spaces.
@@ -30,17 +30,17 @@ ROLE_NAMES = {
     "diagnosis": (r"dx|diagnosis|diag",),
     "event": (
         r"(event|status|e|delta)( ?\d)?",
-        r".*(event|status|dea(d|th)|died|conver(t|s)|relapse|recur|progress|dem|outcome|cens).*",
+        r".*(event|status|dea(d|th)|died|conver(t|s)|relapse|recur|progress|\bdem|outcome|cens).*",
     ),
     "time": (
         r".*(follow|surv|sur ?time|fu ?time|duration|tte|time to|event (time|date)).*",
-        r"(t|time|os|pfs)( (day|month|year)s?)?",
-        r".*(time|day|month|year|date|age).*",
+        r"(t|time|os|pfs|fu|end|stop|exit)( (time|date|days?|months?|years?))?",
+        r".*(time|day|month|year|date|\bage).*",
     ),
     "visit_time": (
-        r".*(visit|exam|scan|session|obs).*(time|day|month|year|date|age).*",
-        r"(time|day|month|year|date|age)s?",
-        r".*(time|day|month|year|date|age|visit).*",
+        r".*(visit|exam|scan|session|obs).*(time|day|month|year|date|\bage).*",
+        r"(time|day|month|year|date|\bage)s?",
+        r".*(time|day|month|year|date|\bage|visit).*",
     ),
     "origin": (r".*(init|entry|baseline|enrol|start|index|origin|inclusion|admission).*|.* bl",),
 }
@@ -86,16 +86,15 @@ class Profile:
             return "empty"
         if self.column.holds_dates:
             return "date"
-        if all(_SCAN_FILE.fullmatch(level) for level in self.levels[:MOST_LEVELS]) or self._names_folders:
+        if all(map(self._names_scan, self.levels[:MOST_LEVELS])):
             return "scan"
         # A few stray words do not make a column of numbers text: a check will point them out.
         in_words = all(level.isalpha() for level in self.levels)
         return "number" if not in_words and 10 * self._numbers[1].sum() < np.isfinite(self.numbers).sum() else "text"
 
-    @property
-    def _names_folders(self) -> bool:
+    def _names_scan(self, cell: str) -> bool:
         try:
-            return all("/" in level and (self.column.table.folder / level).is_dir() for level in self.levels[:3])
+            return bool(_SCAN_FILE.fullmatch(cell)) or ("/" in cell and (self.column.table.folder / cell).is_dir())
         except (OSError, ValueError):
             return False
 

@@ -51,6 +51,10 @@ def _is_time(profile: Profile) -> bool:
     return profile.kind in ("number", "date")
 
 
+def _is_age(profile: Profile) -> bool:
+    return bool(re.search(r"\bage", words(profile.name)))
+
+
 def _is_binary(profile: Profile) -> bool:
     return set(map(value_key, profile.levels)) <= {*EVENT_CODES, *CENSORED_CODES}
 
@@ -64,7 +68,7 @@ def guess_roles(guesses: Guesses) -> None:
     if not (repeated and _guess_diagnosis(guesses)):
         _guess_outcome(guesses)
     _guess_origin(guesses)
-    if (visit := guesses.chosen.get("visit_time")) and "age" not in words(visit.name).split():
+    if (visit := guesses.chosen.get("visit_time")) and not _is_age(visit):
         guesses.free.pop(visit.name, None)
     _guess_unit(guesses)
 
@@ -106,15 +110,10 @@ def _guess_outcome(guesses: Guesses) -> None:
             guesses.questions["censored_values"] = event.levels[:-1], "which codes are censoring?"
 
     def ends(each: Profile) -> bool:
-        plain_age = (
-            each.rank("time") == 2 and re.fullmatch(r"age( .*)?", words(each.name)) and "visit_time" not in guesses.data
-        )
-        return (
-            _is_time(each)
-            and guesses.steady(each)
-            and each.rank("origin") is None
-            and not (plain_age or words(each.name) == "age")
-        )
+        # An age ends follow-up only where visits are timed by age too.
+        visit = guesses.chosen.get("visit_time")
+        stray_age = _is_age(each) and not (visit and _is_age(visit))
+        return _is_time(each) and guesses.steady(each) and each.rank("origin") is None and not stray_age
 
     if not guesses.take("time", ends):
         guesses.questions["time"] = "", "name the column with the time of the event or of censoring."
@@ -124,16 +123,16 @@ def _guess_origin(guesses: Guesses) -> None:
     timed = guesses.chosen.get("visit_time") or guesses.chosen.get("time")
     if timed is None:
         return
-    aged = "age" in words(timed.name).split()
+    aged = _is_age(timed)
     if timed.kind != "date" and not aged:
         return
 
     def starts(each: Profile) -> bool:
-        return each.kind == timed.kind and guesses.steady(each) and (not aged or "age" in words(each.name).split())
+        return each.kind == timed.kind and guesses.steady(each) and (not aged or _is_age(each))
 
-    if origin := guesses.take("origin", starts):
-        guesses.data["origin"] = origin.name
-    elif "visit_time" in guesses.data:
+    if guesses.take("origin", starts):
+        return
+    if "visit_time" in guesses.data:
         guesses.data["origin"] = FIRST_VISIT
     else:
         guesses.questions["origin"] = "", f"name the column that '{timed.name}' is counted from."

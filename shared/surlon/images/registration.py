@@ -15,7 +15,7 @@ from surlon.images.volumes import Volume
 
 _BINS = 16
 _POINTS_ACROSS = 30
-_SHRINK_RANGE = (0.6, 1.6)
+_STRETCH_RANGE = (0.6, 1.6)
 """No head is stretched by less or more than this along any direction."""
 
 
@@ -38,15 +38,15 @@ class Target:
         return float(lengths(self.box).mean() / 170)
 
     @cached_property
-    def _points(self) -> tuple[Matrix, NDArray[np.bool_], NDArray[np.float32]]:
+    def _points(self) -> tuple[Matrix, NDArray[np.float64], NDArray[np.float32]]:
         shape = (_POINTS_ACROSS,) * 3
         grid = grid_in(self.box, shape)
-        inside = self.region.on(grid, shape) > 0.5
-        return grid, inside, self.sampler.on(grid, shape)[inside]
+        inside = np.array(np.nonzero(self.region.on(grid, shape) > 0.5), float)
+        return grid, inside, self.sampler.at(grid, inside)
 
     def _pairs(self, scan: Sampler, placement: Matrix) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         grid, inside, own = self._points
-        return own, scan.on(placement @ grid, inside.shape)[inside]
+        return own, scan.at(placement @ grid, inside)
 
     def fit(self, scan: Sampler, placement: Matrix) -> float:
         """Linfoot's correlation √(1 − exp(−2·mutual information)): 0 for unrelated images, near 1 for copies."""
@@ -151,7 +151,7 @@ def register(target: Target, scan: Sampler, *, rigid: bool) -> Matrix:
         start = _descend(target, coarse, rough, start, rigid=True, step=3, points=3000)
         found.append(_descend(target, medium, _smoothed(view, 4 * unit), start, rigid=rigid, step=2, points=8000))
     best = max(found, key=lambda placement: target.fit(scan, placement))
-    return _descend(target, fine, whole, best, rigid=rigid, step=1, points=25_000)
+    return _descend(target, fine, whole, best, rigid=rigid, step=1, points=40_000)
 
 
 def _descend(
@@ -185,6 +185,6 @@ def _descend(
         method.Execute(fixed.image, moving.image)
         linear = np.reshape(transform.GetMatrix(), (3, 3))
         stretches = np.linalg.svd(linear, compute_uv=False)
-        if _SHRINK_RANGE[0] < stretches.min() and stretches.max() < _SHRINK_RANGE[1]:
+        if _STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1]:
             return scaling(scale) @ target.about_centre(linear, target.centre + transform.GetTranslation())
     return start

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 
 from surlon.images.volumes import Volume
 
@@ -64,8 +66,22 @@ class Sampler:
     def background(self) -> float:
         return float(self.volume.values.min())
 
+    def at(self, grid: Matrix, indices: NDArray[Any]) -> NDArray[np.float32]:
+        """As `on`, for a few indices shaped (3, n), without copying the volume."""
+        voxels = (np.linalg.inv(self.volume.affine) @ grid)[:3]
+        points = voxels[:, :3] @ indices + voxels[:, 3:]
+        inside = (np.abs(points + 0.5 - self._half) <= self._half).all(axis=0)
+        values = ndimage.map_coordinates(self.volume.values, points, order=1, mode="nearest")
+        return np.where(inside, values, np.float32(self.background))
+
+    @cached_property
+    def _half(self) -> NDArray[np.float64]:
+        return np.array(self.volume.values.shape)[:, None] / 2
+
     def on(self, grid: Matrix, shape: Sequence[int]) -> NDArray[np.float32]:
         """Linear interpolation at `grid @ index`. Beyond the scan is background, so an offset moves every value."""
+        if 1 in shape:
+            return self.at(grid, np.indices(shape).reshape(3, -1)).reshape(shape)
         # Scans are prepared side by side, so each keeps to one thread.
         resample = sitk.ResampleImageFilter()
         resample.SetNumberOfThreads(1)

@@ -59,7 +59,7 @@ class ScanSettings(Section):
     @classmethod
     def _size_follows_volume(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(given.get("size"), list | tuple):
-            return {"volume": len(given["size"]) == 3} | given
+            return {"volume": True} | given if len(given["size"]) == 3 else given
         return {"size": _VOLUME_SIZE} | given if isinstance(given, dict) and given.get("volume") else given
 
     @model_validator(mode="after")

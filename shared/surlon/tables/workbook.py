@@ -26,9 +26,12 @@ MAX_SHEET_CELLS = 100_000_000
 def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -> Table:
     try:
         _refuse_oversized(path)
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             names = [sheet] if sheet in book.sheet_names else book.sheet_names
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} cannot be read as a workbook ({error}). Save it again, without a password.") from error
     headers = {}
