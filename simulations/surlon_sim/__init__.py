@@ -6,12 +6,16 @@ from surlon.lazy import lazy_exports
 from surlon.protocol.offline import keep_flower_offline
 
 if TYPE_CHECKING:
+    from surlon_sim.comparison.running import compare as compare
+    from surlon_sim.comparison.variants import Variant as Variant
     from surlon_sim.demonstration import demo as demo
     from surlon_sim.simulation import simulate as simulate
 
 keep_flower_offline()
 
 _EXPORTS = {
+    "Variant": "surlon_sim.comparison.variants",
+    "compare": "surlon_sim.comparison.running",
     "demo": "surlon_sim.demonstration",
     "simulate": "surlon_sim.simulation",
 }

@@ -23,12 +23,17 @@ def _rank(values: NDArray[np.float64], luck: NDArray[np.float64]) -> NDArray[np.
 
 
 def partition(records: Records, study: Study) -> dict[str, Records]:
-    """By `[data] site` if there is one, and otherwise as `[simulation]` says."""
-    if records.site is not None:
-        return records.by_site()
+    """By `[data] site` if there is one, and otherwise as `[simulation]` says.
+
+    For the partition by scanner, the records were read with the scanner in the site's place.
+    """
     sites, kind = study.simulation.sites, study.simulation.partition
+    if records.site is not None and kind != "scanner":
+        return records.by_site()
     luck = uniform(records.keys, study.seed, Purpose.SITE)
     time, event = records.outcome
     trait = {"follow_up": time, "risk": np.where(event, -time, -np.inf)}.get(kind, luck)
+    if records.site is not None:
+        trait = np.unique(records.site.astype(str), return_inverse=True)[1].astype(np.float64)
     site = skewed_sites(trait, [1 / (1 + n) if kind == "size" else 1 for n in range(sites)], luck)
     return records.by_site(np.char.mod(f"site %0{len(str(sites))}d", site + 1))

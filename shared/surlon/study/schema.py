@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 from surlon.study.data import DataSettings
 from surlon.study.federation import FederationSettings
 from surlon.study.model import ModelSettings
-from surlon.study.privacy import PrivacySettings
+from surlon.study.privacy import PrivacySettings, require_private_design
 from surlon.study.scans import ScanSettings
 from surlon.study.section import Section
 
@@ -68,9 +68,10 @@ class EvaluationSettings(Section):
 
 class SimulationSettings(Section):
     sites: int = Field(4, ge=1, le=1000, description="How many sites to make when `[data]` has no `site` column.")
-    partition: Literal["random", "size", "risk", "follow_up"] = Field(
-        "random", description="How those sites differ: not at all, in size, in risk or in length of follow-up."
+    partition: Literal["random", "size", "risk", "follow_up", "scanner"] = Field(
+        "random", description="How those sites differ: not at all, or in size, risk, length of follow-up or scanner."
     )
+    scanner: str | None = Field(None, description="The column that names each patient's scanner, for that partition.")
     masks: bool = Field(False, description="Mask every sum as real sites do. The results are the same.")
 
 
@@ -91,7 +92,15 @@ class Study(Section):
     def _consistent(self) -> Self:
         if self.data.split and self.evaluation.folds:
             raise ValueError("[data] split and [evaluation] folds both say who is held out. Keep one.")
+        if self.simulation.partition == "scanner" and (self.data.site or not self.simulation.scanner):
+            raise ValueError('partition = "scanner" needs a column in [simulation] scanner, and no [data] site.')
+        if self.is_private:
+            require_private_design(self)
         return self
+
+    @property
+    def is_private(self) -> bool:
+        return self.privacy.epsilon is not None
 
     @property
     def scan_channels(self) -> int:

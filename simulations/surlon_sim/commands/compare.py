@@ -1,0 +1,67 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import Device, StudyFile
+
+app = command_app()
+
+Resumable = Annotated[Path, typer.Option(help="A new folder, or that of an earlier run to resume or extend.")]
+Workers = Annotated[int, typer.Option(min=1, help="How many models to train at once, each in its own process.")]
+
+
+def names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+@app.command()
+def compare(
+    study_file: StudyFile,
+    out: Resumable,
+    models: Annotated[str, typer.Option(help="Kinds of model, or paper, such as surlonformer,paper,cox.")] = "",
+    strategies: Annotated[str, typer.Option(help="Any of exact,fedavg,fedprox,fedadam.")] = "",
+    inputs: Annotated[str, typer.Option(help="Any of all,table,scans,latest-scan.")] = "",
+    partitions: Annotated[str, typer.Option(help="Any of random,size,risk,follow_up,scanner.")] = "",
+    variants: Annotated[
+        Path | None, typer.Option(help="A TOML file of more variants, as changes to the study.")
+    ] = None,
+    references: Annotated[str, typer.Option(help="Any of pooled,alone: the first variant with no federation.")] = "",
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted from the study's.")] = 1,
+    folds: Annotated[int | None, typer.Option(help="By default the study's, or else 4.")] = None,
+    leave_one_site_out: Annotated[
+        bool, typer.Option("--leave-one-site-out", help="Test on each site in turn, in place of folds.")
+    ] = False,
+    workers: Workers = 1,
+    device: Device = "auto",
+) -> None:
+    """Compare models, strategies and inputs on the same held-out patients, in simulation.
+
+    Lists are separated by commas, and every combination is run. Differences are from the first.
+    """
+    from surlon.study.loading import load_study
+    from surlon.terminal import console, progress_bars
+
+    study = load_study(study_file)
+
+    from surlon_sim.comparison import running
+    from surlon_sim.comparison.variants import crossed, read_variants
+    from surlon_sim.comparison.workers import cell_map
+
+    compared = crossed(study, *map(names_in, (models, strategies, inputs, partitions)))
+    with progress_bars() as watch:
+        comparison = running.compare(
+            study,
+            compared + (read_variants(variants) if variants else []),
+            out,
+            references=names_in(references),
+            seeds=seeds,
+            folds=folds,
+            leave_one_site_out=leave_one_site_out,
+            device=device,
+            map_cells=cell_map(workers),
+            watch=watch,
+        )
+    comparison.print()
+    console().print(f"In {out}: comparison.png, summary.csv, metrics.csv, runs.csv")

@@ -1,0 +1,1 @@
+"""Several ways of training one study, tested on the same patients."""

@@ -1,0 +1,67 @@
+"""Anything that forecasts, tested as a trained model would be."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.cohort.records import Records
+from surlon.cohort.roles import Selection
+from surlon.evaluation.federated import evaluate_held_out, exact_workspace
+from surlon.evaluation.results import Evaluation
+from surlon.models.fitted import FittedModel
+from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
+from surlon.survival.follow_up import shared_grid
+from surlon.survival.forecast import Forecast
+
+
+class Forecaster(Protocol):
+    """A `FittedModel` is one."""
+
+    @property
+    def proportional(self) -> bool:
+        """Whether one score orders the patients at every horizon."""
+
+    def forecast(self, records: Records, at: float, device: str = "cpu") -> Forecast:
+        """For patients who are event-free at `at`, the start of one of the study's landmarks."""
+
+
+Fitter = Callable[[Study, Records], Forecaster]
+"""From the training patients of all sites, pooled, to a forecaster."""
+
+
+class _Blinded(FittedModel):
+    """Shows a forecaster neither outcomes nor later visits, so that no variant can use them."""
+
+    forecaster: Any
+
+    @property
+    def proportional(self) -> bool:
+        return self.forecaster.proportional
+
+    def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
+        known = records.take(np.arange(len(records)), records.visits_by(at))
+        return self.forecaster.forecast(replace(known, time=None, event=None), at, device)
+
+    def digest(self) -> str:
+        return str(id(self))
+
+
+def evaluate_forecaster(
+    study: Study, forecaster: Forecaster, test: Records, training: Records | None = None, device: str = "cpu"
+) -> Evaluation:
+    """Every metric on all of `test`, with no merging of small cells and no noise.
+
+    A horizon beyond the follow-up of `training` gets no Brier score and no calibration.
+    """
+    if isinstance(forecaster, FittedModel):
+        follow_up = forecaster.baseline.follow_up
+    else:
+        follow_up = np.full(len(study.prediction.landmarks), (training or test).outcome[0].max())
+    baseline = Baseline(edges=np.zeros(0), cumulative_hazard=np.zeros(0), follow_up=follow_up)
+    model = _Blinded.model_construct(study=study, baseline=baseline, forecaster=forecaster)  # type: ignore[call-arg]
+    site = exact_workspace(study, test, device)
+    return evaluate_held_out(site.ask, site.study, model, Selection(role="all"), shared_grid(site.ask, site.study))

@@ -1,0 +1,147 @@
+"""The ways of training that a comparison sets side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from surlon.errors import UserError
+from surlon.study.loading import read_toml, validate
+from surlon.study.model import ModelSettings
+from surlon.study.schema import Study
+from surlon.study.section import Section
+from surlon_sim.comparison.forecasters import Fitter
+
+_TABLES = ("data", "scans", "model", "training", "privacy", "simulation")
+_DATA_KEYS = ("numeric", "categorical", "image", "site")
+INPUT_SETS = ("all", "table", "scans", "latest-scan")
+REFERENCES = ("pooled", "alone")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A name, and how its training differs from the study's."""
+
+    name: str
+    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Keys to change, by table: `{"training": {"strategy": "fedavg"}}`."""
+    pooled: bool = False
+    """Train with every record at one site."""
+    alone: str | None = None
+    """Train on this site's patients only."""
+    latest_scan: bool = False
+    """Show each landmark only the patient's latest scan."""
+    fit: Fitter | None = None
+    """Use this function in place of surlon's training. It must pickle: a module's function, or a `partial` of one."""
+
+    def joined(self, other: Self) -> Self:
+        """Both sets of changes, under both names."""
+        tables = {
+            name: {**self.settings.get(name, {}), **other.settings.get(name, {})}
+            for name in (*self.settings, *other.settings)
+        }
+        return replace(
+            self,
+            name=", ".join(filter(None, (self.name, other.name))),
+            settings=tables,
+            pooled=self.pooled or other.pooled,
+            alone=self.alone or other.alone,
+            latest_scan=self.latest_scan or other.latest_scan,
+            fit=self.fit or other.fit,
+        )
+
+    def applied_to(self, study: Study) -> Study:
+        """A variant may drop inputs, but not change who is studied or tested: figures would no longer be paired."""
+        source, tables = f"variant '{self.name}'", {}
+        for name, keys in self.settings.items():
+            if name not in _TABLES or not isinstance(keys, Mapping):
+                raise UserError(f"{source}: '{name}' is not a table that it can change. Use {', '.join(_TABLES)}.")
+            if name == "data" and (fixed := set(keys).difference(_DATA_KEYS)):
+                raise UserError(f"{source}: [data] {min(fixed)} is the same for all. Use {', '.join(_DATA_KEYS)}.")
+            old: Section = getattr(study, name)
+            # What one kind or preset sets would otherwise stay behind in another.
+            afresh = name == "model" and any(keys.get(key, was) != was for key, was in _identity(study.model).items())
+            tables[name] = ({"kind": study.model.kind} if afresh else old.model_dump(exclude_unset=True)) | dict(keys)
+        changed = validate(Study, dict(study) | tables, source)
+        data, whole = changed.data, study.data
+        extra = set(data.numeric).difference(whole.numeric) | {
+            name for name, levels in data.categorical.items() if levels != whole.categorical.get(name)
+        }
+        if extra:
+            raise UserError(f"{source}: the study has no input '{min(extra)}' like that. Add it to the study's [data].")
+        return changed
+
+
+def _identity(model: ModelSettings) -> dict[str, Any]:
+    return {"kind": model.kind, "preset": model.preset}
+
+
+def model_variant(name: str) -> Variant:
+    """A kind of model, or `paper` for SurLonFormer as published."""
+    if name == "paper":
+        return Variant(name, {"model": {"kind": "surlonformer", "preset": "paper"}})
+    kinds = get_args(ModelSettings.model_fields["kind"].annotation)
+    return Variant(_one_of(name, (*kinds, "paper"), "--models"), {"model": {"kind": name, "preset": None}})
+
+
+def input_variant(study: Study, name: str) -> Variant:
+    _one_of(name, INPUT_SETS, "--inputs")
+    if name == "all":
+        return Variant("all inputs")
+    if not study.scan_channels or (name == "table" and not study.data.inputs):
+        missing = "table inputs" if study.scan_channels else "scans"
+        raise UserError(f"--inputs {name}: the study has no {missing} in [data]. Leave '{name}' out.")
+    if name == "table":
+        return Variant("table only", {"data": {"image": None}})
+    if name == "scans":
+        return Variant("scans only", {"data": {"numeric": (), "categorical": {}}})
+    return Variant("latest scan", latest_scan=True)
+
+
+def crossed(
+    study: Study,
+    models: Sequence[str] = (),
+    strategies: Sequence[str] = (),
+    inputs: Sequence[str] = (),
+    partitions: Sequence[str] = (),
+) -> list[Variant]:
+    """Every combination. An empty list leaves that choice as the study has it."""
+    axes = (
+        [model_variant(name) for name in models] or [Variant(study.model.preset or study.model.kind)],
+        [Variant(name, {"training": {"strategy": name}}) for name in strategies],
+        [input_variant(study, name) for name in inputs],
+        [Variant(f"split: {name}", {"data": {"site": None}, "simulation": {"partition": name}}) for name in partitions],
+    )
+    variants = []
+    for first, *others in product(*filter(None, axes)):
+        for other in others:
+            first = first.joined(other)
+        variants.append(first)
+    return variants
+
+
+def reference_variants(variant: Variant, references: Sequence[str], sites: Sequence[str]) -> list[Variant]:
+    """What `variant` would give with no federation: on all records in one place, or at each site alone."""
+    for name in references:
+        _one_of(name, REFERENCES, "--references")
+    ways = [Variant("", pooled=True)] * ("pooled" in references)
+    ways += [Variant("", alone=site) for site in sites if "alone" in references]
+    one_site = variant.joined(Variant("", {"training": {"strategy": "exact"}}))
+    return [replace(one_site.joined(way), name=f"{way.alone} alone" if way.alone else "pooled") for way in ways]
+
+
+def read_variants(path: Path) -> list[Variant]:
+    """A TOML file with one table for each variant, which holds the keys to change: `wide.model.width = 64`."""
+    variants = []
+    for name, tables in read_toml(path).items():
+        if not isinstance(tables, dict):
+            raise UserError(f"{path}: '{name}' is not a table. Write [{name}], and under it `model.width = 64`.")
+        variants.append(Variant(name, tables))
+    return variants
+
+
+def _one_of(name: str, known: Sequence[str], option: str) -> str:
+    if name not in known:
+        raise UserError(f"{option}: there is no '{name}'. Use {', '.join(known)}.")
+    return name
