@@ -1,9 +1,87 @@
-"""The `[privacy]` table of a study."""
+"""The `[privacy]` table of a study, and what a private study cannot do."""
 
-from pydantic import Field, PositiveInt
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from surlon.study.section import Section
+from surlon.tables.spelling import listed
+
+if TYPE_CHECKING:
+    from surlon.study.schema import Study
+
+PRIVATE_KINDS = ("surlonformer", "cox", "promise", "cnn-lstm")
+
+
+def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not 1e-30 < bounds[1] - bounds[0] < 1e30:
+        raise ValueError("write it as [lowest, highest], with the lowest below the highest.")
+    return bounds
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class PrivacySettings(Section):
-    min_cell: PositiveInt = Field(10, description="The fewest patients behind any sum of scores, or any score group.")
+    min_cell: PositiveInt = Field(
+        10, description="The fewest patients behind any sum of scores, or any score group. With `epsilon`, unused."
+    )
+    epsilon: float | None = Field(
+        None, gt=0, le=100, description="Switches differential privacy on: the total for the study, at each site."
+    )
+    delta: float = Field(1e-5, ge=1e-10, lt=1, description="The guarantee's δ. At most 1 / `expected_patients`.")
+    expected_patients: PositiveInt | None = Field(
+        None, description="A public, rough total over all sites, which the plan is made for. Needed with `epsilon`."
+    )
+    bounds: dict[str, Range] = Field(
+        {}, description="A public range for each numeric input, such as `{ age = [50, 100] }`. Needed with `epsilon`."
+    )
+    image_bounds: Range | None = Field(
+        None, description='The public range of pixel values. Needed with `epsilon`, unless `[scans] normalise = "all"`.'
+    )
+    train_network: bool | None = Field(
+        None,
+        description="Whether a private study trains the network that stands on the linear score. "
+        "By default it does if the budget can pay for the network's weights.",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.epsilon is None:
+            return self
+        if self.expected_patients is None:
+            raise ValueError(
+                "epsilon needs expected_patients: a rough total over all sites, from public knowledge and not from "
+                "counting the data."
+            )
+        if self.delta > 1 / self.expected_patients:
+            raise ValueError(
+                f"delta = {self.delta:g} is above 1 / expected_patients = {1 / self.expected_patients:.2g}, which would "
+                f"allow some patient's whole record to be published. Use {0.1 / self.expected_patients:.0e} or less."
+            )
+        return self
+
+
+def require_private_design(study: "Study") -> None:
+    """Raise `ValueError` if a study with `epsilon` lacks a public range, or has a model that cannot be private."""
+    privacy, kind = study.privacy, study.model.kind
+    if kind not in PRIVATE_KINDS:
+        raise ValueError(
+            f"a {kind} model cannot be private: its components come from exact covariances of all patients, not from "
+            f"one clipped loss term a patient. Set [model] kind to one of {', '.join(PRIVATE_KINDS)}, or remove "
+            "[privacy] epsilon."
+        )
+    if missing := [name for name in study.data.numeric if name not in privacy.bounds]:
+        raise ValueError(
+            f"[privacy] bounds has no range for {listed(missing)}. Give each one from what is plausible, never from "
+            f'the data: bounds = {{ "{missing[0]}" = [lowest, highest] }}.'
+        )
+    if unused := [name for name in privacy.bounds if name not in study.data.numeric]:
+        raise ValueError(f"[privacy] bounds names {listed(unused)}, which [data] numeric does not list. Remove it.")
+    if study.scan_channels and not (privacy.image_bounds or study.scans.normalised_range):
+        raise ValueError(
+            '[privacy] image_bounds is needed: the public range of pixel values. Or set [scans] normalise = "all", '
+            "which normalises each scan by itself."
+        )
+    if privacy.train_network is not None and (kind == "cox" or not study.model.linear_path):
+        raise ValueError("[privacy] train_network is for a model with both a linear score and a network. Remove it.")

@@ -1,0 +1,1 @@
+"""Differential privacy: the plan, its accounting, per-patient gradients, and the noise."""
