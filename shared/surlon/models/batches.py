@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from surlon.cohort.records import Records
+from surlon.models.devices import to_device
 from surlon.models.history import first_and_latest, slope_factor, time_scale
 from surlon.models.patches import Patching, read_scans
 from surlon.models.scaling import Scaling
@@ -72,7 +73,7 @@ def make_batch(
     first = first_and_latest(records, has_scan[:, None])[0][scanned, 0]
     patching, gain = Patching.of(study), scaling.scan_gain
     if len(scanned):
-        scans = read_scans(records, scanned).to(device, dtype).sub_(floats(scaling.scan_mean))
+        scans = to_device(read_scans(records, scanned), device).to(dtype).sub_(floats(scaling.scan_mean))
         patches = patching.cut(scans).mul_(floats(gain[0, :, None])).flatten(2)
     else:
         patches = floats(np.zeros((0, patching.patches, patching.channels * patching.pixels)))

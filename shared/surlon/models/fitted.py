@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from surlon.bundle import Bundle
 from surlon.cohort.records import Records
+from surlon.models.devices import within_memory
 from surlon.models.files import read_model, write_model
 from surlon.models.predictor import Predictor
 from surlon.study.schema import Study
@@ -27,7 +28,7 @@ class FittedModel(Bundle):
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
         """For every patient in `records`, from their visits up to `at`, given that they are event-free then."""
         times = np.broadcast_to(np.asarray(at, np.float64), len(records))
-        score = self.predictor.scores(self.study, records, times, device)
+        score = within_memory(lambda: self.predictor.scores(self.study, records, times, device), device)
         distinct, which = np.unique(times, return_inverse=True)
 
         def survival(horizons: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,5 +1,7 @@
 """What every network has in common: its call, its dropout, and its weights as one vector."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,6 +18,11 @@ def bound_score(score: Tensor) -> Tensor:
     """Unchanged within ±15 and saturating at ±20, so that Σ exp(r) has a known range without asking for a maximum."""
     within = score.clamp(-SCORE_LIMIT, SCORE_LIMIT)
     return within + _SATURATION * torch.tanh((score - within) / _SATURATION)
+
+
+def with_linear_score(outputs: Tensor, linear: Tensor) -> Tensor:
+    """A network's `outputs` (n, outputs), of which the first becomes the whole, bounded score."""
+    return torch.cat([bound_score(linear + outputs[:, 0])[:, None], outputs[:, 1:]], dim=1)
 
 
 def keyed_dropout(values: Tensor, rate: float, keys: Tensor, seed: int | None, place: int) -> Tensor:
@@ -43,11 +50,20 @@ class Network(nn.Module):
         """(B, L) what the network adds to each patient's score at each landmark."""
         raise NotImplementedError
 
+    def outputs(self, batch: Batch, dropout_seed: int | None = None) -> Tensor:
+        """(B, L, outputs) that score, then anything else that the network says."""
+        return self(batch, dropout_seed)[..., None]
+
+    @cached_property
+    def parameter_list(self) -> list[Tensor]:
+        """Walking the modules anew at each step costs a small site as much as a layer does."""
+        return list(self.parameters())
+
     def vector(self) -> NDArray[np.float32]:
         return nn.utils.parameters_to_vector(self.parameters()).detach().cpu().numpy()
 
     def load_vector(self, weights: NDArray[np.floating]) -> None:
-        parameters = list(self.parameters())
+        parameters = self.parameter_list
         vector = torch.tensor(weights, dtype=parameters[0].dtype, device=parameters[0].device)
         for parameter, part in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
             parameter.data = part.view_as(parameter)

@@ -1,5 +1,6 @@
 """Scans cut into patches, and the cosine basis within a patch."""
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +16,7 @@ from surlon.cohort.records import Records
 from surlon.study.schema import Study
 
 _PIXELS_IN_A_BLOCK = 2**21
+_MOST_MAPPED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,11 @@ def _smooth_basis(patching: Patching) -> Tensor:
 def read_scans(records: Records, visits: NDArray[np.int64]) -> Tensor:
     """(len(visits), channels, *size) a copy of these visits' scans."""
     assert records.scans is not None
-    return torch.from_numpy(np.asarray(records.scans[records.scan_index[visits]]))
+    scans = np.asarray(records.scans[records.scan_index[visits]])
+    if isinstance(mapping := records.scans.base, mmap.mmap) and len(mapping) > _MOST_MAPPED_BYTES:
+        # The pages stay in the system's file cache, but no longer pile up in this process.
+        mapping.madvise(mmap.MADV_DONTNEED)
+    return torch.from_numpy(scans)
 
 
 def in_blocks(study: Study, visits: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:

@@ -19,6 +19,9 @@ class EncoderLayer(nn.Module):
         self.attention_norm = nn.LayerNorm(width)
         self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.feed_forward_norm = nn.LayerNorm(width)
+        # Each keeps its input's variance. With torch's smaller default, attention starts flat and is slow to focus.
+        for projection in (self.query, self.key, self.value, self.output):
+            nn.init.xavier_uniform_(projection.weight)
 
     def forward(self, queries: Tensor, tokens: Tensor, allowed: Tensor | None = None) -> Tensor:
         """The outputs for `queries` (n, q, width), which attend to `tokens` (n, t, width) where `allowed` (n, q, t)."""

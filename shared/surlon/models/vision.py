@@ -1,5 +1,7 @@
 """The vision encoder: a Transformer over a scan's patches."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -40,8 +42,10 @@ class VisionEncoder(nn.Module):
         *inner, last = self.layers
         if inner:
             tokens = torch.cat([summary[:, None], tokens], dim=1)
-            for layer in inner:
-                tokens = layer(tokens, tokens)
+            # These layers are nearly all the work. Everything after them, and every sum, keeps its full precision.
+            with torch.autocast("cuda", torch.bfloat16) if _gains_from_bfloat16(tokens) else nullcontext():
+                for layer in inner:
+                    tokens = layer(tokens, tokens)
             summary, tokens = tokens[:, 0], tokens[:, 1:]
         encoded = last.summarise(summary, tokens)  # type: ignore[operator]
         return nn.functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
@@ -55,3 +59,7 @@ class VisionEncoder(nn.Module):
             change, slope = (view - view.index_select(0, batch.first_scan) for view in changes)
             level = torch.addcmul(level + change, slope, batch.slope_factor[:, None, None])
         return level + self.position
+
+
+def _gains_from_bfloat16(tokens: Tensor) -> bool:
+    return tokens.is_cuda and tokens.dtype == torch.float32 and torch.cuda.is_bf16_supported(including_emulation=False)

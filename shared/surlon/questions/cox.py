@@ -1,6 +1,7 @@
 """The two trips of the pooled Cox likelihood."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,15 +13,13 @@ from torch import Tensor
 from surlon.bundle import Array, Bundle
 from surlon.cohort.roles import Selection
 from surlon.models.batches import floats_per_visit
-from surlon.models.devices import kept_floats
+from surlon.models.devices import may_keep
 from surlon.questions.base import Question
 from surlon.questions.scorers import LinearScorer, Scored, Scorer, back_propagate
-from surlon.questions.site_inputs import rows_of, selected_rows
+from surlon.questions.site_inputs import rows_of, selected_visits
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import on_grid
-
-SITES_SHARING_MEMORY = 4
 
 
 class Placement(NamedTuple):
@@ -53,17 +52,23 @@ class Stratum(Bundle):
         return site.keep(("placement", self.selection), self.contents(), build)
 
 
-def _forward_passes(site: Workspace, scorer: Scorer) -> dict[Hashable, tuple[list[Tensor], list[Scored]]]:
-    """Forward passes kept from the first trip for the second."""
+@dataclass
+class _ForwardPass:
+    parameters: list[Tensor]
+    chunks: list[Scored] = field(default_factory=list)
+
+
+def _forward_passes(site: Workspace, scorer: Scorer) -> dict[Hashable, _ForwardPass]:
+    """Those kept from the first trip for the second."""
     return site.keep("forward passes", scorer.contents(), dict)
 
 
-def _fits_in_memory(site: Workspace, scorer: Scorer, selection: Selection) -> bool:
+def fits_in_memory(site: Workspace, scorer: Scorer, selection: Selection, holder: object) -> bool:
+    """Whether a forward pass can be kept for its backward pass. Its memory counts until `holder` is dropped."""
     if isinstance(scorer, LinearScorer):
         return True
-    rows = rows_of(site)
-    visits = rows.visible[np.unique(rows.patient[selected_rows(site, selection)])].max(axis=1).sum()
-    return bool(visits * floats_per_visit(site.study) <= kept_floats(site.device) // SITES_SHARING_MEMORY)
+    visits = site.keep(("visits", selection), None, lambda: len(selected_visits(site, selection)))
+    return may_keep(holder, visits * floats_per_visit(site.study), site.device)
 
 
 class RiskSums(Question):
@@ -93,20 +98,21 @@ class RiskSums(Question):
         kept = _forward_passes(site, self.scorer)
         return torch.cat([self._sums(site, index, kept) for index in range(len(self.strata))]).T.cpu().numpy()
 
-    def _sums(self, site: Workspace, index: int, kept: dict[Hashable, tuple[list[Tensor], list[Scored]]]) -> Tensor:
+    def _sums(self, site: Workspace, index: int, kept: dict[Hashable, _ForwardPass]) -> Tensor:
         stratum = self.strata[index]
         selection = stratum.selection
         sums = torch.zeros(stratum.size + 1, self.scorer.shape[0], dtype=torch.float64, device=site.device)
         if not stratum.size:
             return sums
-        keep = self.gradient_follows and not selection.validation and _fits_in_memory(site, self.scorer, selection)
-        parameters = self.scorer.parameters(site, index)
+        forward = _ForwardPass(self.scorer.parameters(site, index))
+        wanted = self.gradient_follows and not selection.validation
+        keep = wanted and fits_in_memory(site, self.scorer, selection, holder=forward)
         with torch.set_grad_enabled(keep):
-            passes = list(self.scorer.score(site, selection, parameters))
+            forward.chunks.extend(self.scorer.score(site, selection, forward.parameters))
         if keep:
-            kept[index, selection] = parameters, passes
-        if passes:
-            rows, scores = (torch.cat(parts).detach() for parts in zip(*passes, strict=True))
+            kept[index, selection] = forward
+        if forward.chunks:
+            rows, scores = (torch.cat(parts).detach() for parts in zip(*forward.chunks, strict=True))
             placement = stratum.place(site)
             sums.index_add_(0, placement.cell[rows], scores.exp())
             sums[-1] = (placement.event[rows] * scores).sum(0)
@@ -141,8 +147,8 @@ class CoxGradient(Question):
                 np.vstack([cell_hazard.reshape(members, -1).T, np.zeros(members)]), device=site.device
             )
             passes: Sequence[Scored] | Iterator[Scored]
-            if (index, stratum.selection) in kept:
-                parameters, passes = kept.pop((index, stratum.selection))
+            if forward := kept.pop((index, stratum.selection), None):
+                parameters, passes = forward.parameters, forward.chunks
             else:
                 parameters = self.scorer.parameters(site, index)
                 passes = self.scorer.score(site, stratum.selection, parameters)

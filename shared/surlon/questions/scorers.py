@@ -64,7 +64,7 @@ class ModelScorer(Bundle):
             return []
         network = self.network(site)
         network.load_vector(self.predictor.network)
-        return list(network.parameters())
+        return network.parameter_list
 
     def score(self, site: Workspace, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
         scaling, weights = self.predictor.scaling, self.predictor.linear

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from surlon.cohort.roles import Selection
 from surlon.models.batches import Batch, chunks, make_batch
-from surlon.models.devices import chunk_floats, kept_floats
+from surlon.models.devices import chunk_floats, may_keep, prefetched
 from surlon.models.features import linear_features
 from surlon.models.patches import scan_summaries
 from surlon.models.scaling import Scaling
@@ -25,10 +24,6 @@ class Chunk:
     """(B, L)"""
     rows: Tensor
     """The row of each true entry of `in_cohort`."""
-
-
-_kept_chunks: WeakSet[Chunk] = WeakSet()
-"""Simulated sites share a process, and so they share one allowance of memory."""
 
 
 class Rows:
@@ -75,22 +70,29 @@ def row_features(site: Workspace, scaling: Scaling) -> Tensor:
 def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
     """The selected patients, a chunk at a time. Chunks are kept while the allowance lasts, and rebuilt past it."""
     rows = rows_of(site)
-    plans: dict[Selection, list[tuple[NDArray[np.int64], Chunk | None]]] = site.keep("chunks", scaling.contents(), dict)
+    plans: dict[Selection, list[Chunk | NDArray[np.int64]]]
+    plans = site.keep("chunks", (scaling.contents(), selection.inner), dict)
     if selection not in plans:
         patients = np.flatnonzero(site.cohort(selection).any(axis=1))
         groups = chunks(site.study, rows.visible[patients].max(axis=1), chunk_floats(site.device))
-        plans[selection] = [(patients[group], None) for group in groups]
-    for index, (patients, chunk) in enumerate(plans[selection]):
-        if chunk is None:
-            visible, in_cohort = rows.visible[patients], site.at_risk[patients]
-            at = np.broadcast_to(site.study.prediction.starts, visible.shape)
-            history = site.records.take(patients, visible.max(axis=1))
-            chunk = Chunk(
-                make_batch(site.study, scaling, history, at, visible, site.device),
-                torch.tensor(in_cohort, device=site.device),
-                torch.tensor(rows.number[patients][in_cohort], device=site.device),
-            )
-            if sum(kept.batch.patches.numel() for kept in (*_kept_chunks, chunk)) <= kept_floats(site.device):
-                _kept_chunks.add(chunk)
-                plans[selection][index] = patients, chunk
-        yield chunk
+        plans[selection] = [patients[group] for group in groups]
+    plan = plans[selection]
+
+    def prepared(index: int) -> Chunk:
+        patients = plan[index]
+        if isinstance(patients, Chunk):
+            return patients
+        visible, in_cohort = rows.visible[patients], site.at_risk[patients]
+        at = np.broadcast_to(site.study.prediction.starts, visible.shape)
+        history = site.records.take(patients, visible.max(axis=1))
+        chunk = Chunk(
+            make_batch(site.study, scaling, history, at, visible, site.device),
+            torch.tensor(in_cohort, device=site.device),
+            torch.tensor(rows.number[patients][in_cohort], device=site.device),
+        )
+        if may_keep(chunk, chunk.batch.patches.numel() + chunk.batch.table.numel(), site.device):
+            plan[index] = chunk
+        return chunk
+
+    upcoming = map(prepared, range(len(plan)))
+    return upcoming if all(isinstance(entry, Chunk) for entry in plan) else prefetched(upcoming, site.device)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
+from surlon.models.devices import within_memory
 from surlon.questions.base import Question
 from surlon.study.schema import Study
 
@@ -25,7 +26,8 @@ class Workspace:
 
     def ask(self, question: Question) -> NDArray[np.float64]:
         """Answer for these patients alone. The result stays at the site: only the gate may send anything."""
-        return np.asarray(question.compute(self), np.float64)
+        answer = within_memory(lambda: question.compute(self), self.device, self._kept.clear)
+        return np.asarray(answer, np.float64)
 
     def cohort(self, selection: Selection) -> NDArray[np.bool_]:
         """(patients, landmarks) who is both selected and in each landmark's cohort."""

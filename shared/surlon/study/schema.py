@@ -51,10 +51,10 @@ class TrainingSettings(Section):
         "with scans.",
     )
     network_penalizer: NonNegativeFloat = Field(
-        0.1, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
+        0.2, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
     )
     max_steps: int = Field(300, ge=1, le=100_000, description="The most steps, or rounds, that a network trains for.")
-    patience: PositiveInt = Field(25, description="Stop after this many steps without a better validation loss.")
+    patience: PositiveInt = Field(30, description="Stop after this many steps without a better validation loss.")
     learning_rate: PositiveFloat = Field(0.01, description="Adam's step size for the network.")
     batch_size: PositiveInt = Field(1024, description="Patients in a step, over all sites.")
     local_epochs: int = Field(2, ge=1, le=100, description="Passes over a site's patients in each round.")
