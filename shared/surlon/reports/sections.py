@@ -193,7 +193,8 @@ def _training(summary: RunSummary) -> Section:
                 series.append(Series(x=steps, y=losses, colour=colour, style=style, label=label))
         charts.append(Chart(title=curve.name, x_label="Step", y_label="Loss", series=tuple(series)))
     chosen = Table(header=("Chosen on training patients", "Value"), rows=tuple(summary.chosen.items()))
-    return Section(title="Training", charts=tuple(charts), tables=(chosen,) if summary.chosen else ())
+    text = ("The two losses cover different patients, so compare their trends and not their levels.",) if charts else ()
+    return Section(title="Training", text=text, charts=tuple(charts), tables=(chosen,) if summary.chosen else ())
 
 
 def _baseline(summary: RunSummary) -> Section:

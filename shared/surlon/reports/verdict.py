@@ -53,11 +53,12 @@ def verdict(study: Study, evaluation: Evaluation | None) -> Verdict:
         return Verdict("poor", "This model is no better than chance: it ranks patients backwards.", findings, cautions)
     if ranking.lower <= 0.5:
         return Verdict("poor", "On the test patients, this model is no better than chance.", findings, cautions)
-    grade = next(words for least, words in _GRADES if ranking.value >= least)
+    as_shown = round(ranking.value, 2)
+    grade = next(words for least, words in _GRADES if as_shown >= least)
     headline = f"This model tells higher-risk from lower-risk patients {grade}"
     if doubt := _doubt(evaluation):
         return Verdict("weak", f"{headline}, but {doubt}.", findings, cautions)
-    return Verdict("good" if ranking.value >= _GRADES[1][0] else "weak", f"{headline}.", findings, cautions)
+    return Verdict("good" if as_shown >= _GRADES[1][0] else "weak", f"{headline}.", findings, cautions)
 
 
 def _rows(evaluation: Evaluation, metric: Metric) -> list[Estimate]:
