@@ -27,7 +27,8 @@ _MOST_HAZARD_POINTS = 20
 
 class FiguresRequest(Bundle):
     model: FittedModel
-    test: Selection
+    test: Selection | None
+    """None for a model that was trained on everyone: only its baseline is wanted."""
     training: Selection
     edges: Array
 
@@ -51,13 +52,15 @@ def site_figures(workspace: "Workspace", request: FiguresRequest) -> SiteFigures
     Every metric, and every step of the baseline, rests on at least `min_cell` events and never on five or fewer.
     """
     fewest = max(workspace.study.privacy.min_cell, _HANDFUL + 1)
-    tested, trained = count(workspace.ask, request.edges, [request.test, request.training])[..., 0]
-    evaluation = _own_metrics(workspace, request, fewest) if tested.sum(1).max() >= fewest else Evaluation()
+    trained = count(workspace.ask, request.edges, [request.training])[0, ..., 0]
+    evaluation = _own_metrics(workspace, request, fewest)
     baseline = _coarse_baseline(workspace, request, trained, fewest) if trained.sum(1).max() >= fewest else ()
     return SiteFigures(evaluation=evaluation, baseline=baseline) if evaluation.estimates or baseline else None
 
 
 def _own_metrics(workspace: "Workspace", request: FiguresRequest, fewest: int) -> Evaluation:
+    if request.test is None or count(workspace.ask, request.edges, [request.test])[0, ..., 0].sum(1).max() < fewest:
+        return Evaluation()
     own = evaluate_held_out(workspace.ask, workspace.study, request.model, request.test, request.edges)
     rows = [row for row in own.estimates if row.metric in SHARED_METRICS and row.value is not None]
     return Evaluation(estimates=tuple(row for row in rows if min(row.events, row.support) >= fewest))
