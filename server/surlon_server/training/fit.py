@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from surlon.errors import UserError
+from surlon.evaluation.recalibration import fit_calibration
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds import kind_of
 from surlon.models.predictor import Predictor
-from surlon.survival.baseline import Baseline
-from surlon.survival.breslow import breslow_baseline
 from surlon.survival.cox import RiskSets
+from surlon.survival.isotonic import Calibration
 from surlon_server.training.job import Job
 from surlon_server.training.linear import fit_linear
 from surlon_server.training.network import Descent, fit_network
@@ -44,7 +44,7 @@ def fit_model(job: Job) -> Fit:
 
     has_network = kind_of(study).network is not None
     can_validate = False
-    if has_network or study.training.penalizer is None:
+    if has_network or study.training.penalizer is None or study.model.calibrated:
         folds = job.inner_folds(validation=True).risk_sets
         can_validate = all(sets.distinct_events >= _EVENTS_TO_VALIDATE for sets in folds)
         if not can_validate:
@@ -53,17 +53,30 @@ def fit_model(job: Job) -> Fit:
         linear = fit_linear(job, fitted.scaling, everyone, can_validate)
         predictor, for_validation = predictor.replace(linear=linear.weights), linear.without_validation
         chosen, notes = linear.chosen, notes + linear.notes
+    validated = predictor.replace(linear=for_validation) if can_validate else None
     if has_network:
         patients = int(everyone.risk_sets[0].exits.max(axis=0).sum())
         network = fit_network(job, predictor, for_validation, patients, can_validate)
         predictor, curves, chosen, stopped = network.predictor, network.curves, chosen | network.chosen, network.stopped
+        validated = network.validated
 
     job.watch(job.stage("baseline hazard"), 0, 1)
-    baseline = job.checkpoint.remember(
-        job.stage("baseline"), Baseline, lambda: breslow_baseline(job.ask, study, predictor, job.training, job.edges)
-    )
-    return Fit(
-        FittedModel(study=study.without_paths(), predictor=predictor, baseline=baseline), chosen, notes, curves, stopped
+    baseline = job.baseline(predictor, job.training)
+    model = FittedModel(study=study.without_paths(), predictor=predictor, baseline=baseline)
+    if study.model.calibrated and validated is not None and not stopped:
+        calibration = _calibration(job, model, validated)
+        model, chosen = model.replace(calibration=calibration), chosen | {"isotonic calibration": str(calibration)}
+    return Fit(model, chosen, notes, curves, stopped)
+
+
+def _calibration(job: Job, model: FittedModel, validated: Predictor) -> Calibration:
+    """The maps that mend `validated`, which has not trained on the first inner fold, on that fold."""
+    rest = job.training.replace(inner=0)
+    model = model.replace(predictor=validated, baseline=job.baseline(validated, rest))
+    return job.checkpoint.remember(
+        job.stage("calibration"),
+        Calibration,
+        lambda: fit_calibration(job.ask, job.study, model, rest.replace(validation=True), job.edges),
     )
 
 
@@ -72,8 +85,8 @@ def _require_a_cohort(job: Job, sets: RiskSets) -> None:
     for landmark, used, events in zip(landmarks, sets.landmarks_used, sets.events.sum(axis=1), strict=True):
         if not used:
             raise UserError(
-                f"[prediction] landmarks: at {landmark:g}, fewer than [privacy] min_cell = {min_cell} training patients "
-                "have a visit by then and follow-up beyond it. Remove that landmark, or check [data] time_unit."
+                f"[prediction] landmarks: at {landmark:g}, fewer than [privacy] min_cell = {min_cell} training "
+                "patients have a visit by then and follow-up beyond it. Remove that landmark, or check [data] time_unit."
             )
         if not events:
             raise UserError(

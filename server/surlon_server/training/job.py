@@ -8,8 +8,12 @@ from numpy.typing import NDArray
 
 from surlon.bundle import Array, Bundle
 from surlon.cohort.roles import INNER_FOLDS, Selection
+from surlon.models.kinds import kind_of
+from surlon.models.predictor import Predictor
 from surlon.questions.base import Ask
 from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
+from surlon.survival.breslow import breslow_baseline
 from surlon.survival.follow_up import count
 from surlon.survival.likelihood import PooledLikelihood
 from surlon.terminal import Watcher
@@ -41,6 +45,14 @@ class Job:
             self.stage(f"counts for {what}"), Stored, lambda: Stored(array=count(self.ask, self.edges, selections))
         )
         return PooledLikelihood.from_counts(self.ask, self.study, self.edges, selections, counts.array)
+
+    def baseline(self, predictor: Predictor, selection: Selection) -> Baseline:
+        """The Breslow baseline of the model's score. A mixture stands on that of the linear score alone."""
+        scored = predictor.replace(network=None) if kind_of(self.study).mixture else predictor
+        stage = self.stage("baseline" if selection.inner is None else "baseline without validation")
+        return self.checkpoint.remember(
+            stage, Baseline, lambda: breslow_baseline(self.ask, self.study, scored, selection, self.edges)
+        )
 
     def inner_folds(self, *, validation: bool) -> PooledLikelihood:
         selections = [self.training.replace(inner=inner, validation=validation) for inner in range(INNER_FOLDS)]

@@ -59,7 +59,7 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
     scale, start = np.ones((INNER_FOLDS + 1, 1, len(groups))), np.zeros((INNER_FOLDS, len(groups)))
     best, stretch, chosen = min(_WITHOUT_VALIDATION, len(penalizers) - 1), 1.0, {}
 
-    if can_validate and (len(penalizers) > 1 or not alone):
+    if can_validate and (len(penalizers) > 1 or not alone or study.model.calibrated):
         folds, validation = job.inner_folds(validation=False), job.inner_folds(validation=True)
         if len(set(groups)) > 1:
             at_zero = LinearScorer(scaling=scaling, weights=start[:, None])

@@ -15,6 +15,7 @@ from surlon.questions.local_training import LocalNetworkUpdate
 from surlon.questions.scorers import ModelScorer
 from surlon.study.schema import Study
 from surlon.survival.likelihood import PooledLikelihood
+from surlon.survival.objective import objective
 from surlon_server.federation import NonFiniteError
 from surlon_server.training.aggregation import aggregate
 from surlon_server.training.job import Job
@@ -40,6 +41,8 @@ class Descent(Bundle):
     optimiser: Adam
     last_good: Array
     """The latest weights whose loss was finite."""
+    best: Array
+    """The weights at `best_step`."""
     training_loss: tuple[float, ...] = ()
     validation_loss: dict[int, float] = {}
     """By the number of steps taken before it."""
@@ -56,6 +59,8 @@ class NetworkFit:
     chosen: dict[str, str]
     stopped: str | None
     """Why training could not go on, if it could not."""
+    validated: Predictor | None = None
+    """The chosen network before its refit: it has not trained on the first inner fold."""
 
 
 def fit_network(
@@ -64,6 +69,7 @@ def fit_network(
     """`linear` holds the scaling and the linear score; `for_validation` is that score without the first inner fold."""
     candidates, curves = _candidates(job.study), {}
     best, steps = candidates[len(candidates) // 2], min(_STEPS_WITHOUT_VALIDATION, job.study.training.max_steps)
+    validated = None
     if can_validate:
         for candidate in candidates:
             trainer = _Trainer(job, candidate, linear.replace(linear=for_validation), patients, validate=True)
@@ -74,6 +80,8 @@ def fit_network(
         steps, losses = curves[str(best)].best_step, curves[str(best)].validation_loss
         if len(linear.linear) and (losses[0] - losses[steps]) * trainer.validation_events < _EVIDENCE:
             best, steps = candidates[0], 0
+        weights = curves[str(best)].best if steps else build_network(job.study, best.smoothness).vector()
+        validated = linear.replace(linear=for_validation, network=weights, smoothness=best.smoothness)
     elif len(linear.linear):
         steps = 0
 
@@ -84,7 +92,7 @@ def fit_network(
         chosen["smoothness"] = f"{best.smoothness:g}"
     weights = refit.last_good if trainer.stopped else refit.optimiser.weights
     return NetworkFit(
-        trainer.with_weights(weights), curves | ({"refit": refit} if steps else {}), chosen, trainer.stopped
+        trainer.with_weights(weights), curves | ({"refit": refit} if steps else {}), chosen, trainer.stopped, validated
     )
 
 
@@ -118,7 +126,9 @@ class _Trainer:
         if validate:
             selections.append(training.replace(validation=True, batches=ceil(patients / (10 * settings.batch_size))))
         self.validate = validate
-        self.likelihood = job.likelihood("the network's batches" + " and validation" * validate, selections)
+        self.baseline = job.baseline(linear, training) if kind_of(job.study).mixture else None
+        likelihood = job.likelihood("the network's batches" + " and validation" * validate, selections)
+        self.likelihood = objective(likelihood, self.baseline)
 
     @property
     def validation_events(self) -> float:
@@ -132,7 +142,7 @@ class _Trainer:
         earlier = checkpoint.inherited(stage, Descent)
         fits = earlier is not None and earlier.last_good.shape == self.first_weights.shape
         weights = earlier.last_good if earlier is not None and fits else self.first_weights
-        latest = Descent(optimiser=Adam.start(weights), last_good=weights)
+        latest = Descent(optimiser=Adam.start(weights), last_good=weights, best=weights)
 
         def done(state: Descent) -> bool:
             nonlocal latest
@@ -165,9 +175,11 @@ class _Trainer:
             loss, optimiser = update[-1], aggregate(self.settings, optimiser, update[:-1], self.settings.learning_rate)
         if not np.isfinite(optimiser.weights).all():
             raise NonFiniteError("the weights are not finite")
+        improved = check and validation < min(state.validation_loss.values(), default=np.inf)
         return Descent(
             optimiser=optimiser,
             last_good=state.optimiser.weights,
+            best=state.optimiser.weights if improved else state.best,
             training_loss=(*state.training_loss, loss),
             validation_loss=state.validation_loss | ({taken: validation} if check else {}),
         )
@@ -180,5 +192,6 @@ class _Trainer:
             rate=self.settings.learning_rate,
             edges=self.job.edges,
             selection=likelihood.selections[0],
+            baseline=self.baseline,
         )
         return self.job.ask(question) / max(likelihood.risk_sets[0].event_terms, 1)

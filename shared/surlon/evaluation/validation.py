@@ -158,7 +158,7 @@ def _recalibrated(ask: Ask, study: Study, model: FittedModel, edges: NDArray[np.
             f"baseline needs {fewest}. Add patients, or leave out --recalibrate."
         )
     careful = model.replace(study=model.study.with_settings(privacy={"min_cell": min_cell}))
-    return model.replace(baseline=fit_baseline(ask, careful, EVERYONE, edges))
+    return model.replace(baseline=fit_baseline(ask, careful, EVERYONE, edges), calibration=None)
 
 
 def _after_recalibration(evaluation: Evaluation) -> Section:

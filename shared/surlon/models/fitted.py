@@ -3,39 +3,52 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from surlon.bundle import Bundle
 from surlon.cohort.records import Records
 from surlon.models.devices import within_memory
 from surlon.models.files import read_model, write_model
+from surlon.models.kinds import kind_of
 from surlon.models.predictor import Predictor
+from surlon.models.promise.mixture import Mixture, exposure_until
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.forecast import Forecast
+from surlon.survival.isotonic import Calibration
 
 
 class FittedModel(Bundle):
     study: Study
     predictor: Predictor
     baseline: Baseline
+    calibration: Calibration | None = None
 
     @property
     def proportional(self) -> bool:
         """Whether one score orders the patients at every horizon."""
-        return True
+        return not kind_of(self.study).mixture
 
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
         """For every patient in `records`, from their visits up to `at`, given that they are event-free then."""
         times = np.broadcast_to(np.asarray(at, np.float64), len(records))
-        score = within_memory(lambda: self.predictor.scores(self.study, records, times, device), device)
+        outputs = within_memory(lambda: self.predictor.outputs(self.study, records, times, device), device)
+        score = outputs[:, 0].numpy()
         distinct, which = np.unique(times, return_inverse=True)
 
         def survival(horizons: NDArray[np.float64]) -> NDArray[np.float64]:
-            hazard = self.baseline.between(self.study.prediction, distinct, np.asarray(horizons, np.float64))
+            horizons = np.asarray(horizons, np.float64)
+            if kind_of(self.study).mixture:
+                exposure = torch.from_numpy(exposure_until(self.study, self.baseline, distinct, horizons)[which])
+                mixture = Mixture.of(outputs, self.study.model.promise.components)
+                return mixture.log_survival(exposure).exp().clamp(max=1).numpy()
+            hazard = self.baseline.between(self.study.prediction, distinct, horizons)
             return np.exp(-hazard[which] * np.exp(score)[:, None])
 
-        return Forecast(score, survival)
+        if self.calibration is None:
+            return Forecast(score, survival)
+        return Forecast(score, self.calibration.apply(self.study.prediction, times, survival))
 
     def save(self, folder: Path | str) -> None:
         write_model(Path(folder), self)

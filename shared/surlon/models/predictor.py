@@ -10,7 +10,7 @@ from surlon.models.batches import chunks, make_batch
 from surlon.models.devices import chunk_floats
 from surlon.models.features import linear_features
 from surlon.models.kinds import kind_of
-from surlon.models.network import Network, bound_score
+from surlon.models.network import Network, with_linear_score
 from surlon.models.patches import scan_summaries
 from surlon.models.scaling import Scaling
 from surlon.study.schema import Study
@@ -37,7 +37,11 @@ class Predictor(Bundle):
     def scores(
         self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu"
     ) -> NDArray[np.float64]:
-        """(n,) each patient's score from their visits up to their time in `at`. Each needs one such visit.
+        """(n,) each patient's score from their visits up to their time in `at`. Each needs one such visit."""
+        return self.outputs(study, records, at, device)[:, 0].numpy()
+
+    def outputs(self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu") -> torch.Tensor:
+        """(n, outputs) the score, then the network's other outputs.
 
         Computed in float64, so that a score does not depend on who else is in the batch.
         """
@@ -46,7 +50,7 @@ class Predictor(Bundle):
         if self.network is not None:
             network = build_network(study, self.smoothness).to(device, torch.float64)
             network.load_vector(self.network)
-        scores = np.zeros(len(records))
+        scores, added = np.zeros(len(records)), torch.zeros(len(records), 1, dtype=torch.float64)
         for chunk in chunks(study, visits, chunk_floats(device) // 2):
             history = records.take(chunk, visits[chunk])
             if len(self.linear):
@@ -55,6 +59,7 @@ class Predictor(Bundle):
             if network is not None:
                 view = at[chunk, None], visits[chunk, None]
                 with torch.no_grad():
-                    added = network(make_batch(study, self.scaling, history, *view, device, torch.float64))
-                scores[chunk] += added[:, 0].cpu().numpy()
-        return bound_score(torch.from_numpy(scores)).numpy()
+                    part = network.outputs(make_batch(study, self.scaling, history, *view, device, torch.float64))
+                added = added.expand(-1, part.shape[2]).contiguous()
+                added[chunk] = part[:, 0].cpu()
+        return with_linear_score(added, torch.from_numpy(scores))

@@ -17,8 +17,10 @@ from surlon.questions.scorers import LinearScorer, ModelScorer
 from surlon.questions.site_inputs import row_features, selected_rows
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
 from surlon.survival.follow_up import count
 from surlon.survival.likelihood import PooledLikelihood
+from surlon.survival.objective import objective
 
 _LINEAR_STEPS_IN_AN_EPOCH = 3
 _LOCAL_BATCH = 256
@@ -93,6 +95,8 @@ class LocalNetworkUpdate(Question):
     rate: PositiveFloat
     edges: Array
     selection: Selection
+    baseline: Baseline | None = None
+    """What a mixture of hazards stands on."""
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (self.scorer.shape[1] + 1,)
@@ -102,7 +106,7 @@ class LocalNetworkUpdate(Question):
         assert predictor.network is not None
         batches = ceil(site.cohort(self.selection).any(axis=1).sum() / min(_LOCAL_BATCH, training.batch_size)) or 1
         selections = tuple(self.selection.replace(batch=batch, batches=batches) for batch in range(batches))
-        likelihood = _own_likelihood(site, self.edges, selections)
+        likelihood = objective(_own_likelihood(site, self.edges, selections), self.baseline)
         penalty = ElasticNet.of(self.penalizer * self.scorer.network(site).penalised(), self.l1_ratio)
         adam, first_epoch_loss = Adam.start(predictor.network), 0.0
         for step in range(training.local_epochs * batches):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from surlon.bundle import Array, Bundle
 from surlon.cohort.roles import Selection
-from surlon.models.network import Network, bound_score
+from surlon.models.network import Network, bound_score, with_linear_score
 from surlon.models.predictor import Predictor, build_network
 from surlon.models.scaling import Scaling
 from surlon.questions.site_inputs import prepared_chunks, row_features, selected_rows
@@ -67,20 +67,24 @@ class ModelScorer(Bundle):
         return network.parameter_list
 
     def score(self, site: Workspace, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
+        return (Scored(rows, outputs[:, :1]) for rows, outputs in self.outputs(site, selection))
+
+    def outputs(self, site: Workspace, selection: Selection) -> Iterator[Scored]:
+        """The score, then the network's other outputs, under the weights that `parameters` loaded."""
         scaling, weights = self.predictor.scaling, self.predictor.linear
         linear = site.keep(
             "linear score",
             (scaling.contents(), weights.tobytes()),
             lambda: row_features(site, scaling) @ torch.tensor(weights, dtype=torch.float64, device=site.device),
         )
-        if not parameters:
+        if self.predictor.network is None:
             rows = torch.from_numpy(selected_rows(site, selection)).to(site.device)
             yield Scored(rows, bound_score(linear[rows, None]))
             return
         network, seed = self.network(site), None if selection.validation else self.dropout_seed
         for chunk in prepared_chunks(site, scaling, selection):
-            added = network(chunk.batch, seed)[chunk.in_cohort]
-            yield Scored(chunk.rows, bound_score(linear[chunk.rows] + added)[:, None])
+            added = network.outputs(chunk.batch, seed)[chunk.in_cohort]
+            yield Scored(chunk.rows, with_linear_score(added, linear[chunk.rows]))
 
 
 Scorer = Annotated[LinearScorer | ModelScorer, Field(discriminator="kind")]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from typing import Literal
 
 from surlon.models.network import Network
 from surlon.study.schema import Study
@@ -19,6 +20,10 @@ class Kind:
     """What to try when the study has scans and gives no smoothness."""
     damps_outliers: bool = True
     """Whether the linear score sees asinh(z) in place of a standardised value z."""
+    components: Literal["mean", "longitudinal"] | None = None
+    """Which principal component scores the linear score sees in place of the patches' summaries."""
+    mixture: bool = False
+    """Whether the network's outputs are a mixture of hazards on the linear score's baseline, not just a Cox score."""
 
 
 def kind_of(study: Study) -> Kind:

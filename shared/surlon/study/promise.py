@@ -1,0 +1,32 @@
+"""The `[model.promise]` table of a study."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
+
+from surlon.study.section import Section
+
+View = Literal["global", "attention", "latest"]
+_InOrder = AfterValidator(lambda views: tuple(view for view in get_args(View) if view in views))
+
+
+class PromiseSettings(Section):
+    views: Annotated[tuple[View, ...], _InOrder] = Field(
+        get_args(View), min_length=1, description="The summaries of a patient's visits that are fused."
+    )
+    components: int = Field(3, ge=1, le=16, description="The hazards in the mixture.")
+    periods: int = Field(
+        6,
+        ge=1,
+        le=64,
+        description="Equal periods up to the last horizon. A component has one hazard ratio in each, and one beyond.",
+    )
+    survival_weight: NonNegativeFloat = Field(1, description="The weight of the survival likelihood.")
+    focal_weight: NonNegativeFloat = Field(0.2, description="The weight of the focal loss at the horizons.")
+    ranking_weight: NonNegativeFloat = Field(0.2, description="The weight of the progression score's ranking loss.")
+    smoothness_weight: NonNegativeFloat = Field(0.1, description="The weight of the hazards' roughness over time.")
+    balance_weight: NonNegativeFloat = Field(0.1, description="The weight of the mixture's imbalance.")
+    focal_gamma: NonNegativeFloat = Field(2, description="The focal loss's exponent. 0 makes it a cross-entropy.")
+    focal_event_weight: PositiveFloat = Field(
+        1, description="What a patient with the event counts for in the focal loss, against one without."
+    )
