@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from surlon.drafting.draft import draft_study as draft_study
     from surlon.errors import UserError as UserError
     from surlon.evaluation.validation import evaluate as evaluate
+    from surlon.explanation.explaining import explain as explain
     from surlon.models.fitted import load_model as load_model
     from surlon.prediction import predict as predict
     from surlon.study.loading import load_study as load_study
@@ -22,6 +23,7 @@ _EXPORTS = {
     "Study": "surlon.study.schema",
     "UserError": "surlon.errors",
     "evaluate": "surlon.evaluation.validation",
+    "explain": "surlon.explanation.explaining",
     "load_model": "surlon.models.fitted",
     "load_study": "surlon.study.loading",
     "predict": "surlon.prediction",

@@ -1,0 +1,76 @@
+"""What each input adds to a patient's risk score, by running the whole model without it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from surlon.explanation.case import Case
+from surlon.explanation.masks import Fill, masked_copies
+
+SCANS = "(scans)"
+MISSING = "missing"
+
+
+class Contribution(NamedTuple):
+    input: str
+    value: str
+    """The patient's latest."""
+    reference: str
+    contribution: float
+    """The score, less the score with the input at its reference at every visit."""
+    from_change: float
+    """The score, less the score with the input held at the patient's own first value."""
+
+
+def contributions(case: Case) -> pd.DataFrame:
+    """One row an input, the largest first."""
+    rows = [*_numeric(case), *_categorical(case), *_scans(case)]
+    rows.sort(key=lambda row: -abs(row.contribution))
+    return pd.DataFrame(rows, columns=Contribution._fields).round(10)
+
+
+def _numeric(case: Case) -> Iterator[Contribution]:
+    scaling = case.model.predictor.scaling
+    for column, name in enumerate(case.study.data.numeric):
+        seen, mean = ~np.isnan(case.history.numeric[:, column]), scaling.table_mean[column]
+        reference = f"{mean:.4g}" if scaling.table_gain[0, column] else "not used"
+        if not len(own := case.history.numeric[seen, column]):
+            yield Contribution(name, MISSING, reference, 0, 0)
+            continue
+        yield Contribution(name, f"{own[-1]:g}", reference, *_effects(case, "numeric", column, seen, [mean, own[0]]))
+
+
+def _categorical(case: Case) -> Iterator[Contribution]:
+    """No patient is the mean of a category, so the scores at its levels are averaged by their training shares."""
+    start = len(case.study.data.numeric)
+    for column, (name, levels) in enumerate(case.study.data.categorical.items()):
+        later = case.model.predictor.scaling.table_mean[start : (start := start + len(levels) - 1)]
+        shares = np.append(1 - later.sum(), later).clip(0)
+        shares /= shares.sum()
+        reference = ", ".join(f"{share:.0%} {level}" for level, share in zip(levels, shares, strict=True) if share)
+        seen = case.history.categorical[:, column] >= 0
+        if not len(own := case.history.categorical[seen, column]):
+            yield Contribution(name, MISSING, reference, 0, 0)
+            continue
+        effects = _effects(case, "categorical", column, seen, list(range(len(levels))))
+        yield Contribution(name, levels[own[-1]], reference, float(effects @ shares), effects[own[0]])
+
+
+def _effects(case: Case, field: str, column: int, seen: NDArray[np.bool_], values: list) -> NDArray[np.float64]:
+    """For each of `values`, the score less the score with that value at the visits that had one."""
+    table = np.tile(getattr(case.history, field), (len(values), 1, 1))
+    table[:, seen, column] = np.array(values)[:, None]
+    return case.score - case.scores(case.copies(len(values), **{field: np.concatenate(table)}))
+
+
+def _scans(case: Case) -> Iterator[Contribution]:
+    if count := len(case.scanned):
+        fills = np.repeat([[Fill.MEAN_SCAN], [Fill.FIRST_SCAN]], count, axis=1)
+        masked = masked_copies(case, fills, np.ones((2, *case.study.scans.size), bool))
+        value = f"{count} scans" if count > 1 else "1 scan"
+        yield Contribution(SCANS, value, "the mean scan", *case.score - case.scores(masked))
+    elif case.study.scan_channels:
+        yield Contribution(SCANS, MISSING, "the mean scan", 0, 0)

@@ -1,0 +1,108 @@
+"""From a model and a table to one patient's explanation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from surlon.cohort.reading import read
+from surlon.cohort.records import Records
+from surlon.errors import UserError
+from surlon.explanation.case import Case
+from surlon.explanation.contributions import contributions
+from surlon.explanation.folder import write_explanation
+from surlon.explanation.occlusion import occlude
+from surlon.explanation.results import Explanation
+from surlon.explanation.spaces import spaces_of
+from surlon.models.devices import resolve_device
+from surlon.models.fitted import FittedModel, load_model
+from surlon.prediction import Landmark, checked_request, prediction_rows
+from surlon.service.files import require_unused
+from surlon.survival.grid import snap
+from surlon.tables.findings import Findings
+from surlon.tables.spelling import quoted, tidy
+from surlon.terminal import Watcher, unwatched
+
+_CURVE_POINTS = 100
+
+
+def explain(
+    model: FittedModel | Path | str,
+    table: pd.DataFrame | Path | str,
+    patient: str | int,
+    out: Path | str | None = None,
+    *,
+    landmark: Landmark | Sequence[float] | None = None,
+    horizons: float | Sequence[float] | None = None,
+    patients: Path | str | None = None,
+    detail: int = 1,
+    device: str = "cpu",
+    watch: Watcher = unwatched,
+) -> Explanation:
+    """Why the model gives `patient` their risk at the last of `landmark`, and their outlook at earlier landmarks.
+
+    `patient` is an id or, in a table without ids, a row's number from 1. `landmark`, `horizons` and `patients` are as
+    for `predict`. `detail` is the number of masked regions along each side of a patch. With `out`, a new or empty
+    folder, the page, pictures and tables are written there.
+    """
+    model, device, patient = load_model(model), resolve_device(device), tidy(str(patient))
+    landmarks, ahead = checked_request(model, landmark, horizons)
+    if detail < 1:
+        raise UserError(f"detail is {detail}, but it counts the regions along a patch's side. Give 1 or more.")
+    if out is not None:
+        require_unused(Path(out))
+    study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})
+    prediction, findings = study.prediction, Findings()
+    until = None if landmarks is None else landmarks[-1] + prediction.visit_window
+    reading = read(study, table, findings, outcomes=False, until=until, only=patient, watch=watch)
+    findings.raise_problems()
+    records = reading.records
+
+    watch("Explaining", 0, 1)
+    last = None if landmarks is None else float(landmarks[-1])
+    rows = _own_rows(model, records, patient, last, ahead, device)
+    if rows["survival"].isna().all():
+        raise UserError(_why_unscored(model, reading.all_visits.table.name, patient, rows["status"].iloc[0]))
+    at = max(records.visit_time[-1], prediction.starts[0]) if until is None else until
+    earlier = np.union1d(snap(prediction.landmarks), [] if landmarks is None else landmarks)
+    shown = [*earlier[snap(earlier + prediction.visit_window) < snap(at)].tolist(), last]
+    fine = np.union1d(snap(np.linspace(0, ahead[-1], _CURVE_POINTS + 1)), ahead)
+    every = pd.concat([_own_rows(model, records, patient, time, fine, device) for time in shown], ignore_index=True)
+    start = np.repeat([at if time is None else time + prediction.visit_window for time in shown], len(fine))
+
+    case = Case.of(model, records, 0, float(at), device)
+    found = Explanation(
+        case=case,
+        predictions=every[every["horizon"].isin(ahead)].reset_index(drop=True),
+        curves=every.assign(time=snap(start + every["horizon"]))[["landmark", "time", "survival"]].dropna(),
+        contributions=contributions(case),
+        occlusion=occlude(case, detail) if len(case.scanned) else None,
+        spaces=spaces_of(reading.scans.files, study.scans) if reading.scans else (),
+        notes=tuple(findings.notes),
+    )
+    if out is not None:
+        write_explanation(found, Path(out))
+    return found
+
+
+def _own_rows(
+    model: FittedModel,
+    records: Records,
+    patient: str,
+    landmark: float | None,
+    horizons: NDArray[np.float64],
+    device: str,
+) -> pd.DataFrame:
+    rows = prediction_rows(model, records, landmark, horizons, device)
+    return rows[rows["patient"] == patient]
+
+
+def _why_unscored(model: FittedModel, table: str, patient: str, status: str) -> str:
+    first, *_, last = model.study.prediction.landmarks * 2
+    known = f"{first:g}" if first == last else f"from {first:g} to {last:g}"
+    return (
+        f"{table}: patient {quoted(patient)} has no prediction to explain ({status.removeprefix('unscored: ')}). "
+        f"Check their rows, --horizons and --landmark, which may be {known} {model.study.data.time_unit}."
+    )

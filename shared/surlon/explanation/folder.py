@@ -1,0 +1,56 @@
+"""The folder that an explanation leaves."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from surlon.explanation.parts import PARTS, risk_text
+from surlon.explanation.results import Explanation
+from surlon.reports.csv_files import write_csv
+from surlon.reports.page import write_page
+from surlon.reports.verdict import Verdict, net_risk
+
+PAGE = "explanation.html"
+_NOTABLE_EFFECT = 0.05
+_MOST_NAMED = 3
+_NOT_CAUSES = (
+    "This page shows what the model responds to, not what causes the disease. The report of the run that trained it "
+    "says how far it can be trusted. The page holds one patient's data: keep it as you would their record."
+)
+
+
+def write_explanation(found: Explanation, out: Path) -> None:
+    parts, case = [part(found) for part in PARTS], found.case
+    out.mkdir(parents=True, exist_ok=True)
+    for part in parts:
+        for name, content in part.files.items():
+            if isinstance(content, pd.DataFrame):
+                write_csv(content, out / name)
+            elif isinstance(content, bytes):
+                (out / name).write_bytes(content)
+            else:
+                content.to_filename(out / name)
+    last = case.when(case.history.visit_time[-1])
+    facts = case.study.name, f"{case.study.model.kind} model", f"latest visit used: {last}"
+    sections = [section for part in parts for section in part.sections]
+    title = f"Patient {case.history.patients[0]}"
+    write_page(out / PAGE, title, facts, outlook(found), (_NOT_CAUSES, *found.notes), sections)
+
+
+def outlook(found: Explanation) -> Verdict:
+    """The statement that opens the page."""
+    case, rows = found.case, found.explained.dropna(subset="survival")
+    risks = [
+        f"{risk_text(row.survival)} within {row.horizon:g} {case.study.data.time_unit}" for row in rows.itertuples()
+    ]
+    headline = f"If event-free at {case.when(case.at)}, the predicted risk of the event is {risks[0]}."
+    findings = [f"It is {', and '.join(risks[1:])}."] if risks[1:] else []
+    for sign, verb in ((1, "Raising"), (-1, "Lowering")):
+        inputs = found.contributions[sign * found.contributions["contribution"] >= _NOTABLE_EFFECT].head(_MOST_NAMED)
+        if named := [f"{row.input} ({row.value})" for row in inputs.itertuples()]:
+            findings.append(f"{verb} the risk most: {', '.join(named)}.")
+    cautions = [
+        f"{status[0].upper()}{status[1:]}." for status in np.unique(found.explained["status"]) if status != "ok"
+    ]
+    return Verdict("unknown", headline, tuple(findings), (*cautions, *net_risk(case.study)))

@@ -1,0 +1,76 @@
+"""Occlusion sensitivity: how far the risk score falls when one region of the scans is masked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from surlon.explanation.case import Case
+from surlon.explanation.masks import Fill
+from surlon.explanation.regions import Regions
+from surlon.explanation.reuse import scores_by_reuse
+from surlon.models.patches import Patching
+
+ALL_VISITS, CHANGE = "all_visits", "change"
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """What one map asks."""
+
+    name: str
+    title: str
+    fills: NDArray[np.int64]
+    """(scans,) what each scan shows under the mask."""
+    scan: int
+    """The scan that the map is laid over."""
+
+
+@dataclass(frozen=True, eq=False)
+class Occlusion:
+    regions: Regions
+    questions: tuple[Question, ...]
+    effects: NDArray[np.float64]
+    """(questions, regions) the score less the masked score: above 0 where the region raises the patient's risk."""
+
+    @property
+    def maps(self) -> dict[str, NDArray[np.float64]]:
+        """Each question's effects on the prepared scan's grid, by name."""
+        return {each.name: row[self.regions.labels] for each, row in zip(self.questions, self.effects, strict=True)}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row a region: where it starts and stops on each axis of the prepared scan, and its effect in each map."""
+        boxes = ndimage.find_objects(self.regions.labels + 1)
+        axes = ("row", "column") if self.regions.labels.ndim == 2 else ("x", "y", "z")
+        bounds = {
+            f"{name}_{end}": [getattr(box[axis], end) for box in boxes]
+            for axis, name in enumerate(axes)
+            for end in ("start", "stop")
+        }
+        effects = {each.name: row.round(10) for each, row in zip(self.questions, self.effects, strict=True)}
+        return pd.DataFrame(bounds | effects)
+
+
+def questions(case: Case) -> tuple[Question, ...]:
+    """Every scan masked together; then, given several scans, their change undone and each masked alone."""
+    scan, last = np.arange(len(case.scanned)), len(case.scanned) - 1
+    when = [case.when(time) for time in case.history.visit_time[case.scanned]]
+    together = Question(ALL_VISITS, "All visits together", np.full(len(scan), Fill.MEAN_SCAN), last)
+    if not last:
+        return (together,)
+    change = Question(CHANGE, f"Change since {when[0]}", (scan > 0) * Fill.FIRST_SCAN, last)
+    alone = [
+        Question(f"visit_{visit + 1}", f"{when[one].capitalize()} alone", (scan == one) * Fill.MEAN_SCAN, one)
+        for one, visit in enumerate(case.scanned)
+    ]
+    return together, change, *alone
+
+
+def occlude(case: Case, detail: int = 1) -> Occlusion:
+    """`case` needs a scan. `detail` is the number of regions along each side of a patch."""
+    asked, regions = questions(case), Regions.of(Patching.of(case.study), detail)
+    masked = scores_by_reuse(case, np.stack([question.fills for question in asked]), regions)
+    return Occlusion(regions, asked, case.score - masked)

@@ -1,0 +1,114 @@
+"""Maps laid over scans, and contributions as bars, each as a PNG. Red raises the risk and blue lowers it."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from surlon.explanation.spaces import Space
+from surlon.images.sampling import lengths
+from surlon.images.shaping import PLANE_AXIS
+from surlon.images.volumes import as_picture
+from surlon.reports.charts import COLOURS, STYLE
+from surlon.study.scans import ScanSettings
+
+MOST_BARS = 20
+_MOST_CHANNELS = 3
+_LONGEST_LABEL = 44
+_OPACITY = 0.8
+_PANEL, _ABOVE, _BELOW = 2.8, 0.4, 0.75
+_EFFECT = "Effect on the risk score"
+_SIDES = (("back", "front"), ("left", "right"), ("left", "right"))
+"""What lies at the two sides of a picture that cuts each axis."""
+_HUES = LinearSegmentedColormap.from_list("effect", [COLOURS["blue"], "white", COLOURS["red"]])
+
+
+class _Panel(NamedTuple):
+    scan: NDArray[np.floating]
+    effect: NDArray[np.floating]
+    axis: int
+    """The axis of the volume that it cuts."""
+
+
+def overlay(
+    title: str,
+    scan: NDArray[np.float32],
+    effect: NDArray[np.float64],
+    limit: float,
+    settings: ScanSettings,
+    space: Space | None,
+) -> bytes:
+    """`effect` (*size) over `scan` (channels, *size), in colours that are strongest at ±`limit`."""
+    panels, (low, high) = _panels(scan, effect, settings), np.percentile(scan, (0.5, 99.5))
+    width, height = _PANEL * len(panels) + 0.3, _PANEL + _ABOVE + _BELOW
+    with _png(width, height) as (figure, content):
+        figure.text(0.5, 1 - 0.22 / height, title, ha="center", va="center", size=10, weight="bold")
+        for number, panel in enumerate(panels):
+            axes = figure.add_axes(
+                ((0.2 + number * _PANEL) / width, _BELOW / height, (_PANEL - 0.1) / width, _PANEL / height)
+            )
+            sides = np.delete(lengths(space.box), panel.axis) if space and space.oriented else panel.scan.shape[::-1]
+            extent = (0, sides[0], 0, sides[1])
+            # The greys stop short of white and black, so that a colour shows on any tissue.
+            grey = 0.1 + 0.8 * ((panel.scan - low) / ((high - low) or 1)).clip(0, 1)
+            opacity = _OPACITY * np.abs(panel.effect[..., None]) / limit
+            colour = _HUES((panel.effect > 0) * 1.0)[..., :3]
+            axes.imshow(grey[..., None] * (1 - opacity) + colour * opacity, extent=extent, interpolation="nearest")
+            axes.set_axis_off()
+            if space and space.oriented:
+                for x, side, word in zip((0.02, 0.98), ("left", "right"), _SIDES[panel.axis], strict=True):
+                    axes.text(x, 0.02, word, transform=axes.transAxes, ha=side, color="white", size=8)
+        bar = figure.add_axes((0.5 - 1.1 / width, 0.5 / height, 2.2 / width, 0.11 / height))
+        scale = matplotlib.cm.ScalarMappable(Normalize(-limit, limit), _HUES)
+        figure.colorbar(scale, bar, orientation="horizontal", label=_EFFECT, ticks=MaxNLocator(4, symmetric=True))
+    return content.getvalue()
+
+
+def _panels(scan: NDArray[np.float32], effect: NDArray[np.float64], settings: ScanSettings) -> list[_Panel]:
+    """A few channels or, of a volume, three planes through the middle of the region with the largest effect."""
+    if not settings.volume:
+        channels = np.linspace(0, len(scan) - 1, min(len(scan), _MOST_CHANNELS)).astype(int)
+        return [_Panel(scan[channel], effect, PLANE_AXIS[settings.plane]) for channel in channels]
+    strongest = np.argwhere(np.abs(effect) == np.abs(effect).max())
+    middle = strongest[np.square(strongest - strongest.mean(0)).sum(1).argmin()]
+    return [
+        _Panel(*(as_picture(volume.take(middle[axis], axis)) for volume in (scan[0], effect)), axis)  # type: ignore[call-arg]
+        for axis in (2, 1, 0)
+    ]
+
+
+def bars(contributions: pd.DataFrame) -> bytes:
+    shown = contributions.head(MOST_BARS)
+    labels = [_shortened(f"{row.input}: {row.value}") for row in shown.itertuples()]
+    with _png(6.4, 0.8 + 0.27 * len(shown)) as (figure, content):
+        figure.set_layout_engine("constrained")
+        axes, values = figure.add_subplot(), shown["contribution"].to_numpy()
+        axes.barh(range(len(shown)), values, 0.65, color=[COLOURS["red" if value > 0 else "blue"] for value in values])
+        axes.axvline(0, color=COLOURS["grey"], linewidth=1)
+        axes.set_yticks(range(len(shown)), labels)
+        reach = 1.1 * (np.abs(values).max() or 1)
+        axes.set(xlabel=_EFFECT, xlim=(-reach, reach), ylim=(len(shown) - 0.4, -0.6))
+        axes.grid(False, axis="y")
+    return content.getvalue()
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+
+
+@contextmanager
+def _png(width: float, height: float) -> Iterator[tuple[Figure, io.BytesIO]]:
+    """A figure of this size in inches, and the buffer that it is saved to afterwards."""
+    content = io.BytesIO()
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(width, height), dpi=150)
+        yield figure, content
+        figure.savefig(content, format="png", metadata={"Software": None})

@@ -1,0 +1,147 @@
+"""Masked scores that reuse whatever a mask leaves alone.
+
+A patch's summaries and its token depend on that patch alone. So the same part of every patch is masked at once, and
+each region then borrows its own patch from the result. A scan is encoded again only if it is masked, or if the first
+scan is and the network reads the change from it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from surlon.cohort.records import Records
+from surlon.explanation.case import Case
+from surlon.explanation.masks import masked_copies
+from surlon.explanation.regions import Regions
+from surlon.models.batches import Batch, floats_per_visit, make_batch
+from surlon.models.devices import chunk_floats
+from surlon.models.features import linear_features
+from surlon.models.history import view_count
+from surlon.models.network import bound_score
+from surlon.models.patches import Patching, scan_summaries
+from surlon.models.predictor import build_network
+from surlon.models.vision import VisionEncoder
+
+_ABOUT_SCANS = ("patches", "first_scan", "slope_factor", "scan_gain", "scan_of_visit")
+
+
+@dataclass(frozen=True, eq=False)
+class _Versions:
+    """The few copies of a patient that hold every version of a scan that the maps need. The first is unmasked."""
+
+    fills: NDArray[np.int64]
+    """(copies, scans)"""
+    rows: NDArray[np.int64]
+    """(1 + maps, scans) among all the copies' scans, those of the unmasked patient and of each map."""
+
+    @classmethod
+    def of(cls, fills: NDArray[np.int64], *, reads_first: bool) -> Self:
+        own = np.pad(fills, ((1, 0), (0, 0)))
+        first = np.broadcast_to(own[:, :1], own.shape) if reads_first else own
+        pairs, copy = np.unique(np.column_stack([first.ravel(), own.ravel()]), axis=0, return_inverse=True)
+        scan = np.arange(own.shape[1])
+        return cls(pairs[:, np.minimum(scan, 1)], copy.reshape(own.shape) * len(scan) + scan)
+
+
+def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> NDArray[np.float64]:
+    """The same as `scores_by_whole_model`."""
+    predictor, versions = case.model.predictor, _Versions.of(fills, reads_first=case.study.model.changes)
+    network = None if predictor.network is None else _MaskedNetwork(case, versions)
+    scores = np.zeros((len(fills), len(regions)))
+    for part in np.unique(regions.part):
+        chosen = regions.part == part
+        masks = np.broadcast_to(chosen[regions.labels], (len(versions.fills), *regions.labels.shape))
+        copies = masked_copies(case, versions.fills, masks)
+        if len(predictor.linear):
+            scores[:, chosen] = _linear_scores(case, versions, copies)[:, regions.patch[chosen]]
+        if network is not None:
+            scores[:, chosen] += network.scores(copies, regions.patch[chosen])
+    return bound_score(torch.from_numpy(scores)).numpy()
+
+
+def _linear_scores(case: Case, versions: _Versions, copies: Records) -> NDArray[np.float64]:
+    """(maps, patches) with one patch masked. The score is a sum over patches, so one term of it is exchanged."""
+    study, predictor = case.study, case.model.predictor
+    known = scan_summaries(study, copies)[copies.scan_index >= 0]
+    patients = case.copies(len(versions.rows))
+    summaries = np.zeros((len(patients.visit_time), known.shape[1]), known.dtype)
+    summaries[patients.scan_index >= 0] = known[versions.rows.ravel()]
+    terms = linear_features(study, predictor.scaling, patients, summaries, patients.offsets[1:] - 1) * predictor.linear
+    moved = (terms[1:] - terms[0])[:, predictor.scaling.table_gain.size :]
+    return terms[0].sum() + moved.reshape(len(moved), view_count(study), Patching.of(study).patches, -1).sum((1, 3))
+
+
+class _FromTokens(nn.Module):
+    """Stands in for a vision encoder, on a batch that holds tokens where it would hold patches."""
+
+    def __init__(self, encoder: VisionEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.encoder.encode(batch.patches, batch)
+
+
+class _MaskedNetwork:
+    def __init__(self, case: Case, versions: _Versions) -> None:
+        predictor = case.model.predictor
+        assert predictor.network is not None
+        self.case, self.versions = case, versions
+        self.network = build_network(case.study, predictor.smoothness).to(case.device, torch.float64)
+        self.network.load_vector(predictor.network)
+        self.vision = None
+        for name, module in list(self.network.named_children()):
+            if isinstance(module, VisionEncoder):
+                self.vision = module
+                self.network.add_module(name, _FromTokens(module))
+
+    @torch.no_grad()
+    def scores(self, copies: Records, patches: NDArray[np.int64]) -> NDArray[np.float64]:
+        """(maps, len(patches)) what the network adds with one of `patches` as it is in `copies`."""
+        case, column = self.case, np.ones((len(copies), 1), np.int64)
+        view = column * float(case.at), column * len(case.history.visit_time)
+        batch = make_batch(case.study, case.model.predictor.scaling, copies, *view, case.device, torch.float64)
+        floats = floats_per_visit(case.study)
+        if self.vision is not None:
+            floats -= batch.patches[0].numel()
+            batch = batch._replace(patches=self.vision.project(batch))
+        step = max(1, chunk_floats(case.device) // (floats * len(batch.patches)))
+        added = [
+            self.network(self._one_patch_each(batch, some))[:, 0]
+            for some in torch.tensor(patches, device=case.device).split(step)
+        ]
+        return torch.cat(added).view(len(patches), -1).T.cpu().numpy()
+
+    def _one_patch_each(self, batch: Batch, patches: Tensor) -> Batch:
+        """A patient for each of `patches` and each map. They share the scans that are alike."""
+        device, scans = patches.device, len(self.case.scanned)
+        rows = torch.tensor(self.versions.rows[1:], device=device)
+        touched, each = rows[rows >= scans].unique(), torch.arange(len(patches), device=device)
+        unmasked = torch.arange(scans, device=device)
+        source = torch.cat([unmasked, touched.repeat(len(patches))])
+        values = batch.patches[source % scans]
+        values[scans:].unflatten(0, (len(patches), -1))[each, :, patches] = batch.patches[touched, patches[:, None]]
+
+        # Where each of the batch's scans has gone, for each of `patches`. The last entry is for a visit without one.
+        place = torch.full((len(patches), len(batch.patches) + 1), len(values), device=device)
+        place[:, :scans] = unmasked
+        place[:, touched] = torch.arange(scans, len(values), device=device).view(len(patches), -1)
+        of_visit = torch.nn.functional.pad(rows, (0, 1), value=-1)[:, batch.scan_of_visit[0].clamp_max(scans)]
+        first = torch.zeros(len(batch.patches), dtype=torch.int64, device=device)
+        first[rows] = rows[:, :1]
+        alike = {
+            name: value[:1].expand(len(patches) * len(rows), *value.shape[1:])
+            for name, value in batch._asdict().items()
+            if name not in _ABOUT_SCANS
+        }
+        return batch._replace(
+            patches=values,
+            first_scan=torch.cat([torch.zeros_like(unmasked), place[:, first[touched]].flatten()]),
+            slope_factor=batch.slope_factor[source],
+            scan_of_visit=place[:, of_visit].flatten(0, 1),
+            **alike,
+        )
