@@ -8,7 +8,7 @@ import pandas as pd
 from surlon import load_study
 from surlon.cohort.roles import Selection
 from surlon.models.predictor import build_network
-from surlon_sim.cohorts.synthetic import SyntheticCohort
+from surlon_sim.cohorts.synthetic import SyntheticCohort, Weibull
 from surlon_sim.subsets import train_on
 
 MONTHS = (0, 5, 12, 17, 30)
@@ -50,7 +50,9 @@ def small_cohort(size=(14, 15), patients=120):
         "sex": random.choice(["f", "m"], patients)[who],
     }
     scans = anatomy[who] + 0.3 * random.normal(size=(len(who), *size))
-    return SyntheticCohort(pd.DataFrame(visits), scans.astype(np.float32), risk)
+    regions = np.zeros(size, bool)
+    regions[SPOT] = True
+    return SyntheticCohort(pd.DataFrame(visits), scans.astype(np.float32), risk, Weibull(40), regions)
 
 
 def small_records(study):
