@@ -1,6 +1,7 @@
 """The operator's consent to a study, and its withdrawal."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,8 @@ from surlon.study.loading import StudySource, load_study
 from surlon.study.schema import Study
 from surlon.terminal import Watcher, unwatched
 from surlon_client.folder import Confirm, SiteFolder
-from surlon_client.settings import Policy, SiteSettings, is_masked, is_private
+from surlon_client.ledger import Ledger
+from surlon_client.settings import Policy, SiteSettings, is_masked
 from surlon_client.store import Approval, Store
 
 
@@ -21,6 +23,7 @@ def approve(
 ) -> str | None:
     """Check the site's data and policy against a study, and approve it if `confirm` agrees. Returns its hash."""
     from surlon_client.data import data_hash, patients_in_study, read_data
+    from surlon_client.snapshot import outside_bounds, write_snapshot
 
     folder, study = SiteFolder.existing(path), load_study(study)
     settings, roster = folder.settings(), folder.federation().roster(study.federation.sites)
@@ -45,7 +48,9 @@ def approve(
             f"Sites: {', '.join(approval.sites)}",
             f"Data: {settings.data[data_set].path}, where {patients} of {len(records)} patients reach a landmark",
             *(f"Note: {note}" for note in records.notes),
+            *(f"Note: {note}" for note in (outside_bounds(study, records) if study.is_private else ())),
             *_in_plain_words(study, len(roster), settings.policy),
+            *(_privacy_cost(folder, study, approval, settings.policy) if study.is_private else ()),
             *_differences(approval, store.approvals()),
         ]
         if not confirm("\n".join(lines)):
@@ -53,6 +58,8 @@ def approve(
         folder.audit.append(
             "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data
         )
+        if study.is_private:
+            write_snapshot(records, folder.snapshot(approval.study))
         store.approve(approval)
     return approval.study
 
@@ -69,6 +76,7 @@ def withdraw(path: Path | str, study: StudySource) -> str:
                 f"{len(matches)} approved studies have the hash {start[:12]}. `surlon site status {path}` lists them."
             )
         store.withdraw(matches[0])
+    shutil.rmtree(folder.snapshot(matches[0]), ignore_errors=True)
     folder.audit.append("withdrawn", study=matches[0])
     return matches[0]
 
@@ -85,31 +93,46 @@ def _chosen_data_set(folder: SiteFolder, settings: SiteSettings, name: str | Non
 
 def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
     from surlon.questions.catalogue import QUESTIONS
+    from surlon.questions.private import PrivateQuestion
 
     inputs = [*study.data.inputs, *(["scans"] if study.data.images else [])]
     yield f"Used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
-    yield "\nThe coordinator may ask, as often as it likes, for these sums over this site's patients:"
-    for reveals in dict.fromkeys(question.reveals for question in QUESTIONS.values()):
+    how_often = "only as often as the privacy plan allows" if study.is_private else "as often as it likes"
+    yield f"\nThe coordinator may ask, {how_often}, for these sums over this site's patients:"
+    allowed = (question for question in QUESTIONS.values() if issubclass(question, PrivateQuestion) == study.is_private)
+    for reveals in dict.fromkeys(question.reveals for question in allowed):
         yield f"  - {reveals[0].upper()}{reveals[1:].rstrip('.')}."
     if is_masked(study, sites):
         yield f"\nEvery sum is masked: the coordinator can read only the total over all {sites} sites."
     else:
         yield "\nWITHOUT secure aggregation: the coordinator or the other site can work out this site's own sums."
-    yield (
-        f"Scores are summed over groups of at least {study.privacy.min_cell} patients. The coordinator forms the "
-        "groups over all sites together, so this site's share of one may be a single patient."
-    )
-    if is_private(study):
+    if study.is_private:
         yield "The study is differentially private: this site adds noise to everything that it sends."
     else:
+        yield (
+            f"Scores are summed over groups of at least {study.privacy.min_cell} patients. The coordinator forms the "
+            "groups over all sites together, so this site's share of one may be a single patient."
+        )
         yield (
             "No noise is added. No id, file name or row leaves, but a coordinator that sets out to can learn about "
             "single patients from the sums. Approve only if you trust it not to try."
         )
-    if policy.share_metrics and not is_private(study):
+    if policy.share_metrics and not study.is_private:
         yield "This site's own accuracy and baseline hazard are also sent, unmasked, as its policy allows."
     else:
         yield "This site's own accuracy and baseline hazard stay here."
+
+
+def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: Policy) -> Iterator[str]:
+    """Raises `UserError` if the site cannot pay it."""
+    from surlon.privacy.statement import in_plain_words
+
+    yield from in_plain_words(study, len(approval.roster))
+    with closing(Ledger(folder.ledger)) as ledger:
+        if objection := ledger.objection(study, approval.data, policy):
+            raise UserError(f"{folder.settings_file}, policy: {objection} `surlon site status` lists the charges.")
+        yield f"This site has ε = {ledger.left(policy)[0]:g} left. The whole cost is charged with the first answer."
+    yield f"The study uses a copy of today's records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
 
 
 def _differences(approval: Approval, earlier: list[Approval]) -> Iterator[str]:

@@ -28,6 +28,7 @@ class SiteFolder:
         """Like `results`, readable by its owner alone."""
         self.keys_file = self.state / "keys.json"
         self.database = self.state / "site.sqlite"
+        self.ledger = self.state / "ledger.sqlite"
         self.log_file = self.state / "site.log"
         self.audit = AuditLog(self.state / "audit.jsonl")
         self.endpoints = self.state / "endpoints.json"
@@ -57,6 +58,9 @@ class SiteFolder:
         federation = FederationFile.read(self.federation_file)
         _require_member(federation, self, self.federation_file)
         return federation
+
+    def snapshot(self, study: str) -> Path:
+        return self.state / "approved" / study
 
     def result_folder(self, study: str, run: str) -> Path:
         return self.results / f"{study[:12]}-{run[:12]}"

@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from surlon.evaluation.site_figures import FiguresRequest, site_figures
 from surlon.models.fitted import FittedModel
 from surlon.protocol import fixed_point
@@ -14,8 +17,8 @@ from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Reply, Request
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.base import Question
 from surlon.questions.catalogue import QUESTIONS
+from surlon.questions.private import PrivateQuestion
 from surlon.questions.workspace import Workspace
-from surlon_client.settings import is_private
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Site(Protocol):
     def roster(self, study: str) -> tuple[str, ...]:
         """The sites with which the study of this hash was approved, or a `Refusal`."""
 
+    def epsilon_left(self, study: str) -> float | None:
+        """What the site's cap still allows, if the study is private; a `Refusal` if the study would pass it."""
+
     def admit(self, header: Header) -> Admission:
         """The study that `header` names, or a `Refusal`."""
 
@@ -45,6 +51,11 @@ class Site(Protocol):
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         """The reply stored under the request's number; failing that, `answer()`, stored before it is returned."""
+
+    def spend(
+        self, header: Header, question: PrivateQuestion, draw: Callable[[], NDArray[np.float64]]
+    ) -> NDArray[np.float64]:
+        """The noisy answer that the ledger holds for this step of the plan; failing that, `draw()`, charged to it."""
 
     def keep(self, header: Header, admission: Admission, model: Callable[[], FittedModel]) -> None:
         """Take delivery of the final model."""
@@ -77,7 +88,9 @@ class Gate:
     def _reply(self, request: Request) -> Reply:
         site, header = self._site, request.header
         if header.kind == "greet":
-            return Reply(Code.OK, *Greeting(site=site.name, sites=site.roster(header.terms.study)).pack())
+            study = header.terms.study
+            greeting = Greeting(site=site.name, sites=site.roster(study), epsilon_left=site.epsilon_left(study))
+            return Reply(Code.OK, *greeting.pack())
         if header.kind == "close":
             site.close(header)
             return Reply(Code.OK)
@@ -85,7 +98,7 @@ class Gate:
         if header.kind == "question":
             question = _permitted_question(request, admission)
             site.notice(header, question)
-            return site.once(request, lambda: _answer(request, question, admission))
+            return site.once(request, lambda: _answer(site, request, question, admission))
         if header.kind == "figures":
             return _own_figures(request, admission)
         site.keep(header, admission, lambda: _delivered_model(request))
@@ -96,6 +109,8 @@ def _permitted_question(request: Request, admission: Admission) -> Question:
     name, study = request.header.question, admission.workspace.study
     if name not in QUESTIONS:
         raise Refusal(Code.POLICY, f"'{name}' is not in the catalogue of questions")
+    if study.is_private and not issubclass(QUESTIONS[name], PrivateQuestion):
+        raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
     question = request.body(QUESTIONS[name])
     try:
         question.check(study)
@@ -103,13 +118,14 @@ def _permitted_question(request: Request, admission: Admission) -> Question:
         raise Refusal(Code.POLICY, f"{name} does not keep to the approved study: {error}") from error
     if fixed_point.encoded_size(math.prod(question.shape(study)), question.wide) > MAX_BYTES:
         raise Refusal(Code.TOO_LARGE)
-    if is_private(study) and question.sensitivity(study) is None:
-        raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
     return question
 
 
-def _answer(request: Request, question: Question, admission: Admission) -> Reply:
-    values = admission.workspace.ask(question)
+def _answer(site: Site, request: Request, question: Question, admission: Admission) -> Reply:
+    if isinstance(question, PrivateQuestion):
+        values = site.spend(request.header, question, lambda: admission.workspace.ask(question))
+    else:
+        values = admission.workspace.ask(question)
     if values.shape != (shape := question.shape(admission.workspace.study)):
         raise ValueError(f"{type(question).__name__} gave an answer of shape {values.shape}, not {shape}")
     try:
@@ -124,7 +140,7 @@ def _answer(request: Request, question: Question, admission: Admission) -> Reply
 
 def _own_figures(request: Request, admission: Admission) -> Reply:
     # A site's own figures carry no noise, so a private study never releases them.
-    if not admission.shares_figures or is_private(admission.workspace.study):
+    if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)
     asked = request.body(FiguresRequest)
     _require_approved(asked.model, request)

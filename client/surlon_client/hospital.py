@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.cohort.scale import scale_warnings
 from surlon.models.devices import resolve_device
@@ -18,6 +19,7 @@ from surlon.protocol.roster import roster_hash
 from surlon.questions.base import Question
 from surlon.questions.cox import RiskSums
 from surlon.questions.moments import FeatureSums
+from surlon.questions.private import PrivateQuestion
 from surlon.questions.scorers import ModelScorer
 from surlon.questions.workspace import Workspace
 from surlon.service.files import stamp
@@ -26,7 +28,10 @@ from surlon.study.schema import Study
 from surlon_client.data import ApprovedData, patients_in_study
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Admission
+from surlon_client.ledger import Ledger
 from surlon_client.metrics import SiteMetrics
+from surlon_client.settings import Policy
+from surlon_client.snapshot import Snapshot
 from surlon_client.store import Approval, Store
 
 _STUDIES_KEPT_WARM = 2
@@ -38,8 +43,9 @@ class _Warm:
     """The approval and the files from which this was made."""
     approval: Approval
     roster: str
-    data: ApprovedData
+    data: ApprovedData | Snapshot
     admission: Admission
+    policy: Policy
     scales_compared: bool = False
 
 
@@ -51,9 +57,19 @@ class Hospital:
         self.store = Store(folder.database)
         self.name = folder.settings().name
         self._warm: dict[str, _Warm] = {}
+        self.ledger = Ledger(folder.ledger)
+        self._show_budget(folder.settings().policy)
 
     def roster(self, study: str) -> tuple[str, ...]:
         return Approval.model_validate_json(self._approval(study)).sites
+
+    def epsilon_left(self, study: str) -> float | None:
+        approval, policy = Approval.model_validate_json(self._approval(study)), self._folder.settings().policy
+        if not (settings := Study.model_validate(approval.settings)).is_private:
+            return None
+        if objection := self.ledger.objection(settings, approval.data, policy):
+            raise Refusal(Code.BUDGET, objection)
+        return self._show_budget(policy)
 
     def admit(self, header: Header) -> Admission:
         terms = header.terms
@@ -77,6 +93,14 @@ class Hospital:
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         with self._metrics.answer_seconds.time():
             return self.store.once(request, answer)
+
+    def spend(
+        self, header: Header, question: PrivateQuestion, draw: Callable[[], NDArray[np.float64]]
+    ) -> NDArray[np.float64]:
+        warm = self._warm[header.terms.study]
+        values = self.ledger.once(warm.admission.workspace.study, warm.approval.data, warm.policy, question, draw)
+        self._show_budget(warm.policy)
+        return values
 
     def keep(self, header: Header, admission: Admission, model: Callable[[], FittedModel]) -> None:
         from surlon.reports.site import write_site_report
@@ -117,6 +141,11 @@ class Hospital:
         self._folder.audit.append("reply", **asked, code=reply.code.value, bytes=reply.size, reply_sha256=sent)
         self._metrics.note(request, reply)
 
+    def _show_budget(self, policy: Policy) -> float:
+        self._metrics.epsilon_spent.set(self.ledger.spent()[0])
+        self._metrics.epsilon_left.set(left := self.ledger.left(policy)[0])
+        return left
+
     def _approval(self, study: str) -> str:
         if (approval := self.store.approval(study)) is None:
             self._warm.pop(study, None)
@@ -142,10 +171,15 @@ class Hospital:
             raise Refusal(Code.ROSTER_CHANGED, f"federation.json no longer lists the approved keys of {names}")
         if approval.data_set not in settings.data:
             raise Refusal(Code.DATA_CHANGED, f"site.toml no longer has the data set '{approval.data_set}'")
-        data = ApprovedData(study, settings.data[approval.data_set], approval.data)
-        if objections := settings.policy.objections(
-            study, len(approval.roster), patients_in_study(study, data.records)
-        ):
+        data: ApprovedData | Snapshot
+        if study.is_private:
+            # The patients were counted at approval. A refusal now would give away a count without noise.
+            data = Snapshot(self._folder.snapshot(approval.study), approval.data)
+            patients = settings.policy.min_patients
+        else:
+            data = ApprovedData(study, settings.data[approval.data_set], approval.data)
+            patients = patients_in_study(study, data.records)
+        if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))
         workspace = Workspace(study, data.records, resolve_device(settings.device))
         masks = None
@@ -153,7 +187,7 @@ class Hospital:
             masks = Masks(self.name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})
         log.info("Study %r (%s) is loaded on %s.", study.name, approval.study[:12], workspace.device)
         admission = Admission(workspace, approval.sites, masks, settings.policy.share_metrics)
-        return _Warm(source, approval, roster_hash(approval.roster), data, admission)
+        return _Warm(source, approval, roster_hash(approval.roster), data, admission, settings.policy)
 
     def _warn(self, header: Header, topic: str, warnings: list[str]) -> None:
         for warning in warnings:

@@ -15,6 +15,8 @@ class SiteMetrics:
         self._step = Gauge("surlon_node_question_number", "The number of the latest question.", registry=registry)
         self._replies = Counter("surlon_node_replies", "Replies, by code.", ["code"], registry=registry)
         self._bytes = Counter("surlon_node_bytes", "Bytes of messages.", ["direction"], registry=registry)
+        self.epsilon_spent = Gauge("surlon_node_epsilon_spent", "ε charged by all studies.", registry=registry)
+        self.epsilon_left = Gauge("surlon_node_epsilon_left", "ε left under the site's cap.", registry=registry)
         # A series that starts at 1 shows no increase, so the first error would raise no alert.
         for code in Code:
             self._replies.labels(code.value)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from surlon.protocol.roster import FEWEST_SITES_TO_HIDE_AMONG
 from surlon.service.documents import Versioned
@@ -33,6 +33,8 @@ min_patients = 10                   # take part in no study with fewer patients 
 min_cell = 10                       # a study's [privacy] min_cell must be at least this
 require_secure_aggregation = true   # masks, and at least three sites
 require_privacy = false             # only studies with [privacy] epsilon
+max_epsilon = 10                    # the most that all private studies together may spend here
+max_delta = 1e-4
 share_metrics = false               # let the coordinator see this site's own metrics
 
 [monitoring]
@@ -40,10 +42,6 @@ listen = "{monitoring}"
 # metrics_port = 9472
 # health_port = 9473
 """
-
-
-def is_private(study: Study) -> bool:
-    return getattr(study.privacy, "epsilon", None) is not None
 
 
 def is_masked(study: Study, sites: int) -> bool:
@@ -74,6 +72,8 @@ class Policy(Section):
     min_cell: PositiveInt = 10
     require_secure_aggregation: bool = True
     require_privacy: bool = False
+    max_epsilon: NonNegativeFloat = 10
+    max_delta: float = Field(1e-4, ge=0, lt=1)
     share_metrics: bool = False
 
     def objections(self, study: Study, sites: int, patients: int) -> list[str]:
@@ -88,7 +88,7 @@ class Policy(Section):
             if study.federation.secure_aggregation:
                 reason = f"it takes {FEWEST_SITES_TO_HIDE_AMONG} sites, where the study has {sites}"
             found.append(f"require_secure_aggregation is true, but {reason}.")
-        if self.require_privacy and not is_private(study):
+        if self.require_privacy and not study.is_private:
             found.append("require_privacy is true, and the study sets no [privacy] epsilon.")
         return found
 

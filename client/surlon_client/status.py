@@ -7,12 +7,13 @@ from pathlib import Path
 from surlon.service.files import is_locked
 from surlon.service.monitoring import Endpoints, is_healthy
 from surlon_client.folder import SiteFolder
+from surlon_client.ledger import Ledger
 from surlon_client.store import Store
 
 
 def site_status(path: Path | str) -> str:
     folder = SiteFolder.existing(path)
-    return "\n".join([*_node(folder), *_studies(folder)])
+    return "\n".join([*_node(folder), *_budget(folder), *_studies(folder)])
 
 
 def _node(folder: SiteFolder) -> Iterator[str]:
@@ -32,6 +33,18 @@ def _node(folder: SiteFolder) -> Iterator[str]:
     audit = folder.audit.verify()
     chain = "intact" if audit.broken_at is None else f"BROKEN at line {audit.broken_at}"
     yield f"Audit log: {folder.audit.path}, {audit.entries} entries, chain {chain}, head {audit.head[:16]}"
+
+
+def _budget(folder: SiteFolder) -> Iterator[str]:
+    policy = folder.settings().policy
+    with closing(Ledger(folder.ledger)) as ledger:
+        epsilon, delta = ledger.left(policy)
+        yield f"Privacy budget left: ε = {epsilon:g} of {policy.max_epsilon:g}, δ = {delta:g} of {policy.max_delta:g}"
+        for charge in ledger.charges():
+            yield (
+                f"  {charge.name!r} ({charge.study[:12]}) was charged ε = {charge.epsilon:g}, δ = {charge.delta:g} on "
+                f"{charge.began}, and has had {charge.answered} of {charge.planned} answers"
+            )
 
 
 def _studies(folder: SiteFolder) -> Iterator[str]:

@@ -62,6 +62,11 @@ def run_deployed(
     evaluates = task.identity if task else None
     if task and start_from is not None:
         raise UserError("--evaluate trains nothing, so it cannot start from another run. Leave out one of the two.")
+    if study.is_private and start_from is not None:
+        raise UserError(
+            "A private study cannot use --start-from: the other run's weights lie outside its guarantee. Leave it "
+            "out. Sites repeat their stored answers to a study that is run again, at no cost."
+        )
     ancestor = None if start_from is None else _ancestor(folder, Path(start_from))
     record_file, results = out / RECORD_FILE, list[Run]()
     if not record_file.exists():

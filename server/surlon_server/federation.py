@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from surlon.errors import RunError, UserError
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import MEANINGS, Code
-from surlon.protocol.messages import MAX_BYTES, Header, Kind, Reply, Request, Terms
+from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Kind, Reply, Request, Terms
 from surlon.questions.base import Question
 from surlon.study.schema import Study
 from surlon_server.courier import Courier
@@ -20,7 +20,15 @@ if TYPE_CHECKING:
     from surlon.evaluation.site_figures import FiguresRequest, SiteFigures
     from surlon.models.fitted import FittedModel
 
-_MENDABLE = {Code.VERSION, Code.TOO_LARGE, Code.NOT_APPROVED, Code.ROSTER_CHANGED, Code.POLICY, Code.DATA_CHANGED}
+_MENDABLE = {
+    Code.VERSION,
+    Code.TOO_LARGE,
+    Code.NOT_APPROVED,
+    Code.ROSTER_CHANGED,
+    Code.POLICY,
+    Code.DATA_CHANGED,
+    Code.BUDGET,
+}
 
 
 class NonFiniteError(RunError):
@@ -79,6 +87,16 @@ class Federation:
                 except ValueError as error:
                     raise RunError(f"The reply of site {site} is refused: its figures are malformed.") from error
         return figures
+
+    def epsilon_left(self) -> dict[str, float]:
+        """What each real site's cap still allows, in a private study. A site that cannot pay for the study refuses."""
+        left = {}
+        for site, reply in self._send("greet").items():
+            try:
+                left[site] = Greeting.unpack(reply.description, reply.blob).epsilon_left
+            except ValueError as error:
+                raise RunError(f"The reply of site {site} is refused: its greeting is malformed.") from error
+        return {site: epsilon for site, epsilon in left.items() if epsilon is not None}
 
     def deliver(self, model: "FittedModel") -> None:
         """Give every site the final model."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from surlon.bundle import Bundle
 from surlon.cohort.roles import Selection
-from surlon.errors import RunError
+from surlon.errors import RunError, UserError
 from surlon.evaluation.federated import evaluate_held_out
 from surlon.evaluation.folds import combine
 from surlon.evaluation.results import Evaluation
@@ -20,6 +20,7 @@ from surlon.survival.follow_up import shared_grid
 from surlon.terminal import Watcher, unwatched
 from surlon_server.checkpoint import Checkpoint
 from surlon_server.federation import Federation
+from surlon_server.private.study import run_private
 from surlon_server.run_folder import MODEL, write_results
 from surlon_server.training.fit import Fit, fit_model
 from surlon_server.training.job import Job, Stored
@@ -46,6 +47,10 @@ def run_study(
     study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher = unwatched
 ) -> Run:
     """Train and evaluate, write the run folder if there is one, and give every site the model."""
+    if not (study.data.inputs or study.scan_channels):
+        raise UserError("[data] has no inputs to learn from. Add numeric or categorical columns, or an image.")
+    if study.is_private:
+        return _delivered(*run_private(study, federation, checkpoint, watch), federation, out, watch)
     ask = federation.ask
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(ask, study))
     edges = checkpoint.remember("time grid", Stored, lambda: Stored(array=shared_grid(ask, study))).array
@@ -77,12 +82,18 @@ def run_study(
         baseline=fit.model.baseline,
         site_figures=sites,
     )
+    return _delivered(fit.model, summary, federation, out, watch)
+
+
+def _delivered(
+    model: FittedModel, summary: RunSummary, federation: Federation, out: Path | None, watch: Watcher
+) -> Run:
     if out is not None:
         watch("Writing the results", 0, 1)
-        fit.model.save(out / MODEL)
+        model.save(out / MODEL)
         write_results(out, summary)
-    federation.deliver(fit.model)
-    return Run(fit.model, summary)
+    federation.deliver(model)
+    return Run(model, summary)
 
 
 def _finished(fit: Fit, out: Path | None) -> Fit:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from surlon.errors import UserError
 from surlon.evaluation.table import GLOBAL, site_scope
+from surlon.privacy.statement import write_statement
 from surlon.reports.content import RunSummary
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_report
@@ -39,4 +40,6 @@ def baselines_of(summary: RunSummary) -> pd.DataFrame:
 def write_results(out: Path, summary: RunSummary) -> None:
     write_csv(summary.metrics, out / "metrics.csv")
     write_csv(baselines_of(summary), out / "baseline.csv")
+    if summary.privacy:
+        write_statement(summary.study, out / "privacy.json")
     write_report(summary, out / "report.html")

@@ -28,6 +28,11 @@ class ValidationTask:
             if recalibrate:
                 raise UserError("--recalibrate needs a trained model. Give its folder with --evaluate.")
             return None
+        if study.is_private:
+            raise UserError(
+                "--evaluate asks for exact counts, which a study with [privacy] epsilon never releases. "
+                "Have each site run `surlon evaluate` itself, or remove epsilon."
+            )
         task = cls(load_model(model), recalibrate)
         require_same_inputs(study, task.model)
         return task

@@ -45,6 +45,7 @@ def gate_of(folders):
     yield start
     for hospital in hospitals:
         hospital.store.close()
+        hospital.ledger.close()
 
 
 @pytest.fixture

@@ -59,6 +59,10 @@ def check(
     """Problems with the data are returned, not raised."""
     study, findings = load_study(study), Findings()
     try:
+        if study.is_private:
+            from surlon.privacy.plan import require_enough_budget
+
+            require_enough_budget(study)
         reading = read(study, data, findings, local=local, watch=watch)
     except UserError as error:
         if not any(problem in str(error) for problem in findings.problems):

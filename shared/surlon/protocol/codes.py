@@ -15,6 +15,7 @@ class Code(StrEnum):
     MASK_USED = "mask_used"
     CLOSED = "closed"
     DATA_CHANGED = "data_changed"
+    BUDGET = "budget"
     NON_FINITE = "non_finite"
     OVERFLOW = "overflow"
     SITE_ERROR = "site_error"
@@ -35,6 +36,8 @@ MEANINGS = {
     Code.CLOSED: f"it has closed this run or this question's number. {_START_AGAIN}",
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
+    Code.BUDGET: "its privacy ledger refuses: the study would pass the site's cap, or has already spent this part of "
+    "its plan on another question. Its operator finds what is left with `surlon site status`.",
     Code.NON_FINITE: "its answer is not finite.",
     Code.OVERFLOW: "its answer is too large to be summed exactly.",
     Code.SITE_ERROR: "it failed while answering. Its operator finds the reason in the site's log.",

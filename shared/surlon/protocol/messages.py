@@ -56,6 +56,8 @@ class Greeting(Bundle):
 
     site: str
     sites: tuple[str, ...]
+    epsilon_left: float | None = None
+    """Under the site's cap, for a private study."""
 
 
 @dataclass(frozen=True)

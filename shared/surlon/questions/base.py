@@ -33,7 +33,7 @@ class Question(Bundle):
         """Raise `ValueError` if the question asks for more than the approved study allows. A site then refuses it."""
 
     def sensitivity(self, study: Study) -> float | None:
-        """How far one patient can move the answer, in L2 norm. Without a bound, a private study refuses it."""
+        """How far one patient can move the answer, in L2 norm. A private study asks only `PrivateQuestion`s."""
         return None
 
 

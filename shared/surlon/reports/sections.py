@@ -226,7 +226,9 @@ def _privacy(summary: RunSummary) -> Section:
             f"Differential privacy was on. Each site spent ε = {spent.epsilon:.3g} at δ = {spent.delta:g}, for adding "
             "or removing one patient. Every figure on this page, counts included, carries noise."
         )
-        return Section(title="Privacy", text=(text,), tables=(spent.releases,) if spent.releases else ())
+        left = ", ".join(f"{site} {epsilon:.3g}" for site, epsilon in spent.left.items())
+        left = f"The ε left under each site's own cap: {left}." if left else "Simulated sites keep no ledger."
+        return Section(title="Privacy", text=(text, left), tables=(spent.releases,) if spent.releases else ())
     min_cell = summary.study.privacy.min_cell
     text = "Differential privacy was off. The sites sent sums, and no patient's record. " + (
         f"Predictions were summed over at least {min_cell} patients (min_cell), which is a precaution and no guarantee."
@@ -238,7 +240,7 @@ def _privacy(summary: RunSummary) -> Section:
 
 def _repeating(summary: RunSummary) -> Section:
     text = (
-        "A private run draws fresh noise, so a repeat gives different figures and spends privacy again."
+        "Noise does not follow the seed, so a simulation differs each time. Real sites repeat their stored answers."
         if summary.privacy
         else "The same data, versions and study give the same run."
     )

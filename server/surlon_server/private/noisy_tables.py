@@ -1,0 +1,173 @@
+"""Metrics from noisy score tables, with intervals that cover both the patients' chance and the noise."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import hypot, sqrt
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surlon.evaluation import calibration, discrimination
+from surlon.evaluation.intervals import wilson, with_interval
+from surlon.evaluation.life_table import CENSORED, EVENT, censoring_survival, is_known, kaplan_meier
+from surlon.evaluation.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
+from surlon.evaluation.scoring import no_estimates
+
+Floats = NDArray[np.float64]
+_REPLICATES = 200
+_STANDS_OUT = 2
+"""A count below this many standard deviations of its noise supports no estimate."""
+_WIDEST_ERROR = 0.15
+_RANKING: tuple[Metric, ...] = ("auc", "harrell_c", "uno_c", "antolini_c", "mean_auc")
+_DROWNED = "no estimate: privacy noise dominates"
+
+
+def repaired(noisy: Floats) -> Floats:
+    """(…, groups, intervals, 2) the nearest counts that are not negative and keep each total over the groups.
+
+    Cutting negative counts to zero would add patients to every empty cell, and pull any AUC towards one half.
+    """
+    ordered = -np.sort(-noisy, axis=-3)
+    excess = ordered.cumsum(-3) - np.maximum(noisy.sum(-3, keepdims=True), 0)
+    level = (excess / np.arange(1, noisy.shape[-3] + 1)[:, None, None]).max(-3, keepdims=True)
+    counts = np.maximum(noisy - level, 0)
+    counts[..., -1, EVENT] = 0
+    return counts
+
+
+def actuarial(counts: Floats) -> Tensor:
+    """Each long interval as three: half of its censoring, its events, and the other half."""
+    table = np.zeros((*counts.shape[:-2], counts.shape[-2], 3, 2))
+    table[..., ::2, CENSORED], table[..., 1, EVENT] = counts[..., CENSORED, None] / 2, counts[..., EVENT]
+    return torch.from_numpy(table.reshape(*counts.shape[:-2], -1, 2))
+
+
+def grouped_brier(table: Tensor, last: int, risk: Tensor) -> Tensor:
+    """The Brier score if each patient were given their group's `risk`."""
+    followed = censoring_survival(table.sum(0))[: last + 1]
+    cases, controls = table[:, : last + 1, EVENT] @ (1 / followed), table[:, last + 1 :].sum((1, 2)) / followed[-1]
+    return (cases @ (1 - risk) ** 2 + controls @ risk**2) / table.sum()
+
+
+@dataclass(frozen=True)
+class NoisyTables:
+    landmark: float
+    horizons: tuple[float, ...]
+    noisy: Floats
+    """(rankings, groups, horizons + 1, 2) with one ranking, or one for each horizon."""
+    noise: float
+    """The standard deviation in each cell."""
+    risk: Floats
+    """(horizons, groups) the predicted risk of each group's middle patient."""
+
+    @cached_property
+    def _tables(self) -> Tensor:
+        """The repaired tables, then a bootstrap that draws the patients and the noise again."""
+        counts, random = repaired(self.noisy), np.random.default_rng(0)
+        again = random.poisson(counts, (_REPLICATES, *counts.shape))
+        return actuarial(np.concatenate([counts[None], repaired(random.normal(again, self.noise))]))
+
+    def _count(self, cells: Floats) -> tuple[int, bool]:
+        """A count over all groups, from (rankings, …) cells, and whether it stands out of its noise."""
+        total, error = cells.sum() / len(cells), self.noise * sqrt(cells.size) / len(cells)
+        return max(round(total), 0), total > max(_STANDS_OUT * error, 0.5)
+
+    def _supported(self, position: int) -> bool:
+        events, survivors = self.noisy[:, :, : position + 1, EVENT], self.noisy[:, :, position + 1 :]
+        return self._count(events)[1] and self._count(survivors)[1]
+
+    def evaluation(self) -> Evaluation:
+        events = [self._count(self.noisy[:, :, : at + 1, EVENT])[0] for at in range(len(self.horizons))]
+        by_horizon = dict(zip([*self.horizons, None], np.maximum.accumulate([*events, 0]).tolist(), strict=True))
+        patients = max(self._count(self.noisy)[0], by_horizon[None])
+        blank = no_estimates(self.landmark, patients, by_horizon, "a private study does not release it")
+        supported = [at for at in range(len(self.horizons)) if self._supported(at)]
+        drawn = {key: values.numpy() for key, values in torch.vmap(self._metrics)(self._tables).items()}
+        rows = []
+        for row in blank.estimates:
+            at = len(self.horizons) - 1 if row.horizon is None else self.horizons.index(row.horizon)
+            if row.horizon is None and supported:
+                at = supported[-1]
+            if (values := drawn.get(f"{row.metric} {at}")) is not None:
+                row = self._estimate(row, values) if at in supported else row.replace(note=_DROWNED)
+            rows.append(row.noting(f"up to horizon {self.horizons[at]:g}") if row.value and not row.horizon else row)
+        return Evaluation(
+            estimates=tuple(rows),
+            calibration=tuple(group for at in supported for group in self._calibration(at)),
+            curves=tuple(self._curves(supported[-1])) if supported else (),
+        )
+
+    def _metrics(self, rankings: Tensor) -> dict[str, Tensor]:
+        tables = [rankings[min(at, len(rankings) - 1)] for at in range(len(self.horizons))]
+        lasts, found = [3 * at + 2 for at in range(len(self.horizons))], {}
+        for at, (table, last, risk) in enumerate(zip(tables, lasts, torch.from_numpy(self.risk), strict=True)):
+            metrics: dict[Metric, Tensor] = {
+                "auc": discrimination.cumulative_dynamic_auc(table, last),
+                "harrell_c": discrimination.harrell_c(table, last),
+                "uno_c": discrimination.uno_c(table, last),
+                "antolini_c": discrimination.antolini_c(tables[: at + 1], lasts[: at + 1]),
+                "brier": grouped_brier(table, last, risk),
+                "reference_brier": calibration.reference_brier(table, last),
+                "observed_risk": calibration.observed_risk(table, last),
+                "observed_over_expected": calibration.observed_over_expected(table, last, risk),
+            }
+            found |= {f"{metric} {at}": value for metric, value in metrics.items()}
+        return found
+
+    def _estimate(self, row: Estimate, values: Floats) -> Estimate:
+        value, again = float(values[0]), values[1:][np.isfinite(values[1:])]
+        if not np.isfinite(value) or not value or len(again) < 0.9 * _REPLICATES:
+            return row.replace(note=_DROWNED)
+        groups = self.noisy.shape[1]
+        # Ties within g groups take about 1.5 / g² of a ranking's lead over chance.
+        ties = 1.5 * (value - 0.5) / groups**2 if row.metric in _RANKING else 0
+        error = hypot(again.std(), abs(again.mean() - value) + abs(ties))
+        if error > (2 * value if row.metric == "observed_over_expected" else 1) * _WIDEST_ERROR:
+            return row.replace(note=_DROWNED)
+        note = f"from noisy counts in {groups} score groups"
+        return with_interval(row.replace(value=value, standard_error=error, support=_REPLICATES, note=note))
+
+    def _tiers(self, at: int) -> tuple[Tensor, Tensor]:
+        """(replicates, tiers, intervals, 2), and the matrix that joins the groups, about equal in size, into tiers."""
+        groups = self.noisy.shape[1]
+        join = (((torch.arange(groups) + 0.5) * len(RISK_TIERS) / groups).long() == torch.arange(3)[:, None]).double()
+        return torch.einsum("tg,rgie->rtie", join, self._tables[:, min(at, len(self.noisy) - 1)]), join
+
+    def _calibration(self, at: int) -> Iterator[CalibrationGroup]:
+        tiers, join = self._tiers(at)
+        observed = 1 - kaplan_meier(tiers)[..., 3 * at + 2]
+        predicted = join @ torch.from_numpy(self.risk[at]) / join.sum(1)
+        for tier, table in enumerate(tiers[0]):
+            value, error, patients = (
+                observed[0, tier].item(),
+                observed[1:, tier].std().item(),
+                round(table.sum().item()),
+            )
+            if patients and is_known(table)[3 * at + 2] and error < _WIDEST_ERROR:
+                # At 0 or 1, Wilson's interval would forget the noise.
+                lower, upper = wilson(float(np.clip(value, error, 1 - error)), error, patients)
+                yield CalibrationGroup(
+                    landmark=self.landmark,
+                    horizon=self.horizons[at],
+                    patients=patients,
+                    predicted=predicted[tier].item(),
+                    observed=value,
+                    standard_error=error,
+                    lower=min(lower, value),
+                    upper=max(upper, value),
+                )
+
+    def _curves(self, last: int) -> Iterator[TierCurve]:
+        for tier, table in enumerate(self._tiers(last)[0][0]):
+            known = int(is_known(table)[2 : 3 * last + 3 : 3].sum())
+            if patients := round(table.sum().item()):
+                yield TierCurve(
+                    landmark=self.landmark,
+                    tier=tier,
+                    patients=patients,
+                    elapsed=(0, *self.horizons[:known]),
+                    survival=(1, *kaplan_meier(table)[2::3][:known].tolist()),
+                )

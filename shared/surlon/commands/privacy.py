@@ -1,0 +1,39 @@
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import StudyFile
+
+app = command_app()
+
+
+@app.callback()
+def _group() -> None:
+    """Look at a study's differential privacy."""
+
+
+@app.command()
+def plan(
+    study: StudyFile,
+    sites: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many sites take part. By default [federation] sites, or [simulation] sites."),
+    ] = None,
+) -> None:
+    """Show how the budget would be spent. No data is read, and nothing is spent."""
+    from surlon.errors import UserError
+    from surlon.privacy.plan import plan_of
+    from surlon.privacy.statement import in_plain_words, release_table
+    from surlon.study.loading import load_study
+    from surlon.terminal import console, print_table
+
+    loaded = load_study(study)
+    try:
+        lines = list(in_plain_words(loaded, sites or len(loaded.federation.sites) or loaded.simulation.sites))
+    except UserError as error:
+        raise UserError(f"{study}: {error}") from error
+    table = release_table(plan_of(loaded))
+    print_table("Everything that each site sends", table.header, table.rows)
+    for line in lines:
+        console().print(line)

@@ -1,0 +1,63 @@
+"""What a set of Gaussian releases costs. Opacus is slow to import, so it is loaded on first use."""
+
+import warnings
+from collections.abc import Iterable
+from math import hypot, sqrt
+
+import numpy as np
+from scipy.optimize import brentq
+
+from surlon.bundle import Bundle
+
+
+class Release(Bundle):
+    """A sum that each site sends `steps` times, each with Gaussian noise of `noise_multiplier` × `sensitivity`."""
+
+    name: str
+    roles: tuple[str, ...]
+    """The disjoint groups of patients that it touches."""
+    sensitivity: float
+    """The most that one patient moves the sum, in L2 norm."""
+    noise_multiplier: float
+    sample_rate: float = 1
+    """Each patient's own chance of being in a step."""
+    steps: int = 1
+    steps_in_answer: int = 1
+    """More than 1 where a site takes several noisy steps before it answers."""
+
+    @property
+    def noise(self) -> float:
+        return self.sensitivity * self.noise_multiplier
+
+    @property
+    def answers(self) -> int:
+        return self.steps // self.steps_in_answer
+
+
+def mu_for(epsilon: float, delta: float) -> float:
+    """The sensitivity over the noise of the one Gaussian release that costs exactly (ε, δ). Squares of μ add up."""
+    from opacus.accountants.analysis.gdp import delta_eps_mu
+
+    return brentq(lambda mu: delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-12, 100)
+
+
+def epsilon_of(releases: Iterable[Release], delta: float, tolerance: float) -> float:
+    """The cost for a patient whom all of `releases` touch: exact, or with sampling too high by about `tolerance`."""
+    from opacus.accountants import PRVAccountant
+    from opacus.accountants.analysis.gdp import eps_from_mu
+
+    mu, sampled = 0.0, dict[tuple[float, float], int]()
+    for release in releases:
+        if release.sample_rate == 1:
+            mu = hypot(mu, sqrt(release.steps) / release.noise_multiplier)
+        else:
+            key = release.noise_multiplier, release.sample_rate
+            sampled[key] = sampled.get(key, 0) + release.steps
+    if not sampled:
+        return eps_from_mu(mu=mu, delta=delta)
+    accountant = PRVAccountant()
+    accountant.history = [(*key, steps) for key, steps in sampled.items()] + [(1 / mu, 1.0, 1)] * bool(mu)
+    # Opacus takes log(1 − rate), which is rightly −∞ at rate 1, and remarks on the bound that only sizes its grid.
+    with warnings.catch_warnings(), np.errstate(divide="ignore"):
+        warnings.filterwarnings("ignore", "Optimal order")
+        return accountant.get_epsilon(delta, eps_error=tolerance)

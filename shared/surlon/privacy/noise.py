@@ -1,0 +1,38 @@
+"""Clipping, sampling and noise."""
+
+import secrets
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from randomgen import ChaCha
+from torch import Tensor
+
+_GRID = 2.0**-20
+LARGEST_ANSWER = 2.0**21
+_ROUNDING_MARGIN = 1 - 1e-5
+
+
+def _secure_generator() -> np.random.Generator:
+    """ChaCha20 with a fresh key from the operating system. It is used once, so there is no state to send or save."""
+    return np.random.Generator(ChaCha(key=secrets.randbits(256), rounds=20))
+
+
+def poisson_sample(patients: int, rate: float) -> NDArray[np.bool_]:
+    """Each patient is chosen on their own, so the size of the sample is itself random."""
+    return _secure_generator().random(patients) < rate
+
+
+def with_noise(values: NDArray[np.float64], deviation: float) -> NDArray[np.float64]:
+    """Rounded to a coarse grid, because the gaps between floats near a noisy value can give the true one away."""
+    noisy = values + _secure_generator().normal(0, deviation, values.shape)
+    return np.rint(noisy / _GRID) * _GRID
+
+
+def clipped_sum(rows: Tensor, bound: float) -> Tensor:
+    """The sum of `rows` (patients, n), each scaled to an L2 norm of at most `bound`, or dropped if not finite."""
+    rows = rows.double()
+    norms = torch.linalg.vector_norm(rows, dim=1)
+    if not (finite := norms.isfinite()).all():
+        rows, norms = rows[finite], norms[finite]
+    return (bound * _ROUNDING_MARGIN / norms).clamp(max=1) @ rows

@@ -1,0 +1,251 @@
+"""How a study's budget is spent. It follows from the study file alone, so every site works it out for itself."""
+
+from functools import lru_cache
+from math import ceil, floor, log1p, log10, sqrt
+from typing import Literal, get_args
+
+import numpy as np
+
+from surlon.bundle import Bundle
+from surlon.cohort.roles import Selection
+from surlon.errors import UserError
+from surlon.models.kinds import kind_of
+from surlon.models.predictor import build_network
+from surlon.privacy.accounting import Release, epsilon_of, mu_for
+from surlon.study.schema import Study
+from surlon.survival.grid import snap
+
+Stage = Literal[
+    "cohort flow",
+    "life table",
+    "normalisation",
+    "relevance",
+    "linear score",
+    "network",
+    "baseline",
+    "score spread",
+    "score tables",
+]
+
+EVERYONE = Selection(role="all")
+USUAL_SITES = 4
+"""The plan may not depend on the roster, so what it decides is decided for this many sites."""
+LEAST_SIGNAL = 20
+_SIGNAL_FOR_A_WEIGHT = 30
+_MARGIN = 0.998
+"""Leaves room for the rounding of any other accountant that checks the plan."""
+_FLOW_SHARE = 0.02
+_NETWORK_SHARE = 0.35
+_SHARES: dict[Stage, float] = {
+    "life table": 0.05,
+    "normalisation": 0.12,
+    "relevance": 0.33,
+    "linear score": 0.42,
+    "baseline": 0.08,
+}
+_TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
+_STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
+_FEWEST_STEPS, _MOST_STEPS, _FEWEST_ROUNDS = 60, 300, 10
+_FEWEST_PIECES, _MOST_PIECES = 4, 24
+_TIGHTEST_CLIP = 0.7
+
+
+class Plan(Bundle):
+    epsilon: float
+    delta: float
+    releases: tuple[Release, ...]
+    signal: float
+    """Expected training patients × the μ of one model: how many times a whole-cohort sum exceeds one site's noise."""
+    pieces: tuple[float, ...]
+    """The edges of the baseline hazard's pieces, counted from each landmark."""
+
+    @property
+    def plenty(self) -> float:
+        """0 for a budget that barely pays for a linear score, rising slowly to 1 where noise hardly matters."""
+        return round(float(np.clip(log10(self.signal / 1000) / 2, 0, 1)), 2)
+
+    def affordable_weights(self, sites: int) -> float:
+        """Noise in a sum of d-dimensional gradients grows as √(sites · d), and the signal does not grow with d."""
+        return (self.signal / _SIGNAL_FOR_A_WEIGHT) ** 2 / sites
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.releases[0].roles
+
+    def cost(self, role: str) -> float:
+        """The ε of a patient in this role, by the accountant."""
+        return epsilon_of((each for each in self.releases if role in each.roles), self.delta, self.epsilon / 200)
+
+
+def plan_of(study: Study) -> Plan:
+    if not study.is_private:
+        raise UserError("The study sets no [privacy] epsilon, so it has no privacy plan. Add epsilon.")
+    return _cached(study.model_dump_json(exclude={"scans": {"template_image"}}))
+
+
+def planned(study: Study, stage: Stage, selection: Selection) -> Release | None:
+    """The release that the plan has for this stage and exactly these patients, if it has one."""
+    allowed = [EVERYONE] if stage == "cohort flow" else tests(study) if stage in _TEST_SHARES else trainings(study)
+    name = _name(study, stage, selection)
+    return next((each for each in plan_of(study).releases if each.name == name and selection in allowed), None)
+
+
+def require_enough_budget(study: Study, sites: int = 1) -> None:
+    """Refuse a study whose answers would be noise alone."""
+    privacy = study.privacy
+    assert privacy.epsilon and privacy.expected_patients
+    if (signal := _signal(study) / sqrt(sites)) < LEAST_SIGNAL:
+        needed = ceil(privacy.expected_patients * LEAST_SIGNAL / signal)
+        raise UserError(
+            f"[privacy] epsilon = {privacy.epsilon:g} is too small to learn anything from "
+            f"{privacy.expected_patients:,} expected patients{f' at {sites} sites' if sites > 1 else ''}: the noise "
+            f"would drown every sum. Raise epsilon, or find at least {needed:,} patients."
+            + (" A single split in place of [evaluation] folds also helps." if study.evaluation.folds else "")
+        )
+
+
+def trainings(study: Study) -> list[Selection]:
+    """The patients of each model that the study trains. The last one is delivered."""
+    folds = [Selection(role="train", fold=fold) for fold in range(study.held_out_folds)]
+    return folds if len(folds) == 1 else [*folds, EVERYONE]
+
+
+def tests(study: Study) -> list[Selection]:
+    return [Selection(role="test", fold=fold) for fold in range(study.held_out_folds)]
+
+
+@lru_cache(maxsize=16)
+def _cached(settings: str) -> Plan:
+    study = Study.model_validate_json(settings)
+    require_enough_budget(study)
+    assert study.privacy.epsilon
+    plan = Plan(epsilon=study.privacy.epsilon, delta=study.privacy.delta, releases=(), signal=_signal(study), pieces=())
+    stages = _training_shares(study, plan)
+    budgets = [(selection, stages) for selection in trainings(study)] + [(test, _TEST_SHARES) for test in tests(study)]
+    releases = [_release(study, plan, "cohort flow", EVERYONE, _FLOW_SHARE * _mu(study) ** 2)] + [
+        _release(study, plan, stage, selection, share * _mu_of_a_model(study) ** 2)
+        for selection, shares in budgets
+        for stage, share in shares.items()
+    ]
+    return _calibrated(plan.replace(releases=tuple(releases), pieces=_pieces(study, plan)))
+
+
+def _mu(study: Study) -> float:
+    assert study.privacy.epsilon
+    return _MARGIN * mu_for(study.privacy.epsilon, study.privacy.delta)
+
+
+def _mu_of_a_model(study: Study) -> float:
+    """With k folds a patient trains k − 1 of their models and the final one, and is tested once."""
+    uses = study.evaluation.folds + 1 if study.evaluation.folds else 1
+    return _mu(study) * sqrt((1 - _FLOW_SHARE) / uses)
+
+
+def training_patients(study: Study, selection: Selection) -> float:
+    assert study.privacy.expected_patients
+    folds = study.evaluation.folds
+    held_out = 0 if selection.role == "all" else 1 / folds if folds else study.evaluation.test_fraction
+    return study.privacy.expected_patients * (1 - held_out)
+
+
+def _signal(study: Study) -> float:
+    return training_patients(study, trainings(study)[0]) * _mu_of_a_model(study)
+
+
+def _training_shares(study: Study, plan: Plan) -> dict[Stage, float]:
+    """The shares of μ² that one model's stages get."""
+    shares = dict(_SHARES)
+    if study.training.penalizer is not None or not study.model.linear_path:
+        shares["linear score"] += shares.pop("relevance")
+    if not study.model.linear_path:
+        shares["network"] = shares.pop("linear score")
+    elif _trains_network(study, plan):
+        shares = {stage: share * (1 - _NETWORK_SHARE) for stage, share in shares.items()} | {"network": _NETWORK_SHARE}
+    return {stage: shares[stage] for stage in get_args(Stage) if stage in shares}
+
+
+def _trains_network(study: Study, plan: Plan) -> bool:
+    if kind_of(study).network is None or study.privacy.train_network is not None:
+        return bool(study.privacy.train_network)
+    return len(build_network(study, 0).vector()) <= _NETWORK_SHARE * plan.affordable_weights(USUAL_SITES)
+
+
+def _pieces(study: Study, plan: Plan) -> tuple[float, ...]:
+    """Short at first, like the horizons. The last reaches past them, since later events also tell who is at risk."""
+    prediction, count = study.prediction, round(_FEWEST_PIECES + (_MOST_PIECES - _FEWEST_PIECES) * plan.plenty)
+    longest = prediction.horizons[-1]
+    end = max(2 * longest, longest + prediction.starts[-1] - prediction.starts[0])
+    return tuple(snap([*(longest * np.linspace(0, 1, count) ** 1.5), end]).tolist())
+
+
+def _release(study: Study, plan: Plan, stage: Stage, selection: Selection, mu_squared: float) -> Release:
+    landmarks, training, plenty = len(study.prediction.landmarks), study.training, plan.plenty
+    steps, in_answer, rate = _STEPS.get(stage, 1), 1, 1.0
+    if stage in ("linear score", "network"):
+        steps = round(_FEWEST_STEPS + (_MOST_STEPS - _FEWEST_STEPS) * plenty)
+        if stage == "network":
+            steps = min(steps, training.max_steps)
+            rate = min(1, _rounded_up(training.batch_size / training_patients(study, selection)))
+        if training.strategy != "exact":
+            in_answer = min(training.local_epochs * round(1 / rate), ceil(steps / _FEWEST_ROUNDS))
+            steps = ceil(steps / in_answer) * in_answer
+    # Clipping harder spends less on noise, and biases the fit more.
+    sensitivity = {
+        "cohort flow": sqrt(landmarks),
+        "life table": sqrt(landmarks),
+        "relevance": _TIGHTEST_CLIP,
+        "linear score": _TIGHTEST_CLIP + 2 * plenty,
+        "baseline": sqrt(landmarks) * (1.5 + 2 * plenty),
+    }.get(stage, 1.0)
+    return Release(
+        name=_name(study, stage, selection),
+        roles=_roles(study, selection),
+        sensitivity=_rounded_up(sensitivity),
+        # With sampling this is a first guess, from the central limit theorem (Bu et al., 2020).
+        noise_multiplier=_rounded_up(
+            sqrt(steps / mu_squared) if rate == 1 else log1p(mu_squared / steps / rate**2) ** -0.5
+        ),
+        sample_rate=rate,
+        steps=steps,
+        steps_in_answer=in_answer,
+    )
+
+
+def _calibrated(plan: Plan) -> Plan:
+    """Raise the noise of the sampled releases until the accountant agrees that no role costs more than ε."""
+    if all(release.sample_rate == 1 for release in plan.releases):
+        return plan
+
+    def scaled(factor: float) -> Plan:
+        def noisier(release: Release) -> Release:
+            return release.replace(noise_multiplier=_rounded_up(release.noise_multiplier * factor))
+
+        return plan.replace(releases=tuple(r if r.sample_rate == 1 else noisier(r) for r in plan.releases))
+
+    factor, step = 1.01, 0.02
+    # Folds cost alike, and a test role has no sampled release, so the first role stands for all.
+    while scaled(factor).cost(plan.roles[0]) > plan.epsilon:
+        factor, step = factor + step, 2 * step
+    return scaled(factor)
+
+
+def _name(study: Study, stage: Stage, selection: Selection) -> str:
+    if not study.evaluation.folds or stage == "cohort flow":
+        return stage
+    return f"{'final model' if selection.role == 'all' else f'fold {selection.fold + 1}'}: {stage}"
+
+
+def _roles(study: Study, selection: Selection) -> tuple[str, ...]:
+    if not study.evaluation.folds:
+        return ("train", "test")[: 1 + study.held_out_folds] if selection.role == "all" else (selection.role,)
+    return tuple(
+        f"fold {fold + 1}"
+        for fold in range(study.evaluation.folds)
+        if selection.role == "all" or (fold == selection.fold) == (selection.role == "test")
+    )
+
+
+def _rounded_up(value: float) -> float:
+    """To four digits, so that machines whose last bits differ still make the same plan."""
+    scale = 10.0 ** (3 - floor(log10(value)))
+    return ceil(value * scale - 1e-9) / scale

@@ -1,0 +1,106 @@
+"""The test patients of a private study: where their predictions lie, and what happened in a few groups."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from surlon.evaluation.groups import MAX_GROUPS
+from surlon.models.fitted import FittedModel
+from surlon.privacy.accounting import Release
+from surlon.privacy.plan import Stage
+from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
+from surlon.protocol.study_hash import study_hash
+from surlon.questions.evaluation import ScoredCohort, scored_cohorts
+from surlon.questions.private import Floats, PrivateQuestion, require_form
+from surlon.questions.workspace import Workspace
+from surlon.study.schema import Study
+from surlon.survival.grid import on_grid, snap
+
+MARKER_LIMIT = 3.0
+
+
+def ranked_horizons(model: FittedModel) -> tuple[float, ...]:
+    """The horizons that order the patients: any one will do, unless the model's curves may cross."""
+    horizons = model.study.prediction.horizons
+    return horizons[:1] if model.proportional else horizons
+
+
+class _AboutTestPatients(PrivateQuestion):
+    model: FittedModel
+
+    def check(self, study: Study) -> None:
+        super().check(study)
+        if study_hash(self.model.study) != study_hash(study):
+            raise ValueError("the model belongs to another study")
+        blank = baseline_of(study, blank_log_hazard(study))
+        expected = FittedModel(study=study, predictor=blank_predictor(study), baseline=blank)
+        require_form("model", self.model, expected)
+        if self.model.baseline.replace(cumulative_hazard=blank.cumulative_hazard).contents() != blank.contents():
+            raise ValueError("the baseline is not on the plan's grid")
+
+    def markers(self, site: Workspace) -> list[tuple[int, ScoredCohort, Floats]]:
+        """For each landmark with patients, (rankings, patients): the log hazard ratio to the baseline."""
+        prediction, horizons = site.study.prediction, ranked_horizons(self.model)
+        reference = np.log(self.model.baseline.between(prediction, np.array(prediction.starts), np.array(horizons)))
+        return [
+            (index, cohort, snap(np.nan_to_num([cohort.log_hazard(at) for at in horizons] - reference[index, :, None])))
+            for index, cohort in enumerate(scored_cohorts(site, self.model, self.selection))
+            if cohort is not None
+        ]
+
+
+class PrivateScoreSpread(_AboutTestPatients):
+    """(3,) the rows, the sum of their markers and the sum of the markers' sizes, in units that `PARTS` gives."""
+
+    reveals: ClassVar[str] = "the rough mean and spread of the test patients' risk scores"
+    PARTS: ClassVar[tuple[float, ...]] = (1 / 3, 2 / 3 / MARKER_LIMIT, 2 / 3 / MARKER_LIMIT)
+
+    @property
+    def stage(self) -> Stage:
+        return "score spread"
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (3,)
+
+    def before_noise(self, site: Workspace, release: Release) -> Floats:
+        sums = np.zeros(3)
+        for _, _, markers in self.markers(site):
+            bounded = markers.clip(-MARKER_LIMIT, MARKER_LIMIT).mean(0)
+            sums += len(bounded), bounded.sum(), np.abs(bounded).sum()
+        return release.sensitivity * sums * self.PARTS / len(site.study.prediction.landmarks)
+
+
+class PrivateScoreTables(_AboutTestPatients):
+    """(landmarks, rankings, groups, horizons + 1, 2) counts, over the root of the number of tables.
+
+    Time is cut only at the horizons. Whoever outlasts the last counts as censored after it.
+    """
+
+    reveals: ClassVar[str] = (
+        "for a few risk groups, how many test patients had the event or left follow-up between the horizons"
+    )
+
+    cuts: tuple[float, ...] = Field(min_length=1, max_length=MAX_GROUPS - 1)
+
+    @property
+    def stage(self) -> Stage:
+        return "score tables"
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        landmarks, horizons = len(study.prediction.landmarks), len(study.prediction.horizons)
+        return landmarks, len(ranked_horizons(self.model)), len(self.cuts) + 1, horizons + 1, 2
+
+    def unit(self, study: Study) -> float:
+        """What one patient adds to one table, for a sensitivity of 1."""
+        landmarks, rankings, *_ = self.shape(study)
+        return (landmarks * rankings) ** -0.5
+
+    def before_noise(self, site: Workspace, release: Release) -> Floats:
+        prediction, counts = site.study.prediction, np.zeros(self.shape(site.study))
+        for index, cohort, markers in self.markers(site):
+            edges = snap(prediction.starts[index] + np.array(prediction.horizons))
+            interval, event = np.searchsorted(edges, cohort.time), on_grid(edges, cohort.time, cohort.event)[1]
+            for table, marker in zip(counts[index], markers, strict=True):
+                np.add.at(table, (np.searchsorted(np.sort(self.cuts), marker), interval, event.astype(int)), 1)
+        return release.sensitivity * self.unit(site.study) * counts
