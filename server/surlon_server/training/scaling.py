@@ -8,11 +8,13 @@ from surlon.cohort.roles import Selection
 from surlon.errors import UserError
 from surlon.models.features import feature_groups
 from surlon.models.history import view_count
+from surlon.models.kinds import kind_of
 from surlon.models.scaling import Scaling
 from surlon.models.table import column_names
 from surlon.questions.base import Ask
 from surlon.questions.moments import FeatureSums, InputCounts, InputSquares, InputSums
 from surlon.study.schema import Study
+from surlon_server.training.components import fit_components
 
 Floats = NDArray[np.float64]
 
@@ -50,6 +52,8 @@ def fit_scaling(ask: Ask, study: Study, training: Selection) -> FittedScaling:
     rounding = np.where(np.arange(len(unit)) < len(names), 1e-9, 1e-6)  # Scans are float32.
     gain = unit * _inverse(np.sqrt(squares[:-1] / np.maximum(squares[-1], 1)), rounding)
     scaling = scaling.replace(table_gain=gain[:, : len(names)], scan_gain=gain[:, len(names) :])
+    if channels and kind_of(study).components:
+        scaling = scaling.replace(components=fit_components(ask, study, training, scaling))
     if len(groups):
         scaling = _with_feature_moments(scaling, ask(FeatureSums(selection=training, scaling=scaling)), groups)
 

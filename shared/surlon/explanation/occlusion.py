@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from surlon.explanation.case import Case
-from surlon.explanation.masks import Fill
+from surlon.explanation.masks import Fill, scores_by_whole_model
 from surlon.explanation.regions import Regions
 from surlon.explanation.reuse import scores_by_reuse
 from surlon.models.patches import Patching
@@ -72,5 +72,7 @@ def questions(case: Case) -> tuple[Question, ...]:
 def occlude(case: Case, detail: int = 1) -> Occlusion:
     """`case` needs a scan. `detail` is the number of regions along each side of a patch."""
     asked, regions = questions(case), Regions.of(Patching.of(case.study), detail)
-    masked = scores_by_reuse(case, np.stack([question.fills for question in asked]), regions)
+    # A principal component spans the whole scan, so no patch's share can be reused.
+    scores = scores_by_reuse if case.model.predictor.scaling.components is None else scores_by_whole_model
+    masked = scores(case, np.stack([question.fills for question in asked]), regions)
     return Occlusion(regions, asked, case.score - masked)

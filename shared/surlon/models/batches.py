@@ -99,6 +99,8 @@ def floats_per_visit(study: Study) -> int:
     sequence = 24 * model.width * model.sequence_layers + 4 * len(study.data.numeric)
     if not patching.channels:
         return sequence
+    if model.kind == "cnn-lstm":
+        return sequence + patching.patches * patching.pixels * (2 * patching.channels + 4 * model.filters)
     per_patch = patching.channels * patching.pixels + model.width * (6 + 24 * (model.vision_layers - 1))
     return sequence + patching.patches * per_patch
 

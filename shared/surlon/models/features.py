@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.cohort.records import Records
+from surlon.models.components import component_groups, component_scores
 from surlon.models.history import VIEWS, view_count, views
 from surlon.models.kinds import kind_of
 from surlon.models.patches import Patching
@@ -21,6 +22,8 @@ def feature_groups(study: Study) -> list[str]:
     patching, names = Patching.of(study), VIEWS[: view_count(study)]
     bands = [f"channel {channel + 1} {band}" for channel in range(patching.channels) for band in patching.bands]
     table = [f"table {view}" for view in names for _ in column_names(study)]
+    if study.scan_channels and kind_of(study).components:
+        return table + component_groups(study)
     return table + [f"{band} {view}" for view in names for _ in range(patching.patches) for band in bands]
 
 
@@ -34,7 +37,9 @@ def linear_features(
     table = scaling.standardise_table(table_views(study, records, visits)).reshape(len(visits), -1)
     features[:, : table.shape[1]] = np.arcsinh(table) if kind_of(study).damps_outliers else table
     scans = features[:, table.shape[1] :]
-    if study.scan_channels:
+    if scaling.components is not None:
+        scans[:] = component_scores(study, scaling, records, visits)
+    elif study.scan_channels:
         patching = Patching.of(study)
         gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands)), patching.patches)
         for start in range(0, len(visits), _ROWS_IN_A_BLOCK):

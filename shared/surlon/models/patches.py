@@ -59,6 +59,14 @@ class Patching:
         order = (0, *range(2, 2 + 2 * axes, 2), 1, *range(3, 3 + 2 * axes, 2))
         return tiled.permute(order).reshape(len(scans), self.patches, self.channels, self.pixels)
 
+    def join(self, patches: Tensor) -> Tensor:
+        """(scans, patches, channels · pixels) → (scans, channels, *size): the inverse of `cut`."""
+        axes = len(self.size)
+        tiled = patches.reshape(len(patches), *self.grid, self.channels, *self.patch)
+        order = (0, 1 + axes, *(n for axis in range(axes) for n in (1 + axis, 2 + axes + axis)))
+        whole = tiled.permute(order).reshape(len(patches), self.channels, *np.multiply(self.grid, self.patch))
+        return whole[(..., *map(slice, self.size))]
+
     def squared_frequency(self) -> Tensor:
         """(pixels,) of each cosine component."""
         return torch.stack(torch.meshgrid(*map(torch.arange, self.patch), indexing="ij")).square().sum(0).flatten()

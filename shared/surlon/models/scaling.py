@@ -6,6 +6,24 @@ from numpy.typing import NDArray
 from surlon.bundle import Array, Bundle
 
 
+class Components(Bundle):
+    """Principal components of scans that were centred and scaled, with the largest variance first."""
+
+    trend: Array
+    """(2, pixels) the mean at time 0, and its slope."""
+    patient: Array
+    """(components, 1 or 2, pixels) how patients differ in level and, in a longitudinal model, in slope."""
+    patient_variance: Array
+    visit: Array
+    """(components, pixels) how one visit departs from the patient's line. Only a longitudinal model has them."""
+    visit_variance: Array
+
+    @property
+    def noise(self) -> float:
+        """The variance in any other direction, taken to be that of the weakest component."""
+        return float(np.append(self.patient_variance, self.visit_variance).min(initial=1))
+
+
 class Scaling(Bundle):
     """A gain is one over a spread, or 0 for an input that never varied."""
 
@@ -21,6 +39,7 @@ class Scaling(Bundle):
     """(features,) of the linear score's features."""
     feature_gain: Array
     """(features,)"""
+    components: Components | None = None
 
     def standardise_table(self, views: NDArray[np.float64]) -> NDArray[np.float64]:
         """(n, views, columns) in units of spread. A value that was never observed becomes the mean."""

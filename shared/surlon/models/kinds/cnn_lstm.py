@@ -1,0 +1,84 @@
+"""CNN-LSTM, a comparison method of the SurLonFormer paper: convolutions → LSTM over visits → survival head."""
+
+from math import prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from surlon.models.batches import Batch
+from surlon.models.history import view_count
+from surlon.models.kinds import Kind
+from surlon.models.network import Network, SurvivalHead, keyed_dropout
+from surlon.models.patches import Patching
+from surlon.models.table import column_names
+from surlon.study.schema import Study
+
+
+class ConvolutionalEncoder(nn.Module):
+    """Blocks of convolution, normalisation, ReLU and pooling, each of which halves the scan.
+
+    The paper's batch normalisation would make a patient's score depend on who else is at the site. Group
+    normalisation looks at one scan.
+    """
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self.patching = Patching.of(study)
+        convolution, pool = (nn.Conv3d, nn.AvgPool3d) if study.scans.volume else (nn.Conv2d, nn.AvgPool2d)
+        channels, filters, size = study.scan_channels, study.model.filters, study.scans.size
+        self.blocks = nn.Sequential()
+        for _ in range(study.model.convolutions):
+            halved = pool([min(2, side) for side in size], ceil_mode=True)
+            layers = convolution(channels, filters, 3, padding=1), nn.GroupNorm(1, filters), nn.ReLU(), halved
+            self.blocks.extend(nn.Sequential(*layers))
+            channels, size = filters, tuple(-(-side // 2) for side in size)
+        self.features = channels * prod(size)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(B, V, features) zero for a visit without a scan."""
+        encoded = self.blocks(self.patching.join(batch.patches)).flatten(1)
+        return functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
+
+
+class Recurrence(nn.Module):
+    """One LSTM layer. Torch's fused one cannot be mapped over patients, which private gradients need."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.from_visit = nn.Linear(inputs, 4 * width)
+        self.from_state = nn.Linear(width, 4 * width, bias=False)
+
+    def forward(self, visits: Tensor) -> Tensor:
+        """(B, V, inputs) → (B, V, width) the hidden state after each visit."""
+        state = memory = visits.new_zeros(len(visits), self.from_state.in_features)
+        states = []
+        for gates in self.from_visit(visits).unbind(1):
+            admit, keep, candidate, emit = (gates + self.from_state(state)).chunk(4, dim=-1)
+            memory = keep.sigmoid() * memory + admit.sigmoid() * candidate.tanh()
+            state = emit.sigmoid() * memory.tanh()
+            states.append(state)
+        return torch.stack(states, dim=1)
+
+
+class CnnLstm(Network):
+    def __init__(self, study: Study, smoothness: float) -> None:
+        super().__init__()
+        settings, columns = study.model, len(column_names(study))
+        covariates = columns * view_count(study)
+        self.dropout = settings.dropout
+        self.vision = ConvolutionalEncoder(study) if study.scan_channels else None
+        inputs = covariates + columns if self.vision is None else self.vision.features
+        sizes = [inputs] + [settings.width] * (settings.sequence_layers - 1)
+        self.sequence = nn.Sequential(*(Recurrence(size, settings.width) for size in sizes))
+        self.head = SurvivalHead(settings.width, covariates, start_at_zero=settings.linear_path)
+
+    def forward(self, batch: Batch, dropout_seed: int | None = None) -> Tensor:
+        # As published, covariates reach only the head. Without scans they are all that a visit has.
+        visits = torch.cat([batch.table, batch.observed], dim=-1) if self.vision is None else self.vision(batch)
+        states = self.sequence(keyed_dropout(visits, self.dropout, batch.keys, dropout_seed, place=0))
+        summary = states.take_along_dim(batch.visible[..., None] - 1, dim=1)
+        return self.head(keyed_dropout(summary, self.dropout, batch.keys, dropout_seed, place=1), batch)
+
+
+KIND = Kind(network=CnnLstm)
