@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from surlon.study.loading import load_study
 from surlon.study.schema import Study
-from surlon_sim.cohorts.synthetic import SyntheticCohort
+from surlon_sim.cohorts.synthetic import SyntheticCohort, Weibull
 from surlon_sim.partitions import skewed_sites
 
 SIDE, MONTHS, VISIT_GAP = 64, 120, 6
@@ -78,7 +78,7 @@ def paper_cohort(patients: int = 700, seed: int = 0, *, last_visit: float = 24) 
         "followup": time[patient].round(3),
         "event": (event_time <= censoring)[patient].astype(int),
     }
-    return SyntheticCohort(pd.DataFrame(visits), scans, risk)
+    return SyntheticCohort(pd.DataFrame(visits), scans, risk, Weibull(1 / MONTHLY_HAZARD), beta > 0)
 
 
 def paper_study(**settings: Any) -> Study:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,14 @@ from surlon.study.schema import Study
 SCAN_COLUMN = "scan"
 
 
+class Weibull(NamedTuple):
+    scale: float
+    shape: float = 1
+
+    def cumulative_hazard(self, time: float | NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.power(time / self.scale, self.shape)
+
+
 @dataclass(frozen=True)
 class SyntheticCohort:
     visits: pd.DataFrame
@@ -22,6 +31,11 @@ class SyntheticCohort:
     """(visits, *size)"""
     risk: NDArray[np.float64]
     """(patients,) the true log hazard ratio."""
+    baseline: Weibull | None = None
+    regions: NDArray[np.bool_] | None = None
+    """(*size) where the scans carry the risk."""
+    affine: NDArray[np.float64] | None = None
+    """(4, 4) from a voxel to millimetres, for scans that lie in space."""
 
     def records(self, study: Study) -> Records:
         """What reading the files would give, for scans that already have the study's size."""
