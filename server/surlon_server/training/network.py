@@ -24,6 +24,7 @@ _PENALIZERS = (0.01, 0.1, 0.5)
 _L1_RATIO = 0.5
 _STEPS_WITHOUT_VALIDATION = 10
 _MOST_STEPS_BETWEEN_CHECKS = 5
+_REFIT_RATE = 0.3
 # What the network must add to the validation log likelihood of the linear score. Less is usually the luck of the step.
 _EVIDENCE = 2.0
 
@@ -86,7 +87,10 @@ def fit_network(
         steps = 0
 
     trainer = _Trainer(job, best, linear, patients, validate=False)
-    refit = trainer.run("network, refit", steps)
+    if validated is not None and validated.network is not None:
+        # Going on from the validated weights keeps what was found there; a fresh start often takes another path.
+        trainer.first_weights, trainer.rate = validated.network, trainer.rate * _REFIT_RATE
+    refit = trainer.run("network, refit", steps if validated is None else ceil(steps / 2))
     chosen = {"network penalizer": f"{best.penalizer:g}", "network steps": str(steps)}
     if job.study.scan_channels:
         chosen["smoothness"] = f"{best.smoothness:g}"
@@ -116,6 +120,7 @@ class _Trainer:
         network = build_network(job.study, candidate.smoothness)
         self.first_weights = network.vector()
         self.penalty = ElasticNet.of(candidate.penalizer * network.penalised(), self.l1_ratio)
+        self.rate = settings.learning_rate
         self.stopped: str | None = None
 
         # The same number of batches with and without validation, so that a number of steps means the same in both.
@@ -168,11 +173,11 @@ class _Trainer:
             losses, gradient = asked.loss_and_gradient(scorer)
             loss, validation = losses[0, 0], losses[-1, 0]
             if asked.risk_sets[0].event_terms:
-                optimiser = optimiser.step(gradient[0, 0], self.settings.learning_rate, self.penalty)
+                optimiser = optimiser.step(gradient[0, 0], self.rate, self.penalty)
         else:
             validation = self.likelihood.only(-1).loss(scorer)[0, 0] if check else np.nan
             update = self._local_update(scorer, self.likelihood)
-            loss, optimiser = update[-1], aggregate(self.settings, optimiser, update[:-1], self.settings.learning_rate)
+            loss, optimiser = update[-1], aggregate(self.settings, optimiser, update[:-1], self.rate)
         if not np.isfinite(optimiser.weights).all():
             raise NonFiniteError("the weights are not finite")
         improved = check and validation < min(state.validation_loss.values(), default=np.inf)
@@ -189,7 +194,7 @@ class _Trainer:
             scorer=scorer,
             penalizer=self.candidate.penalizer,
             l1_ratio=self.l1_ratio,
-            rate=self.settings.learning_rate,
+            rate=self.rate,
             edges=self.job.edges,
             selection=likelihood.selections[0],
             baseline=self.baseline,

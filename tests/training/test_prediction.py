@@ -1,0 +1,131 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import surlon
+from surlon.errors import UserError
+from surlon.survival.baseline import Baseline
+from surlon_sim import simulate
+from training import small
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A model in which both the linear score and the network matter, and its table, with scans on disk."""
+    folder, frame = tmp_path_factory.mktemp("trained"), small.table(100)
+    frame["scan"] = [str(folder / f"{row}.npy") for row in frame.index]
+    for row, path in frame.scan.items():
+        np.save(path, np.random.default_rng(row).normal(frame.a[row], 1, (9, 12)))
+    study = small.scan_study(training={"max_steps": 2, "penalizer": 0.1}, model={"sequence_layers": 2})
+    model = simulate(study, data=frame).model
+    stirred = model.predictor.network + np.random.default_rng(0).normal(0, 0.2, len(model.predictor.network))
+    model = model.replace(predictor=model.predictor.replace(network=stirred.astype(np.float32)))
+    model.save(folder / "model")
+    return folder / "model", frame, model
+
+
+def test_a_saved_model_predicts_as_it_did(trained):
+    folder, frame, model = trained
+    pd.testing.assert_frame_equal(surlon.predict(folder, frame), surlon.predict(model, frame), check_exact=True)
+
+
+def test_later_visits_outcomes_and_other_patients_change_nothing(trained):
+    folder, frame, _ = trained
+    before = surlon.predict(folder, frame, [4, 8])
+    later = frame.month > 4
+    altered = frame.assign(a=frame.a + 5 * later, scan=frame.scan.mask(later, frame.scan[0]), end=1, died=1)
+    after = surlon.predict(folder, altered, [4, 8])
+    pd.testing.assert_frame_equal(after[after.landmark == 4], before[before.landmark == 4], check_exact=True)
+    assert not after[after.landmark == 8].risk_score.equals(before[before.landmark == 8].risk_score)
+
+    alone = surlon.predict(folder, frame[frame.id == "p0007"].drop(columns=["end", "died"]), [4, 8])
+    pd.testing.assert_frame_equal(alone, before[before.patient == "p0007"].reset_index(drop=True), check_exact=True)
+
+
+def test_a_scan_after_the_landmark_is_not_even_opened(trained):
+    folder, frame, _ = trained
+    rows = surlon.predict(folder, frame.assign(scan=frame.scan.mask(frame.month > 4, "absent.npy")), 4)
+    assert rows.patient.nunique() == 100
+
+
+def test_status_says_what_was_wrong_with_each_patient(trained):
+    folder, frame, _ = trained
+    good = {"month": 7, "a": 0.0, "b": 0.0, "arm": "x", "scan": frame.scan[0]}
+    cases = {
+        "ok": {},
+        "imputed: b, scan": {"b": np.nan, "scan": None},
+        "out of range: a": {"a": 50.0},
+        "stale: last visit": {"month": 0},
+        "unscored: no visit by the landmark": {"month": 9},
+    }
+    table = pd.DataFrame([good | change | {"id": status} for status, change in cases.items()])
+    rows = surlon.predict(folder, table, 8, 6)
+    assert rows.status.tolist() == rows.patient.tolist() and len(rows) == len(cases)
+    assert rows.survival.isna().tolist() == rows.status.str.startswith("unscored").tolist()
+
+
+def test_latest_is_each_patients_last_visit(trained):
+    folder, frame, _ = trained
+    rows = surlon.predict(folder, frame, "latest", 6).set_index("patient")
+    last = frame.groupby("id").month.max()
+    np.testing.assert_array_equal(rows.landmark, last)
+    assert (rows.survival.notna() == last.between(4, 8)).all()
+    patient = last[last.between(4.1, 7.9)].index[0]
+    fixed = surlon.predict(folder, frame, last[patient], 6).set_index("patient")
+    assert rows.survival[patient] == fixed.survival[patient]
+
+
+@pytest.mark.parametrize(
+    ("landmark", "horizons", "message"),
+    [
+        (2, 6, "trained from 4 to 8"),
+        (9, 6, "trained from 4 to 8"),
+        (4, 500, "past the"),
+        (4, 0, "above 0"),
+        ("soon", 6, "not a list"),
+    ],
+)
+def test_what_the_model_cannot_know_is_refused(trained, landmark, horizons, message):
+    with pytest.raises(UserError, match=message):
+        surlon.predict(trained[0], trained[1], landmark, horizons)
+
+
+def test_between_landmarks_the_baseline_follows_the_drift_of_the_scores():
+    edges = np.arange(5, 400) / 10 + 3.6
+    hazard = np.stack([0.1 * (edges - 4), 0.4 * np.maximum(edges - 8, 0)])
+    baseline = Baseline(edges=edges.round(9), cumulative_hazard=hazard, follow_up=np.array([40.0, 40]))
+    found = baseline.between(small.study().prediction, np.array([4.0, 6, 8]), np.array([10.0]))
+    np.testing.assert_allclose(found[:, 0], [1, 2, 4])
+
+
+@pytest.mark.parametrize(("damage", "message"), [("version", "Upgrade"), ("arrays", "damaged"), ("text", "damaged")])
+def test_a_damaged_or_newer_model_is_refused(trained, damage, message, tmp_path):
+    folder = shutil.copytree(trained[0], tmp_path / "model")
+    description = json.loads((folder / "model.json").read_text())
+    if damage == "arrays":
+        (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-4] + b"oops")
+    else:
+        (folder / "model.json").write_text(
+            json.dumps(description | {"format_version": 99}) if damage == "version" else "{"
+        )
+    with pytest.raises(UserError, match=message):
+        surlon.load_model(folder)
+
+
+def test_the_command_writes_predictions_and_will_not_write_over_the_table(trained, tmp_path):
+    folder, frame, _ = trained
+    frame.to_csv(tmp_path / "visits.csv", index=False)
+    command = [sys.executable, "-m", "surlon", "predict", folder, tmp_path / "visits.csv", "--landmark", "4", "--out"]
+    subprocess.run([*command, tmp_path / "rows.csv", "--horizons", "6,12"], check=True, capture_output=True)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "rows.csv"), surlon.predict(folder, frame, 4), check_dtype=False
+    )
+
+    refused = subprocess.run([*command, tmp_path / "visits.csv"], capture_output=True, text=True)
+    assert refused.returncode == 2 and "another name" in refused.stderr and "Traceback" not in refused.stderr
+    assert len(pd.read_csv(tmp_path / "visits.csv")) == len(frame)

@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines.utils import concordance_index
+
+import surlon
+from surlon.errors import RunError, UserError
+from surlon_sim import demo, demonstration, simulate
+from training import small
+
+BRIEF = {"max_steps": 8}
+
+
+def concordance(model, frame):
+    rows = surlon.predict(model, frame, 8, 6).set_index("patient").join(frame.groupby("id").last())
+    rows = rows[rows.end > 8]
+    return concordance_index(rows.end, -rows.risk_score, rows.died)
+
+
+def test_the_network_learns_what_a_linear_score_cannot():
+    train, fresh = (small.table(600, seed, risk=lambda a, b: 1.5 * a * b) for seed in (0, 1))
+    study = small.study(evaluation={"test_fraction": 0}, simulation={"sites": 2})
+    assert concordance(simulate(study.with_settings(model={"kind": "cox"}), data=train).model, fresh) < 0.56
+    assert concordance(simulate(study, data=train).model, fresh) > 0.64
+
+
+def test_early_stopping_keeps_the_network_out_when_there_is_nothing_to_learn():
+    run = simulate(small.study(), data=small.table(200, risk=lambda a, b: 0))
+    assert run.summary.chosen["network steps"] == "0"
+    assert len(run.summary.curves[0].points) < 100
+
+
+@pytest.mark.parametrize("linear_path", [True, False])
+@pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "fedadam"])
+def test_weight_aggregation_learns(strategy, linear_path):
+    training = {"strategy": strategy, "max_steps": 20, "penalizer": 0.01}
+    model = {"linear_path": False} if not linear_path else {"kind": "cox"}
+    run = simulate(small.study(training=training, model=model, simulation={"sites": 2}), data=small.table(250))
+    assert concordance(run.model, small.table(300, seed=1)) > 0.66
+
+
+def test_exact_does_not_depend_on_the_partition_and_a_seed_repeats():
+    study = small.scan_study(training=BRIEF | {"batch_size": 50}, model={"linear_path": False, "smoothness": 4})
+    study = study.with_settings(training={"penalizer": 0.1})
+    records = small.with_scans(study, small.table())
+    cohort = records.take(np.flatnonzero(records.at_risk(8)))
+
+    def survival(**settings):
+        return simulate(study.with_settings(**settings), data=records).model.forecast(cohort, 8).survival([12])
+
+    pooled = survival(simulation={"sites": 1})
+    assert np.ptp(pooled) > 0.05
+    np.testing.assert_array_equal(survival(simulation={"sites": 1}), pooled)
+    np.testing.assert_allclose(survival(simulation={"sites": 5, "partition": "follow_up"}), pooled, atol=1e-4)
+    assert np.abs(survival(seed=1, simulation={"sites": 1}) - pooled).max() > 0.01
+
+
+@pytest.mark.parametrize("strategy", ["exact", "fedavg"])
+def test_awkward_sites_and_batches(strategy):
+    """One patient, no events, nobody at any landmark, time zero, an absurd value, and batches without an event."""
+    frame = small.table(120)
+    number = frame.id.str[1:].astype(int)
+    frame["site"] = np.select([number == 0, frame.died == 0, frame.end <= 4], ["one", "no events", "early"], "rest")
+    frame.loc[number == 1, ["end", "a"]] = 0, 1e9
+    frame.loc[number == 2, ["end", "a"]] = 30, 1e9
+    training = BRIEF | {"strategy": strategy, "batch_size": 4, "penalizer": 0.1}
+    run = simulate(small.study(data={"site": "site"}, training=training, privacy={"min_cell": 1}), data=frame)
+    assert len(run.summary.sites) == 4
+    assert surlon.predict(run.model, frame, 8).survival.between(0, 1).all()
+
+
+def test_folds_evaluate_everyone_and_the_model_is_a_refit(tmp_path):
+    frame, study = small.table(), small.study(model={"kind": "cox"})
+    run = simulate(study.with_settings(evaluation={"folds": 3}), tmp_path / "run", data=frame)
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+        "model",
+        "metrics.csv",
+        "baseline.csv",
+        "report.html",
+    }
+    metrics = pd.read_csv(tmp_path / "run" / "metrics.csv").query("scope == 'global' and metric == 'auc'")
+    assert sorted(set(metrics.patients)) == sorted(run.summary.flow.patients)
+    on_everyone = simulate(study.with_settings(evaluation={"test_fraction": 0}), data=frame)
+    np.testing.assert_array_equal(run.model.predictor.linear, on_everyone.model.predictor.linear)
+    baseline = pd.read_csv(tmp_path / "run" / "baseline.csv")
+    assert list(baseline) == ["scope", "landmark", "time", "cumulative_hazard"]
+    assert baseline.groupby(["scope", "landmark"]).cumulative_hazard.is_monotonic_increasing.all()
+
+
+def test_a_run_never_overwrites_another(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UserError, match="never overwrites"):
+        simulate(small.study(), tmp_path, data=small.table())
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(("strategy", "rate"), [("exact", 1e40), ("fedavg", 1e30)])
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_model(strategy, rate, tmp_path):
+    frame = small.table()
+    study = small.study(
+        training={"learning_rate": rate, "network_penalizer": 0, "strategy": strategy, "penalizer": 0.1}
+    )
+    with pytest.raises(RunError, match=r"not finite at step \d+ .* last good model"):
+        simulate(study, tmp_path, data=frame)
+    assert concordance(tmp_path / "model", frame) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("settings", "change", "message"),
+    [
+        ({"prediction": {"landmarks": [4, 600]}}, {}, "at 600, fewer than"),
+        ({}, {"died": 0}, "no training patient has the event"),
+        ({"data": {"numeric": [], "categorical": {}}}, {}, "no inputs"),
+    ],
+)
+def test_a_study_that_cannot_be_trained_says_why(settings, change, message):
+    with pytest.raises(UserError, match=message):
+        simulate(small.study(**settings), data=small.table().assign(**change))
+
+
+def test_columns_that_cannot_be_used_are_named():
+    frame = small.table().assign(a=0.1)
+    frame.loc[frame.id > "p0005", "b"] = np.nan
+    run = simulate(small.study(model={"kind": "cox"}), data=frame)
+    assert "'a' is not used: it is the same" in run.summary.notes[0]
+    assert "'b' is not used: fewer than 10" in run.summary.notes[1]
+    assert run.model.predictor.scaling.table_mean[1] == 0, "the mean of a few patients must not be released"
+
+
+def test_the_demo_leaves_a_study_that_runs(tmp_path, monkeypatch):
+    quick = demonstration.STUDY_FILE.replace('kind = "surlonformer"', 'kind = "cox"')
+    monkeypatch.setattr(demonstration, "STUDY_FILE", quick.replace("[training]", "[training]\npenalizer = 0.1"))
+    comparison = demo(tmp_path, patients=700).set_index("training")
+    assert len(comparison) == 7
+    assert comparison.auc["Federated, exact"] == pytest.approx(comparison.auc["All records pooled"], abs=1e-3)
+    assert surlon.load_study(tmp_path / "study.toml").data.path == tmp_path / "visits.csv"
+    assert str(tmp_path) not in (tmp_path / "run/model/model.json").read_text()
