@@ -56,7 +56,7 @@ class LinkProblem(Exception):
 
 
 class Fleet:
-    """May be used from two threads, each of which then has a connection of its own."""
+    """May be used from several threads, each of which then has a connection of its own."""
 
     def __init__(self, folder: SiteFolder) -> None:
         federation, network = folder.federation(), folder.settings().network

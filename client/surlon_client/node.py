@@ -39,6 +39,7 @@ def start_site(path: Path | str) -> None:
         stack.enter_context(running_as_service(folder.log_file))
         hospital = Hospital(folder, metrics)
         stack.callback(hospital.store.close)
+        stack.callback(hospital.ledger.close)
         set_health = stack.enter_context(
             monitored(settings.monitoring, _USUAL_METRICS_PORT, metrics.registry, folder.endpoints)
         )
@@ -54,10 +55,11 @@ class Node:
         self._files, self._fleet = self._stamps(), Fleet(folder)
         self._inbox: Queue[Message | Exception] = Queue()
         self._closed, self._reply_lost = threading.Event(), threading.Event()
-        self._ever_connected, self._complaint = False, ""
+        self._is_connected, self._ever_connected, self._complaint = False, False, ""
 
     def serve(self, app: ClientApp) -> None:
-        threading.Thread(target=self._listen, daemon=True).start()
+        for work in (self._listen, self._keep_lease):
+            threading.Thread(target=work, daemon=True).start()
         while isinstance(item := self._inbox.get(), Message):
             reply = app(item, Context(item.metadata.run_id, item.metadata.dst_node_id, {}, RecordDict(), {}))
             try:
@@ -69,9 +71,16 @@ class Node:
 
     def close(self) -> None:
         self._closed.set()
-        if self._fleet.node:
+        if self._is_connected:
             with suppress(LinkProblem):
                 self._fleet.disconnect()
+
+    def _keep_lease(self) -> None:
+        """In a thread of its own, because a large message on a slow link can take longer than a lease."""
+        while not self._closed.wait(HOLD_SECONDS):
+            if self._is_connected:
+                with suppress(LinkProblem):
+                    self._fleet.heartbeat()
 
     def _listen(self) -> None:
         try:
@@ -100,11 +109,7 @@ class Node:
         self._complaint = ""
         self._connected(True)
         log.info("Connected to %s.", self._fleet.address)
-        renewed = time.monotonic()
         while not (self._closed.is_set() or self._reply_lost.is_set() or self._stamps() != files):
-            if time.monotonic() - renewed >= HOLD_SECONDS:
-                self._fleet.heartbeat()
-                renewed = time.monotonic()
             if self._inbox.qsize() >= _MOST_QUEUED:
                 time.sleep(0.1)
             elif message := self._fleet.pull():
@@ -122,6 +127,7 @@ class Node:
             log.warning("%s Trying again.", problem)
 
     def _connected(self, connected: bool) -> None:
+        self._is_connected = connected
         self._ever_connected |= connected
         self._metrics.connected.set(connected)
         self._set_health(connected)

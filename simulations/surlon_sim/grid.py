@@ -1,4 +1,4 @@
-"""A Flower Grid inside one process. It hands copies of real messages to a ClientApp."""
+"""Flower Grids of simulated nodes."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -14,12 +14,11 @@ _FIRST_NODE = 2
 """Node 1 is the SuperLink."""
 
 
-class InProcessGrid(PollingGrid):
+class SimulatedGrid(PollingGrid):
     """Node `i` finds `partition-id` = `i` in its context, as under Flower's own simulation engine."""
 
-    def __init__(self, app: ClientApp, nodes: int) -> None:
+    def __init__(self, nodes: int) -> None:
         super().__init__(Run.create_empty(run_id=1))
-        self._app = app
         self._contexts = {
             node: Context(1, node, {"partition-id": index, "num-partitions": nodes}, RecordDict(), {})
             for index, node in enumerate(range(_FIRST_NODE, _FIRST_NODE + nodes))
@@ -38,9 +37,24 @@ class InProcessGrid(PollingGrid):
             self._queued[ids[-1]] = _copy(message)
         return ids
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+    def _take(self, message_ids: Iterable[str]) -> list[tuple[Message, Context]]:
         messages = [self._queued.pop(message_id) for message_id in message_ids]
-        return [_copy(self._app(message, self._contexts[message.metadata.dst_node_id])) for message in messages]
+        return [(message, self._contexts[message.metadata.dst_node_id]) for message in messages]
+
+
+class InProcessGrid(SimulatedGrid):
+    """It hands copies of real messages to a ClientApp."""
+
+    def __init__(self, app: ClientApp, nodes: int) -> None:
+        super().__init__(nodes)
+        self._app = app
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [_copy(self._app(message, context)) for message, context in self._take(message_ids)]
+
+
+def partition_of(context: Context) -> int:
+    return int(context.node_config["partition-id"])
 
 
 def _copy(message: Message) -> Message:

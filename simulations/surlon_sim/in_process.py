@@ -3,11 +3,13 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from flwr.app import Context
+from flwr.serverapp import Grid
 
 from surlon.cohort.records import Records
 from surlon.protocol.masks import Masks
@@ -22,7 +24,7 @@ from surlon_server.app import name_nodes, server_app
 from surlon_server.checkpoint import Checkpoint
 from surlon_server.courier import Courier
 from surlon_server.federation import Federation
-from surlon_sim.grid import InProcessGrid
+from surlon_sim.grid import InProcessGrid, partition_of
 
 T = TypeVar("T")
 
@@ -37,6 +39,9 @@ class SimulatedSite:
     def roster(self, study: str) -> tuple[str, ...]:
         return self.admission.sites
 
+    def epsilon_left(self, study: str) -> None:
+        pass
+
     def admit(self, header: Header) -> Admission:
         return self.admission
 
@@ -45,6 +50,9 @@ class SimulatedSite:
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         return answer()
+
+    def spend(self, header: Header, question: Question, draw: Callable[[], T]) -> T:
+        return draw()
 
     def keep(self, header: Header, admission: Admission, model: object) -> None:
         pass
@@ -59,14 +67,23 @@ class SimulatedSite:
         pass
 
 
-def simulated_gates(study: Study, sites: Mapping[str, Records], device: str = "cpu") -> list[Gate]:
-    names = tuple(sites)
-    keys = {name: X25519PrivateKey.generate() for name in names if study.simulation.masks}
+def simulated_gates(
+    study: Study, roster: Sequence[str], sites: Mapping[str, Records], run: str, device: str = "cpu"
+) -> dict[int, Gate]:
+    """The gates of `sites`, by their place in `roster`.
+
+    Keys are derived from `run`, so that every process of a simulation finds the same. They keep nothing secret.
+    """
+    names = tuple(roster)
+    seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if study.simulation.masks}
+    keys = {name: X25519PrivateKey.from_private_bytes(seed) for name, seed in seeds.items()}
     public = {name: key.public_key() for name, key in keys.items()}
-    gates = []
+    gates = {}
     for name, records in sites.items():
-        masks = Masks(name, keys[name], public) if keys else None
-        gates.append(Gate(SimulatedSite(name, Admission(Workspace(study, records, device), names, masks))))
+        admission = Admission(
+            Workspace(study, records, device), names, Masks(name, keys[name], public) if keys else None
+        )
+        gates[names.index(name)] = Gate(SimulatedSite(name, admission))
     return gates
 
 
@@ -75,16 +92,24 @@ def simulated_terms(study: Study, sites: Iterable[str]) -> Terms:
     return Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
 
 
-def federate(
-    study: Study, sites: Mapping[str, Records], job: Callable[[Federation, Checkpoint], T], *, device: str = "cpu"
+def coordinate(
+    study: Study, terms: Terms, grid: Grid, context: Context, job: Callable[[Federation, Checkpoint], T]
 ) -> T:
-    """The result of `job`, done inside the ServerApp with one node for each of `sites`."""
-    gates, terms = simulated_gates(study, sites, device), simulated_terms(study, sites)
-    grid = InProcessGrid(client_app(lambda context: gates[int(context.node_config["partition-id"])]), len(gates))
+    """The result of `job`, done inside the ServerApp with the simulated sites behind `grid`."""
     results: list[T] = []
     app = server_app(
         lambda grid, _: (Federation(study, terms, Courier(grid, name_nodes(grid, terms))), Checkpoint()),
         lambda federation, checkpoint: results.append(job(federation, checkpoint)),
     )
-    app(grid, grid.server_context())
+    app(grid, context)
     return results[0]
+
+
+def federate(
+    study: Study, sites: Mapping[str, Records], job: Callable[[Federation, Checkpoint], T], *, device: str = "cpu"
+) -> T:
+    """The result of `job`, with one node in this process for each of `sites`."""
+    terms = simulated_terms(study, sites)
+    gates = simulated_gates(study, list(sites), sites, terms.run, device)
+    grid = InProcessGrid(client_app(lambda context: gates[partition_of(context)]), len(gates))
+    return coordinate(study, terms, grid, grid.server_context(), job)

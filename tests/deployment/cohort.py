@@ -23,9 +23,10 @@ STUDY = {
         "numeric": ["age"],
     },
     "scans": {"size": [8, 8]},
-    "model": {"width": 8, "patches": 2, "smoothness": 1.0},
+    # Without the linear path, every prediction depends on every step of the network's training.
+    "model": {"width": 8, "patches": 2, "smoothness": 1.0, "linear_path": False},
     "prediction": {"landmarks": [6], "horizons": [12, 24]},
-    "training": {"penalizer": 0.05, "l1_ratio": 0.0, "max_steps": 25, "patience": 25},
+    "training": {"penalizer": 0.05, "l1_ratio": 0.0, "max_steps": 40, "patience": 40},
 }
 
 needs_nginx = pytest.mark.skipif(nginx_program() is None, reason="nginx is not installed")

@@ -40,7 +40,7 @@ def test_nothing_tries_any_address_but_the_coordinator_s(tmp_path):
     if subprocess.run([*NAMESPACE, "true"], capture_output=True).returncode:
         pytest.skip("making a network namespace needs root")
     tables = write_cohort(tmp_path)
-    write_study(tmp_path / "study.toml", model={"kind": "cox"})
+    write_study(tmp_path / "study.toml", model={"kind": "cox", "linear_path": True})
     environment = {key: value for key, value in os.environ.items() if not key.startswith("FLWR_")} | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
         "OMP_NUM_THREADS": "1",

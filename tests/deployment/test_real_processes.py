@@ -39,7 +39,7 @@ from surlon_sim.relay import Relay
 
 pytestmark = [needs_nginx, pytest.mark.xdist_group("real processes")]
 DEPLOY = Path(__file__).parents[2] / "deploy"
-QUICK = {"model": {"kind": "cox"}, "name": "quick"}
+QUICK = {"model": {"kind": "cox", "linear_path": True}, "name": "quick"}
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +113,15 @@ def test_three_sites_give_the_simulation_s_results_and_each_keeps_the_model(live
         assert str(results) in site_status(site.path)
 
 
+def test_the_sites_validate_a_trained_model_as_a_simulation_does(live, undisturbed):
+    out, options = live.root / "validation", {"evaluate": undisturbed[0] / "model", "recalibrate": True}
+    found = run_deployed(live.server.path, live.study, out, **options)
+    pd.testing.assert_frame_equal(found.metrics, surlon_sim.simulate(live.study, **options).metrics, atol=1e-3)
+    assert run_deployed(live.server.path, live.study, out, **options) is None
+    with pytest.raises(UserError, match="another --evaluate"):
+        run_deployed(live.server.path, live.study, out)
+
+
 def test_a_study_outlasts_every_fault_in_mid_training_and_ends_the_same(live, undisturbed):
     out, east = live.root / "disturbed", live.sites["east"]
 
@@ -131,8 +140,8 @@ def test_a_study_outlasts_every_fault_in_mid_training_and_ends_the_same(live, un
     train_a_little()
     live.processes["north"].kill()
     live.processes["north"].wait()
-    wait_until(lambda: "Waiting for north (" in live.output("run"), "the missing site to be named")
-    assert "waiting for north" in server_status(live.server.path)
+    wait_until(lambda: "north (not connected)" in live.output("run"), "the missing site to be named")
+    wait_until(lambda: "waiting for north" in server_status(live.server.path), "the status to name it too")
     live.start_site("north")
 
     train_a_little()
@@ -237,7 +246,8 @@ def test_data_that_change_in_mid_study_stop_it_until_they_are_restored(live):
     finally:
         table.write_text(original)
     assert 'code="data_changed",run=' in scrape(live.server)
-    assert run_deployed(live.server.path, quick, out)
+    resumed, simulated = run_deployed(live.server.path, quick, out), surlon_sim.simulate(quick, live.root / "quick")
+    np.testing.assert_allclose(predictions(live, resumed.model), predictions(live, simulated.model), atol=1e-3)
 
 
 def failure(site):

@@ -87,3 +87,11 @@ def test_a_grid_whose_flower_run_has_expired_goes_on_in_a_new_one(grid, state, m
     (received,) = state.get_message_ins(grid.sites["east"], 1)
     assert state.get_run_status({expired})[expired].status == "finished"
     assert state.get_run_status({received.metadata.run_id})[grid.run.run_id].status == "running"
+
+
+def test_a_site_that_is_slow_to_collect_finds_only_the_latest_message(grid, state):
+    east, west = grid.sites["east"], grid.sites["west"]
+    grid.push_messages([question(east, b"old"), question(west, b"old")])
+    grid.push_messages([question(east, b"new")])
+    waiting = [[m.content["record"]["blob"] for m in state.get_message_ins(node, None)] for node in (east, west)]
+    assert waiting == [[b"new"], [b"old"]]

@@ -35,7 +35,7 @@ class LinkGrid(PollingGrid):
         for message in messages:
             set_message_id(message, secrets.token_hex(32))
             message.metadata.__dict__["_run_id"] = self.run.run_id
-        self._state.post(messages)
+        self._state.post(self.run.run_id, messages)
         return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote
@@ -69,8 +69,13 @@ class LinkState(SqlLinkState):
                 self.delete_node(NOOP_FLWR_AID, revoked)
         return nodes
 
-    def post(self, messages: Iterable[Message]) -> None:
+    def post(self, run_id: int, messages: Sequence[Message]) -> None:
+        """They replace any that the run has not yet delivered to their nodes, so a slow link has no backlog."""
         with self._sql() as sql:
+            sql.executemany(
+                "DELETE FROM message_ins WHERE delivered_at = '' AND run_id = ? AND dst_node_id = ?",
+                [(uint64_to_int64(run_id), uint64_to_int64(message.metadata.dst_node_id)) for message in messages],
+            )
             for message in messages:
                 _insert(sql, "message_ins", message)
 

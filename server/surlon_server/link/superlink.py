@@ -34,6 +34,7 @@ _CALLS = {
     for call in ("activate-node", "deactivate-node", "send-node-heartbeat", "pull-messages", "push-messages")
 }
 _READ_FROM_STRANGERS = 2**20
+_HANG_UP = "surlon.hang_up"
 
 
 class _Door:
@@ -47,6 +48,8 @@ class _Door:
         if (current := stamp(self._folder.federation_file)) != self._synced:
             await run_in_threadpool(self._state.sync_nodes)
             self._synced = current
+        # Flower's layers wrap `receive`. Once they have read the body, the plain one returns only on a hang-up.
+        scope[_HANG_UP] = receive
         await (self._refusal(scope) or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
@@ -76,9 +79,9 @@ class _Door:
 class _Desk:
     """Stands between Flower's authentication and its handlers, and mends three of their habits.
 
-    A call for messages is held until there is one, where Flower would have the site poll. A site that comes back
-    takes over its own lease, where Flower would have it wait. And a site may push nothing but its own reply, where
-    Flower would take a message in anyone's name.
+    A call for messages is held until there is one, where Flower would have the site poll. A site's lease ends when it
+    hangs up or comes back, where Flower would wait for it to lapse. And a site may push nothing but its own reply,
+    where Flower would take a message in anyone's name.
     """
 
     def __init__(self, app: ASGIApp, state: LinkState) -> None:
@@ -91,7 +94,7 @@ class _Desk:
         call: Any = scope.get("state", {}).get("protobuf_request")
         respond = self._app
         if isinstance(call, PullMessagesRequest):
-            if not await self._hold(call.node.node_id):
+            if not await self._hold(call.node.node_id, scope[_HANG_UP]):
                 scope["state"]["protobuf_response"], respond = PullMessagesResponse(), Response()
         elif isinstance(call, PushMessagesRequest):
             self._last_traffic = time.monotonic()
@@ -106,15 +109,19 @@ class _Desk:
             self._release(node, False)
             await run_in_threadpool(self._state.deactivate_node, node)
 
-    async def _hold(self, node: int) -> bool:
+    async def _hold(self, node: int, hang_up: Receive) -> bool:
         """Whether a message came for `node` in time. An older call may be on a dead connection, so it is let go."""
         self._release(node, False)
         held = self._held[node] = asyncio.get_running_loop().create_future()
         if self._watcher is None or self._watcher.done():
             self._watcher = asyncio.create_task(self._watch())
-        await asyncio.wait([held], timeout=HOLD_SECONDS)
+        gone = asyncio.ensure_future(hang_up())
+        await asyncio.wait([held, gone], timeout=HOLD_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        has_gone = not gone.cancel()
         if not held.done():
             self._release(node, False)
+            if has_gone:
+                await run_in_threadpool(self._state.deactivate_node, node)
         return held.result()
 
     async def _watch(self) -> None:
