@@ -5,9 +5,11 @@ from numpy.typing import NDArray
 
 from surlon.bundle import Array, Bundle
 from surlon.models.features import feature_groups
+from surlon.models.history import view_count
 from surlon.models.kinds import kind_of
 from surlon.models.patches import Patching
 from surlon.models.scaling import Scaling
+from surlon.models.table import column_names
 from surlon.privacy.public import public_scaling
 from surlon.questions.private import PrivateMoments, with_linear_path
 from surlon.study.schema import Study
@@ -16,8 +18,8 @@ from surlon_server.private.job import PrivateJob
 _LARGEST_STEP = 4
 _USUAL_SIZE = 0.9
 """What the clipped root mean square of a patient's standardised features is steered to."""
-_NOISE_FOR_OWN_SPREAD = 0.1
-_MOST_GAIN_OF_A_COLUMN = 16
+_NOISE_FOR_OWN_SPREAD = 0.3
+_MOST_GAIN_OF_A_COLUMN = 8
 
 
 class Moments(Bundle):
@@ -78,7 +80,7 @@ def fit_scaling(job: PrivateJob, patients: float) -> tuple[Scaling, NDArray[np.b
         factor = np.clip(_USUAL_SIZE / np.maximum(size, 1.5 * size_noise), 1 / _LARGEST_STEP, _LARGEST_STEP)
         factor **= 1 / (1 + (2 * size_noise) ** 2)
         gain = state.gain * np.where(used, factor[group], 1)
-        gain[:columns] = gain[:columns].clip(max=_MOST_GAIN_OF_A_COLUMN)
+        gain[:columns] = gain[:columns].clip(max=_largest_gains(study))
         centre = state.centre + np.where(used, trust[group] * shift / state.gain, 0)
         return Moments(centre=centre, gain=gain, rounds=state.rounds + 1)
 
@@ -86,6 +88,15 @@ def fit_scaling(job: PrivateJob, patients: float) -> tuple[Scaling, NDArray[np.b
     first.centre[columns:] = _middle_of_the_range(study, public, names[columns:])
     found = job.checkpoint.iterate(job.begin("normalisation"), first, closer, lambda state: state.rounds >= rounds)
     return _scaling(study, public, found, used, names), used
+
+
+def _largest_gains(study: Study) -> NDArray[np.float64]:
+    """A rare indicator is not blown up to unit spread: it would take the whole clipped norm of those who have it."""
+    largest = np.ones((view_count(study), len(column_names(study))))
+    for position, name in enumerate(study.data.numeric):
+        if study.privacy.bounds[name] != (0, 1):
+            largest[:, position] = _MOST_GAIN_OF_A_COLUMN
+    return largest.ravel()
 
 
 def _is_mean_level(names: NDArray[np.str_]) -> NDArray[np.bool_]:

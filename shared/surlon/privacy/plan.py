@@ -37,11 +37,11 @@ _MARGIN = 0.998
 _FLOW_SHARE = 0.02
 _NETWORK_SHARE = 0.35
 _SHARES: dict[Stage, float] = {
-    "life table": 0.05,
-    "normalisation": 0.12,
-    "relevance": 0.33,
+    "life table": 0.08,
+    "normalisation": 0.14,
+    "relevance": 0.26,
     "linear score": 0.42,
-    "baseline": 0.08,
+    "baseline": 0.1,
 }
 _TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
 _STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
