@@ -5,11 +5,14 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Device, StudyFile
+from surlon_sim.commands.options import Cluster, EngineName
 
 app = command_app()
 
 Resumable = Annotated[Path, typer.Option(help="A new folder, or that of an earlier run to resume or extend.")]
-Workers = Annotated[int, typer.Option(min=1, help="How many models to train at once, each in its own process.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="How many models to train at once. By default 1, or with Ray all that fit.")
+]
 
 
 def names_in(text: str) -> list[str]:
@@ -33,8 +36,10 @@ def compare(
     leave_one_site_out: Annotated[
         bool, typer.Option("--leave-one-site-out", help="Test on each site in turn, in place of folds.")
     ] = False,
-    workers: Workers = 1,
+    workers: Workers = None,
     device: Device = "auto",
+    engine: EngineName = "in-process",
+    cluster: Cluster = None,
 ) -> None:
     """Compare models, strategies and inputs on the same held-out patients, in simulation.
 
@@ -42,7 +47,9 @@ def compare(
     """
     from surlon.study.loading import load_study
     from surlon.terminal import console, progress_bars
+    from surlon_sim.scale_out.engine import RAY, chosen_ray
 
+    chosen = chosen_ray(engine, cluster, workers if engine == RAY else None) or engine
     study = load_study(study_file)
 
     from surlon_sim.comparison import running
@@ -60,7 +67,8 @@ def compare(
             folds=folds,
             leave_one_site_out=leave_one_site_out,
             device=device,
-            map_cells=cell_map(workers),
+            engine=chosen,
+            map_cells=cell_map(workers or 1),
             watch=watch,
         )
     comparison.print()

@@ -5,6 +5,7 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Device, Evaluate, Recalibrate, StudyFile
+from surlon_sim.commands.options import Cluster, EngineName
 
 app = command_app()
 
@@ -16,12 +17,19 @@ def simulate(
     evaluate: Evaluate = None,
     recalibrate: Recalibrate = False,
     device: Device = "auto",
+    engine: EngineName = "in-process",
+    cluster: Cluster = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="The most processes that Ray shares the sites among.")
+    ] = None,
 ) -> None:
     """Train and evaluate a study on a simulated federation."""
     from surlon.cohort.reading import read_records
     from surlon.study.loading import load_study
     from surlon.terminal import console, print_table, progress_bars
+    from surlon_sim.scale_out.engine import chosen_ray
 
+    chosen = chosen_ray(engine, cluster, workers) or engine
     study = load_study(study_file)
     with progress_bars() as watch:
         records = read_records(study, watch=watch)
@@ -30,7 +38,14 @@ def simulate(
         from surlon_sim import simulation
 
         run = simulation.simulate(
-            study, out, data=records, evaluate=evaluate, recalibrate=recalibrate, device=device, watch=watch
+            study,
+            out,
+            data=records,
+            evaluate=evaluate,
+            recalibrate=recalibrate,
+            device=device,
+            engine=chosen,
+            watch=watch,
         )
     for note in records.notes:
         console().print(note)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,7 @@ from surlon_sim.comparison.store import open_store
 from surlon_sim.comparison.variants import Variant, crossed, reference_variants
 from surlon_sim.comparison.workers import CellMap
 from surlon_sim.partitions import partition
+from surlon_sim.scale_out.engine import IN_PROCESS, Engine, chosen_ray
 
 DEFAULT_FOLDS = 4
 
@@ -34,6 +36,7 @@ def compare(
     folds: int | None = None,
     leave_one_site_out: bool = False,
     device: str = "auto",
+    engine: Engine = IN_PROCESS,
     map_cells: CellMap = map,
     watch: Watcher = unwatched,
 ) -> Comparison:
@@ -41,9 +44,16 @@ def compare(
 
     Seeds count up from the study's. The test sets are `folds`, by default the study's or else 4, or each site in
     turn. `references` are `pooled` and `alone`, for the first variant. With `out`, finished runs are kept there, and
-    the same call again runs only those that are missing.
+    the same call again runs only those that are missing. With `engine="ray"`, or a `Ray` that names a cluster, Ray
+    runs them side by side, in place of `map_cells`.
     """
-    base, device = _with_folds(load_study(study), folds, leave_one_site_out), resolve_device(device)
+    base = _with_folds(load_study(study), folds, leave_one_site_out)
+    if ray := chosen_ray(engine):
+        from surlon_sim.scale_out.cells import map_on_ray
+
+        map_cells = partial(map_on_ray, ray)
+    else:
+        device = resolve_device(device)
     if seeds < 1:
         raise UserError("--seeds is how many seeds to run. Give 1 or more.")
     source: Source = data if isinstance(data, SyntheticSource) else TableSource(data)

@@ -49,6 +49,11 @@ class TableSource:
         return digest.hexdigest()
 
 
+def reading_of(study: Study) -> str:
+    """The settings that reading depends on."""
+    return study.model_dump_json(include={"data", "scans", "simulation"})
+
+
 @dataclass(frozen=True)
 class _Reading:
     """A study, equal to any other that reads the same records."""
@@ -56,7 +61,7 @@ class _Reading:
     study: Study
 
     def __hash__(self) -> int:
-        return hash(self.study.model_dump_json(include={"data", "scans", "simulation"}))
+        return hash(reading_of(self.study))
 
     def __eq__(self, other: object) -> bool:
         return hash(self) == hash(other)

@@ -1,0 +1,1 @@
+"""Simulations on Ray. Only `engine` can be imported without the extra `ray`."""
