@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.cohort.roles import INNER_FOLDS
-from surlon.models.features import feature_groups
+from surlon.models.features import feature_groups, feature_patches
 from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.scaling import Scaling
@@ -17,7 +17,7 @@ from surlon.survival.likelihood import PooledLikelihood
 from surlon_server.training.aggregation import aggregate
 from surlon_server.training.job import Job, Stored
 from surlon_server.training.quasi_newton import QuasiNewton
-from surlon_server.training.relevance import relevance
+from surlon_server.training.relevance import patch_relevance, relevance
 
 Floats = NDArray[np.float64]
 
@@ -69,6 +69,7 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
             scale = relevance(gradients.array[:, 0], groups)[:, None]
             trusted = sorted(set(zip(scale[-1, 0], groups, strict=True)), reverse=True)
             chosen["most relevant inputs"] = ", ".join(f"{name} ({value:.2f})" for value, name in trusted[:4])
+            scale = scale * patch_relevance(gradients.array[:, 0], scale[:, 0], feature_patches(study))[:, None]
         zeros = np.zeros((INNER_FOLDS, len(penalizers), len(groups)))
         penalty = ElasticNet.of(penalizers[:, None], ratios[:, None])
         fitted, _ = _minimise(job, _CHOICE, folds, scaling, scale[:-1], penalty, zeros)

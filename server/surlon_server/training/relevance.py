@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LEAST_RELEVANCE = 0.02
+_PATCH_FLOOR = 0.1
 
 
 def relevance(fold_gradients: NDArray[np.float64], groups: NDArray[np.str_]) -> NDArray[np.float64]:
@@ -14,9 +15,7 @@ def relevance(fold_gradients: NDArray[np.float64], groups: NDArray[np.str_]) -> 
     estimates the group's signal. A scan has hundreds of features in bands and views that often carry none, and one
     penalty for all would drown the few that do.
     """
-    folds, overall = len(fold_gradients), fold_gradients.mean(axis=0)
-    chance = (folds - 1) * fold_gradients.var(axis=0) * np.append(np.full(folds, folds / (folds - 1)), 1)[:, None]
-    squares = np.vstack([fold_gradients, overall]) ** 2
+    squares, chance = _squares_and_chance(fold_gradients)
     signal = np.zeros_like(squares)
     for group in set(groups):
         members = groups == group
@@ -28,3 +27,25 @@ def relevance(fold_gradients: NDArray[np.float64], groups: NDArray[np.str_]) -> 
     return np.maximum(
         np.sqrt(np.divide(signal, strongest, out=np.ones_like(signal), where=strongest > 0)), _LEAST_RELEVANCE
     )
+
+
+def patch_relevance(
+    fold_gradients: NDArray[np.float64], by_group: NDArray[np.float64], patches: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """A further factor in (0, 1] that a patch's features share, because disease lies in some places and not others.
+
+    `by_group` is `relevance`, which weighs the features of a patch. Those whose entry in `patches` is −1 keep 1.
+    """
+    squares, chance = _squares_and_chance(fold_gradients)
+    factor, in_scan = np.ones_like(squares), patches >= 0
+    for row, excess in zip(factor, (squares - chance) * by_group**2, strict=True):
+        signal = np.maximum(np.bincount(patches[in_scan], excess[in_scan]), 0)
+        if signal.any():
+            row[in_scan] = np.sqrt((signal / signal.max() + _PATCH_FLOOR) / (1 + _PATCH_FLOOR))[patches[in_scan]]
+    return factor
+
+
+def _squares_and_chance(fold_gradients: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    folds, overall = len(fold_gradients), fold_gradients.mean(axis=0)
+    chance = (folds - 1) * fold_gradients.var(axis=0) * np.append(np.full(folds, folds / (folds - 1)), 1)[:, None]
+    return np.vstack([fold_gradients, overall]) ** 2, chance

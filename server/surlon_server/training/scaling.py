@@ -7,7 +7,7 @@ from surlon.bundle import Bundle
 from surlon.cohort.roles import Selection
 from surlon.errors import UserError
 from surlon.models.features import feature_groups
-from surlon.models.history import view_count
+from surlon.models.history import VIEWS, view_count
 from surlon.models.kinds import kind_of
 from surlon.models.scaling import Scaling
 from surlon.models.table import column_names
@@ -54,6 +54,8 @@ def fit_scaling(ask: Ask, study: Study, training: Selection) -> FittedScaling:
     scaling = scaling.replace(table_gain=gain[:, : len(names)], scan_gain=gain[:, len(names) :])
     if channels and kind_of(study).components:
         scaling = scaling.replace(components=fit_components(ask, study, training, scaling))
+    if channels and study.model.changes and len(groups):
+        scaling = scaling.replace(drift=_drift(ask, study, training, scaling))
     if len(groups):
         scaling = _with_feature_moments(scaling, ask(FeatureSums(selection=training, scaling=scaling)), groups)
 
@@ -64,6 +66,18 @@ def fit_scaling(ask: Ask, study: Study, training: Selection) -> FittedScaling:
         if not used
     ]
     return FittedScaling(scaling=scaling, notes=tuple(notes))
+
+
+def _drift(ask: Ask, study: Study, training: Selection, scaling: Scaling) -> Floats:
+    """The drift at which the mean change is zero. That mean is linear in the drift, so two values of it are enough."""
+
+    def total_change(drift: float) -> Floats:
+        question = FeatureSums(selection=training, scaling=scaling.replace(drift=np.full(1, drift)))
+        return ask(question)[1, scaling.table_gain.size :].reshape(view_count(study), -1)[VIEWS.index("change")]
+
+    change = total_change(0)
+    elapsed = change - total_change(1)
+    return change * _inverse(elapsed, 1e-9)
 
 
 def _with_feature_moments(scaling: Scaling, sums: Floats, groups: NDArray[np.str_]) -> Scaling:

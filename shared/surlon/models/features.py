@@ -27,6 +27,15 @@ def feature_groups(study: Study) -> list[str]:
     return table + [f"{band} {view}" for view in names for _ in range(patching.patches) for band in bands]
 
 
+def feature_patches(study: Study) -> NDArray[np.int64]:
+    """For each feature, the patch that it describes, or −1."""
+    patching, patches = Patching.of(study), np.full(len(feature_groups(study)), -1)
+    if study.scan_channels and not kind_of(study).components:
+        of_a_view = np.repeat(np.arange(patching.patches), patching.channels * len(patching.bands))
+        patches[view_count(study) * len(column_names(study)) :] = np.tile(of_a_view, view_count(study))
+    return patches
+
+
 def linear_features(
     study: Study, scaling: Scaling, records: Records, summaries: NDArray[np.float32], visits: NDArray[np.int64]
 ) -> NDArray[np.float64]:
@@ -42,6 +51,9 @@ def linear_features(
     elif study.scan_channels:
         patching = Patching.of(study)
         gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands)), patching.patches)
+        if scaling.drift is not None:
+            # Otherwise a short history would pass for a slow change, and a single scan for none at all.
+            summaries = summaries - records.visit_time[:, None] * scaling.drift
         for start in range(0, len(visits), _ROWS_IN_A_BLOCK):
             rows = slice(start, start + _ROWS_IN_A_BLOCK)
             block = views(study, records, summaries, records.scan_index[:, None] >= 0, visits[rows]) * gain

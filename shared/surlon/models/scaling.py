@@ -39,6 +39,8 @@ class Scaling(Bundle):
     """(features,) of the linear score's features."""
     feature_gain: Array
     """(features,)"""
+    drift: Array | None = None
+    """(summaries,) how far each summary of a scan moves in a unit of time, in the average patient."""
     components: Components | None = None
 
     def standardise_table(self, views: NDArray[np.float64]) -> NDArray[np.float64]:
