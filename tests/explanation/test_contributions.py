@@ -29,7 +29,7 @@ def test_in_a_cox_model_it_is_the_coefficient_times_the_distance_from_the_mean(c
 
 
 def test_in_a_linear_model_the_regions_add_up_to_the_scans(cox):
-    scans, maps = contributions(cox).set_index("input").loc["(scans)"], occlude(cox).table
+    scans, maps = contributions(cox).set_index("input").loc["scans"], occlude(cox).table
     np.testing.assert_allclose([scans.contribution, scans.from_change], maps[["all_visits", "change"]].sum(), atol=1e-7)
 
 

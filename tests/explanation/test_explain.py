@@ -48,7 +48,8 @@ def test_the_command_writes_a_page_on_which_text_stays_text(model, table, tmp_pa
     arguments = ["explain", tmp_path / "model", table, "--patient", ODD_ID, "--out", out, "--landmark", "6"]
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
-    pictures = ["contributions", *(f"occlusion_{name}" for name in ("all_visits", "change", "visit_1", "visit_2"))]
+    pictures = ["contributions", "effect_all_visits", "effect_change"]
+    pictures += [f"sensitivity_{name}" for name in ("all_visits", "visit_1", "visit_2")]
     tables = ["predictions", "survival", "contributions", "occlusion"]
     names = {"explanation.html", *(f"{name}.png" for name in pictures), *(f"{name}.csv" for name in tables)}
     assert set(tmp_path.rglob("*")) - before == {out.parent, out, *(out / name for name in names)}
@@ -62,6 +63,7 @@ def test_the_command_writes_a_page_on_which_text_stays_text(model, table, tmp_pa
     assert f"'{ODD_NAME}" in set(pd.read_csv(out / "contributions.csv")["input"])
     said = f"is {1 - predictions['survival'][0]:.0%} within 12 months"
     assert said in page
+    assert "doubles the hazard" in page
     assert said in " ".join(result.output.split())
 
 
@@ -92,6 +94,14 @@ def test_a_window_moves_the_visits_and_the_curves(table):
     assert found.curves["time"].agg(["min", "max"]).tolist() == [13, 37]
 
 
+def test_a_model_whose_curves_may_cross_is_explained_without_hazard_ratios(table, tmp_path):
+    found = surlon.explain(trained(small_study(kind="promise", image=None)), table, "000", tmp_path / "out")
+    for _, curve in found.curves.groupby("landmark")["survival"]:
+        assert curve.is_monotonic_decreasing
+        assert curve.iloc[0] == pytest.approx(1)
+    assert "doubles the hazard" not in (tmp_path / "out" / "explanation.html").read_text()
+
+
 def test_other_patients_and_later_visits_are_not_read(model, table):
     before = surlon.explain(model, table, "001", landmark=12)
     rows = pd.read_csv(table, dtype=str)
@@ -100,7 +110,7 @@ def test_other_patients_and_later_visits_are_not_read(model, table):
         (table.parent / name).unlink()
     edited(table, lambda rows: rows.assign(age=rows["age"].mask(unread, "old")))
     after = surlon.explain(model, table, "001", landmark=12)
-    np.testing.assert_array_equal(after.occlusion.effects, before.occlusion.effects)
+    np.testing.assert_array_equal(after.occlusion.by_region, before.occlusion.by_region)
     pd.testing.assert_frame_equal(after.contributions, before.contributions)
 
 
@@ -170,7 +180,7 @@ def test_a_volumes_map_lies_on_the_anatomy_that_it_is_about(tmp_path):
     def millimetres(chosen, affine):
         return sorted(map(tuple, nibabel.affines.apply_affine(affine, np.argwhere(chosen)).round(3).tolist()))
 
-    file = tmp_path / "out" / "occlusion_all_visits.nii.gz"
+    file = tmp_path / "out" / "effect_all_visits.nii.gz"
     image = nibabel.load(file)
     assert millimetres(image.get_fdata() == image.get_fdata().max(), image.affine) == millimetres(stored > 3, affine)
     assert sitk.ReadImage(file).GetSpacing() == (2, 3, 4)

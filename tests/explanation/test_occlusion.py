@@ -41,9 +41,9 @@ def assert_as_by_hand(case, detail):
     found = occlude(case, detail)
     fills = np.stack([question.fills for question in found.questions])
     whole = case.score - masks.scores_by_whole_model(case, fills, found.regions)
-    np.testing.assert_allclose(found.effects, whole, atol=1e-9)
-    assert np.abs(found.effects[0]).max() > 1e-3
-    for name, values in found.maps.items():
+    np.testing.assert_allclose(found.by_region, whole, atol=1e-9)
+    assert np.abs(found.by_region[0]).max() > 1e-3
+    for name, values in found.effect.items():
         for region in (len(found.regions) // 3, len(found.regions) - 1):
             where = found.regions.labels == region
             np.testing.assert_allclose(values[where], by_hand(case, name, where), atol=1e-9, err_msg=name)
@@ -58,7 +58,7 @@ def case():
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_gives_the_maps_of_masking_by_hand(kind):
     found = assert_as_by_hand(case_of(small_study(kind=kind)), detail=1)
-    assert list(found.maps) == ["all_visits", "change", "visit_1", "visit_3", "visit_4"]
+    assert list(found.effect) == ["all_visits", "change", "visit_1", "visit_3", "visit_4"]
 
 
 @pytest.mark.parametrize(
@@ -78,12 +78,12 @@ def test_small_chunks_change_nothing(case, monkeypatch):
 
 def test_one_scan_has_one_map(case):
     alone = Case.of(case.model, case.history, 0, at=6)
-    assert list(assert_as_by_hand(alone, detail=1).maps) == ["all_visits"]
+    assert list(assert_as_by_hand(alone, detail=1).effect) == ["all_visits"]
 
 
 def test_a_first_visit_without_a_scan(case):
     late = replace(case.history, scan_index=np.array([-1, 5, 7, -1]))
-    assert list(assert_as_by_hand(replace(case, history=late), detail=1).maps)[2:] == ["visit_2", "visit_3"]
+    assert list(assert_as_by_hand(replace(case, history=late), detail=1).effect)[2:] == ["visit_2", "visit_3"]
 
 
 def test_a_scan_is_encoded_again_only_if_a_mask_touches_it_or_the_first(case, monkeypatch):
@@ -101,8 +101,11 @@ def test_the_map_finds_the_spot_and_says_which_way_it_points():
     model = small_model(study, records)
     brightness = records.scans[records.offsets[:-1], 0][:, *SPOT].mean((1, 2))
     for patient, sign in ((brightness.argmax(), 1), (brightness.argmin(), -1)):
-        effect = sign * occlude(Case.of(model, records, patient, 18)).maps["all_visits"]
+        found = occlude(Case.of(model, records, patient, 18))
+        effect, sensitivity = sign * found.effect["all_visits"], found.sensitivity["all_visits"]
         assert effect[SPOT].min() == np.abs(effect).max()
+        assert sensitivity[SPOT].max() == sensitivity.max() < effect.max()
+        assert sensitivity.sum() == pytest.approx(np.abs(effect).sum())
 
 
 @pytest.mark.parametrize(("detail", "count"), [(1, 16), (2, 7 * 8), (100, 14 * 15)])
@@ -111,4 +114,4 @@ def test_the_table_of_regions_tiles_the_scan(case, detail, count):
     for row in found.table.itertuples():
         painted[row.row_start : row.row_stop, row.column_start : row.column_stop] += row.change
     assert len(found.table) == count
-    np.testing.assert_allclose(painted, found.maps["change"], atol=1e-9)
+    np.testing.assert_allclose(painted, found.effect["change"], atol=1e-9)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from surlon.explanation.case import Case
 from surlon.explanation.masks import Fill, masked_copies
 
-SCANS = "(scans)"
+SCANS = "scans"
 MISSING = "missing"
 
 
@@ -70,7 +70,7 @@ def _scans(case: Case) -> Iterator[Contribution]:
     if count := len(case.scanned):
         fills = np.repeat([[Fill.MEAN_SCAN], [Fill.FIRST_SCAN]], count, axis=1)
         masked = masked_copies(case, fills, np.ones((2, *case.study.scans.size), bool))
-        value = f"{count} scans" if count > 1 else "1 scan"
+        value = f"{count} visits" if count > 1 else "1 visit"
         yield Contribution(SCANS, value, "the mean scan", *case.score - case.scores(masked))
     elif case.study.scan_channels:
         yield Contribution(SCANS, MISSING, "the mean scan", 0, 0)

@@ -48,8 +48,8 @@ def outlook(found: Explanation) -> Verdict:
     findings = [f"It is {', and '.join(risks[1:])}."] if risks[1:] else []
     for sign, verb in ((1, "Raising"), (-1, "Lowering")):
         inputs = found.contributions[sign * found.contributions["contribution"] >= _NOTABLE_EFFECT].head(_MOST_NAMED)
-        if named := [f"{row.input} ({row.value})" for row in inputs.itertuples()]:
-            findings.append(f"{verb} the risk most: {', '.join(named)}.")
+        if len(found.contributions) > 1 and (named := [f"{row.input} ({row.value})" for row in inputs.itertuples()]):
+            findings.append(f"{verb} the risk most, against a steady average: {', '.join(named)}.")
     cautions = [
         f"{status[0].upper()}{status[1:]}." for status in np.unique(found.explained["status"]) if status != "ok"
     ]

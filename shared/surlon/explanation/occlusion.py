@@ -32,25 +32,33 @@ class Question:
 class Occlusion:
     regions: Regions
     questions: tuple[Question, ...]
-    effects: NDArray[np.float64]
+    by_region: NDArray[np.float64]
     """(questions, regions) the score less the masked score: above 0 where the region raises the patient's risk."""
 
     @property
-    def maps(self) -> dict[str, NDArray[np.float64]]:
+    def effect(self) -> dict[str, NDArray[np.float64]]:
         """Each question's effects on the prepared scan's grid, by name."""
-        return {each.name: row[self.regions.labels] for each, row in zip(self.questions, self.effects, strict=True)}
+        return {each.name: row[self.regions.labels] for each, row in zip(self.questions, self.by_region, strict=True)}
+
+    @property
+    def sensitivity(self) -> dict[str, NDArray[np.float64]]:
+        """The size of each map's effects, smoothed by a Gaussian whose σ is half a region's side.
+
+        A region's edges come from the model's grid, and say nothing of where the anatomy ends.
+        """
+        sigma = [(side.stop - side.start) / 2 for side in self.regions.boxes[0]]
+        return {name: ndimage.gaussian_filter(np.abs(effect), sigma) for name, effect in self.effect.items()}
 
     @property
     def table(self) -> pd.DataFrame:
         """One row a region: where it starts and stops on each axis of the prepared scan, and its effect in each map."""
-        boxes = ndimage.find_objects(self.regions.labels + 1)
         axes = ("row", "column") if self.regions.labels.ndim == 2 else ("x", "y", "z")
         bounds = {
-            f"{name}_{end}": [getattr(box[axis], end) for box in boxes]
+            f"{name}_{end}": [getattr(box[axis], end) for box in self.regions.boxes]
             for axis, name in enumerate(axes)
             for end in ("start", "stop")
         }
-        effects = {each.name: row.round(10) for each, row in zip(self.questions, self.effects, strict=True)}
+        effects = {each.name: row.round(10) for each, row in zip(self.questions, self.by_region, strict=True)}
         return pd.DataFrame(bounds | effects)
 
 
@@ -58,12 +66,12 @@ def questions(case: Case) -> tuple[Question, ...]:
     """Every scan masked together; then, given several scans, their change undone and each masked alone."""
     scan, last = np.arange(len(case.scanned)), len(case.scanned) - 1
     when = [case.when(time) for time in case.history.visit_time[case.scanned]]
-    together = Question(ALL_VISITS, "All visits together", np.full(len(scan), Fill.MEAN_SCAN), last)
+    together = Question(ALL_VISITS, "all visits", np.full(len(scan), Fill.MEAN_SCAN), last)
     if not last:
         return (together,)
-    change = Question(CHANGE, f"Change since {when[0]}", (scan > 0) * Fill.FIRST_SCAN, last)
+    change = Question(CHANGE, f"change since {when[0]}", (scan > 0) * Fill.FIRST_SCAN, last)
     alone = [
-        Question(f"visit_{visit + 1}", f"{when[one].capitalize()} alone", (scan == one) * Fill.MEAN_SCAN, one)
+        Question(f"visit_{visit + 1}", when[one], (scan == one) * Fill.MEAN_SCAN, one)
         for one, visit in enumerate(case.scanned)
     ]
     return together, change, *alone

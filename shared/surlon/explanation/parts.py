@@ -4,20 +4,22 @@ To add one, write a function like these and list it in `PARTS`. It returns `Part
 """
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 
 import nibabel
 import numpy as np
 import pandas as pd
 
-from surlon.explanation.occlusion import ALL_VISITS, CHANGE
+from surlon.explanation.mixture import mixture_findings
+from surlon.explanation.occlusion import Question
 from surlon.explanation.pictures import MOST_BARS, bars, overlay
 from surlon.explanation.results import Explanation
+from surlon.models.kinds import kind_of
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
 
+File = pd.DataFrame | bytes | nibabel.Nifti1Image
 # Below this an effect is rounding, which a colour scale must not blow up.
 _LEAST_LIMIT = 1e-3
 
@@ -25,7 +27,7 @@ _LEAST_LIMIT = 1e-3
 @dataclass(frozen=True)
 class Part:
     sections: tuple[Section, ...] = ()
-    files: Mapping[str, pd.DataFrame | bytes | nibabel.Nifti1Image] = field(default_factory=dict)
+    files: Mapping[str, File] = field(default_factory=dict)
     """By name. No name is made from a user's text."""
 
 
@@ -44,9 +46,16 @@ def risk_text(survival: float) -> str:
 
 def survival_part(found: Explanation) -> Part:
     case, unit = found.case, found.case.study.data.time_unit
+    curves = [curve for _, curve in found.curves.groupby("landmark")]
+    drawn = [curves[at] for at in np.linspace(0, len(curves) - 1, min(len(curves), len(COLOURS))).astype(int)]
     series = tuple(
-        Series(x=curve["time"].tolist(), y=curve["survival"].tolist(), colour=colour, label=f"From {case.when(time)}")
-        for (time, curve), colour in zip(found.curves.groupby("landmark"), cycle(COLOURS))
+        Series(
+            x=curve["time"].tolist(),
+            y=curve["survival"].tolist(),
+            colour=colour,
+            label=f"From {case.when(curve['time'].min())}",
+        )
+        for curve, colour in zip(drawn, COLOURS, strict=False)
     )
     chart = Chart(title="Staying event-free", x_label=unit.capitalize(), y_label="Chance", series=series, percent="y")
     horizons = [f"Risk within {horizon:g} {unit}" for horizon in found.explained["horizon"]]
@@ -60,11 +69,14 @@ def survival_part(found: Explanation) -> Part:
         )
         for time, own in found.predictions.groupby("landmark")
     )
+    window = case.study.prediction.visit_window
+    late = f"To take in late visits, curves and risks start {window:g} {unit} after a fixed landmark."
     section = Section(
         title="Outlook at successive landmarks",
         text=("Each curve uses the visits up to its landmark, and supposes that the patient is event-free then.",),
         charts=(chart,),
         tables=(Table(header=("Landmark", "Visits", "Risk score", *horizons, "Inputs"), rows=rows),),
+        footnotes=(late,) if window else (),
     )
     return Part((section,), {"predictions.csv": found.predictions, "survival.csv": found.curves})
 
@@ -77,7 +89,8 @@ def contributions_part(found: Explanation) -> Part:
     )
     footnotes = [
         "From change: the same, with the input held at the patient's own first value.",
-        "Where inputs interact in the model, their effects need not add up to the score.",
+        "A steady value is not always the usual course: if most patients decline, a usual decline raises the risk too. "
+        "Inputs may also interact, so the effects need not add up to the score.",
     ]
     if found.case.model.proportional:
         footnotes.append("An effect of +0.69 doubles the hazard, and one of −0.69 halves it.")
@@ -87,7 +100,7 @@ def contributions_part(found: Explanation) -> Part:
         title="What each input adds",
         text=(
             "An input's effect is the patient's risk score, less the score with that input at the training patients' "
-            "average at every visit. Red raises the risk, and blue lowers it.",
+            "average at every visit. An effect above 0 raises the risk.",
         ),
         pictures=(picture("Each input's effect on the risk score", png, wide=True),) if len(table) > 1 else (),
         tables=(Table(header=("Input", "Latest value", "Compared with", "Effect", "From change"), rows=rows),),
@@ -96,42 +109,50 @@ def contributions_part(found: Explanation) -> Part:
     return Part((section,), {"contributions.csv": table, "contributions.png": png})
 
 
+def mixture_part(found: Explanation) -> Part:
+    return Part(*mixture_findings(found)) if kind_of(found.case.study).mixture else Part()
+
+
 def occlusion_part(found: Explanation) -> Part:
     if (occlusion := found.occlusion) is None:
         return Part()
-    settings, maps = found.case.study.scans, occlusion.maps
-    files: dict[str, pd.DataFrame | bytes | nibabel.Nifti1Image] = {"occlusion.csv": occlusion.table}
-    sections = []
-    for together, (title, *text) in ((True, _TOGETHER), (False, _ALONE)):
-        asked = [each for each in occlusion.questions if (each.name in (ALL_VISITS, CHANGE)) == together]
-        limit, pictures = max([_LEAST_LIMIT, *(np.abs(maps[each.name]).max() for each in asked)]), []
+    settings, files = found.case.study.scans, dict[str, File]({"occlusion.csv": occlusion.table})
+    kinds = {"sensitivity": occlusion.sensitivity, "effect": occlusion.effect}
+
+    def draw(kind: str, asked: Sequence[Question]) -> Iterator[Picture]:
+        """On one colour scale."""
+        limit = max([_LEAST_LIMIT, *(np.abs(kinds[kind][each.name]).max() for each in asked)])
+        limits = (-limit if kind == "effect" else 0, limit)
         for each in asked:
-            scan, space = found.case.scans[each.scan], found.spaces[each.scan]
-            png = files[f"occlusion_{each.name}.png"] = overlay(
-                each.title, scan, maps[each.name], limit, settings, space
+            values, scan, space = kinds[kind][each.name], found.case.scans[each.scan], found.spaces[each.scan]
+            title = f"{kind.capitalize()}: {each.title}" + (
+                " (no effect)" if np.abs(values).max() < _LEAST_LIMIT else ""
             )
-            pictures.append(picture(f"Occlusion map: {each.title}", png, wide=settings.volume or len(scan) > 1))
+            png = files[f"{kind}_{each.name}.png"] = overlay(title, scan, values, limits, settings, space)
             if settings.volume and space:
-                files[f"occlusion_{each.name}.nii.gz"] = space.nifti(maps[each.name])
-        if asked:
-            sections.append(Section(title=title, text=tuple(text[: len(asked)]), pictures=tuple(pictures)))
+                files[f"{kind}_{each.name}.nii.gz"] = space.nifti(values)
+            yield picture(title, png, wide=settings.volume or len(scan) > 1)
+
+    together, alone = occlusion.questions[:2], occlusion.questions[2:]
+    pictures = (*draw("sensitivity", together[:1]), *draw("effect", together))
+    sections = [Section(title="Where in the scans", text=_TOGETHER[: len(pictures)], pictures=pictures)]
+    if alone:
+        sections.append(Section(title="Visit by visit", text=_ALONE, pictures=tuple(draw("sensitivity", alone))))
     return Part(tuple(sections), files)
 
 
 _TOGETHER = (
-    "Where in the scans",
-    "Each region is replaced in turn by the training patients' mean scan, in all visits together. It is red if the "
-    "risk score then falls: what it shows raises this patient's risk. Blue lowers the risk. A region without colour "
-    "may still matter in other patients.",
-    "For the map of change, the region keeps its look from the first scan instead. That shows what the patient's own "
-    "change there adds. Both maps lie over the latest scan, on one scale.",
+    "Each region is replaced in turn by the training patients' mean scan, in all visits together. Sensitivity shows "
+    "where that moves this patient's risk score most. A region without colour may still matter in other patients.",
+    "Effect shows which way, region by region. Orange raises the patient's risk, and blue lowers it.",
+    "For the effect of change, the region keeps its look from the first scan instead. That shows what the patient's "
+    "own change there adds. These maps lie over the latest scan.",
 )
 _ALONE = (
-    "Visit by visit",
     "Here a region is replaced by the mean scan in one visit alone, which shows how much the model leans on that "
     "scan. These maps share a scale of their own.",
-    "Masking one scan also makes the region seem to change between visits. A model that reads change may react "
-    "strongly, and in opposite ways for the first scan and the latest. Judge the patient by the maps above.",
+    "Masking one scan also makes the region seem to change between visits, and a model that reads change may react "
+    "strongly. Judge the patient by the maps above.",
 )
 
-PARTS: tuple[Callable[[Explanation], Part], ...] = (survival_part, contributions_part, occlusion_part)
+PARTS: tuple[Callable[[Explanation], Part], ...] = (survival_part, contributions_part, mixture_part, occlusion_part)

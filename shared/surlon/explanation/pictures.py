@@ -1,4 +1,4 @@
-"""Maps laid over scans, and contributions as bars, each as a PNG. Red raises the risk and blue lowers it."""
+"""Maps laid over scans, and contributions as bars, each as a PNG."""
 
 import io
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -28,7 +29,7 @@ _PANEL, _ABOVE, _BELOW = 2.8, 0.4, 0.75
 _EFFECT = "Effect on the risk score"
 _SIDES = (("back", "front"), ("left", "right"), ("left", "right"))
 """What lies at the two sides of a picture that cuts each axis."""
-_HUES = LinearSegmentedColormap.from_list("effect", [COLOURS["blue"], "white", COLOURS["red"]])
+_DIRECTIONS = LinearSegmentedColormap.from_list("effect", [COLOURS["blue"], "white", COLOURS["red"]])
 
 
 class _Panel(NamedTuple):
@@ -42,11 +43,16 @@ def overlay(
     title: str,
     scan: NDArray[np.float32],
     effect: NDArray[np.float64],
-    limit: float,
+    limits: tuple[float, float],
     settings: ScanSettings,
     space: Space | None,
 ) -> bytes:
-    """`effect` (*size) over `scan` (channels, *size), in colours that are strongest at ±`limit`."""
+    """`effect` (*size) over `scan` (channels, *size), on a colour scale between `limits`.
+
+    A scale from 0 shows sizes. One about 0 shows directions: orange raises the risk, and blue lowers it.
+    """
+    signed = limits[0] < 0
+    scale = ScalarMappable(Normalize(*limits), _DIRECTIONS if signed else "YlOrRd")
     panels, (low, high) = _panels(scan, effect, settings), np.percentile(scan, (0.5, 99.5))
     width, height = _PANEL * len(panels) + 0.3, _PANEL + _ABOVE + _BELOW
     with _png(width, height) as (figure, content):
@@ -59,16 +65,16 @@ def overlay(
             extent = (0, sides[0], 0, sides[1])
             # The greys stop short of white and black, so that a colour shows on any tissue.
             grey = 0.1 + 0.8 * ((panel.scan - low) / ((high - low) or 1)).clip(0, 1)
-            opacity = _OPACITY * np.abs(panel.effect[..., None]) / limit
-            colour = _HUES((panel.effect > 0) * 1.0)[..., :3]
+            opacity = _OPACITY * np.abs(panel.effect[..., None]) / limits[1]
+            colour = scale.to_rgba(np.sign(panel.effect) * limits[1] if signed else panel.effect)[..., :3]
             axes.imshow(grey[..., None] * (1 - opacity) + colour * opacity, extent=extent, interpolation="nearest")
             axes.set_axis_off()
             if space and space.oriented:
                 for x, side, word in zip((0.02, 0.98), ("left", "right"), _SIDES[panel.axis], strict=True):
                     axes.text(x, 0.02, word, transform=axes.transAxes, ha=side, color="white", size=8)
         bar = figure.add_axes((0.5 - 1.1 / width, 0.5 / height, 2.2 / width, 0.11 / height))
-        scale = matplotlib.cm.ScalarMappable(Normalize(-limit, limit), _HUES)
-        figure.colorbar(scale, bar, orientation="horizontal", label=_EFFECT, ticks=MaxNLocator(4, symmetric=True))
+        label = f"{_EFFECT}: lowers, raises" if signed else "Size of the effect on the risk score"
+        figure.colorbar(scale, bar, orientation="horizontal", label=label, ticks=MaxNLocator(4))
     return content.getvalue()
 
 

@@ -1,11 +1,13 @@
 """The regions that are masked in turn: the model's patches, or equal parts of them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from surlon.models.patches import Patching
 
@@ -29,6 +31,10 @@ class Regions:
         part = [along % length * n // length for along, length, n in zip(pixels, patching.patch, cuts, strict=True)]
         present, labels = np.unique(np.ravel_multi_index((*patch, *part), (*patching.grid, *cuts)), return_inverse=True)
         return cls(labels.reshape(patching.size), *np.divmod(present, prod(cuts)))
+
+    @cached_property
+    def boxes(self) -> list[tuple[slice, ...]]:
+        return ndimage.find_objects(self.labels + 1)
 
     def __len__(self) -> int:
         return len(self.patch)
