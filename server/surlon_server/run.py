@@ -13,8 +13,10 @@ from surlon.evaluation.folds import combine
 from surlon.evaluation.results import Evaluation
 from surlon.evaluation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.models.fitted import FittedModel
+from surlon.models.kinds import kind_of
 from surlon.questions.cohort_flow import CohortFlow, cohort_flow
-from surlon.reports.content import RunSummary, TrainingCurve
+from surlon.reports.content import RunSummary, Section, TrainingCurve
+from surlon.reports.mixture import mixture_sections
 from surlon.study.schema import Study
 from surlon.survival.follow_up import shared_grid
 from surlon.terminal import Watcher, unwatched
@@ -41,6 +43,10 @@ class Run:
 class _Tested(Bundle):
     evaluation: Evaluation
     sites: dict[str, SiteFigures]
+
+
+class _Sections(Bundle):
+    sections: tuple[Section, ...]
 
 
 def run_study(
@@ -81,6 +87,7 @@ def run_study(
         evaluation=combine([test.evaluation for test in tests]) if tests else None,
         baseline=fit.model.baseline,
         site_figures=sites,
+        extra_sections=_about_the_model(job, fit.model) if kind_of(study).mixture else (),
     )
     return _delivered(fit.model, summary, federation, out, watch)
 
@@ -115,6 +122,16 @@ def _test(job: Job, federation: Federation, model: FittedModel) -> _Tested:
 
     job.watch(job.stage("evaluating"), 0, 1)
     return job.checkpoint.remember(job.stage("evaluation"), _Tested, compute)
+
+
+def _about_the_model(job: Job, model: FittedModel) -> tuple[Section, ...]:
+    patients = int(job.likelihood("the training patients", [job.training]).risk_sets[0].exits[-1].sum())
+    job.watch(job.stage("attributions"), 0, 1)
+    return job.checkpoint.remember(
+        job.stage("attributions"),
+        _Sections,
+        lambda: _Sections(sections=tuple(mixture_sections(job.ask, model, job.training, patients))),
+    ).sections
 
 
 def _site_figures(

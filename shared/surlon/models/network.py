@@ -1,6 +1,7 @@
 """What every network has in common: its call, its dropout, and its weights as one vector."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -68,8 +69,8 @@ class Network(nn.Module):
         for parameter, part in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
             parameter.data = part.view_as(parameter)
 
-    def penalised(self) -> NDArray[np.bool_]:
-        """Which entries of the vector the elastic net acts on: weight matrices, not biases, gains or embeddings."""
+    def penalised(self) -> NDArray[Any]:
+        """How much the elastic net acts on each entry: on weight matrices, not biases, gains or embeddings."""
         parts = [np.full(p.numel(), p.ndim > 1 and "weight" in name) for name, p in self.named_parameters()]
         return np.concatenate(parts)
 

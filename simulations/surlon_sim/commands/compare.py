@@ -30,7 +30,16 @@ def compare(
     variants: Annotated[
         Path | None, typer.Option(help="A TOML file of more variants, as changes to the study.")
     ] = None,
-    references: Annotated[str, typer.Option(help="Any of pooled,alone: the first variant with no federation.")] = "",
+    ablations: Annotated[
+        bool, typer.Option("--ablations", help="Add the first variant, PROMISE-AD, without each of its parts in turn.")
+    ] = False,
+    references: Annotated[
+        str,
+        typer.Option(
+            help="Any of pooled,alone: the first variant with no federation. And of lifelines-cox,forest,boosting,"
+            "deepsurv,deephit, pooled; with -last, as in forest-last, they see only each input's last value."
+        ),
+    ] = "",
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counted from the study's.")] = 1,
     folds: Annotated[int | None, typer.Option(help="By default the study's, or else 4.")] = None,
     leave_one_site_out: Annotated[
@@ -53,10 +62,12 @@ def compare(
     study = load_study(study_file)
 
     from surlon_sim.comparison import running
+    from surlon_sim.comparison.ablations import ablations_of
     from surlon_sim.comparison.variants import crossed, read_variants
     from surlon_sim.comparison.workers import cell_map
 
     compared = crossed(study, *map(names_in, (models, strategies, inputs, partitions)))
+    compared += ablations_of(study, compared[0]) if ablations else []
     with progress_bars() as watch:
         comparison = running.compare(
             study,

@@ -13,12 +13,18 @@ app = command_app()
 @app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="A new folder for the data, the study and the run.")] = Path("surlon-demo"),
+    adnimerge: Annotated[
+        bool, typer.Option("--adnimerge", help="Run PROMISE-AD on made-up people in ADNIMERGE's format instead.")
+    ] = False,
     device: Device = "auto",
 ) -> None:
     """Run a synthetic four-hospital study from end to end, with no downloads."""
     from surlon.terminal import console, print_table, progress_bars
     from surlon_sim import demonstration
 
+    if adnimerge:
+        _worked_example(out, device)
+        return
     with progress_bars() as watch:
         comparison = demonstration.demo(out, device=device, watch=watch)
     print_table(
@@ -31,5 +37,24 @@ def demo(
         f"Open {out / 'run' / 'report.html'}. Then try:\n"
         f"  surlon predict {folder}/run/model {folder}/visits.csv --landmark 12 --horizons 12,24 --out predictions.csv\n"
         f"  surlon simulate {folder}/study.toml --out my-run    # after editing the study",
+        soft_wrap=True,
+    )
+
+
+def _worked_example(out: Path, device: str) -> None:
+    from surlon.terminal import console, print_table, progress_bars
+    from surlon_sim.worked_example import adnimerge_example
+
+    with progress_bars() as watch:
+        figures = adnimerge_example(out, device=device, watch=watch)
+    print_table(
+        "Held-out people at month 12. They are made up: this says nothing about ADNI.",
+        ["Conversion", "Years", "AUC", "True AUC", "AUPRC", "Brier score"],
+        [(name, f"{years:g}", *(f"{value:.3f}" for value in values)) for name, years, *values in figures.to_numpy()],
+    )
+    folder = shlex.quote(str(out))
+    console().print(
+        f"Open report.html in {out / 'cn-mci'} and {out / 'mci-ad'}. Then try:\n"
+        f"  surlon explain {folder}/mci-ad/model {folder}/ADNIMERGE.csv --patient 1 --landmark 12 --out patient-1",
         soft_wrap=True,
     )

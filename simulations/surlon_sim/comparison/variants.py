@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -12,11 +13,13 @@ from surlon.study.model import ModelSettings
 from surlon.study.schema import Study
 from surlon.study.section import Section
 from surlon_sim.comparison.forecasters import Fitter
+from surlon_sim.comparison.references import LIBRARY_MODELS, fit_reference
 
 _TABLES = ("data", "scans", "model", "training", "privacy", "simulation")
 _DATA_KEYS = ("numeric", "categorical", "image", "site")
 INPUT_SETS = ("all", "table", "scans", "latest-scan")
-REFERENCES = ("pooled", "alone")
+_LAST_VALUES = "-last"
+REFERENCES = ("pooled", "alone", *LIBRARY_MODELS, *(name + _LAST_VALUES for name in LIBRARY_MODELS))
 
 
 @dataclass(frozen=True)
@@ -122,13 +125,23 @@ def crossed(
 
 
 def reference_variants(variant: Variant, references: Sequence[str], sites: Sequence[str]) -> list[Variant]:
-    """What `variant` would give with no federation: on all records in one place, or at each site alone."""
+    """What `variant` would give with no federation: on all records in one place, or at each site alone.
+
+    Then other libraries' models, on all records in one place.
+    """
     for name in references:
         _one_of(name, REFERENCES, "--references")
     ways = [Variant("", pooled=True)] * ("pooled" in references)
     ways += [Variant("", alone=site) for site in sites if "alone" in references]
     one_site = variant.joined(Variant("", {"training": {"strategy": "exact"}}))
-    return [replace(one_site.joined(way), name=f"{way.alone} alone" if way.alone else "pooled") for way in ways]
+    own = [replace(one_site.joined(way), name=f"{way.alone} alone" if way.alone else "pooled") for way in ways]
+    return own + [_library_variant(name) for name in references if name not in ("pooled", "alone")]
+
+
+def _library_variant(name: str) -> Variant:
+    model = name.removesuffix(_LAST_VALUES)
+    inputs = {"model": {"kind": "promise", "changes": model == name}, "data": {"image": None}}
+    return Variant(name, inputs, fit=partial(fit_reference, model))
 
 
 def read_variants(path: Path) -> list[Variant]:

@@ -1,5 +1,7 @@
 """Visit tokens → temporal Transformer → three views, fused → progression score and mixture."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,6 +18,9 @@ from surlon.models.transformer import EncoderLayer
 from surlon.models.vision import VisionEncoder
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
+
+# A token has four inputs for each column, most of them noise, and that is where the network would overfit first.
+_TOKEN_PENALTY = 6
 
 
 class Promise(Network):
@@ -58,6 +63,10 @@ class Promise(Network):
         views = torch.cat([*(shares[view] @ visits for view in self.settings.views), times], dim=2)
         fused = nn.functional.gelu(self.fusion(keyed_dropout(views, self.dropout, batch.keys, dropout_seed, place=1)))
         return torch.cat([self.score(fused), self.gate(fused), self.shapes(fused)], dim=2)
+
+    def penalised(self) -> NDArray[Any]:
+        factors = [np.full(p.numel(), _TOKEN_PENALTY if p is self.table.weight else 1) for p in self.parameters()]
+        return super().penalised() * np.concatenate(factors)
 
     def patient_targets(
         self, study: Study, baseline: Baseline, time: NDArray[np.float64], event: NDArray[np.bool_]
