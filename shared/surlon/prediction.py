@@ -24,7 +24,7 @@ COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_u
 
 def predict(
     model: FittedModel | Path | str,
-    table: pd.DataFrame | Path | str,
+    table: pd.DataFrame | Records | Path | str,
     landmark: Landmark | Sequence[float] | None = None,
     horizons: float | Sequence[float] | None = None,
     *,
@@ -43,14 +43,9 @@ def predict(
     window = model.study.prediction.visit_window
     until = None if landmarks is None else landmarks.max() + window
     study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})
-    records = read_records(study, table, outcomes=False, until=until, watch=watch)
-    if landmarks is None:
-        frames = [prediction_rows(model, records, None, ahead, device)]
-    else:
-        frames = [prediction_rows(model, records, float(time), ahead, device) for time in landmarks]
-    rows = pd.concat(frames, ignore_index=True)
-    position = pd.Index(np.concatenate([records.patients, records.left_out.patients])).get_indexer(rows["patient"])
-    return rows.iloc[np.argsort(position, kind="stable")].reset_index(drop=True)
+    if not isinstance(table, Records):
+        table = read_records(study, table, outcomes=False, until=until, watch=watch)
+    return prediction_rows(model, table, landmarks, ahead, device)
 
 
 def checked_request(
@@ -94,44 +89,49 @@ def _reach(model: FittedModel, at: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def prediction_rows(
-    model: FittedModel, records: Records, landmark: float | None, horizons: NDArray[np.float64], device: str
+    model: FittedModel,
+    records: Records,
+    landmarks: NDArray[np.float64] | float | None,
+    horizons: NDArray[np.float64],
+    device: str,
 ) -> pd.DataFrame:
-    """`predict`'s rows for one landmark, or with None for each patient's latest visit."""
-    prediction, count = model.study.prediction, len(records) + len(records.left_out)
-    status = np.full(count, "", object)
-    status[len(records) :] = [f"unscored: {Reason(reason).text}" for reason in records.left_out.reason]
-    shown = np.full(count, np.nan if landmark is None else landmark)
-    if landmark is None:
-        last = shown[: len(records)] = records.visit_time[records.offsets[1:] - 1]
+    """`predict`'s rows at these landmarks, or with None at each patient's latest visit."""
+    prediction, known = model.study.prediction, len(records)
+    shape = known + len(records.left_out), np.size(landmarks)  # type: ignore[arg-type]
+    status = np.full(shape, "", object)
+    status[known:, :] = np.array([f"unscored: {Reason(why).text}" for why in records.left_out.reason], object)[:, None]
+    shown = np.full(shape, np.nan if landmarks is None else landmarks)
+    if landmarks is None:
+        last = shown[:known] = records.visit_time[records.offsets[1:, None] - 1]
         at = np.maximum(last, prediction.starts[0])
-        status[np.flatnonzero(last < snap(prediction.landmarks[0]))] = "unscored: last visit before the first landmark"
-        status[np.flatnonzero(last > snap(prediction.starts[-1]))] = "unscored: last visit after the last landmark"
+        status[:known][last < snap(prediction.landmarks[0])] = "unscored: last visit before the first landmark"
+        status[:known][last > snap(prediction.starts[-1])] = "unscored: last visit after the last landmark"
     else:
-        at = np.full(len(records), landmark + prediction.visit_window)
-    visits = records.visits_by(at)
-    status[np.flatnonzero(visits == 0)] = f"unscored: {Reason.NO_VISIT.text}"
+        at = shown[:known] + prediction.visit_window
+    visits = np.stack([records.visits_by(time) for time in at.T], axis=1)
+    status[:known][visits == 0] = f"unscored: {Reason.NO_VISIT.text}"
 
-    scored = np.flatnonzero(status == "")
-    score, last_visit, used = np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, np.int64)
-    survival, beyond = np.full((count, len(horizons)), np.nan), np.zeros((count, len(horizons)), bool)
-    if len(scored):
-        history, at = records.take(scored, visits[scored]), at[scored]
-        forecast = model.forecast(history, at, device)
-        score[scored], survival[scored] = forecast.score, forecast.survival(horizons)
-        used[scored], last_visit[scored] = visits[scored], history.visit_time[history.offsets[1:] - 1]
-        status[scored] = cautions(model.study, model.predictor.scaling, history, at)
-        beyond[scored] = horizons > _reach(model, at)[:, None]
+    score, last_visit, used = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, np.int64)
+    survival, beyond = np.full((*shape, len(horizons)), np.nan), np.zeros((*shape, len(horizons)), bool)
+    wanted = np.flatnonzero((status == "").any(axis=1))
+    forecasts = model.forecasts(records.take(wanted), at[wanted], device) if len(wanted) else []
+    for column, forecast in enumerate(forecasts):
+        if (has_visit := status[wanted, column] == "").any():
+            rows = wanted[has_visit], column
+            history = records.take(rows[0], visits[rows])
+            score[rows], survival[rows] = forecast.score[has_visit], forecast.survival(horizons)[has_visit]
+            used[rows], last_visit[rows] = visits[rows], history.visit_time[history.offsets[1:] - 1]
+            status[rows] = cautions(model.study, model.predictor.scaling, history, at[rows])
+            beyond[rows] = horizons > _reach(model, at[rows])[:, None]
 
-    columns = (
-        np.concatenate([records.patients, records.left_out.patients])[:, None],
-        shown[:, None],
+    columns = np.broadcast_arrays(
+        np.concatenate([records.patients, records.left_out.patients])[:, None, None],
+        shown[..., None],
         horizons,
-        score.round(10)[:, None],
+        score.round(10)[..., None],
         np.where(beyond, np.nan, survival.round(10)),
-        used[:, None],
-        last_visit[:, None],
-        np.where(beyond, "unscored: horizon past follow-up", status[:, None]),
+        used[..., None],
+        last_visit[..., None],
+        np.where(beyond, "unscored: horizon past follow-up", status[..., None]),
     )
-    return pd.DataFrame(
-        {name: column.ravel() for name, column in zip(COLUMNS, np.broadcast_arrays(*columns), strict=True)}
-    )
+    return pd.DataFrame({name: column.ravel() for name, column in zip(COLUMNS, columns, strict=True)})

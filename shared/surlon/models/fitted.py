@@ -32,8 +32,14 @@ class FittedModel(Bundle):
 
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
         """For every patient in `records`, from their visits up to `at`, given that they are event-free then."""
-        times = np.broadcast_to(np.asarray(at, np.float64), len(records))
-        outputs = within_memory(lambda: self.predictor.outputs(self.study, records, times, device), device)
+        return self.forecasts(records, np.broadcast_to(np.asarray(at, np.float64), len(records))[:, None], device)[0]
+
+    def forecasts(self, records: Records, at: NDArray[np.float64], device: str = "cpu") -> list[Forecast]:
+        """A `forecast` for each column of `at`, shaped (patients, times), at little more than the cost of one."""
+        outputs = within_memory(lambda: self.predictor.outputs_over_time(self.study, records, at, device), device)
+        return [self._forecast(own, times) for own, times in zip(outputs.unbind(1), at.T, strict=True)]
+
+    def _forecast(self, outputs: torch.Tensor, times: NDArray[np.float64]) -> Forecast:
         score = outputs[:, 0].numpy()
         distinct, which = np.unique(times, return_inverse=True)
 

@@ -60,6 +60,10 @@ class Network(nn.Module):
         """Walking the modules anew at each step costs a small site as much as a layer does."""
         return list(self.parameters())
 
+    def is_silent(self) -> bool:
+        """Whether the output is sure to be zero, as it is when validation found nothing to add to the linear score."""
+        return False
+
     def vector(self) -> NDArray[np.float32]:
         return nn.utils.parameters_to_vector(self.parameters()).detach().cpu().numpy()
 

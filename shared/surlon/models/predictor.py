@@ -41,25 +41,32 @@ class Predictor(Bundle):
         return self.outputs(study, records, at, device)[:, 0].numpy()
 
     def outputs(self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu") -> torch.Tensor:
-        """(n, outputs) the score, then the network's other outputs.
+        """(n, outputs) the score, then the network's other outputs."""
+        return self.outputs_over_time(study, records, at[:, None], device)[:, 0]
+
+    def outputs_over_time(
+        self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu"
+    ) -> torch.Tensor:
+        """(n, times, outputs) for `at` shaped (n, times), with each scan encoded once. A first visit always counts.
 
         Computed in float64, so that a score does not depend on who else is in the batch.
         """
-        visits = records.visits_by(at)
-        network = None
+        visible = np.maximum(np.stack([records.visits_by(time) for time in at.T], axis=1), 1)
+        visits, network = visible.max(axis=1), None
         if self.network is not None:
             network = build_network(study, self.smoothness).to(device, torch.float64)
             network.load_vector(self.network)
-        scores, added = np.zeros(len(records)), torch.zeros(len(records), 1, dtype=torch.float64)
-        for chunk in chunks(study, visits, chunk_floats(device) // 2):
+        scores, added = np.zeros(at.shape), torch.zeros(*at.shape, 1, dtype=torch.float64)
+        for chunk in chunks(study, visits, chunk_floats(device) // 4):
             history = records.take(chunk, visits[chunk])
             if len(self.linear):
-                summaries, latest = scan_summaries(study, history), history.offsets[1:] - 1
-                scores[chunk] = (linear_features(study, self.scaling, history, summaries, latest) * self.linear).sum(1)
-            if network is not None:
-                view = at[chunk, None], visits[chunk, None]
+                latest = (history.offsets[:-1, None] + visible[chunk] - 1).ravel()
+                features = linear_features(study, self.scaling, history, scan_summaries(study, history), latest)
+                scores[chunk] = (features * self.linear).sum(1).reshape(len(chunk), -1)
+            if network is not None and not network.is_silent():
+                batch = make_batch(study, self.scaling, history, at[chunk], visible[chunk], device, torch.float64)
                 with torch.no_grad():
-                    part = network.outputs(make_batch(study, self.scaling, history, *view, device, torch.float64))
-                added = added.expand(-1, part.shape[2]).contiguous()
-                added[chunk] = part[:, 0].cpu()
-        return with_linear_score(added, torch.from_numpy(scores))
+                    part = network.outputs(batch)
+                added = added.expand(-1, -1, part.shape[2]).contiguous()
+                added[chunk] = part.cpu()
+        return with_linear_score(added.flatten(0, 1), torch.from_numpy(scores.ravel())).unflatten(0, at.shape)

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -52,17 +53,22 @@ def main(grid, context):
 
 def stock_round_trips(root: Path, sites: int, trips: int) -> list[float]:
     """Seconds for each trip, after one that is not counted."""
-    app, home, result, port = root / "app", root / "home", root / "seconds.json", free_port()
+    return list(run_stock_app(root, sites, _APPS, {"trips": trips}, timeout=120 + 60 * trips))
+
+
+def run_stock_app(root: Path, sites: int, source: str, config: dict[str, Any], timeout: float) -> Any:
+    """Run the `server` and `client` that `source` defines, and return the JSON that the server writes to `result`."""
+    app, home, result, port = root / "app", root / "home", root / "result.json", free_port()
     link = f"127.0.0.1:{port}"
     components = {"serverapp": "echo:server", "clientapp": "echo:client"}
-    config = {"sites": sites, "trips": trips, "result": str(result)}
+    config = config | {"sites": sites, "result": str(result)}
     project = {
         "project": {"name": "echo", "version": "1.0.0"},
         "tool": {"flwr": {"app": {"publisher": "surlon", "components": components, "config": config}}},
     }
     for folder in (app, home):
         folder.mkdir(parents=True)
-    (app / "echo.py").write_text(_APPS)
+    (app / "echo.py").write_text(source)
     (app / "pyproject.toml").write_text(tomli_w.dumps(project))
     connection = {"default": "stock", "stock": {"address": link, "insecure": True}}
     (home / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
@@ -82,12 +88,12 @@ def stock_round_trips(root: Path, sites: int, trips: int) -> list[float]:
         spawn(home, "flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", port)
         wait_until(lambda: _listens(port), "the stock SuperLink")
         for node in range(sites):
-            own = ("--host", "127.0.0.1", "--port", free_port())
+            own = ("--host", "127.0.0.1", "--port", free_port(), "--node-config", f"site={node}")
             spawn(root / f"node-{node}", "flower-supernode", "--insecure", "--superlink", link, *own)
         if spawn(home, "flwr", "run", app, "stock").wait():
             raise RunError(f"`flwr run` failed:\n{(root / 'stock.out').read_text()[-2000:]}")
-        wait_until(lambda: result.exists() and result.stat().st_size, "the stock round trips", 120 + 60 * trips)
-    return list(json.loads(result.read_text()))
+        wait_until(lambda: result.exists() and result.stat().st_size, "the stock app", timeout)
+    return json.loads(result.read_text())
 
 
 def _listens(port: int) -> bool:

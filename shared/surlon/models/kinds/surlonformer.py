@@ -39,5 +39,8 @@ class SurLonFormer(Network):
         summary = self.sequence(visits, batch.visible)
         return self.head(keyed_dropout(summary, self.dropout, batch.keys, dropout_seed, place=1), batch)
 
+    def is_silent(self) -> bool:
+        return not self.head.score.weight.any()
+
 
 KIND = Kind(network=SurLonFormer, smoothness=(16, 0))
