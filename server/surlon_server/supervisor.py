@@ -17,7 +17,7 @@ from surlon.errors import RunError, UserError
 from surlon.protocol.offline import SWITCHES
 from surlon.service.files import locked, stamp
 from surlon.service.logs import log, running_as_service
-from surlon.service.monitoring import address, monitored
+from surlon.service.monitoring import address, monitored, try_port
 from surlon_server.folder import ServerFolder, ServerSettings
 from surlon_server.metrics import CoordinatorCollector
 from surlon_server.nginx import configure_nginx
@@ -101,9 +101,8 @@ def start_server(path: Path | str) -> None:
 
 
 def _require_free_port(folder: ServerFolder, settings: ServerSettings) -> None:
-    family = socket.AF_INET6 if settings.listen.version == 6 else socket.AF_INET
     try:
-        socket.create_server((str(settings.listen), settings.port), family=family).close()
+        try_port(str(settings.listen), settings.port)
     except OSError as error:
         raise UserError(
             f"{folder.settings_file}: cannot listen on {address(settings.listen, settings.port)}: "

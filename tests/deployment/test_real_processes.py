@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.proto.fleet_pb2 import PullMessagesRequest, PullMessagesResponse
 
 import surlon
 import surlon_sim
@@ -346,6 +347,20 @@ def test_a_site_cannot_speak_for_another_or_for_the_coordinator(live):
         for forged in (question, Message(RecordDict(), reply_to=question)):
             with pytest.raises(LinkProblem, match="status 403"):
                 east.push(forged)
+
+
+def test_a_site_that_hangs_up_counts_as_gone_without_waiting_for_its_lease(live, monkeypatch):
+    init_site(folder := live.root / "brief", "brief", live.tables["east"])
+    enrol(live.server.path, [folder / "request.json"])
+    join(folder, live.server.federation_file, lambda _: True)
+    monkeypatch.setattr("surlon_client.fleet.HEARTBEAT_MIN_INTERVAL", 1800)
+    with closing(Fleet(SiteFolder(folder))) as fleet:
+        fleet.connect()
+        assert "brief: connected" in server_status(live.server.path)
+        with pytest.raises(LinkProblem):
+            fleet._call("pull-messages", PullMessagesRequest(node={"node_id": fleet.node}), PullMessagesResponse, 2)
+    wait_until(lambda: "brief: not connected" in server_status(live.server.path), "the lease to end", 60)
+    revoke(live.server.path, "brief")
 
 
 def test_a_renewed_certificate_is_served_without_a_restart(live):

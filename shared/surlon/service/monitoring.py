@@ -1,5 +1,6 @@
 """The Prometheus endpoint and the gRPC health service, at either end."""
 
+import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -37,6 +38,11 @@ def address(host: object, port: int) -> str:
     return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
 
 
+def try_port(host: str, port: int) -> None:
+    """Raises `OSError` if a server could not listen there."""
+    socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+
+
 @contextmanager
 def monitored(
     settings: MonitoringSettings, usual_port: int, registry: "CollectorRegistry", endpoints_file: Path
@@ -60,9 +66,12 @@ def monitored(
         server = grpc.server(ThreadPoolExecutor(2), options=[("grpc.so_reuseport", 0)])
         servicer = health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
-        health_port = _bind(
-            "health_port", settings.health_port, usual_port + 1, lambda p: server.add_insecure_port(address(host, p))
-        )
+
+        def bind_health(port: int) -> int:
+            try_port(host, port)  # gRPC would print an error of its own.
+            return server.add_insecure_port(address(host, port))
+
+        health_port = _bind("health_port", settings.health_port, usual_port + 1, bind_health)
 
         def set_health(serving: bool) -> None:
             statuses = health_pb2.HealthCheckResponse
