@@ -76,7 +76,7 @@ def _moment_estimators(pairs: Floats, sums: Floats) -> tuple[Floats, Floats]:
             "noise. Use later landmarks, or fpca-cox."
         )
     trend = np.linalg.solve(pairs[SAME_SCAN, :SAME_SCAN].reshape(2, 2), sums[:2])
-    return trend, np.pad(np.linalg.inv(design), ((0, 0), (0, 1)))
+    return trend.astype(np.float64), np.pad(np.linalg.inv(design), ((0, 0), (0, 1)))
 
 
 def subspace_iteration(product: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
@@ -84,7 +84,8 @@ def subspace_iteration(product: Callable[[Floats], Floats], start: Floats) -> tu
 
     A moment estimate of a covariance can have negative eigenvalues. They are left out, as are those near zero.
     """
-    image, variance = start.reshape(len(start), -1), np.zeros(len(start))
+    image: Floats = start.reshape(len(start), -1)
+    variance = np.zeros(len(start))
     for _ in range(_MOST_ITERATIONS):
         basis = np.linalg.qr(image.T)[0].T
         image = product(basis.reshape(start.shape)).reshape(basis.shape)

@@ -37,7 +37,7 @@ def feature_patches(study: Study) -> NDArray[np.int64]:
 
 
 def linear_features(
-    study: Study, scaling: Scaling, records: Records, summaries: NDArray[np.float32], visits: NDArray[np.int64]
+    study: Study, scaling: Scaling, records: Records, summaries: NDArray[np.floating], visits: NDArray[np.int64]
 ) -> NDArray[np.float64]:
     """(len(visits), features) as known at each of `visits`, given every visit's `scan_summaries`."""
     features = np.empty((len(visits), len(scaling.feature_mean)))

@@ -65,7 +65,7 @@ class Patching:
         tiled = patches.reshape(len(patches), *self.grid, self.channels, *self.patch)
         order = (0, 1 + axes, *(n for axis in range(axes) for n in (1 + axis, 2 + axes + axis)))
         whole = tiled.permute(order).reshape(len(patches), self.channels, *np.multiply(self.grid, self.patch))
-        return whole[(..., *map(slice, self.size))]
+        return whole[tuple(map(slice, (None, None, *self.size)))]
 
     def squared_frequency(self) -> Tensor:
         """(pixels,) of each cosine component."""

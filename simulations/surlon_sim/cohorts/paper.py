@@ -50,7 +50,7 @@ test_fraction = 0.25    # or folds = 4
 
 
 def true_coefficients() -> NDArray[np.float64]:
-    return np.kron(np.diag(np.arange(8) / 70), np.ones((8, 8)))
+    return np.kron(np.diag(np.arange(8) / 70), np.ones((8, 8))).astype(np.float64)
 
 
 def paper_cohort(patients: int = 700, seed: int = 0, *, last_visit: float = 24) -> SyntheticCohort:

@@ -45,7 +45,7 @@ class TableSource:
         records, digest = self.records(study), hashlib.sha256()
         for name in Records.__dataclass_fields__:
             if isinstance(values := getattr(records, name), np.ndarray):
-                digest.update(np.ascontiguousarray(values.astype(str) if values.dtype == object else values))
+                digest.update(np.ascontiguousarray(values.astype(str) if values.dtype == object else values).data)
         return digest.hexdigest()
 
 

@@ -29,7 +29,7 @@ class ConvolutionalEncoder(nn.Module):
         channels, filters, size = study.scan_channels, study.model.filters, study.scans.size
         self.blocks = nn.Sequential()
         for _ in range(study.model.convolutions):
-            halved = pool([min(2, side) for side in size], ceil_mode=True)
+            halved = pool([min(2, side) for side in size], ceil_mode=True)  # type: ignore[arg-type]
             layers = convolution(channels, filters, 3, padding=1), nn.GroupNorm(1, filters), nn.ReLU(), halved
             self.blocks.extend(nn.Sequential(*layers))
             channels, size = filters, tuple(-(-side // 2) for side in size)

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines import WeibullAFTFitter
+from scipy.ndimage import binary_dilation
+from typer.testing import CliRunner
+
+from surlon.cli import app
+from surlon.cohort.reading import read_records
+from surlon.cohort.roles import Selection
+from surlon.models.features import feature_groups, feature_patches, linear_features
+from surlon.models.patches import scan_summaries
+from surlon.study.loading import load_study
+from surlon_server.training.relevance import patch_relevance
+from surlon_server.training.scaling import fit_scaling
+from surlon_sim.benchmarks.known_risk import summed
+from surlon_sim.cohorts.atrophy import atrophy_cohort, atrophy_study
+from surlon_sim.cohorts.brains import SLICE_SIZE, VOLUME_SIZE
+from surlon_sim.cohorts.texture import texture_cohort
+
+
+@pytest.fixture(scope="module")
+def atrophy():
+    return atrophy_cohort(250, seed=100, size=(32, 32))
+
+
+def correlations(values, risk):
+    standard = (values - values.mean(0)) / values.std(0)
+    return np.tensordot(risk - risk.mean(), standard, 1) / (len(risk) * risk.std())
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "size"), [("atrophy", atrophy_cohort, SLICE_SIZE), ("texture", texture_cohort, VOLUME_SIZE)]
+)
+def test_the_bids_folder_reads_back_as_the_cohort(name, make, size, tmp_path):
+    options = ["--out", str(tmp_path), "--patients", "3", *["--volume"] * (len(size) == 3)]
+    CliRunner().invoke(app, ["synthesise", name, *options], catch_exceptions=False)
+    study = load_study(tmp_path / "study.toml")
+    read, made = read_records(study), make(3, size=size).records(study)
+    for field in ("patients", "keys", "visit_time", "time", "event", "site"):
+        assert np.array_equal(getattr(read, field), getattr(made, field))
+    np.testing.assert_allclose(read.scans[read.scan_index], made.scans, atol=1e-4)
+
+
+def test_outcomes_follow_the_stated_hazard(atrophy):
+    patients = atrophy.visits.drop_duplicates("participant_id")[["followup", "event"]].assign(risk=atrophy.risk)
+    fitted = WeibullAFTFitter().fit(patients, "followup", "event")
+    truth = pd.Series([-1 / atrophy.baseline.shape, np.log(atrophy.baseline.scale), np.log(atrophy.baseline.shape)])
+    assert (np.abs(fitted.params_.to_numpy() - truth) < 3 * fitted.standard_errors_.to_numpy()).all()
+
+
+def test_atrophy_shows_in_the_change_at_the_regions_and_not_in_the_first_scan(atrophy):
+    records = atrophy.records(atrophy_study((32, 32)))
+    first, last = records.offsets[:-1], records.offsets[1:] - 1
+    long = records.visit_time[last] > 15
+    of_change = np.abs(correlations((atrophy.scans[last] - atrophy.scans[first])[long], atrophy.risk[long]))
+    assert (of_change > 0.35).sum() >= 5 and binary_dilation(atrophy.regions)[of_change > 0.35].all()
+    assert np.abs(correlations(atrophy.scans[first], atrophy.risk)).max() < 0.25
+    assert 0.1 < 1 - (np.diff(records.offsets)[records.time > 20] - 1).mean() / 3 < 0.2, "some visits are missed"
+
+
+def test_grain_shows_in_single_voxels_and_not_in_their_means():
+    cohort = texture_cohort(120, seed=100, grain=1)
+    first = cohort.scans[cohort.visits["month"] == 0]
+    of_voxels = np.abs(correlations(first, cohort.risk))
+    assert (of_voxels > 0.4).sum() >= 5 and cohort.regions[of_voxels > 0.4].all()
+    assert np.abs(correlations(first.reshape(-1, 16, 4, 16, 4).mean((2, 4)), cohort.risk)).max() < 0.35
+
+
+def test_a_patient_with_one_scan_has_the_average_slope(atrophy):
+    study = atrophy_study((32, 32))
+    records = atrophy.records(study)
+    scaling = fit_scaling(summed(study, [records]), study, Selection(role="all")).scaling
+    first = linear_features(study, scaling, records, scan_summaries(study, records), records.offsets[:1])[0]
+    groups = np.array(feature_groups(study))
+    assert np.abs(first[np.char.endswith(groups, "change")]).max() < 1e-6
+    assert np.abs(first[np.char.endswith(groups, "slope")]).max() < 0.2
+
+
+def test_the_features_of_a_patch_with_signal_are_trusted_more():
+    patches = feature_patches(atrophy_study(data={"numeric": ["age"]}))
+    gradients = np.random.default_rng(0).normal(size=(5, len(patches))) + 10 * (patches == 9)
+    factor = patch_relevance(gradients, np.ones((6, len(patches))), patches)
+    trusted = np.isin(patches, [-1, 9])
+    assert trusted.sum() == 3 + 12 and (factor[:, trusted] == 1).all() and (factor[:, ~trusted] < 0.4).all()

@@ -1,0 +1,135 @@
+"""FPCA-Cox, LoFPCA-Cox and CNN-LSTM, against slow and obvious versions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.decomposition import PCA
+
+from surlon.cohort.roles import Selection
+from surlon.errors import UserError
+from surlon.models.components import component_scores
+from surlon.models.fitted import load_model
+from surlon.models.history import time_scale
+from surlon.models.kinds.cnn_lstm import Recurrence
+from surlon.models.patches import Patching
+from surlon.questions.components import PairSums
+from surlon_server.training.scaling import fit_scaling
+from surlon_sim.benchmarks.known_risk import split, summed
+from surlon_sim.cohorts.paper import paper_study
+from surlon_sim.cohorts.synthetic import SyntheticCohort
+from surlon_sim.subsets import train_on
+
+EVERYONE = Selection(role="all")
+SIZE = (6, 5)
+
+
+def study_of(kind, size=SIZE, **settings):
+    model = {"kind": kind, "components": 3, "patches": 2}
+    return paper_study(model=model, scans={"size": size}, prediction={"landmarks": [12]}, **settings)
+
+
+def cohort_of(patients=120, size=SIZE, most_visits=4):
+    """Patients differ in two patterns and in the slope of a third, which sets the risk. Visits add a fourth."""
+    random = np.random.default_rng(0)
+    patterns, traits = random.normal(size=(5, *size)), random.normal(size=(patients, 3))
+    owner = np.repeat(np.arange(patients), random.integers(2, most_visits + 1, patients))
+    month = pd.Series(random.uniform(2, 4, len(owner)).round(2)).groupby(owner).cumsum().to_numpy()
+    month = month - month[np.searchsorted(owner, owner)]
+    loads = np.column_stack([traits[owner, :2] * [3, 2], traits[owner, 2] * month / 4, month / 6, month * 0])
+    loads[:, 4] = random.normal(size=len(owner))
+    scans = np.tensordot(loads, patterns, 1) + random.normal(5, 0.1, (len(owner), *size))
+    time = 12.5 + random.exponential(30 * np.exp(-1.5 * traits[:, 2])).round(2)
+    visits = {"patient": np.char.mod("P%03d", owner), "hospital": owner % 3, "month": month.round(2), "event": 1}
+    return SyntheticCohort(pd.DataFrame(visits | {"followup": time[owner]}), scans.astype(np.float32), traits[:, 2])
+
+
+def scaled(study, records):
+    """The scaling, from three sites of which one has no patients at all, and the scans in its units."""
+    sites = [*split(records, np.arange(len(records)) % 2).values(), records.take(np.arange(0))]
+    scaling = fit_scaling(summed(study, sites), study, EVERYONE).scaling
+    scans = (records.scans - scaling.scan_mean).reshape(len(records.scans), -1) * scaling.scan_gain[0]
+    return scaling, scans / np.sqrt(scans.shape[1])
+
+
+@pytest.fixture
+def converged(monkeypatch):
+    monkeypatch.setattr("surlon_server.training.components._TOLERANCE", 1e-8)
+
+
+def test_fpca_is_the_pooled_analysis_of_mean_scans(converged):
+    study = study_of("fpca-cox")
+    records = cohort_of().records(study)
+    scaling, scans = scaled(study, records)
+    expected = PCA(3).fit_transform(pd.DataFrame(scans).groupby(records.owner).mean())
+    scores = component_scores(study, scaling, records, records.offsets[1:] - 1)
+    assert scaling.components.patient_variance == pytest.approx(expected.var(0), rel=1e-3)
+    assert scores * np.sign(scores[0] * expected[0]) == pytest.approx(expected, abs=0.01)
+
+
+def test_lofpca_is_the_moment_estimate_and_the_mixed_models_prediction(converged):
+    study = study_of("lofpca-cox")
+    records = cohort_of().records(study)
+    scaling, scans = scaled(study, records)
+    found, time = scaling.components, records.visit_time / time_scale(study)
+    scans = scans - np.polynomial.polynomial.polyval(time, np.polynomial.polynomial.polyfit(time, scans, 1)).T
+
+    j, k = np.nonzero(records.owner[:, None] == records.owner)
+    design = np.column_stack([np.ones(len(j)), time[k], time[j], time[j] * time[k], j == k])
+    products = (scans[j, :, None] * scans[k, None]).reshape(len(j), -1)
+    k00, k01, k10, k11, within = np.linalg.lstsq(design, products)[0].reshape(5, 30, 30)
+    values, vectors = np.linalg.eigh(np.block([[k00, k01], [k10, k11]]))
+    assert found.patient_variance == pytest.approx(values[:-4:-1], rel=1e-3)
+    assert np.abs(found.patient.reshape(3, -1) @ vectors[:, :-4:-1]) == pytest.approx(np.eye(3), abs=0.01)
+    assert found.visit_variance[0] == pytest.approx(np.linalg.eigvalsh(within)[-1], rel=1e-3)
+
+    for visit in range(8):
+        own = np.arange(records.offsets[records.owner[visit]], visit + 1)
+        shared = np.vstack([(found.patient[:, 0] + t * found.patient[:, 1]).T for t in time[own]])
+        loadings = np.hstack([shared, np.kron(np.eye(len(own)), found.visit.T)])
+        prior = np.diag(np.append(found.patient_variance, np.tile(found.visit_variance, len(own))))
+        covariance = loadings @ prior @ loadings.T + found.noise * np.eye(len(loadings))
+        expected = prior @ loadings.T @ np.linalg.solve(covariance, scans[own].ravel())
+        scores, kept = component_scores(study, scaling, records, np.array([visit]))[0], len(found.visit)
+        assert scores[: 3 + kept] == pytest.approx(np.append(expected[:3], expected[-kept:]), abs=1e-4)
+
+
+def test_lofpca_needs_three_scans():
+    study = study_of("lofpca-cox")
+    records = cohort_of().records(study)
+    with pytest.raises(UserError, match="three scans"):
+        scaled(study, records.take(np.arange(len(records)), np.ones(len(records), int)))
+
+
+def test_few_patients_get_few_components_and_other_kinds_none():
+    study = study_of("fpca-cox")
+    scaling, _ = scaled(study, cohort_of(25).records(study))
+    assert len(scaling.components.patient) == 2
+    with pytest.raises(ValueError, match="no principal components"):
+        PairSums(selection=EVERYONE, scaling=scaling).check(study_of("cox"))
+
+
+@pytest.mark.parametrize(("kind", "size"), [("lofpca-cox", SIZE), ("cnn-lstm", SIZE), ("cnn-lstm", (3, 4, 5))])
+def test_it_learns_across_sites_and_scores_a_patient_from_their_past_alone(kind, size, tmp_path):
+    study, cohort = study_of(kind, size, training={"penalizer": 0.01, "max_steps": 25}), cohort_of(size=size)
+    records = cohort.records(study)
+    train_on(study, split(records, np.arange(len(records)) % 2), EVERYONE).model.save(tmp_path)
+    model = load_model(tmp_path)
+    assert np.corrcoef(model.forecast(records, 12).score, cohort.risk)[0, 1] > 0.5
+    alone = records.take(np.array([7]), records.visits_by(4)[7:8])
+    assert model.forecast(alone, 4).score[0] == pytest.approx(model.forecast(records, 4).score[7], abs=1e-9)
+
+
+def test_the_recurrence_is_torchs_lstm():
+    ours, theirs, visits = Recurrence(3, 4), torch.nn.LSTM(3, 4, batch_first=True), torch.randn(5, 6, 3)
+    for name, value in zip(theirs.state_dict(), (ours.from_visit.weight, ours.from_state.weight), strict=False):
+        getattr(theirs, name).data = value.data
+    theirs.bias_ih_l0.data, theirs.bias_hh_l0.data = ours.from_visit.bias.data, torch.zeros(16)
+    torch.testing.assert_close(ours(visits), theirs(visits)[0])
+
+
+@pytest.mark.parametrize("size", [(7, 5), (3, 4, 5)])
+def test_joining_patches_undoes_cutting(size):
+    patching = Patching.of(study_of("cnn-lstm", size, data={"image": ["a", "b"]}))
+    scans = torch.randn(3, 2, *size)
+    assert torch.equal(patching.join(patching.cut(scans).flatten(2)), scans)
