@@ -17,7 +17,7 @@ from surlon_server.private.job import PrivateJob
 from surlon_server.training.aggregation import aggregate
 
 AnyGradient = TypeVar("AnyGradient", PrivateLinearGradient, PrivateNetworkGradient)
-_FEDADAM_RATE = 0.3
+_FEDADAM_RATE = 0.15
 
 
 class Progress(Bundle):
@@ -43,7 +43,7 @@ def descend(job: PrivateJob, first: AnyGradient, descent: Descent, burn_in: floa
             # No site's size is known, so each divides by the same share and the changes count alike.
             local = descent.replace(normaliser=descent.normaliser / job.sites)
             update = PrivateLocalUpdate(selection=job.selection, step=state.answers, gradient=gradient, descent=local)
-            rate = descent.rate * release.steps_in_answer if descent.adaptive else _FEDADAM_RATE
+            rate = descent.rate * release.steps_in_answer if descent.adaptive else _FEDADAM_RATE * descent.rate**0.5
             optimiser = aggregate(training, state.optimiser, job.ask(update) / job.sites, rate)
         mean = state.mean + (optimiser.weights - state.mean) / max(state.answers + 1 - skipped, 1)
         return Progress(optimiser=optimiser, mean=mean, answers=state.answers + 1)

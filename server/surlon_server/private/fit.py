@@ -25,6 +25,9 @@ _LINEAR_RATE = 1.5
 """The scaled features' variances add up to 1, which bounds the curvature of the loss for each event by about 1."""
 _SCORE_VARIANCE = 1.0
 """What the prior expects of the linear score, shared out among the features by their relevance."""
+_AFFORDABLE_NOISE = 0.1
+"""The variance of noise that is accepted for less clipping, as a share of that of chance."""
+_MOST_SLACK = 4
 _NETWORK_DECAY = 0.1
 
 
@@ -39,9 +42,9 @@ def fit_private(job: PrivateJob) -> Fit:
     predictor, log_hazard = blank_predictor(study, smoothness).replace(scaling=scaling), cohort.log_hazard
     chosen, notes = dict[str, str](), _thin_follow_up(job, cohort)
 
-    def rebased(step: int) -> Floats:
+    def rebased(step: int, scoring: Predictor) -> Floats:
         def refit() -> Stored:
-            return Stored(array=refit_baseline(job, predictor, cohort, log_hazard, step))
+            return Stored(array=refit_baseline(job, scoring, cohort, log_hazard, step))
 
         return job.checkpoint.remember(f"{job.begin('baseline', step)} {step}", Stored, refit).array
 
@@ -50,14 +53,15 @@ def fit_private(job: PrivateJob) -> Fit:
         fitted = _fit_linear(job, scaling, used, groups, cohort)
         # The baseline that trained beside the weights is dropped here and below: clipping biases its level.
         predictor = predictor.replace(linear=fitted.scale * fitted.coefficients)
-        shares = sorted((((fitted.scale[groups == g] ** 2).sum(), g) for g in set(groups[used])), reverse=True)
+        variance = fitted.scale**2 / (fitted.scale**2).sum()
+        shares = sorted(((variance[groups == group].sum(), group) for group in set(groups[used])), reverse=True)
         chosen["features that the budget pays for"] = f"{used.sum():,} of {len(used):,}"
         if len(shares) > 1:
             chosen["most relevant inputs"] = ", ".join(f"{name} ({share:.2f})" for share, name in shares[:4])
-    log_hazard = rebased(0)
+    log_hazard = rebased(0, linear := predictor.replace(network=None))
     # A mixture of hazards stands on the linear score's baseline, which must then stay as it is.
     if kind_of(study).mixture:
-        log_hazard = rebased(1)
+        log_hazard = rebased(1, linear)
     if job.has("network"):
         predictor = _fit_network(job, predictor, log_hazard, cohort)
     elif predictor.network is not None:
@@ -66,7 +70,7 @@ def fit_private(job: PrivateJob) -> Fit:
             "[privacy] train_network = true trains the network anyway.",
         )
     if not kind_of(study).mixture:
-        log_hazard = rebased(1)
+        log_hazard = rebased(1, predictor if job.has("network") else linear)
     model = FittedModel(study=study.without_paths(), predictor=predictor, baseline=baseline_of(study, log_hazard))
     return Fit(model, chosen, notes)
 
@@ -83,16 +87,21 @@ def _fit_linear(
         coefficients=np.zeros(len(used)),
         log_hazard=cohort.log_hazard,
     )
+    shares = screen(job, gradient, groups, events) if training.penalizer is None else gradient.scale**2
+    # Clipping exaggerates the weights a little. Where noise is far below chance, smaller features are clipped less.
+    noise = job.noise("linear score") ** 2 / release.steps
+    slack = float(np.clip(np.sqrt(_AFFORDABLE_NOISE * events * (shares**2).sum() / noise), 1, _MOST_SLACK))
+    scale = np.sqrt(shares) / slack
     if training.penalizer is None:
-        gradient = gradient.replace(scale=np.sqrt(screen(job, gradient, groups, events)))
         # The ridge of the posterior mean: the variance of chance and of noise, over that of the prior.
-        noise = job.noise("linear score") ** 2 / release.steps / np.where(used, gradient.scale**2, 1)
-        l1, l2 = np.zeros(len(used)), (events + noise) / events**2 / _SCORE_VARIANCE
+        variance = events + noise / np.where(used, scale**2, 1)
+        l1, l2 = np.zeros(len(used)), variance / (events * slack) ** 2 / _SCORE_VARIANCE
     else:
         ratio = training.l1_ratio or 0
-        l1, l2 = training.penalizer * ratio * gradient.scale, training.penalizer * (1 - ratio) * gradient.scale**2
-    descent = Descent(normaliser=events, rate=_LINEAR_RATE, penalty=_on_weights(l1, l2, cohort), adaptive=False)
-    return descend(job, gradient, descent, burn_in=0.3)
+        l1, l2 = training.penalizer * ratio * scale, training.penalizer * (1 - ratio) * scale**2
+    penalty = _on_weights(l1, l2, cohort)
+    descent = Descent(normaliser=events, rate=_LINEAR_RATE * slack**2, penalty=penalty, adaptive=False)
+    return descend(job, gradient.replace(scale=scale), descent, burn_in=0.3)
 
 
 def _fit_network(job: PrivateJob, predictor: Predictor, log_hazard: Floats, cohort: Cohort) -> Predictor:

@@ -18,6 +18,7 @@ from surlon.evaluation.scoring import no_estimates
 
 Floats = NDArray[np.float64]
 _REPLICATES = 200
+_SLOTS = 17
 _STANDS_OUT = 2
 """A count below this many standard deviations of its noise supports no estimate."""
 _WIDEST_ERROR = 0.15
@@ -38,11 +39,25 @@ def repaired(noisy: Floats) -> Floats:
     return counts
 
 
-def actuarial(counts: Floats) -> Tensor:
-    """Each long interval as three: half of its censoring, its events, and the other half."""
-    table = np.zeros((*counts.shape[:-2], counts.shape[-2], 3, 2))
-    table[..., ::2, CENSORED], table[..., 1, EVENT] = counts[..., CENSORED, None] / 2, counts[..., EVENT]
+def spread_out(counts: Floats) -> Tensor:
+    """Each long interval as many short ones, over which a group's patients leave at a steady rate.
+
+    Censoring and events take turns. In one long interval no two events could be compared, and those are the close
+    pairs: without them Harrell's C would be too high by several points.
+    """
+    exits = counts.sum(-1)
+    stay = np.cumsum(exits[..., ::-1], axis=-1)[..., ::-1] - exits
+    decay = ((stay + 0.5) / (stay + exits + 0.5))[..., None] ** np.linspace(0, 1, _SLOTS)
+    shares = np.zeros((_SLOTS, 2))
+    shares[::2, CENSORED], shares[[0, -1], CENSORED], shares[1::2, EVENT] = 1, 0.5, 1
+    weights = decay[..., None] * shares
+    table = counts[..., None, :] * weights / weights.sum(-2, keepdims=True)
     return torch.from_numpy(table.reshape(*counts.shape[:-2], -1, 2))
+
+
+def _last(position: int) -> int:
+    """The short interval that ends at a horizon."""
+    return _SLOTS * (position + 1) - 1
 
 
 def grouped_brier(table: Tensor, last: int, risk: Tensor) -> Tensor:
@@ -68,7 +83,7 @@ class NoisyTables:
         """The repaired tables, then a bootstrap that draws the patients and the noise again."""
         counts, random = repaired(self.noisy), np.random.default_rng(0)
         again = random.poisson(counts, (_REPLICATES, *counts.shape))
-        return actuarial(np.concatenate([counts[None], repaired(random.normal(again, self.noise))]))
+        return spread_out(np.concatenate([counts[None], repaired(random.normal(again, self.noise))]))
 
     def _count(self, cells: Floats) -> tuple[int, bool]:
         """A count over all groups, from (rankings, …) cells, and whether it stands out of its noise."""
@@ -85,7 +100,7 @@ class NoisyTables:
         patients = max(self._count(self.noisy)[0], by_horizon[None])
         blank = no_estimates(self.landmark, patients, by_horizon, "a private study does not release it")
         supported = [at for at in range(len(self.horizons)) if self._supported(at)]
-        drawn = {key: values.numpy() for key, values in torch.vmap(self._metrics)(self._tables).items()}
+        drawn = {key: values.numpy() for key, values in torch.vmap(self._metrics, chunk_size=64)(self._tables).items()}
         rows = []
         for row in blank.estimates:
             at = len(self.horizons) - 1 if row.horizon is None else self.horizons.index(row.horizon)
@@ -102,7 +117,7 @@ class NoisyTables:
 
     def _metrics(self, rankings: Tensor) -> dict[str, Tensor]:
         tables = [rankings[min(at, len(rankings) - 1)] for at in range(len(self.horizons))]
-        lasts, found = [3 * at + 2 for at in range(len(self.horizons))], {}
+        lasts, found = [_last(at) for at in range(len(self.horizons))], {}
         for at, (table, last, risk) in enumerate(zip(tables, lasts, torch.from_numpy(self.risk), strict=True)):
             metrics: dict[Metric, Tensor] = {
                 "auc": discrimination.cumulative_dynamic_auc(table, last),
@@ -138,7 +153,7 @@ class NoisyTables:
 
     def _calibration(self, at: int) -> Iterator[CalibrationGroup]:
         tiers, join = self._tiers(at)
-        observed = 1 - kaplan_meier(tiers)[..., 3 * at + 2]
+        observed = 1 - kaplan_meier(tiers)[..., _last(at)]
         predicted = join @ torch.from_numpy(self.risk[at]) / join.sum(1)
         for tier, table in enumerate(tiers[0]):
             value, error, patients = (
@@ -146,7 +161,7 @@ class NoisyTables:
                 observed[1:, tier].std().item(),
                 round(table.sum().item()),
             )
-            if patients and is_known(table)[3 * at + 2] and error < _WIDEST_ERROR:
+            if patients and is_known(table)[_last(at)] and error < _WIDEST_ERROR:
                 # At 0 or 1, Wilson's interval would forget the noise.
                 lower, upper = wilson(float(np.clip(value, error, 1 - error)), error, patients)
                 yield CalibrationGroup(
@@ -162,12 +177,12 @@ class NoisyTables:
 
     def _curves(self, last: int) -> Iterator[TierCurve]:
         for tier, table in enumerate(self._tiers(last)[0][0]):
-            known = int(is_known(table)[2 : 3 * last + 3 : 3].sum())
+            known = int(is_known(table)[_last(0) : _last(last) + 1 : _SLOTS].sum())
             if patients := round(table.sum().item()):
                 yield TierCurve(
                     landmark=self.landmark,
                     tier=tier,
                     patients=patients,
                     elapsed=(0, *self.horizons[:known]),
-                    survival=(1, *kaplan_meier(table)[2::3][:known].tolist()),
+                    survival=(1, *kaplan_meier(table)[_last(0) :: _SLOTS][:known].tolist()),
                 )

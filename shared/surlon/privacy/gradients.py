@@ -1,22 +1,36 @@
-"""Each patient's own gradient of a network's loss, for many patients in one pass."""
+"""Each patient's own gradient of a network's loss, for many patients in one pass.
+
+How far a patient is padded depends on that patient alone. Weights can be chosen that overflow on padding, so if one
+long history lengthened the others' padding, it could cancel all of their gradients.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
+from torch.func import functional_call, vjp, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from surlon.models.batches import Batch
 from surlon.models.network import Network
 from surlon.privacy.losses import Exposure, HasPatientLoss, cox_loss
 
-_OF_EACH_SCAN = ("patches", "first_scan", "slope_factor")
-_SHARED = ("scan_gain",)
+_OF_EACH_SCAN = ("patches", "slope_factor")
+_OF_EACH_VISIT = ("scan_of_visit", "table", "observed", "time")
+_SHARED = ("scan_gain", "first_scan")
 _PATIENT_AXES = Batch(*(None if name in _SHARED else 0 for name in Batch._fields))  # type: ignore[arg-type]
+_SIZES = np.unique([0, *(base * 2**power for base in (2, 3) for power in range(1, 31)), 2])
+"""0, 2, 4, 6, 8, 12, 16, 24…: few enough to leave few passes, and close enough to waste little."""
+
+
+def alike(visits: NDArray[np.int64], scans: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.int64], int, int]]:
+    """The positions of the patients who are padded to the same numbers of visits and scans, and those numbers."""
+    sizes = _SIZES[np.searchsorted(_SIZES, np.column_stack([visits, scans]))]
+    for size in np.unique(sizes, axis=0):
+        yield np.flatnonzero((sizes == size).all(axis=1)), int(size[0]), int(size[1])
 
 
 class Patients(NamedTuple):
@@ -31,24 +45,30 @@ class Patients(NamedTuple):
     """(B, 1, L, …) an `Exposure`, or the network's own `patient_targets`."""
 
     @classmethod
-    def of(cls, batch: Batch, linear: Tensor, in_cohort: Tensor, targets: tuple[Tensor, ...]) -> "Patients":
-        """From an ordinary batch whose patients all have the same number of scans."""
-        patients = len(batch.visible)
-        scans = len(batch.patches) // patients
-        offset = scans * torch.arange(patients, device=batch.visible.device)[:, None]
-        fields = {
-            name: value if name in _SHARED else value.unflatten(0, (patients, scans if name in _OF_EACH_SCAN else 1))
-            for name, value in batch._asdict().items()
-        }
-        fields["first_scan"] = fields["first_scan"] - offset
-        fields["scan_of_visit"] = (fields["scan_of_visit"] - offset[..., None]).clamp(max=scans)
-        linear, in_cohort, *rest = (part.to(batch.time)[:, None] for part in (linear, in_cohort, *targets))
-        return cls(Batch(**fields), linear, in_cohort, tuple(rest))
+    def of(cls, batch: Batch, visits: int, scans: int, outcomes: tuple[Tensor, ...]) -> Self:
+        """From an ordinary batch, padded to `visits` and `scans`. `outcomes` are the other fields, each (B, L, …)."""
+        has_scan = batch.scan_of_visit < len(batch.patches)
+        owner, rank = has_scan.nonzero()[:, 0], has_scan.cumsum(1) - 1
+        place = rank[has_scan]
+        batch = batch._replace(first_scan=place.new_zeros(scans), scan_of_visit=rank.where(has_scan, scans))
+        fields = {}
+        for name, value in batch._asdict().items():
+            if name in _OF_EACH_SCAN:
+                fields[name] = value.new_zeros(len(has_scan), scans, *value.shape[1:]).index_put_((owner, place), value)
+            elif name in _OF_EACH_VISIT:
+                shape = len(value), 1, visits, *value.shape[2:]
+                fields[name] = value.new_full(shape, scans if name == "scan_of_visit" else 0)
+                fields[name][:, 0, : value.shape[1]] = value
+            else:
+                fields[name] = value if name in _SHARED else value[:, None]
+        linear, in_cohort, *targets = (
+            part.to(batch.time.device, batch.time.dtype if part.is_floating_point() else None)[:, None]
+            for part in outcomes
+        )
+        return cls(Batch(**fields), linear, in_cohort, tuple(targets))
 
     def take(self, chosen: Tensor) -> "Patients":
-        batch = Batch(
-            *(part if axis is None else part[chosen] for part, axis in zip(self.batch, _PATIENT_AXES, strict=True))
-        )
+        batch = Batch(*(part if name in _SHARED else part[chosen] for name, part in self.batch._asdict().items()))
         return Patients(batch, self.linear[chosen], self.in_cohort[chosen], tuple(t[chosen] for t in self.targets))
 
 
@@ -68,17 +88,17 @@ class PatientLoss(nn.Module):
             losses = cox_loss(score, self.log_hazard + self.shift, Exposure(*targets))
         return (losses * in_cohort).mean(1).sum()
 
-    def gradients(self, patients: Patients) -> Tensor:
-        """(B, weights + K) in the order of the network's vector, and then the shift."""
-        names = [f"network.{name}" for name, _ in self.network.named_parameters()] + ["shift"]
-        weights = {name: self.get_parameter(name).detach() for name in names}
-        of_one = grad(lambda weights, patient: functional_call(self, weights, tuple(patient)))
+    def gradients(self, patients: Patients) -> list[Tensor]:
+        """(B, n) for each of the network's parameters in order, and then for the shift."""
+        weights = {name: weight.detach() for name, weight in self.network.named_parameters("network")}
+        weights["shift"] = self.shift.detach()
+
+        def of_one(patient: Patients) -> list[Tensor]:
+            # Unlike `torch.func.grad`, this records no graph of the backward pass itself.
+            loss, backward, *_ = vjp(lambda own: functional_call(self, own, tuple(patient), tie_weights=False), weights)
+            (found,) = backward(torch.ones_like(loss), retain_graph=False, create_graph=False)
+            return [found[name].flatten() for name in weights]
+
         # The fused attention kernels have no rule for vmap on the CPU.
         with sdpa_kernel(SDPBackend.MATH):
-            found = vmap(of_one, in_dims=(None, Patients(_PATIENT_AXES, 0, 0, 0)))(weights, patients)  # type: ignore[arg-type]
-        return torch.cat([found[name].flatten(1) for name in names], dim=1)
-
-
-def alike(scans: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
-    """The positions of the patients with each number of `scans`."""
-    return (np.flatnonzero(scans == count) for count in np.unique(scans))
+            return vmap(of_one, in_dims=(Patients(_PATIENT_AXES, 0, 0, 0),))(patients)  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Clipping, sampling and noise."""
 
 import secrets
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 _GRID = 2.0**-20
 LARGEST_ANSWER = 2.0**21
-_ROUNDING_MARGIN = 1 - 1e-5
+_ROUNDING_MARGIN = 0.999
 
 
 def _secure_generator() -> np.random.Generator:
@@ -29,10 +30,13 @@ def with_noise(values: NDArray[np.float64], deviation: float) -> NDArray[np.floa
     return np.rint(noisy / _GRID) * _GRID
 
 
-def clipped_sum(rows: Tensor, bound: float) -> Tensor:
-    """The sum of `rows` (patients, n), each scaled to an L2 norm of at most `bound`, or dropped if not finite."""
-    rows = rows.double()
-    norms = torch.linalg.vector_norm(rows, dim=1)
+def clipped_sum(parts: Sequence[Tensor], bound: float) -> NDArray[np.float64]:
+    """The sum over patients of their vectors, each scaled to an L2 norm of at most `bound`, or dropped if not finite.
+
+    `parts`, each (patients, n), are the pieces of those vectors. Joining them first would cost as much as the sum.
+    """
+    norms = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(part, dim=1) for part in parts]), dim=0)
     if not (finite := norms.isfinite()).all():
-        rows, norms = rows[finite], norms[finite]
-    return (bound * _ROUNDING_MARGIN / norms).clamp(max=1) @ rows
+        parts, norms = [part[finite] for part in parts], norms[finite]
+    factors = (bound * _ROUNDING_MARGIN / norms).clamp(max=1)
+    return torch.cat([factors @ part for part in parts]).double().cpu().numpy()

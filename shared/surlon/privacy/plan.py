@@ -47,7 +47,7 @@ _TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
 _STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
 _FEWEST_STEPS, _MOST_STEPS, _FEWEST_ROUNDS = 60, 300, 10
 _FEWEST_PIECES, _MOST_PIECES = 4, 24
-_TIGHTEST_CLIP = 0.7
+_LINEAR_CLIP = 0.7
 
 
 class Plan(Bundle):
@@ -193,8 +193,8 @@ def _release(study: Study, plan: Plan, stage: Stage, selection: Selection, mu_sq
     sensitivity = {
         "cohort flow": sqrt(landmarks),
         "life table": sqrt(landmarks),
-        "relevance": _TIGHTEST_CLIP,
-        "linear score": _TIGHTEST_CLIP + 2 * plenty,
+        "relevance": _LINEAR_CLIP,
+        "linear score": _LINEAR_CLIP,
         "baseline": sqrt(landmarks) * (1.5 + 2 * plenty),
     }.get(stage, 1.0)
     return Release(

@@ -1,6 +1,7 @@
 """The questions of a private study, and those of them that count patients or normalise inputs."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
 from surlon.bundle import Array
+from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
 from surlon.models.features import feature_groups, linear_features
 from surlon.models.patches import scan_summaries
@@ -71,6 +73,18 @@ class PrivateQuestion(Question):
 def require_form(name: str, given: object, expected: object) -> None:
     if form(given) != form(expected):
         raise ValueError(f"its {name} does not have the study's shape")
+
+
+def unpadded_cohorts(site: Workspace, selection: Selection) -> Iterator[tuple[int, NDArray[np.int64], Records]]:
+    """Each landmark's selected patients, in sets with the same number of visits by then: positions and records.
+
+    A network then pads nobody, so one patient's long history cannot make another's score overflow.
+    """
+    visible = rows_of(site).visible * site.cohort(selection)
+    for landmark, visits in enumerate(visible.T):
+        for count in np.unique(visits[visits > 0]):
+            patients = np.flatnonzero(visits == count)
+            yield landmark, patients, site.records.take(patients, visits[patients])
 
 
 class PrivateCohort(PrivateQuestion):
@@ -157,7 +171,7 @@ class PrivateMoments(PrivateQuestion):
         members = self.group[used, None] == np.arange(self.group.max() + 1)
         size = np.sqrt(standardised**2 @ (members / np.maximum(members.sum(0), 1)))
         means = np.zeros(len(self.group))
-        means[used] = clipped_sum(torch.from_numpy(standardised / self.radius), 1).numpy()
+        means[used] = clipped_sum([torch.from_numpy(standardised / self.radius)], 1)
         spreads = (np.minimum(size, 2) - 1).sum(0) / members.shape[1] ** 0.5
         return release.sensitivity * np.concatenate([self.MEAN_PART * means, self.SPREAD_PART * spreads])
 

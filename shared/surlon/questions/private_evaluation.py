@@ -5,14 +5,14 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from surlon.cohort.records import Records
 from surlon.evaluation.groups import MAX_GROUPS
 from surlon.models.fitted import FittedModel
 from surlon.privacy.accounting import Release
 from surlon.privacy.plan import Stage
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
 from surlon.protocol.study_hash import study_hash
-from surlon.questions.evaluation import ScoredCohort, scored_cohorts
-from surlon.questions.private import Floats, PrivateQuestion, require_form
+from surlon.questions.private import Floats, PrivateQuestion, require_form, unpadded_cohorts
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import on_grid, snap
@@ -39,15 +39,20 @@ class _AboutTestPatients(PrivateQuestion):
         if self.model.baseline.replace(cumulative_hazard=blank.cumulative_hazard).contents() != blank.contents():
             raise ValueError("the baseline is not on the plan's grid")
 
-    def markers(self, site: Workspace) -> list[tuple[int, ScoredCohort, Floats]]:
-        """For each landmark with patients, (rankings, patients): the log hazard ratio to the baseline."""
-        prediction, horizons = site.study.prediction, ranked_horizons(self.model)
-        reference = np.log(self.model.baseline.between(prediction, np.array(prediction.starts), np.array(horizons)))
-        return [
-            (index, cohort, snap(np.nan_to_num([cohort.log_hazard(at) for at in horizons] - reference[index, :, None])))
-            for index, cohort in enumerate(scored_cohorts(site, self.model, self.selection))
-            if cohort is not None
-        ]
+    def markers(self, site: Workspace) -> list[tuple[int, Records, Floats]]:
+        """Sets of patients at a landmark, each with (rankings, patients) their log hazard ratios to the baseline."""
+        model, prediction = self.model, site.study.prediction
+        horizons = np.array(ranked_horizons(model))
+        reference = model.baseline.between(prediction, np.array(prediction.starts), horizons)
+
+        def of(landmark: int, history: Records) -> Floats:
+            survival = model.forecast(history, prediction.starts[landmark], site.device).survival(horizons)
+            return np.nan_to_num(np.log(-np.log(survival) / reference[landmark]).T)
+
+        def of_all() -> list[tuple[int, Records, Floats]]:
+            return [(at, history, of(at, history)) for at, _, history in unpadded_cohorts(site, self.selection)]
+
+        return site.keep("markers", (model.digest(), self.selection), of_all)
 
 
 class PrivateScoreSpread(_AboutTestPatients):
@@ -98,9 +103,9 @@ class PrivateScoreTables(_AboutTestPatients):
 
     def before_noise(self, site: Workspace, release: Release) -> Floats:
         prediction, counts = site.study.prediction, np.zeros(self.shape(site.study))
-        for index, cohort, markers in self.markers(site):
+        for index, history, markers in self.markers(site):
             edges = snap(prediction.starts[index] + np.array(prediction.horizons))
-            interval, event = np.searchsorted(edges, cohort.time), on_grid(edges, cohort.time, cohort.event)[1]
+            interval, event = np.searchsorted(edges, history.outcome[0]), on_grid(edges, *history.outcome)[1]
             for table, marker in zip(counts[index], markers, strict=True):
                 np.add.at(table, (np.searchsorted(np.sort(self.cuts), marker), interval, event.astype(int)), 1)
         return release.sensitivity * self.unit(site.study) * counts

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from math import ceil
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from surlon.bundle import Array, Bundle
 from surlon.cohort.roles import Selection
-from surlon.models.batches import chunks, make_batch
+from surlon.models.batches import floats_per_visit, make_batch
 from surlon.models.devices import chunk_floats, may_keep
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.predictor import Predictor
@@ -23,7 +24,7 @@ from surlon.privacy.losses import Exposure, HasPatientLoss, cox_residuals
 from surlon.privacy.noise import clipped_sum, poisson_sample
 from surlon.privacy.plan import Stage, plan_of
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor, public_scaling
-from surlon.questions.private import Floats, PrivateQuestion, require_form
+from surlon.questions.private import Floats, PrivateQuestion, require_form, unpadded_cohorts
 from surlon.questions.scorers import ModelScorer
 from surlon.questions.site_inputs import row_features, rows_of
 from surlon.questions.workspace import Workspace
@@ -116,20 +117,20 @@ class PrivateLinearGradient(Gradient):
         given = self.scaling, self.scale, self.coefficients
         require_form("linear score", given, (blank, blank.feature_mean, blank.feature_mean))
 
-    def per_patient(self, site: Workspace) -> Tensor:
-        """(patients, used features + pieces) in closed form: each landmark's residual times its features."""
+    def per_patient(self, site: Workspace) -> list[Tensor]:
+        """(patients, used features) and (patients, pieces): each landmark's residual times its features."""
         features, exposure = (
             _features(site, self.selection, self.scaling, self.scale),
             _cohort(site, self.selection).exposure,
         )
         score = features @ torch.tensor(self.coefficients[self.scale != 0])
         residuals = cox_residuals(score, torch.tensor(self.log_hazard), exposure) / features.shape[1]
-        return torch.cat([(residuals.sum(2)[:, None] @ features)[:, 0], SHIFT_SCALE * residuals.sum(1)], dim=1)
+        return [(residuals.sum(2)[:, None] @ features)[:, 0], SHIFT_SCALE * residuals.sum(1)]
 
     def before_noise(self, site: Workspace, release: Release) -> Floats:
         total = np.zeros(self.shape(site.study))
         used = np.append(self.scale != 0, np.ones(self.log_hazard.shape[1], bool))
-        total[used] = clipped_sum(self.per_patient(site), release.sensitivity).numpy()
+        total[used] = clipped_sum(self.per_patient(site), release.sensitivity)
         return total
 
 
@@ -143,32 +144,26 @@ class _Prepared:
         self._visible = rows_of(site).visible[cohort.patients]
         visits, first = self._visible.max(axis=1), site.records.offsets[cohort.patients]
         scans_before = np.append(0, np.cumsum(site.records.scan_index >= 0))
-        floats = chunk_floats(site.device)
-        most = max(1, floats // (4 * len(np.ravel(predictor.network))))
-        self._groups = [
-            same[chunk][start : start + most]
-            for same in alike(scans_before[first + visits] - scans_before[first])
-            for chunk in chunks(site.study, visits[same], floats)
-            for start in range(0, len(chunk), most)
-        ]
+        floats = 2 * chunk_floats(site.device)  # A pass under vmap has a high fixed cost.
+        self._groups: list[tuple[NDArray[np.int64], int, int]] = []
+        for same, visits_each, scans_each in alike(visits, scans_before[first + visits] - scans_before[first]):
+            each = visits_each * floats_per_visit(site.study) + 2 * np.size(predictor.network)
+            parts = np.array_split(same, min(ceil(len(same) * each / floats), len(same)))
+            self._groups += [(part, visits_each, scans_each) for part in parts]
         self._kept: dict[int, Patients] = {}
-        self._room = True
 
     def sample(self, network: torch.nn.Module, chosen: NDArray[np.bool_]) -> Iterator[tuple[NDArray, Patients]]:
         """The `chosen` patients' positions in the cohort, and their tensors."""
-        for index, group in enumerate(self._groups):
+        for index, (group, visits, scans) in enumerate(self._groups):
             if not (drawn := chosen[group]).any():
                 continue
-            if index not in self._kept and self._room:
-                self._kept[index] = self._build(network, group)
-                self._room = may_keep(self, self._kept[index].batch.patches.numel(), self._site.device)
-            if index not in self._kept:
-                yield group[drawn], self._build(network, group[drawn])
-            else:
-                kept = self._kept[index]
-                yield group[drawn], kept if drawn.all() else kept.take(torch.from_numpy(np.flatnonzero(drawn)))
+            if (patients := self._kept.get(index)) is None:
+                patients = self._build(network, group, visits, scans)
+                if may_keep(self, patients.batch.patches.numel() + patients.batch.table.numel(), self._site.device):
+                    self._kept[index] = patients
+            yield group[drawn], patients if drawn.all() else patients.take(torch.from_numpy(np.flatnonzero(drawn)))
 
-    def _build(self, network: torch.nn.Module, group: NDArray[np.int64]) -> Patients:
+    def _build(self, network: torch.nn.Module, group: NDArray[np.int64], visits: int, scans: int) -> Patients:
         site, visible = self._site, self._visible[group]
         history = site.records.take(self.cohort.patients[group], visible.max(axis=1))
         at = np.broadcast_to(site.study.prediction.starts, visible.shape)
@@ -177,7 +172,8 @@ class _Prepared:
             targets = network.patient_targets(site.study, baseline_of(site.study, self._log_hazard), *history.outcome)
         else:
             targets = tuple(part[group] for part in self.cohort.exposure)
-        return Patients.of(batch, self.linear[group], torch.from_numpy(self.cohort.in_cohort[group]), targets)
+        in_cohort = torch.from_numpy(self.cohort.in_cohort[group])
+        return Patients.of(batch, visits, scans, (self.linear[group], in_cohort, *targets))
 
 
 class PrivateNetworkGradient(Gradient):
@@ -209,7 +205,7 @@ class PrivateNetworkGradient(Gradient):
         super().check(study)
         require_form("model", self.predictor, blank_predictor(study))
 
-    def per_patient(self, site: Workspace, rate: float) -> Iterator[tuple[NDArray, Tensor]]:
+    def per_patient(self, site: Workspace, rate: float) -> Iterator[tuple[NDArray, list[Tensor]]]:
         """A Poisson sample, a chunk at a time: positions among the selected patients, and a gradient for each."""
         predictor, scorer = self.predictor, ModelScorer(predictor=self.predictor)
         scorer.parameters(site, 0)
@@ -228,7 +224,7 @@ class PrivateNetworkGradient(Gradient):
     def before_noise(self, site: Workspace, release: Release) -> Floats:
         total = np.zeros(self.shape(site.study))
         for _, gradients in self.per_patient(site, release.sample_rate):
-            total += clipped_sum(gradients, release.sensitivity).cpu().numpy()
+            total += clipped_sum(gradients, release.sensitivity)
         return total
 
 
@@ -283,12 +279,12 @@ class PrivateLocalUpdate(PrivateQuestion):
 
     def noisy(self, site: Workspace, release: Release) -> Floats:
         training = site.study.training
-        pull = training.proximal_mu * self.descent.normaliser if training.strategy == "fedprox" else 0
+        pull = training.proximal_mu * self.descent.rate if training.strategy == "fedprox" else 0
         state = start = starting_state(self.gradient)
         gradient = self.gradient
         for _ in range(release.steps_in_answer):
-            total = gradient.noisy(site, release) + pull * (state.weights - start.weights)
-            before, state = state, self.descent.step(state, total)
+            before, state = state, self.descent.step(state, gradient.noisy(site, release))
+            state = state.replace(weights=start.weights + (state.weights - start.weights) / (1 + pull))
             gradient = gradient.moved(state.weights - before.weights)
         return state.weights - start.weights
 
@@ -307,7 +303,9 @@ class PrivateResiduals(PrivateQuestion):
 
     def check(self, study: Study) -> None:
         super().check(study)
-        require_form("model", (self.predictor, self.log_hazard), (blank_predictor(study), blank_log_hazard(study)))
+        blank = blank_predictor(study)
+        blank = blank.replace(network=None) if self.predictor.network is None else blank
+        require_form("model", (self.predictor, self.log_hazard), (blank, blank_log_hazard(study)))
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return blank_log_hazard(study).shape
@@ -316,15 +314,11 @@ class PrivateResiduals(PrivateQuestion):
         cohort = _cohort(site, self.selection)
         score = site.keep("private scores", (self.selection, self.predictor.contents()), lambda: self._scores(site))
         residuals = cox_residuals(score, torch.tensor(self.log_hazard), cohort.exposure)
-        return clipped_sum(residuals.flatten(1), release.sensitivity).numpy().reshape(self.log_hazard.shape)
+        return clipped_sum([residuals.flatten(1)], release.sensitivity).reshape(self.log_hazard.shape)
 
     def _scores(self, site: Workspace) -> Tensor:
-        cohort, scorer = _cohort(site, self.selection), ModelScorer(predictor=self.predictor)
-        by_row = torch.zeros(len(rows_of(site).patient), dtype=torch.float64)
-        scores = torch.zeros(cohort.in_cohort.shape, dtype=torch.float64)
-        if len(cohort.patients):
-            with torch.no_grad():
-                for scored in scorer.score(site, self.selection, scorer.parameters(site, 0)):
-                    by_row[scored.rows.cpu()] = scored.scores[:, 0].cpu()
-            scores[torch.from_numpy(cohort.in_cohort)] = by_row[rows_of(site).number[cohort.patients][cohort.in_cohort]]
-        return scores
+        scores = np.zeros(site.at_risk.shape)
+        for landmark, patients, history in unpadded_cohorts(site, self.selection):
+            at = np.full(len(patients), site.study.prediction.starts[landmark])
+            scores[patients, landmark] = self.predictor.scores(site.study, history, at, site.device)
+        return torch.from_numpy(scores[_cohort(site, self.selection).patients])

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from privacy.made_up import table, table_study
+from surlon.cohort.reading import read_records
+from surlon.cohort.roles import Selection
+from surlon.evaluation.federated import evaluate_held_out, exact_workspace
+from surlon.models.fitted import FittedModel
+from surlon.privacy.plan import plan_of
+from surlon.privacy.public import baseline_of, blank_predictor
+from surlon.questions.workspace import Workspace
+from surlon.survival.follow_up import shared_grid
+from surlon.terminal import unwatched
+from surlon_server.checkpoint import Checkpoint
+from surlon_server.private.evaluation import evaluate_privately
+from surlon_server.private.job import PrivateJob
+from surlon_server.private.noisy_tables import repaired
+
+TEST = Selection(role="test")
+METRICS = "auc", "harrell_c", "uno_c", "brier", "reference_brier", "observed_risk", "observed_over_expected"
+RECORDS = read_records(table_study(), table(24_000))
+
+
+def true_model(study):
+    baseline = baseline_of(study, np.log(np.diff(plan_of(study).pieces) / 20)[None])
+    return FittedModel(
+        study=study, predictor=blank_predictor(study).replace(linear=np.array([2.0, -1])), baseline=baseline
+    )
+
+
+def privately(epsilon, records):
+    study = table_study(privacy={"epsilon": epsilon})
+    return evaluate_privately(
+        PrivateJob(study, Workspace(study, records).ask, 1, Checkpoint(), unwatched, TEST), true_model(study)
+    )
+
+
+@pytest.fixture(scope="module")
+def exact():
+    site = exact_workspace(study := table_study(), RECORDS)
+    return evaluate_held_out(site.ask, site.study, true_model(study), TEST, shared_grid(site.ask, study))
+
+
+def test_with_little_noise_the_figures_are_the_exact_ones(exact):
+    found = privately(100, RECORDS)
+    for metric in METRICS:
+        tolerance = 0.035 if metric == "observed_over_expected" else 0.008
+        assert found.find(metric, 0, 12).value == pytest.approx(exact.find(metric, 0, 12).value, abs=tolerance), metric
+    assert all(abs(group.observed - group.predicted) < 0.04 for group in found.calibration)
+    assert [curve.survival[-1] for curve in found.curves] == pytest.approx(
+        [c.survival[-1] for c in exact.curves], abs=0.03
+    )
+
+
+def test_intervals_include_the_noise(exact):
+    cohorts = [RECORDS.take(np.arange(part, len(RECORDS), 30)) for part in range(30)]
+    found = [privately(1.5, cohort) for cohort in cohorts]
+    for metric in METRICS:
+        rows = [row for each in found if (row := each.find(metric, 0, 12)).value is not None]
+        truth = exact.find(metric, 0, 12).value
+        assert len(rows) > 20
+        assert sum(not row.lower <= truth <= row.upper for row in rows) <= 7, metric
+    quiet = np.mean([privately(100, cohort).find("auc", 0, 12).standard_error for cohort in cohorts[:3]])
+    assert np.median([each.find("auc", 0, 12).standard_error or 1 for each in found]) > 1.3 * quiet
+
+
+def test_no_estimate_where_noise_dominates():
+    rows = [privately(0.2, RECORDS.take(np.arange(40))).find("auc", 0, 6) for _ in range(5)]
+    assert sum(row.note == "no estimate: privacy noise dominates" and row.value is None for row in rows) >= 4
+
+
+def test_repair_leaves_no_negative_count_and_keeps_the_totals():
+    noisy = np.random.default_rng(0).normal(1, 3, (50, 5, 3, 2))
+    noisy[..., -1, 1] = 0
+    counts = repaired(noisy)
+    assert counts.min() == 0
+    np.testing.assert_allclose(counts.sum(1), np.maximum(noisy.sum(1), 0), atol=1e-12)
+    np.testing.assert_allclose(repaired(counts), counts, atol=1e-12)

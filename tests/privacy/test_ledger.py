@@ -1,0 +1,219 @@
+import os
+import signal
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from privacy.made_up import ordinary_patients, records_of, table, table_study
+from surlon.cohort.roles import Selection
+from surlon.errors import UserError
+from surlon.evaluation.site_figures import FiguresRequest
+from surlon.models.fitted import FittedModel
+from surlon.privacy.plan import EVERYONE, plan_of
+from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
+from surlon.protocol.codes import Code
+from surlon.protocol.messages import Header, Request, Terms
+from surlon.protocol.roster import roster_hash
+from surlon.protocol.study_hash import study_hash
+from surlon.questions.cohort_flow import CountCohort
+from surlon.questions.private import PrivateCohort, PrivateLifeTable
+from surlon.questions.private_evaluation import PrivateScoreSpread
+from surlon.questions.private_training import PrivateResiduals
+from surlon_client.app import client_app
+from surlon_client.approval import withdraw
+from surlon_client.data import data_hash
+from surlon_client.gate import Gate
+from surlon_client.hospital import Hospital
+from surlon_client.ledger import Ledger
+from surlon_client.metrics import SiteMetrics
+from surlon_client.settings import Policy
+from surlon_client.snapshot import Snapshot, write_snapshot
+from surlon_client.status import site_status
+from surlon_server.run import run_study
+from surlon_sim.grid import InProcessGrid, partition_of
+from surlon_sim.in_process import coordinate
+from surlon_sim.loopback import LoopbackFederation, edit_toml
+
+STUDY = table_study(privacy={"epsilon": 6})
+TRAIN, TEST = Selection(role="train"), Selection(role="test")
+FLOW = PrivateCohort(selection=EVERYONE)
+BLANK = blank_predictor(STUDY)
+RESIDUALS = PrivateResiduals(selection=TRAIN, predictor=BLANK, log_hazard=blank_log_hazard(STUDY))
+MODEL = FittedModel(study=STUDY, predictor=BLANK, baseline=baseline_of(STUDY, RESIDUALS.log_hazard))
+
+
+class Sites:
+    """Real site folders behind real gates, in this process."""
+
+    def __init__(self, root, names):
+        self.tables = {name: root / f"{name}.csv" for name in names}
+        for seed, path in enumerate(self.tables.values()):
+            table(200, seed).to_csv(path, index=False)
+        self.folders, self.hospitals, self.runs = LoopbackFederation(root, self.tables), [], 0
+        self.north = self.folders.sites["north"]
+        edit_toml(self.north.settings_file, policy={"require_secure_aggregation": False})
+        self.folders.approve(STUDY)
+
+    def start(self, name="north"):
+        self.metrics = SiteMetrics()
+        self.hospitals.append(Hospital(self.folders.sites[name], self.metrics))
+        return Gate(self.hospitals[-1])
+
+    def new_run(self, study=STUDY):
+        self.runs += 1
+        roster = roster_hash(self.folders.server.federation().sites)
+        return Terms(study=study_hash(study), roster=roster, run=f"{self.runs:032}")
+
+    def ask(self, question, study=STUDY, kind="question"):
+        """In a new run, at a node that has just started."""
+        header = Header(terms=self.new_run(study), kind=kind, question=type(question).__name__)
+        return self.start().handle(Request(header, *question.pack()).fields())
+
+    def run(self, study=STUDY):
+        gates = [self.start(name) for name in self.tables]
+        grid = InProcessGrid(client_app(lambda context: gates[partition_of(context)]), len(gates))
+        terms, context = self.new_run(study), grid.server_context()
+        return coordinate(
+            study, terms, grid, context, lambda sites, checkpoint: run_study(study, sites, checkpoint, None)
+        )
+
+    def charges(self, name="north"):
+        with closing(Ledger(self.folders.sites[name].ledger)) as ledger:
+            return [(charge.epsilon, charge.answered) for charge in ledger.charges()]
+
+    def close(self):
+        for hospital in self.hospitals:
+            hospital.store.close()
+            hospital.ledger.close()
+
+
+@pytest.fixture
+def site(tmp_path):
+    with closing(Sites(tmp_path, ["north"])) as one:
+        yield one
+
+
+@pytest.fixture
+def sites(tmp_path, monkeypatch):
+    monkeypatch.setattr("surlon.reports.site.write_site_report", lambda *arguments: None)
+    with closing(Sites(tmp_path, ["north", "east", "west"])) as three:
+        yield three
+
+
+def test_a_study_run_again_gets_the_same_answers_and_nothing_back(sites):
+    first, second = sites.run(), sites.run()
+    assert first.model.digest() == second.model.digest()
+    assert first.summary.evaluation == second.summary.evaluation
+    assert second.summary.privacy.left == {"north": 4, "east": 4, "west": 4}
+    assert sites.charges() == [(6, sum(release.answers for release in plan_of(STUDY).releases))]
+    assert "Privacy budget left: ε = 4 of 10" in site_status(sites.north.path)
+    assert sites.metrics.registry.get_sample_value("surlon_node_epsilon_left") == 4
+
+
+def test_no_site_is_charged_for_a_study_that_another_cannot_pay(sites):
+    edit_toml(sites.folders.sites["west"].settings_file, policy={"max_epsilon": 5})
+    with pytest.raises(UserError, match="privacy ledger refuses"):
+        sites.run()
+    assert sites.charges("north") == sites.charges("west") == []
+
+
+def test_studies_add_up_to_the_sites_cap(site):
+    second, third = (STUDY.with_settings(name=name, privacy={"epsilon": 3}) for name in ("second", "third"))
+    site.folders.approve(second), site.folders.approve(third)
+    assert [site.ask(FLOW, study).code for study in (STUDY, second, third)] == [Code.OK, Code.OK, Code.BUDGET]
+    assert site.charges() == [(6, 1), (3, 1)]
+    with pytest.raises(UserError, match="max_epsilon is 10, of which 9 is spent, and the study needs 3 more"):
+        site.folders.approve(third)
+    with pytest.raises(UserError, match="max_delta"):
+        site.folders.approve(STUDY.with_settings(privacy={"epsilon": 1, "delta": 1e-4}))
+
+
+def test_each_step_of_the_plan_is_answered_once_whatever_the_run(site):
+    first = site.ask(RESIDUALS)
+    withdraw(site.north.path, STUDY)
+    assert not site.north.snapshot(study_hash(STUDY)).exists()
+    site.folders.approve(STUDY)
+    assert site.ask(RESIDUALS) == first
+    other = RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
+    assert [site.ask(other.replace(step=step)).code for step in range(3)] == [Code.BUDGET, Code.OK, Code.POLICY]
+    assert site.charges() == [(6, 2)]
+
+
+def test_nothing_outside_the_plan_is_answered_or_charged(site):
+    wide = BLANK.replace(scaling=BLANK.scaling.replace(table_gain=np.ones((150, 1, 2))))
+    outside = [
+        CountCohort(),
+        PrivateLifeTable(selection=TEST),
+        PrivateLifeTable(selection=EVERYONE),
+        PrivateLifeTable(selection=TRAIN.replace(batches=100)),
+        PrivateLifeTable(selection=TRAIN.replace(fold=1)),
+        RESIDUALS.replace(predictor=wide),
+        RESIDUALS.replace(log_hazard=np.zeros(3)),
+        PrivateScoreSpread(selection=TRAIN, model=MODEL),
+        PrivateScoreSpread(selection=TEST, model=MODEL.replace(study=STUDY.with_settings(seed=1))),
+        PrivateScoreSpread(selection=TEST, model=MODEL.replace(predictor=wide)),
+    ]
+    assert [site.ask(question).code for question in outside] == [Code.POLICY] * len(outside)
+    edit_toml(site.north.settings_file, policy={"share_metrics": True})
+    figures = FiguresRequest(model=MODEL, test=TEST, training=TRAIN, edges=np.ones(1))
+    assert site.ask(figures, kind="figures").code is Code.WITHHELD
+    site.folders.approve(plain := STUDY.with_settings(privacy={"epsilon": None}))
+    assert site.ask(FLOW, plain).code is Code.POLICY
+    assert site.charges() == []
+
+
+def test_no_code_depends_on_the_data_after_approval(site):
+    site.tables["north"].write_text("no longer a table")
+    edit_toml(site.north.settings_file, policy={"min_patients": 1000})
+    overflowing = RESIDUALS.replace(
+        predictor=BLANK.replace(linear=np.full(2, 1e308)), log_hazard=RESIDUALS.log_hazard + 1e308
+    )
+    assert [site.ask(question).code for question in (FLOW, overflowing)] == [Code.OK, Code.OK]
+
+
+def test_a_study_that_has_spent_cannot_be_approved_on_other_data(site):
+    site.ask(FLOW)
+    table(201).to_csv(site.tables["north"], index=False)
+    with pytest.raises(UserError, match="already spent its budget, on other data"):
+        site.folders.approve(STUDY)
+
+
+def test_the_snapshot_holds_the_approved_records_and_no_ids(tmp_path):
+    records = records_of(ordinary_patients(12)).take(np.array([7, 3, 5]))
+    write_snapshot(records, tmp_path / "copy")
+    assert Snapshot(tmp_path / "copy", data_hash(records)).records.patients.tolist() == ["0", "1", "2"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_site_killed_at_any_statement_never_has_an_answer_without_its_charge(tmp_path):
+    def killed_at(moment, path, sent):
+        """A child answers two questions, and is killed as SQLite begins its statement number `moment`."""
+        if not (child := os.fork()):
+            try:
+                ledger, statements = Ledger(path), iter(range(moment, -1, -1))
+                ledger._database.set_trace_callback(lambda _: next(statements) or os.kill(os.getpid(), signal.SIGKILL))
+                for step in (0, 1):
+                    ledger.once(STUDY, "data", Policy(), RESIDUALS.replace(step=step), lambda: RESIDUALS.log_hazard)
+                    (sent / str(step)).touch()
+            finally:
+                os._exit(0)
+        return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+
+    seen = set()
+    for moment in range(100):
+        (folder := tmp_path / str(moment)).mkdir()
+        was_killed = killed_at(moment, folder / "ledger", folder)
+        sent = [step for step in (0, 1) if (folder / str(step)).exists()]
+        with closing(Ledger(folder / "ledger")) as ledger:
+            assert [(charge.epsilon, charge.answered) for charge in ledger.charges()] == [(6, len(sent))] * bool(sent)
+            for step in (0, 1):
+                again = ledger.once(
+                    STUDY, "data", Policy(), RESIDUALS.replace(step=step), lambda: RESIDUALS.log_hazard + 1
+                )
+                assert again.any() == (step not in sent)
+            assert ledger.spent() == (6, 1e-5)
+        seen.add(len(sent))
+        if not was_killed:
+            break
+    assert seen == {0, 1, 2}

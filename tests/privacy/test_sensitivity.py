@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from privacy.made_up import ordinary_patients, patient, records_of, scan_study
+from surlon.cohort.roles import Selection
+from surlon.models.fitted import FittedModel
+from surlon.models.kinds.surlonformer import SurLonFormer
+from surlon.models.optimisers import ElasticNet
+from surlon.privacy.noise import clipped_sum, poisson_sample
+from surlon.privacy.plan import EVERYONE, plan_of
+from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
+from surlon.questions.catalogue import QUESTIONS
+from surlon.questions.private import PrivateCohort, PrivateLifeTable, PrivateMoments, PrivateQuestion
+from surlon.questions.private_evaluation import PrivateScoreSpread, PrivateScoreTables
+from surlon.questions.private_training import (
+    Descent,
+    PrivateLinearGradient,
+    PrivateLocalUpdate,
+    PrivateNetworkGradient,
+    PrivateResiduals,
+)
+from surlon.questions.workspace import Workspace
+
+TRAIN, TEST = Selection(role="train"), Selection(role="test")
+STUDIES = {kind: scan_study(model={"kind": kind}) for kind in ("surlonformer", "promise")}
+OTHERS = ordinary_patients(9)
+
+extreme_patients = st.builds(
+    patient,
+    st.integers(100, 10**6),
+    visits=st.sampled_from([1, 2, 40]),
+    size=st.sampled_from([0, 1, 30, 1e6, 1e37, 1e300]),
+    time=st.sampled_from([1e-6, 6, 6.000001, 12.000001, 18, 1e9]),
+    event=st.booleans(),
+    held_out=st.booleans(),
+)
+EARLIEST_EVENT = patient(100, visits=40, size=30, time=12.000001)
+
+
+def questions(study, seed=0, wildness=1.0):
+    """One of each, with weights that a coordinator is free to choose."""
+    random, blank = np.random.default_rng(seed), blank_predictor(study)
+
+    def like(array):
+        return (wildness * random.normal(size=array.shape)).astype(array.dtype)
+
+    predictor = blank.replace(linear=like(blank.linear) / 10, network=like(blank.network))
+    log_hazard = random.normal(size=blank_log_hazard(study).shape) - 2
+    model = FittedModel(study=study, predictor=predictor, baseline=baseline_of(study, log_hazard))
+    linear = PrivateLinearGradient(
+        selection=TRAIN,
+        purpose="relevance",
+        scaling=blank.scaling,
+        scale=like(blank.linear),
+        coefficients=like(blank.linear) / 10,
+        log_hazard=log_hazard,
+    )
+    nothing = np.zeros(linear.shape(study))
+    descent = Descent(normaliser=1, rate=1, penalty=ElasticNet(l1=nothing, l2=nothing), adaptive=False)
+    group = random.integers(-1, 4, len(blank.linear))
+    return [
+        PrivateCohort(selection=EVERYONE),
+        PrivateLifeTable(selection=TRAIN),
+        PrivateMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),
+        linear,
+        PrivateLocalUpdate(selection=TRAIN, gradient=linear.replace(purpose="linear score"), descent=descent),
+        PrivateNetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=3),
+        PrivateResiduals(selection=TRAIN, predictor=predictor, log_hazard=log_hazard),
+        PrivateScoreSpread(selection=TEST, model=model),
+        PrivateScoreTables(selection=TEST, model=model, cuts=(-1, 0, 1)),
+    ]
+
+
+def neighbours(study, others, added):
+    middle = len(others) // 2
+    return [Workspace(study, records_of([*others[:middle], *extra, *others[middle:]])) for extra in ([], [added])]
+
+
+def movement(value, sites):
+    with np.errstate(all="ignore"):
+        return np.linalg.norm(value(sites[1]) - value(sites[0]))
+
+
+def share_of_bound(question, sites):
+    question.check(sites[0].study)
+    release = question.release(sites[0].study)
+    return round(movement(lambda site: question.before_noise(site, release), sites) / release.sensitivity, 12)
+
+
+def test_the_property_covers_every_private_question_and_every_release():
+    study = STUDIES["surlonformer"]
+    assert set(map(type, questions(study))) == {q for q in QUESTIONS.values() if issubclass(q, PrivateQuestion)}
+    assert {question.release(study) for question in questions(study)} == set(plan_of(study).releases)
+
+
+@pytest.mark.parametrize("kind", STUDIES)
+@settings(max_examples=16)
+@given(extreme_patients, st.sampled_from([0, 1, 9]), st.integers(0, 99), st.sampled_from([0.3, 0.3, 1e3]))
+@example(EARLIEST_EVENT, 9, 0, 0.3)
+@example(EARLIEST_EVENT | {"held_out": True}, 9, 0, 0.3)
+@example(patient(101, visits=40, size=1e300, time=6.000001), 9, 0, 0.3)
+def test_one_patient_moves_no_release_past_its_bound(kind, added, others, seed, wildness):
+    study = STUDIES[kind]
+    sites = neighbours(study, OTHERS[:others], added)
+    for question in questions(study, seed, wildness):
+        share = share_of_bound(question, sites)
+        assert share <= 1, type(question).__name__
+        if question.selection != EVERYONE and (question.selection == TEST) != added["held_out"]:
+            assert share == 0, f"{type(question).__name__} touches a role that it does not list"
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_one_long_history_does_not_lengthen_the_others_padding(held_out, monkeypatch):
+    forward, study = SurLonFormer.forward, STUDIES["surlonformer"]
+
+    def overflows_on_long_padding(self, batch, dropout_seed=None):
+        return forward(self, batch, dropout_seed) * (torch.inf if batch.time.shape[1] > 4 else 1)
+
+    monkeypatch.setattr(SurLonFormer, "forward", overflows_on_long_padding)
+    sites = neighbours(study, ordinary_patients(60), patient(100, visits=9, held_out=held_out))
+    assert all(share_of_bound(question, sites) <= 1 for question in questions(study, wildness=0.3))
+
+
+def test_the_bounds_are_not_slack():
+    study = STUDIES["surlonformer"]
+    for question in questions(study, wildness=0.3):
+        added = [patient(100, size=size, time=12.1, held_out=question.selection == TEST) for size in (5, 500)]
+        assert max(share_of_bound(question, neighbours(study, OTHERS, each)) for each in added) > 0.5, type(
+            question
+        ).__name__
+
+
+def test_the_same_property_fails_for_a_clipped_batch_cox_loss():
+    def clipped_gradient(site):
+        """Each patient's part of the partial likelihood's gradient is clipped to 1, as Opacus would."""
+        features = torch.tensor(np.nan_to_num(site.records.numeric[site.records.offsets[:-1]]))
+        time, event = map(torch.tensor, site.records.outcome)
+        score = features.sum(1).requires_grad_()
+        risk_sets = score.expand(len(time), -1).masked_fill(time < time[:, None], -torch.inf).logsumexp(1)
+        (derivative,) = torch.autograd.grad(((risk_sets - score) * event).sum(), score)
+        return clipped_sum([derivative[:, None] * features], 1)
+
+    outlasts_everyone = patient(100, visits=1, time=1e9, event=False) | {"numeric": np.full((1, 2), 30.0)}
+    sites = neighbours(STUDIES["surlonformer"], ordinary_patients(60), outlasts_everyone)
+    assert movement(clipped_gradient, sites) > 5
+    assert all(share_of_bound(question, sites) <= 1 for question in questions(STUDIES["surlonformer"], wildness=0.3))
+
+
+@pytest.mark.parametrize("kind", STUDIES)
+def test_a_site_without_patients_sends_the_plans_noise(kind):
+    study = STUDIES[kind]
+    site, standardised = Workspace(study, records_of([])), []
+    for question in questions(study):
+        first, second = site.ask(question), site.ask(question)
+        assert first.shape == question.shape(study)
+        assert (first != second).mean() > 0.99
+        standardised += [answer.ravel() / question.release(study).noise for answer in (first, second)]
+    pooled = np.concatenate(standardised)
+    assert abs(pooled.mean()) < 0.15
+    assert pooled.std() == pytest.approx(1, abs=0.1)
+
+
+def test_samples_are_poisson_and_do_not_follow_any_seed():
+    draws = []
+    for _ in range(400):
+        np.random.seed(0), torch.manual_seed(0)
+        draws.append(poisson_sample(100, 0.2))
+    sizes = np.sum(draws, axis=1)
+    assert sizes.mean() == pytest.approx(20, abs=1)
+    assert sizes.var() == pytest.approx(16, rel=0.4)
+
+
+def test_the_network_sees_only_the_plans_sample():
+    study = scan_study(training={"batch_size": 45, "max_steps": 2})
+    question = next(each for each in questions(study, wildness=0.3) if isinstance(each, PrivateNetworkGradient))
+    release, site = question.release(study), Workspace(study, records_of([patient(1)]))
+    assert release.sample_rate == 0.1
+    assert [each.name for each in plan_of(study).releases if each.sample_rate < 1] == ["network"]
+    assert 0 < sum(question.before_noise(site, release).any() for _ in range(150)) < 40
