@@ -136,6 +136,13 @@ def test_it_resumes_and_never_reuses_a_result_of_other_data_or_settings(study, t
         cells_run(study, limit=0)
 
 
+def test_a_column_that_only_a_variant_reads_is_covered_too(study, tmp_path):
+    table, variants = pd.read_csv(study.data.path), [Variant("spy", {"data": {"site": "scanner"}}, fit=(spy := Spy()))]
+    for scanners in (table["scanner"], table["scanner"], table["scanner"].to_numpy()[::-1]):
+        compare(study, variants, tmp_path / "out", data=table.assign(scanner=scanners), folds=2)
+    assert len(spy.trained) == 4
+
+
 def test_a_site_too_small_to_train_alone_is_reported_and_the_rest_goes_on(study):
     table = pd.read_csv(study.data.path).assign(hospital=["small"] * 6 + ["large"] * 234)
     found = compare(study.with_settings(data={"site": "hospital"}), data=table, references=["alone"], folds=2)

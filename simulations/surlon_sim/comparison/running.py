@@ -15,7 +15,7 @@ from surlon.terminal import Watcher, unwatched
 from surlon_sim.comparison.cells import Cell, run_cell
 from surlon_sim.comparison.paired import Design
 from surlon_sim.comparison.results import Comparison
-from surlon_sim.comparison.sources import Source, SyntheticSource, TableSource, variant_records
+from surlon_sim.comparison.sources import Source, SyntheticSource, TableSource, fingerprints, variant_records
 from surlon_sim.comparison.store import open_store
 from surlon_sim.comparison.variants import Variant, crossed, reference_variants
 from surlon_sim.comparison.workers import CellMap
@@ -71,11 +71,11 @@ def compare(
         if (twice := Counter(names).most_common(1)[0])[1] > 1:
             raise UserError(f"Two variants are called '{twice[0]}'. Rename one, or leave it out.")
         test_sets: Sequence[int | str] = sites if leave_one_site_out else range(base.held_out_folds)
-        fingerprint = source.fingerprint(base)
+        marks = fingerprints(source, base, [variant.applied_to(base) for variant in variants])
         cells = [
             Cell(base.with_settings(seed=base.seed + seed), source, fingerprint, variant, held_out, device)
             for seed in range(seeds)
-            for variant in variants
+            for variant, fingerprint in zip(variants, marks, strict=True)
             for held_out in test_sets
             if variant.alone != held_out
         ]

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -64,7 +64,7 @@ class _Reading:
         return hash(reading_of(self.study))
 
     def __eq__(self, other: object) -> bool:
-        return hash(self) == hash(other)
+        return isinstance(other, _Reading) and reading_of(self.study) == reading_of(other.study)
 
 
 @lru_cache(maxsize=4)
@@ -97,17 +97,24 @@ def _simulated(source: SyntheticSource, seed: int) -> SyntheticCohort:
     return source.make(source.patients, seed, **dict(source.options))
 
 
-def variant_records(source: Source, study: Study, variant: Study) -> Records:
-    """The study's patients with the variant's inputs.
+def _as_read(study: Study, variant: Study) -> Study:
+    """The variant with the study's own inputs. Those that it leaves out are dropped after reading."""
+    whole = study.data
+    inputs = {"numeric": whole.numeric, "categorical": whole.categorical, "image": variant.data.image or whole.image}
+    return variant.model_copy(update={"data": variant.data.model_copy(update=inputs)})
 
-    Without ids, a patient's fold follows the content of their row. So the table is always read with the study's own
-    inputs, and those that the variant leaves out are dropped afterwards.
-    """
-    data = variant.data
-    inputs = {"numeric": study.data.numeric, "categorical": study.data.categorical}
-    reading = data.model_copy(update=inputs | {"image": data.image or study.data.image})
-    records = source.records(variant.model_copy(update={"data": reading}))
-    if not data.patient:
+
+def fingerprints(source: Source, study: Study, variants: Sequence[Study]) -> list[str]:
+    """One for each variant, which may read other scans or another column of sites."""
+    readings = [_Reading(_as_read(study, variant)) for variant in variants]
+    found = {reading: source.fingerprint(reading.study) for reading in dict.fromkeys([_Reading(study), *readings])}
+    return [found[_Reading(study)] + found[reading] for reading in readings]
+
+
+def variant_records(source: Source, study: Study, variant: Study) -> Records:
+    """The study's patients, in the study's folds, with the variant's inputs."""
+    data, records = variant.data, source.records(_as_read(study, variant))
+    if not data.patient:  # Without ids, a fold follows the content of the row.
         records = replace(records, keys=source.records(study).keys)
     if not data.images:
         records = replace(records, scans=None, scan_index=np.full(len(records.scan_index), -1))
