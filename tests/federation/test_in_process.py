@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from federation import toy
+from surlon.errors import RunError
 from surlon.protocol.codes import Refusal
+from surlon.protocol.messages import MAX_BYTES, Reply
 from surlon_server.federation import NonFiniteError, OutOfRangeError
 from surlon_sim.in_process import federate
 
@@ -51,3 +53,24 @@ def test_only_the_catalogue_is_answered():
 
     with pytest.raises(Refusal, match="not in the catalogue"):
         federate(toy.study(), SITES, lambda federation, _: federation.ask(Unlisted(values=np.ones(1))))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"head": "a traceback"}, "code is unknown"),
+        ({"blob": "text"}, "wrong type"),
+        ({"blob": bytes(8)}, "takes 16 bytes, not 8"),
+        ({"blob": bytes(MAX_BYTES + 1)}, "over the size limit"),
+        ({"blob": bytes(16)}, "do not add up"),
+    ],
+    ids=range(5),
+)
+def test_the_coordinator_refuses_a_bad_reply(monkeypatch, change, words):
+    def job(federation, _):
+        fields = Reply.fields
+        monkeypatch.setattr(Reply, "fields", lambda reply: fields(reply) | change)
+        federation.ask(toy.Scaled(values=np.ones(1)))
+
+    with pytest.raises(RunError, match=words):
+        federate(toy.study(), SITES, job)
