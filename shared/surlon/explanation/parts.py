@@ -6,6 +6,7 @@ To add one, write a function like these and list it in `PARTS`. It returns `Part
 import base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import nibabel
 import numpy as np
@@ -19,7 +20,7 @@ from surlon.models.kinds import kind_of
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
 
-File = pd.DataFrame | bytes | nibabel.Nifti1Image
+File: TypeAlias = pd.DataFrame | bytes | nibabel.Nifti1Image
 # Below this an effect is rounding, which a colour scale must not blow up.
 _LEAST_LIMIT = 1e-3
 

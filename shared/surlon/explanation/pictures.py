@@ -85,10 +85,9 @@ def _panels(scan: NDArray[np.float32], effect: NDArray[np.float64], settings: Sc
         return [_Panel(scan[channel], effect, PLANE_AXIS[settings.plane]) for channel in channels]
     strongest = np.argwhere(np.abs(effect) == np.abs(effect).max())
     middle = strongest[np.square(strongest - strongest.mean(0)).sum(1).argmin()]
-    return [
-        _Panel(*(as_picture(volume.take(middle[axis], axis)) for volume in (scan[0], effect)), axis)  # type: ignore[call-arg]
-        for axis in (2, 1, 0)
-    ]
+    both = np.stack([scan[0], effect], dtype=np.float32)
+    cuts = {axis: both.take(middle[axis], axis + 1) for axis in (2, 1, 0)}
+    return [_Panel(as_picture(cut[0]), as_picture(cut[1]), axis) for axis, cut in cuts.items()]
 
 
 def bars(contributions: pd.DataFrame) -> bytes:

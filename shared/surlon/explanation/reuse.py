@@ -103,7 +103,7 @@ class _MaskedNetwork:
     def scores(self, copies: Records, patches: NDArray[np.int64]) -> NDArray[np.float64]:
         """(maps, len(patches)) what the network adds with one of `patches` as it is in `copies`."""
         case, column = self.case, np.ones((len(copies), 1), np.int64)
-        view = column * float(case.at), column * len(case.history.visit_time)
+        view = np.full(column.shape, case.at, np.float64), column * len(case.history.visit_time)
         batch = make_batch(case.study, case.model.predictor.scaling, copies, *view, case.device, torch.float64)
         floats = floats_per_visit(case.study)
         if self.vision is not None:

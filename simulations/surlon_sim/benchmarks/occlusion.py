@@ -4,6 +4,7 @@ python -m surlon_sim.benchmarks.occlusion truth|speed
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from time import process_time
 
 import numpy as np
@@ -28,7 +29,10 @@ from surlon_sim.cohorts.synthetic import SyntheticCohort
 from surlon_sim.subsets import train_on
 
 app = typer.Typer(add_completion=False)
-_STUDIES = {"paper": (paper_study, paper_cohort), "atrophy": (atrophy_study, atrophy_cohort)}
+_STUDIES: dict[str, tuple[Callable[..., Study], Callable[..., SyntheticCohort]]] = {
+    "paper": (paper_study, paper_cohort),
+    "atrophy": (atrophy_study, atrophy_cohort),
+}
 
 
 def held_out_cases(study: Study, cohort: SyntheticCohort) -> list[Case]:
@@ -36,7 +40,7 @@ def held_out_cases(study: Study, cohort: SyntheticCohort) -> list[Case]:
     records, at = cohort.records(study), study.prediction.starts[-1]
     model = train_on(study, records.by_site(), Selection(role="train")).model
     tested = Selection(role="test").mask(records, study) & records.at_risk(at)
-    return [Case.of(model, records, patient, at) for patient in np.flatnonzero(tested)]
+    return [Case.of(model, records, patient, at) for patient in np.flatnonzero(tested).tolist()]
 
 
 def pixel_auc(effect: NDArray[np.float64], truth: NDArray[np.bool_]) -> float:
@@ -52,13 +56,13 @@ def truth(seeds: int = 3, first_seed: int = 0, patients: int = 700, detail: int 
     for name, (study_of, cohort_of) in _STUDIES.items():
         aucs = defaultdict(list)
         for seed in range(first_seed, first_seed + seeds):
-            cohort = cohort_of(patients, seed)  # type: ignore[operator]
-            found = [occlude(case, detail) for case in held_out_cases(study_of(seed=seed), cohort)]  # type: ignore[operator]
+            cohort = cohort_of(patients, seed)
+            found = [occlude(case, detail) for case in held_out_cases(study_of(seed=seed), cohort)]
             for kind in ("sensitivity", "effect"):
                 maps = np.abs([getattr(each, kind)[ALL_VISITS] for each in found])
                 own = np.mean([pixel_auc(each, cohort.regions) for each in maps])
                 aucs[kind].append((own, pixel_auc(maps.mean(0), cohort.regions)))
-        rows += [(name, kind, *map(_spread, np.transpose(each))) for kind, each in aucs.items()]
+        rows += [(name, kind, *map(_spread, np.array(each).T)) for kind, each in aucs.items()]
     print_table(f"Pixel AUC over {seeds} seeds", ["Study", "Map", "Each patient's map", "Mean map"], rows)
 
 
