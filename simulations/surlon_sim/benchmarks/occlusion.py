@@ -57,6 +57,7 @@ def truth(seeds: int = 3, first_seed: int = 0, patients: int = 700, detail: int 
         aucs = defaultdict(list)
         for seed in range(first_seed, first_seed + seeds):
             cohort = cohort_of(patients, seed)
+            assert cohort.regions is not None
             found = [occlude(case, detail) for case in held_out_cases(study_of(seed=seed), cohort)]
             for kind in ("sensitivity", "effect"):
                 maps = np.abs([getattr(each, kind)[ALL_VISITS] for each in found])
