@@ -1,6 +1,6 @@
 """The two apps that `flwr run` loads. Its bundle holds only paths: every process reads the study's files itself."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from flwr.app import Context
@@ -68,5 +68,5 @@ def _main(grid: Grid, context: Context) -> None:
     claim(out)
     terms = simulated_terms(study, sites)
     with progress_bars() as watch:
-        run = coordinate(study, terms, grid, context, lambda *both: run_study(study, *both, out, watch))
+        run = coordinate(study, terms, grid, context, partial(run_study, study, out=out, watch=watch))
     print_summary(run.summary)

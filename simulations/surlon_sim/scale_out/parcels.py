@@ -1,7 +1,7 @@
 """Records in Ray's object store, so that workers need none of the study's files."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import ray
@@ -39,5 +39,7 @@ class Parcel:
     def open(self) -> Records:
         table = ray.get(self.table)
         # Arrays in the store are read-only, which torch does not support. Scans are always copied before use.
-        writable = {name: value.copy() for name, value in vars(table).items() if isinstance(value, np.ndarray)}
+        writable: dict[str, Any] = {
+            name: value.copy() for name, value in vars(table).items() if isinstance(value, np.ndarray)
+        }
         return replace(table, **writable, scans=None if self.scans is None else ray.get(self.scans))

@@ -4,7 +4,7 @@ import os
 import site
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import distributions, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,7 +53,9 @@ def node_resources() -> list[dict[str, float]]:
 def _private(options: Mapping[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         # Ray spills scans into this folder. Its sockets lie there too, and their paths must be short.
-        folder = stack.enter_context(TemporaryDirectory(prefix="surlon-", dir=os.environ.get("RAY_TMPDIR", "/tmp")))
+        # A worker that is still exiting may add a log file, which must not fail a finished run.
+        parent = os.environ.get("RAY_TMPDIR", "/tmp")
+        folder = stack.enter_context(TemporaryDirectory(prefix="surlon-", dir=parent, ignore_cleanup_errors=True))
         # Ray asks cloud metadata addresses where it runs, unless this file in its HOME tells it.
         Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
         starting = {"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}
@@ -78,7 +80,7 @@ def _joined(cluster: str, options: Mapping[str, Any]) -> Iterator[None]:
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         session = _initialised(cluster, {}, {}, options)
     except OSError as error:
-        raise UserError(f"--cluster {cluster}: no Ray answers ({error}). {remedy}") from error
+        raise UserError(f"--cluster {cluster}: no Ray answers ({error.__cause__ or error}). {remedy}") from error
     with session, _borrowed():
         yield
 
@@ -89,9 +91,7 @@ def _borrowed() -> Iterator[None]:
     yield
 
 
-def _initialised(
-    address: str, starting: dict[str, str], working: dict[str, str], options: Mapping[str, Any]
-) -> AbstractContextManager[object]:
+def _initialised(address: str, starting: dict[str, str], working: dict[str, str], options: Mapping[str, Any]) -> Any:
     """A context that ends with `ray.shutdown`. `starting` is added to Ray's environment, `working` to the workers'."""
     # Under `uv run`, Ray would otherwise upload the working folder, which may hold patient data.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
