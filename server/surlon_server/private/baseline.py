@@ -68,11 +68,12 @@ def smoothed_shift(excess: Floats, expected: Floats, noise: float, level: float,
 
 
 def refit_baseline(job: PrivateJob, predictor: Predictor, cohort: Cohort, log_hazard: Floats, step: int) -> Floats:
-    """One Newton step towards Breslow's estimate, in which each piece expects as many events as it had."""
+    """One step towards Breslow's estimate, in which each piece expects as many events as it had."""
     question = PrivateResiduals(selection=job.selection, step=step, predictor=predictor, log_hazard=log_hazard)
     noise, doubt = job.noise("baseline"), _DOUBT
-    if step and not job.has("network"):
+    if step > job.has("network"):
         # The scores are those of the step before, whose evidence still holds.
         doubt = 0.1 + (_DOUBT**-2 + (cohort.events**2).sum() / noise**2) ** -0.5 * 0.8
     shift = smoothed_shift(-job.ask(question), cohort.events, noise, level=doubt, spread=doubt / 2)
-    return log_hazard + shift.clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
+    # The shift is a share of the observed events, so this is the log of observed over expected.
+    return log_hazard - np.log((1 - shift).clip(np.exp(-_LARGEST_SHIFT), np.exp(_LARGEST_SHIFT)))

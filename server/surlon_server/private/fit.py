@@ -58,19 +58,16 @@ def fit_private(job: PrivateJob) -> Fit:
         chosen["features that the budget pays for"] = f"{used.sum():,} of {len(used):,}"
         if len(shares) > 1:
             chosen["most relevant inputs"] = ", ".join(f"{name} ({share:.2f})" for share, name in shares[:4])
-    log_hazard = rebased(0, linear := predictor.replace(network=None))
-    # A mixture of hazards stands on the linear score's baseline, which must then stay as it is.
-    if kind_of(study).mixture:
-        log_hazard = rebased(1, linear)
+    scoring = predictor.replace(network=None)
+    log_hazard = rebased(0, scoring)
     if job.has("network"):
-        predictor = _fit_network(job, predictor, log_hazard, cohort)
+        predictor = scoring = _fit_network(job, predictor, log_hazard, cohort)
     elif predictor.network is not None:
-        notes += (
-            "The privacy budget cannot pay for the network's weights, so the model is its linear score alone. "
-            "[privacy] train_network = true trains the network anyway.",
-        )
-    if not kind_of(study).mixture:
-        log_hazard = rebased(1, predictor if job.has("network") else linear)
+        reason = "The privacy budget cannot pay for the network's weights"
+        reason = reason if study.privacy.train_network is None else "The network was not trained"
+        notes += (f"{reason}, so the model is its linear score alone. [privacy] train_network = true trains it.",)
+    for step in range(1, job.release("baseline").answers):
+        log_hazard = rebased(step, scoring)
     model = FittedModel(study=study.without_paths(), predictor=predictor, baseline=baseline_of(study, log_hazard))
     return Fit(model, chosen, notes)
 

@@ -117,7 +117,7 @@ class NoisyTables:
 
     def _metrics(self, rankings: Tensor) -> dict[str, Tensor]:
         tables = [rankings[min(at, len(rankings) - 1)] for at in range(len(self.horizons))]
-        lasts, found = [_last(at) for at in range(len(self.horizons))], {}
+        lasts, found = [_last(at) for at in range(len(self.horizons))], dict[str, Tensor]()
         for at, (table, last, risk) in enumerate(zip(tables, lasts, torch.from_numpy(self.risk), strict=True)):
             metrics: dict[Metric, Tensor] = {
                 "auc": discrimination.cumulative_dynamic_auc(table, last),

@@ -69,7 +69,8 @@ def fit_scaling(job: PrivateJob, patients: float) -> tuple[Scaling, NDArray[np.b
             selection=job.selection, step=state.rounds, centre=state.centre, gain=state.gain, group=group
         )
         means, spreads = np.split(job.ask(question) / patients, [len(names)])
-        shift, shift_noise = (value * question.radius / question.MEAN_PART for value in (means, noise))
+        unit = question.radius / question.MEAN_PART
+        shift, shift_noise = means * unit, noise * unit
         size = 1 + spreads * np.sqrt(len(spreads)) / question.SPREAD_PART
         size_noise = noise * np.sqrt(len(spreads)) / question.SPREAD_PART
 
@@ -106,7 +107,7 @@ def _is_mean_level(names: NDArray[np.str_]) -> NDArray[np.bool_]:
 def _middle_of_the_range(study: Study, public: Scaling, names: NDArray[np.str_]) -> NDArray[np.float64]:
     if not study.scan_channels:
         return np.zeros(0)
-    return _is_mean_level(names) * float(public.scan_mean.flat[0] * public.scan_gain.flat[0])
+    return np.where(_is_mean_level(names), float(public.scan_mean.flat[0] * public.scan_gain.flat[0]), 0.0)
 
 
 def _scaling(

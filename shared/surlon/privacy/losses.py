@@ -2,6 +2,7 @@
 
 A network trains privately on `cox_loss`, unless it has the two methods of `HasPatientLoss`. Nothing else is needed:
 the linear score and the baseline are fitted first, privately, and stay fixed while the network descends its own loss.
+Afterwards the baseline is fitted again, to the hazards that the trained model forecasts.
 """
 
 from typing import NamedTuple, Protocol, Self, runtime_checkable

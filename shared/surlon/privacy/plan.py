@@ -181,6 +181,8 @@ def _pieces(study: Study, plan: Plan) -> tuple[float, ...]:
 def _release(study: Study, plan: Plan, stage: Stage, selection: Selection, mu_squared: float) -> Release:
     landmarks, training, plenty = len(study.prediction.landmarks), study.training, plan.plenty
     steps, in_answer, rate = _STEPS.get(stage, 1), 1, 1.0
+    if stage == "baseline" and "network" in _training_shares(study, plan):
+        steps += 1
     if stage in ("linear score", "network"):
         steps = round(_FEWEST_STEPS + (_MOST_STEPS - _FEWEST_STEPS) * plenty)
         if stage == "network":

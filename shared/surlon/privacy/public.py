@@ -53,7 +53,8 @@ def baseline_of(study: Study, log_hazard: NDArray[np.float64]) -> Baseline:
     """The pieces' hazards (landmarks, pieces) on the study's time grid. Being exponentials, they always rise."""
     prediction, pieces = study.prediction, plan_of(study).pieces
     end = prediction.starts[-1] + prediction.horizons[-1]
-    edges, at_pieces = time_grid(prediction, end), np.pad(np.exp(log_hazard).cumsum(1), ((0, 0), (1, 0)))
+    edges = np.union1d(time_grid(prediction, end), snap(np.add.outer(prediction.starts, pieces[1:])))
+    at_pieces = np.pad(np.exp(log_hazard).cumsum(1), ((0, 0), (1, 0)))
     hazard = [np.interp(edges - start, pieces, row) for start, row in zip(prediction.starts, at_pieces, strict=True)]
     return Baseline(edges=edges, cumulative_hazard=np.array(hazard), follow_up=np.full(len(hazard), snap(end)))
 

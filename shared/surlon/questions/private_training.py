@@ -12,9 +12,12 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from surlon.bundle import Array, Bundle
+from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
 from surlon.models.batches import floats_per_visit, make_batch
 from surlon.models.devices import chunk_floats, may_keep
+from surlon.models.fitted import FittedModel
+from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.predictor import Predictor
 from surlon.models.scaling import Scaling
@@ -145,9 +148,10 @@ class _Prepared:
         visits, first = self._visible.max(axis=1), site.records.offsets[cohort.patients]
         scans_before = np.append(0, np.cumsum(site.records.scan_index >= 0))
         floats = 2 * chunk_floats(site.device)  # A pass under vmap has a high fixed cost.
+        weights = 0 if predictor.network is None else len(predictor.network)
         self._groups: list[tuple[NDArray[np.int64], int, int]] = []
         for same, visits_each, scans_each in alike(visits, scans_before[first + visits] - scans_before[first]):
-            each = visits_each * floats_per_visit(site.study) + 2 * np.size(predictor.network)
+            each = visits_each * floats_per_visit(site.study) + 2 * weights
             parts = np.array_split(same, min(ceil(len(same) * each / floats), len(same)))
             self._groups += [(part, visits_each, scans_each) for part in parts]
         self._kept: dict[int, Patients] = {}
@@ -311,14 +315,18 @@ class PrivateResiduals(PrivateQuestion):
         return blank_log_hazard(study).shape
 
     def before_noise(self, site: Workspace, release: Release) -> Floats:
-        cohort = _cohort(site, self.selection)
-        score = site.keep("private scores", (self.selection, self.predictor.contents()), lambda: self._scores(site))
-        residuals = cox_residuals(score, torch.tensor(self.log_hazard), cohort.exposure)
+        cohort, hazards = _cohort(site, self.selection), np.zeros((len(site.records), *self.log_hazard.shape))
+        for landmark, patients, history in unpadded_cohorts(site, self.selection):
+            hazards[patients, landmark] = self._hazards(site, landmark, history)
+        residuals = cohort.exposure.share * torch.from_numpy(hazards[cohort.patients]) - cohort.exposure.event
         return clipped_sum([residuals.flatten(1)], release.sensitivity).reshape(self.log_hazard.shape)
 
-    def _scores(self, site: Workspace) -> Tensor:
-        scores = np.zeros(site.at_risk.shape)
-        for landmark, patients, history in unpadded_cohorts(site, self.selection):
-            at = np.full(len(patients), site.study.prediction.starts[landmark])
-            scores[patients, landmark] = self.predictor.scores(site.study, history, at, site.device)
-        return torch.from_numpy(scores[_cohort(site, self.selection).patients])
+    def _hazards(self, site: Workspace, landmark: int, history: Records) -> Floats:
+        """(patients, pieces) what the model expects of a patient who is at risk for the whole piece."""
+        study, start = site.study, site.study.prediction.starts[landmark]
+        if self.predictor.network is None or not kind_of(study).mixture:
+            score = self.predictor.scores(study, history, np.full(len(history), start), site.device)
+            return np.exp(self.log_hazard[landmark] + score[:, None])
+        model = FittedModel(study=study, predictor=self.predictor, baseline=baseline_of(study, self.log_hazard))
+        survival = model.forecast(history, start, site.device).survival(np.array(plan_of(study).pieces))
+        return -np.diff(np.log(np.maximum(survival, np.finfo(np.float64).tiny)))
