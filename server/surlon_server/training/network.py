@@ -79,7 +79,9 @@ def fit_network(
                 return NetworkFit(trainer.with_weights(curves[str(candidate)].last_good), curves, {}, trainer.stopped)
         best = min(candidates, key=lambda candidate: min(curves[str(candidate)].validation_loss.values()))
         steps, losses = curves[str(best)].best_step, curves[str(best)].validation_loss
-        if len(linear.linear) and (losses[0] - losses[steps]) * trainer.validation_events < _EVIDENCE:
+        evidence = (losses[0] - losses[steps]) * trainer.validation_events
+        # Each candidate is one more chance of a lucky step.
+        if len(linear.linear) and evidence < _EVIDENCE * len(candidates):
             best, steps = candidates[0], 0
         weights = curves[str(best)].best if steps else build_network(job.study, best.smoothness).vector()
         validated = linear.replace(linear=for_validation, network=weights, smoothness=best.smoothness)
