@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from surlon.errors import RunError, UserError
 
-_WORKFLOW_ORDER = ("demo", "init", "check", "simulate", "predict", "explain", "evaluate")
+_WORKFLOW_ORDER = ("demo", "init", "check", "simulate", "predict", "explain", "evaluate", "compare", "reproduce")
 
 
 @cache

@@ -5,7 +5,7 @@ import typer
 from surlon.cli import command_app
 from surlon.commands.options import StudyFile
 
-app = command_app()
+app = command_app("Plan a study under differential privacy.")
 
 
 @app.callback()

@@ -5,8 +5,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import isotonic_regression
-from scipy.stats import chi2
 
 from surlon.bundle import Array, Bundle
 from surlon.study.schema import PredictionSettings
@@ -23,7 +21,11 @@ def isotonic_knots(predicted: Floats, observed: Floats, error: Floats, patients:
     that exceeds chance, so a few validation patients cannot spoil a model. Bins out of order are then pooled, and a
     pool is one knot at its centre, which keeps distinct risks distinct.
     """
-    misfit, chance = (((observed - predicted) / error) ** 2).sum(), chi2.isf(_CHANCE, max(len(predicted), 1))
+    # Imported here because `predict` loads this module, and these take half as long to import as torch.
+    from scipy.optimize import isotonic_regression
+    from scipy.special import chdtri
+
+    misfit, chance = (((observed - predicted) / error) ** 2).sum(), chdtri(max(len(predicted), 1), _CHANCE)
     if misfit <= chance:
         return np.empty((2, 0))
     fit = isotonic_regression(predicted + (1 - chance / misfit) * (observed - predicted), weights=patients)
