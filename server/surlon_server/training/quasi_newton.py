@@ -86,19 +86,17 @@ class QuasiNewton(Bundle):
     def _inverse_hessian_times(self, vector: Floats, free: NDArray[np.bool_], penalty: ElasticNet) -> Floats:
         """The two-loop recursion, within the weights that the L1 penalty does not hold at zero."""
         moves, changes = self.moves, self.gradient_changes * free
-        curvature = np.vecdot(moves, changes, keepdims=True)
+        curvature = _dot(moves, changes)
         inverse = np.divide(1, curvature, out=np.zeros_like(curvature), where=curvature > 1e-300)
         shares = []
         for move, change, rho in zip(moves, changes, inverse, strict=True):
-            shares.append(rho * np.vecdot(move, vector, keepdims=True))
+            shares.append(rho * _dot(move, vector))
             vector = vector - shares[-1] * change
         cautious = 1 / (1 + penalty.l2 + np.linalg.norm(vector, axis=-1, keepdims=True))
-        scale = np.divide(
-            curvature[0], np.vecdot(changes[0], changes[0], keepdims=True), out=cautious, where=inverse[0] > 0
-        )
+        scale = np.divide(curvature[0], _dot(changes[0], changes[0]), out=cautious, where=inverse[0] > 0)
         vector = vector * scale
         for move, change, rho, share in reversed(list(zip(moves, changes, inverse, shares, strict=True))):
-            vector += (share - rho * np.vecdot(change, vector, keepdims=True)) * move
+            vector += (share - rho * _dot(change, vector)) * move
         return vector * free
 
 
@@ -106,3 +104,7 @@ def _steepest(weights: Floats, gradient: Floats, penalty: ElasticNet) -> Floats:
     """The subgradient of least norm."""
     at_zero = gradient - np.clip(gradient, -penalty.l1, penalty.l1)
     return np.where(weights == 0, at_zero, gradient + penalty.l1 * np.sign(weights))
+
+
+def _dot(left: Floats, right: Floats) -> Floats:
+    return np.vecdot(left, right)[..., None]

@@ -13,7 +13,7 @@ _WIDENING = 0.02
 
 def snap(times: ArrayLike) -> NDArray[np.float64]:
     """Times rounded to nine decimals, so that 0.1 + 0.2 is at 0.3 and not after it."""
-    return np.round(np.asarray(times, np.float64), 9)
+    return np.asarray(times, np.float64).round(9)
 
 
 def time_grid(prediction: PredictionSettings, end: float) -> NDArray[np.float64]:
@@ -43,7 +43,7 @@ def time_grid(prediction: PredictionSettings, end: float) -> NDArray[np.float64]
 def _widening(step: float, length: float) -> NDArray[np.float64]:
     knee = step / _WIDENING
     growth_steps = np.log(max(length / knee, 1)) / np.log1p(_WIDENING)
-    elapsed = np.concatenate(
+    elapsed: NDArray[np.float64] = np.concatenate(
         [np.arange(round(1 / _WIDENING)) * step, knee * (1 + _WIDENING) ** np.arange(growth_steps)]
     )
     return elapsed[elapsed < length]

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 
 import torch
-from flwr.app import ArrayRecord, Context, Message, RecordDict
+from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from torch import Tensor, nn
@@ -41,7 +41,8 @@ def _study(root: Path) -> Study:
 
 def train(message: Message, context: Context) -> Message:
     root = Path(str(context.run_config["root"]))
-    model, received, arrays = StockModelWithLinearPath(_study(root)), message.content.array_records["arrays"], {}
+    model, received = StockModelWithLinearPath(_study(root)), message.content.array_records["arrays"]
+    arrays: dict[str, Array] = {}
     for landmark, batches in enumerate(torch.load(root / f"site-{context.node_config['site']}.pt")):
         epochs = [StockBatch(*batch) for batch in batches] * LOCAL_EPOCHS
         reply = local_epoch(model, of_landmark(received, landmark), epochs, RATE)

@@ -35,7 +35,7 @@ def demo(
     folder = shlex.quote(str(out))
     console().print(
         f"Open {out / 'run' / 'report.html'}. Then try:\n"
-        f"  surlon predict {folder}/run/model {folder}/visits.csv --landmark 12 --horizons 12,24 --out predictions.csv\n"
+        f"  surlon predict {folder}/run/model {folder}/visits.csv --landmark 12 --horizons 12,24 --out risks.csv\n"
         f"  surlon simulate {folder}/study.toml --out my-run    # after editing the study",
         soft_wrap=True,
     )
