@@ -70,13 +70,13 @@ def fit_model(job: Job) -> Fit:
 
 
 def _calibration(job: Job, model: FittedModel, validated: Predictor) -> Calibration:
-    """The maps that mend `validated`, which has not trained on the first inner fold, on that fold."""
+    """From the first inner fold, on which `validated` has not trained."""
     rest = job.training.replace(inner=0)
-    model = model.replace(predictor=validated, baseline=job.baseline(validated, rest))
+    earlier = model.replace(predictor=validated, baseline=job.baseline(validated, rest))
     return job.checkpoint.remember(
         job.stage("calibration"),
         Calibration,
-        lambda: fit_calibration(job.ask, job.study, model, rest.replace(validation=True), job.edges),
+        lambda: fit_calibration(job.ask, job.study, earlier, rest.replace(validation=True), job.edges, model),
     )
 
 

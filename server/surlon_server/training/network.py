@@ -27,6 +27,9 @@ _MOST_STEPS_BETWEEN_CHECKS = 5
 _REFIT_RATE = 0.3
 # What the network must add to the validation log likelihood of the linear score. Less is usually the luck of the step.
 _EVIDENCE = 2.0
+# A mixture can be lucky in its level and shapes too, and the fewer the events, the more a lucky step costs. With this
+# many validation events it must show twice the evidence.
+_FEW_EVENTS = 40
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ def fit_network(
         best = min(candidates, key=lambda candidate: min(curves[str(candidate)].validation_loss.values()))
         steps, losses = curves[str(best)].best_step, curves[str(best)].validation_loss
         evidence = (losses[0] - losses[steps]) * trainer.validation_events
+        if kind_of(job.study).mixture:
+            evidence /= 1 + _FEW_EVENTS / trainer.validation_events
         # Each candidate is one more chance of a lucky step.
         if len(linear.linear) and evidence < _EVIDENCE * len(candidates):
             best, steps = candidates[0], 0

@@ -7,7 +7,7 @@ from surlon.explanation.results import Explanation
 from surlon.models.history import VIEWS
 from surlon.models.promise.insight import insight
 from surlon.reports.content import Section, Table
-from surlon.reports.mixture import attribution_section, components_section, network_sections
+from surlon.reports.mixture import SIZE_OF_CHANGE, attribution_section, components_section, network_sections
 
 
 def mixture_findings(found: Explanation) -> tuple[tuple[Section, ...], dict[str, pd.DataFrame]]:
@@ -27,7 +27,7 @@ def mixture_findings(found: Explanation) -> tuple[tuple[Section, ...], dict[str,
             title="Attention by recency and size of change",
             text=("Each visit's share of the attention-pooled view, which is one part of what the model reads.",),
             tables=(Table(header=("Visit", "Change since the first visit", "Attention"), rows=rows),),
-            footnotes=("A change is the root mean square over the inputs, each in units of its typical change.",),
+            footnotes=(SIZE_OF_CHANGE,),
         )
 
     components = components_section(study, weights, risks, horizons.tolist(), "These are this patient's own.")

@@ -18,6 +18,7 @@ from surlon.reports.content import Chart, Section, Series, Table
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
+SIZE_OF_CHANGE = "A change is the root mean square over the inputs, each in units of its typical change."
 _ENOUGH_PATIENTS = 1000
 _MOST_SHOWN = 10
 _UNTRAINED = Section(
@@ -54,7 +55,7 @@ def components_section(study: Study, weights: Floats, risks: Floats, horizons: S
     """`weights` is (components,), and `risks` (components, horizons)."""
     unit, names = study.data.time_unit, [f"Component {number + 1}" for number in range(len(weights))]
     series = tuple(
-        Series(x=(0, *horizons), y=(0, *own), colour=colour, label=name)
+        Series(x=(0, *horizons), y=(0, *own.round(6)), colour=colour, label=name)
         for name, own, colour in zip(names, risks, cycle(COLOURS))
     )
     rows = tuple(
@@ -106,7 +107,7 @@ def mixture_sections(ask: Ask, model: FittedModel, training: Selection, patients
             title="Attention by recency and size of change",
             text=(f"The attention that a visit gets, where 1 is an even share of its patient's visits, over {who}.",),
             tables=tables[: 1 + bool(study.model.changes and study.data.inputs)],
-            footnotes=("A change is the root mean square over the inputs, each in units of its typical change.",),
+            footnotes=(SIZE_OF_CHANGE,),
         )
 
     risks = sums.risks / np.maximum(sums.weights, np.finfo(float).tiny)[:, None]
