@@ -118,5 +118,5 @@ def _require_this_release() -> None:
         if theirs != ours:
             raise UserError(
                 f"Ray's node {node['NodeManagerAddress']} has {f'surlon {theirs}' if theirs else 'no surlon'}, and "
-                f"this is {ours}. Install the same release on every node: pip install 'surlon[ray]=={ours}'"
+                f"this is {ours}. Install the same release, with its ray extra, on every node."
             )
