@@ -82,3 +82,9 @@ def test_it_is_an_option_for_a_cox_model_and_keeps_the_order():
     assert mended.summary.evaluation.mean("brier") < plain.summary.evaluation.mean("brier") - 0.005
     rows = surlon.predict(mended.model, table, 8, 12).dropna().sort_values("risk_score")
     assert rows["survival"].is_monotonic_decreasing
+
+
+def test_a_private_study_refuses_it():
+    privacy = {"epsilon": 8, "expected_patients": 500, "bounds": {"a": [-3, 3], "b": [-3, 3]}}
+    with pytest.raises(ValueError, match=r"Remove \[model\] calibration"):
+        small.study(model={"calibration": "isotonic"}, privacy=privacy)

@@ -192,3 +192,21 @@ def test_rewriting_all_that_follows_the_landmark_changes_no_prediction(run, curv
     before, after = (surlon.predict(run[0].model, each, 6) for each in (table, rewritten))
     pd.testing.assert_frame_equal(before, after, check_exact=True)
     assert not surlon.predict(run[0].model, table, 8).equals(surlon.predict(run[0].model, rewritten, 8))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"data": {"numeric": (), "categorical": {}}},
+        {"model": {"preset": "paper", "changes": False, "promise": {"views": ["latest"], "components": 1}}},
+    ],
+    ids=["scans alone", "least of everything"],
+)
+def test_unusual_studies_run_to_a_report_on_few_patients(settings):
+    study = small.scan_study(model={"kind": "promise"}, training={"max_steps": 2}, simulation={"sites": 2})
+    frame, study = small.table(50), study.with_settings(**settings)
+    records = small.with_scans(small.scan_study(), frame)
+    if not study.data.inputs:
+        records = replace(records, numeric=records.numeric[:, :0], categorical=records.categorical[:, :0])
+    (section,) = simulate(study, data=records).summary.extra_sections
+    assert section.title == ("Attributions" if study.data.inputs else "Attention and components")

@@ -17,6 +17,7 @@ from surlon_server.training.network import Descent, fit_network
 from surlon_server.training.scaling import FittedScaling, fit_scaling
 
 _EVENTS_TO_VALIDATE = 2
+_CELLS_IN_A_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ def fit_model(job: Job) -> Fit:
     study = job.study
     everyone = job.likelihood("the training patients", [job.training])
     _require_a_cohort(job, everyone.risk_sets[0])
+    has_network, patients = kind_of(study).network is not None, int(everyone.risk_sets[0].exits.max(axis=0).sum())
+    if has_network:
+        _require_full_batches(job, patients)
     job.watch(job.stage("normalising"), 0, 1)
     fitted = job.checkpoint.remember(
         job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, study, job.training)
@@ -41,8 +45,12 @@ def fit_model(job: Job) -> Fit:
     chosen: dict[str, str] = {}
     curves: dict[str, Descent] = {}
     notes, stopped = fitted.notes, None
+    if everyone.risk_sets[0].distinct_events < study.privacy.min_cell:
+        notes += (
+            f"Fewer than {study.privacy.min_cell} training patients have the event, so the model is unreliable, and "
+            "its weights show much about those few patients.",
+        )
 
-    has_network = kind_of(study).network is not None
     can_validate = False
     if has_network or study.training.penalizer is None or study.model.calibrated:
         folds = job.inner_folds(validation=True).risk_sets
@@ -55,10 +63,11 @@ def fit_model(job: Job) -> Fit:
         chosen, notes = linear.chosen, notes + linear.notes
     validated = predictor.replace(linear=for_validation) if can_validate else None
     if has_network:
-        patients = int(everyone.risk_sets[0].exits.max(axis=0).sum())
         network = fit_network(job, predictor, for_validation, patients, can_validate)
         predictor, curves, chosen, stopped = network.predictor, network.curves, chosen | network.chosen, network.stopped
         validated = network.validated
+        if not (study.model.linear_path or stopped or "refit" in curves):
+            notes += ("No training step improved the validation loss, so the model is an untrained network.",)
 
     job.watch(job.stage("baseline hazard"), 0, 1)
     baseline = job.baseline(predictor, job.training)
@@ -86,10 +95,21 @@ def _require_a_cohort(job: Job, sets: RiskSets) -> None:
         if not used:
             raise UserError(
                 f"[prediction] landmarks: at {landmark:g}, fewer than [privacy] min_cell = {min_cell} training "
-                "patients have a visit by then and follow-up beyond it. Remove that landmark, or check [data] time_unit."
+                "patients have a visit by then and follow-up beyond it. Remove that landmark, or check [data] "
+                "time_unit."
             )
         if not events:
             raise UserError(
                 f"[prediction] landmarks: no training patient has the event after {landmark:g}, so there is nothing to "
                 "learn. Remove that landmark, or check the event's coding in [data]."
             )
+
+
+def _require_full_batches(job: Job, patients: int) -> None:
+    """A batch of fewer than `min_cell` patients is never summed, so its patients would silently not train."""
+    training, min_cell = job.study.training, job.study.privacy.min_cell
+    if training.strategy == "exact" and training.batch_size < (least := min(_CELLS_IN_A_BATCH * min_cell, patients)):
+        raise UserError(
+            f"[training] batch_size = {training.batch_size} leaves batches of fewer than [privacy] min_cell = "
+            f"{min_cell} patients, which cannot be summed. Raise it to {least} or more."
+        )

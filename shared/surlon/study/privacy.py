@@ -71,6 +71,8 @@ def require_private_design(study: "Study") -> None:
             f"one clipped loss term a patient. Set [model] kind to one of {', '.join(PRIVATE_KINDS)}, or remove "
             "[privacy] epsilon."
         )
+    if study.model.calibration == "isotonic":
+        raise ValueError("a private study has no validation patients to calibrate on. Remove [model] calibration.")
     if missing := [name for name in study.data.numeric if name not in privacy.bounds]:
         raise ValueError(
             f"[privacy] bounds has no range for {listed(missing)}. Give each one from what is plausible, never from "

@@ -65,8 +65,8 @@ def insight(model: FittedModel, history: Records, at: float, horizons: Floats, d
 
 def is_trained(model: FittedModel) -> bool:
     """Whether the network has left its start, at which attention is even and the components are alike."""
-    predictor = model.predictor
-    return not np.array_equal(np.ravel(predictor.network), build_network(model.study, predictor.smoothness).vector())
+    weights, first = model.predictor.network, build_network(model.study, model.predictor.smoothness).vector()
+    return weights is not None and not np.array_equal(weights, first)
 
 
 def _batches(
