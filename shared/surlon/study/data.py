@@ -77,6 +77,8 @@ class TableFormat(Section):
 
 
 class DataSettings(TableFormat):
+    switches = ("preset",)
+
     path: Path | None = Field(
         None, description="The visit table, or a BIDS or CAPS folder. Simulation only: a site names its own data."
     )

@@ -17,6 +17,8 @@ _FIXED_BY_KIND: dict[str, dict[str, bool]] = {
 
 
 class ModelSettings(Section):
+    switches = ("kind", "preset")
+
     kind: Literal["surlonformer", "cox", "promise", "cnn-lstm", "fpca-cox", "lofpca-cox"] = Field(
         "surlonformer", description="The model."
     )

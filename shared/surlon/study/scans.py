@@ -15,6 +15,8 @@ _VOLUME_SIZE = (48, 56, 48)
 
 
 class ScanSettings(Section):
+    switches = ("volume",)
+
     volume: bool = Field(False, description="Use the whole volume, with 3D patches, in place of slices.")
     size: tuple[PositiveInt, ...] = Field(
         (64, 64),

@@ -112,7 +112,7 @@ class Study(Section):
         changed = {}
         for name, keys in tables.items():
             old = getattr(self, name)
-            changed[name] = old.model_dump(exclude_unset=True) | keys if isinstance(old, Section) else keys
+            changed[name] = old.keys_after(keys) if isinstance(old, Section) else keys
         return self.model_validate(dict(self) | changed)
 
     def without_paths(self) -> Self:
