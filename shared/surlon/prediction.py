@@ -102,10 +102,12 @@ def prediction_rows(
     status[known:, :] = np.array([f"unscored: {Reason(why).text}" for why in records.left_out.reason], object)[:, None]
     shown = np.full(shape, np.nan if landmarks is None else landmarks)
     if landmarks is None:
-        last = shown[:known] = records.visit_time[records.offsets[1:, None] - 1]
+        last = records.visit_time[records.offsets[1:, None] - 1]
         at = np.maximum(last, prediction.starts[0])
         status[:known][last < snap(prediction.landmarks[0])] = "unscored: last visit before the first landmark"
         status[:known][last > snap(prediction.starts[-1])] = "unscored: last visit after the last landmark"
+        # As in every other row, the horizons count from landmark + window.
+        shown[:known] = np.where(status[:known] == "", snap(at - prediction.visit_window), last)
     else:
         at = shown[:known] + prediction.visit_window
     visits = np.stack([records.visits_by(time) for time in at.T], axis=1)

@@ -80,6 +80,15 @@ def test_latest_is_each_patients_last_visit(trained):
     assert rows.survival[patient] == fixed.survival[patient]
 
 
+def test_with_a_window_latest_names_the_landmark_that_gives_the_same_row():
+    frame, study = small.table(100), small.study(model={"kind": "cox"}, prediction={"visit_window": 2})
+    model = simulate(study, data=frame).model
+    rows = surlon.predict(model, frame, "latest", 6).dropna().sort_values("last_visit")
+    assert rows.last_visit.iloc[0] < 6 and rows.last_visit.iloc[-1] > 8
+    for row in rows.iloc[[0, len(rows) // 2, -1]].itertuples():
+        assert surlon.predict(model, frame[frame.id == row.patient], row.landmark, 6).survival[0] == row.survival
+
+
 @pytest.mark.parametrize(
     ("landmark", "horizons", "message"),
     [
