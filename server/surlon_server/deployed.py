@@ -40,6 +40,8 @@ class RunRecord(Document):
     terms: Terms
     sites: tuple[str, ...]
     started_from: Terms | None = None
+    split: str | None = None
+    """The settings that say which patients are held out."""
     evaluates: str | None = None
     """The trained model that the run tests, if it trains none."""
     state: Literal["training", "delivered", "finished"] = "training"
@@ -67,7 +69,7 @@ def run_deployed(
             "A private study cannot use --start-from: the other run's weights lie outside its guarantee. Leave it "
             "out. Sites repeat their stored answers to a study that is run again, at no cost."
         )
-    ancestor = None if start_from is None else _ancestor(folder, Path(start_from))
+    ancestor = None if start_from is None else _ancestor(folder, study, Path(start_from))
     record_file, results = out / RECORD_FILE, list[Run]()
     if not record_file.exists():
         claim(out)
@@ -124,7 +126,7 @@ def _new_run(
     if later := sorted(set(invited).difference(sites)):
         tell(f"Not taking part: {', '.join(later)}. The others approved this study without them.")
     terms = Terms(study=study_hash(study), roster=roster_hash(federation.roster(sites)), run=secrets.token_hex(16))
-    return RunRecord(terms=terms, sites=sites, started_from=ancestor)
+    return RunRecord(terms=terms, sites=sites, started_from=ancestor, split=_split(study))
 
 
 def _resumed(folder: ServerFolder, study: Study, out: Path, ancestor: Terms | None) -> RunRecord:
@@ -141,9 +143,18 @@ def _resumed(folder: ServerFolder, study: Study, out: Path, ancestor: Terms | No
     return record
 
 
-def _ancestor(folder: ServerFolder, run: Path) -> Terms:
+def _split(study: Study) -> str:
+    return study.model_dump_json(include={"seed": True, "evaluation": True, "data": {"patient", "split"}})
+
+
+def _ancestor(folder: ServerFolder, study: Study, run: Path) -> Terms:
     if (run / RECORD_FILE).exists():
-        terms = RunRecord.read(run / RECORD_FILE).terms
-        if folder.checkpoint(terms.run).exists():
-            return terms
+        record = RunRecord.read(run / RECORD_FILE)
+        if record.split != _split(study):
+            raise UserError(
+                f"--start-from: {run} held out other patients, so its network has trained on this study's test "
+                "patients. Keep its seed, [evaluation], and [data] patient and split, or leave out --start-from."
+            )
+        if folder.checkpoint(record.terms.run).exists():
+            return record.terms
     raise UserError(f"--start-from: {folder.path} has no checkpoint for {run}. Give the --out of an earlier run.")

@@ -38,7 +38,7 @@ from surlon_server.link.grid import LinkGrid
 from surlon_sim.loopback import SERVER, LoopbackFederation, edit_toml, wait_until
 from surlon_sim.relay import Relay
 
-pytestmark = [needs_nginx, pytest.mark.xdist_group("real processes")]
+pytestmark = needs_nginx
 DEPLOY = Path(__file__).parents[2] / "deploy"
 QUICK = {"model": {"kind": "cox", "linear_path": True}, "name": "quick"}
 
@@ -197,6 +197,10 @@ def test_a_changed_roster_needs_approval_and_may_start_from_the_last_checkpoint(
         surlon.load_model(live.root / name / "model").predictor.network for name in ("two", "inherited", "undisturbed")
     )
     assert np.abs(inherited - earlier).mean() < np.abs(fresh - earlier).mean()
+
+    for other_split in ({"seed": 1}, {"evaluation": {"folds": 3}}):
+        with pytest.raises(UserError, match="held out other patients"):
+            run_deployed(live.server.path, write_study(two, **other_split), live.root / "x", start_from=undisturbed[0])
 
 
 @contextmanager

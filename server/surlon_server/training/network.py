@@ -97,7 +97,7 @@ def fit_network(
     if validated is not None and validated.network is not None:
         # Going on from the validated weights keeps what was found there; a fresh start often takes another path.
         trainer.first_weights, trainer.rate = validated.network, trainer.rate * _REFIT_RATE
-    refit = trainer.run("network, refit", steps if validated is None else ceil(steps / 2))
+    refit = trainer.run("network, refit", steps if validated is None else ceil(steps / 2), inherit=validated is None)
     chosen = {"network penalizer": f"{best.penalizer:g}", "network steps": str(steps)}
     if job.study.scan_channels:
         chosen["smoothness"] = f"{best.smoothness:g}"
@@ -129,6 +129,7 @@ class _Trainer:
         self.penalty = ElasticNet.of(candidate.penalizer * network.penalised(), self.l1_ratio)
         self.rate = settings.learning_rate
         self.stopped: str | None = None
+        self.inherited: NDArray[np.float32] | None = None
 
         # The same number of batches with and without validation, so that a number of steps means the same in both.
         self.exact = settings.strategy == "exact"
@@ -149,11 +150,11 @@ class _Trainer:
     def with_weights(self, weights: NDArray[np.float32]) -> Predictor:
         return self.linear.replace(network=weights, smoothness=self.candidate.smoothness)
 
-    def run(self, what: str, steps: int) -> Descent:
-        stage, checkpoint = self.job.stage(what), self.job.checkpoint
-        earlier = checkpoint.inherited(stage, Descent)
-        fits = earlier is not None and earlier.last_good.shape == self.first_weights.shape
-        weights = earlier.last_good if earlier is not None and fits else self.first_weights
+    def run(self, what: str, steps: int, *, inherit: bool = True) -> Descent:
+        stage, checkpoint, weights = self.job.stage(what), self.job.checkpoint, self.first_weights
+        earlier = checkpoint.inherited(stage, Descent) if inherit else None
+        if earlier is not None and earlier.last_good.shape == weights.shape:
+            self.inherited = earlier.best if earlier.best_step else earlier.last_good
         latest = Descent(optimiser=Adam.start(weights), last_good=weights, best=weights)
 
         def done(state: Descent) -> bool:
@@ -185,6 +186,9 @@ class _Trainer:
             validation = self.likelihood.only(-1).loss(scorer)[0, 0] if check else np.nan
             update = self._local_update(scorer, self.likelihood)
             loss, optimiser = update[-1], aggregate(self.settings, optimiser, update[:-1], self.rate)
+        if not taken and self.inherited is not None:
+            # Only now, so that validation measures what they add to an untrained network, and not to themselves.
+            optimiser = Adam.start(self.inherited)
         if not np.isfinite(optimiser.weights).all():
             raise NonFiniteError("the weights are not finite")
         improved = check and validation < min(state.validation_loss.values(), default=np.inf)
