@@ -14,6 +14,7 @@ from surlon.evaluation.results import Evaluation
 from surlon.evaluation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds import kind_of
+from surlon.models.table import column_names
 from surlon.questions.cohort_flow import CohortFlow, cohort_flow
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.mixture import mixture_sections
@@ -53,8 +54,11 @@ def run_study(
     study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher = unwatched
 ) -> Run:
     """Train and evaluate, write the run folder if there is one, and give every site the model."""
-    if not (study.data.inputs or study.scan_channels):
-        raise UserError("[data] has no inputs to learn from. Add numeric or categorical columns, or an image.")
+    if not (column_names(study) or study.scan_channels):
+        raise UserError(
+            "[data] has no inputs to learn from. Add a numeric column, a categorical one with two or more levels, "
+            "or an image."
+        )
     if study.is_private:
         return _delivered(*run_private(study, federation, checkpoint, watch), federation, out, watch)
     ask = federation.ask

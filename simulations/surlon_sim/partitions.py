@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.records import Records
+from surlon.cohort.records import Reason, Records
 from surlon.cohort.roles import Purpose, uniform
+from surlon.errors import UserError
 from surlon.study.schema import Study
 
 _OVERLAP = 0.25
@@ -27,6 +28,10 @@ def partition(records: Records, study: Study) -> dict[str, Records]:
 
     For the partition by scanner, the records were read with the scanner in the site's place.
     """
+    if not len(records):
+        counts = enumerate(np.bincount(records.left_out.reason))
+        why = ", ".join(f"{Reason(reason).text}: {count:,}" for reason, count in counts if count)
+        raise UserError(f"Every patient is left out ({why}). Check [data] include, origin and the outcome's settings.")
     sites, kind = study.simulation.sites, study.simulation.partition
     if records.site is not None and kind != "scanner":
         return records.by_site()

@@ -5,7 +5,10 @@ from lifelines.utils import concordance_index
 
 import surlon
 from surlon.errors import RunError, UserError
+from surlon_server.checkpoint import Checkpoint
+from surlon_server.run import run_study
 from surlon_sim import demo, demonstration, simulate
+from surlon_sim.in_process import federate
 from training import small
 
 BRIEF = {"max_steps": 8}
@@ -111,11 +114,44 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_model(s
         ({"prediction": {"landmarks": [4, 600]}}, {}, "at 600, fewer than"),
         ({}, {"died": 0}, "no training patient has the event"),
         ({"data": {"numeric": [], "categorical": {}}}, {}, "no inputs"),
+        ({"data": {"numeric": [], "categorical": {"arm": ["x"]}}}, {"arm": "x"}, "no inputs"),
+        ({"data": {"include": {"a": {"min": 99}}}}, {}, r"left out \(not eligible: 150\)"),
+        ({"training": {"batch_size": 8}}, {}, "batch_size = 8 .* Raise it to 40"),
     ],
 )
 def test_a_study_that_cannot_be_trained_says_why(settings, change, message):
     with pytest.raises(UserError, match=message):
         simulate(small.study(**settings), data=small.table().assign(**change))
+
+
+def test_a_model_of_a_few_events_says_so():
+    frame = small.table()
+    few = frame.assign(died=frame.died * (frame.id < "p0012"))
+    for table, noted in ((few, True), (frame, False)):
+        notes = simulate(small.study(model={"kind": "cox"}), data=table).summary.notes
+        assert any("training patients have the event" in note for note in notes) == noted
+
+
+def test_a_network_that_never_improved_is_called_untrained():
+    training = {"max_steps": 1, "penalizer": 0, "learning_rate": 100}
+    run = simulate(small.study(model={"linear_path": False}, training=training), data=small.table(200))
+    assert any("untrained network" in note for note in run.summary.notes)
+
+
+def test_starting_from_an_earlier_run_keeps_what_its_network_learnt():
+    train, fresh = (small.table(600, seed, risk=lambda a, b: 1.5 * a * b) for seed in (0, 1))
+    study = small.study(evaluation={"test_fraction": 0}, training={"penalizer": 0.1})
+    sites, earlier = {"only": surlon.read_records(study, train)}, Checkpoint()
+
+    class Heir(Checkpoint):
+        def inherited(self, key, kind):
+            # The earlier run broke off before its refit.
+            return None if "refit" in key else earlier._load(key, kind).state
+
+    federate(study, sites, lambda federation, _: run_study(study, federation, earlier, None))
+    brief = study.with_settings(training={"max_steps": 2})
+    run = federate(brief, sites, lambda federation, _: run_study(brief, federation, Heir(), None))
+    assert concordance(run.model, fresh) > 0.64
 
 
 def test_columns_that_cannot_be_used_are_named():
