@@ -110,8 +110,9 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
         yield "The study is differentially private: this site adds noise to everything that it sends."
     else:
         yield (
-            f"Scores are summed over groups of at least {study.privacy.min_cell} patients. The coordinator forms the "
-            "groups over all sites together, so this site's share of one may be a single patient."
+            f"Scores are summed over groups of at least {study.privacy.min_cell} patients, of whom only one or two may "
+            "have had the event. The coordinator forms the groups over all sites together, so this site's share of one "
+            "may be a single patient."
         )
         yield (
             "No noise is added. No id, file name or row leaves, but a coordinator that sets out to can learn about "
@@ -144,6 +145,11 @@ def _differences(approval: Approval, earlier: list[Approval]) -> Iterator[str]:
             yield (
                 f"\nWARNING: study {other.study[:12]} was approved with another roster. Comparing the two can show "
                 f"the coordinator the totals of {', '.join(changed)}."
+            )
+        if Study.model_validate(other.settings).is_private != Study.model_validate(approval.settings).is_private:
+            yield (
+                f"\nWARNING: of this study and {other.study[:12]}, which uses the same data, only one is private. "
+                "Its guarantee does not cover what the other gives away."
             )
         if other.study == approval.study and other.data != approval.data:
             yield (

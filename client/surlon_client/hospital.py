@@ -105,8 +105,11 @@ class Hospital:
     def keep(self, header: Header, admission: Admission, model: Callable[[], FittedModel]) -> None:
         from surlon.reports.site import write_site_report
 
-        folder = self._folder.result_folder(header.terms.study, header.terms.run)
-        if folder.exists():
+        study = header.terms.study
+        folder = self._folder.result_folder(study, header.terms.run)
+        # Every run of a private study ends in the same model, and each report is a pass over exact data to be timed.
+        alike = [run.run for run in self.store.runs() if run.study == study and admission.workspace.study.is_private]
+        if folder.exists() or any(self._folder.result_folder(study, run).exists() for run in alike):
             return
         delivered, draft = model(), folder.with_suffix(".partial")
         shutil.rmtree(draft, ignore_errors=True)

@@ -114,11 +114,11 @@ class Ledger:
             if row[0] != digest:
                 raise Refusal(Code.BUDGET, f"step {slot[2]} of the plan's {slot[1]} was spent on another question")
             return np.frombuffer(row[1], "<f8").reshape(question.shape(study))
-        values = draw()
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
             if objection := self.objection(study, data, policy):
                 raise Refusal(Code.BUDGET, objection)
+            values = draw()
             self._charge(study, slot[0], data)
             answer = (*slot, digest, values.astype("<f8").tobytes())
             self._database.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", answer)

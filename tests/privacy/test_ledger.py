@@ -104,6 +104,7 @@ def sites(tmp_path, monkeypatch):
 def test_a_study_run_again_gets_the_same_answers_and_nothing_back(sites):
     first, second = sites.run(), sites.run()
     assert first.model.digest() == second.model.digest()
+    assert len(list((sites.north.path / "results").iterdir())) == 1
     assert first.summary.evaluation == second.summary.evaluation
     assert second.summary.privacy.left == {"north": 4, "east": 4, "west": 4}
     assert sites.charges() == [(6, sum(release.answers for release in plan_of(STUDY).releases))]

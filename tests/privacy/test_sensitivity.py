@@ -4,14 +4,16 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import surlon
+from privacy import made_up
 from privacy.made_up import ordinary_patients, patient, records_of, scan_study
 from surlon.cohort.roles import Selection
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds.surlonformer import SurLonFormer
 from surlon.models.optimisers import ElasticNet
 from surlon.privacy.noise import clipped_sum, poisson_sample
-from surlon.privacy.plan import EVERYONE, plan_of
-from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
+from surlon.privacy.plan import EVERYONE, plan_of, trainings
+from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor, public_scaling
 from surlon.questions.catalogue import QUESTIONS
 from surlon.questions.private import PrivateCohort, PrivateLifeTable, PrivateMoments, PrivateQuestion
 from surlon.questions.private_evaluation import PrivateScoreSpread, PrivateScoreTables
@@ -180,3 +182,29 @@ def test_the_network_sees_only_the_plans_sample():
     assert release.sample_rate == 0.1
     assert [each.name for each in plan_of(study).releases if each.sample_rate < 1] == ["network"]
     assert 0 < sum(question.before_noise(site, release).any() for _ in range(150)) < 40
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_made_to_amplify_rounding_do_not_pass_the_linear_gradients_bound(seed):
+    random, columns = np.random.default_rng(seed), [f"c{number}" for number in range(40)]
+    study = made_up.table_study(
+        data={"numeric": columns}, privacy={"bounds": dict.fromkeys(columns, (-4, 4))}, evaluation={"test_fraction": 0}
+    )
+    table = made_up.table(400)
+    records = surlon.read_records(study, table.assign(**{name: random.normal(size=len(table)) for name in columns}))
+    cancelling = random.normal(size=40)
+    cancelling[-1] -= cancelling.sum()
+    question = PrivateLinearGradient(
+        selection=trainings(study)[0],
+        purpose="linear score",
+        scaling=public_scaling(study).replace(feature_mean=np.full(40, -1e30), feature_gain=np.full(40, 1e-30)),
+        scale=np.ones(40),
+        coefficients=3e16 * cancelling,
+        log_hazard=blank_log_hazard(study),
+    )
+    release = question.release(study)
+    for size in range(392, 400):
+        without, with_one = (
+            question.before_noise(Workspace(study, records.take(np.arange(first, size))), release) for first in (1, 0)
+        )
+        assert np.linalg.norm(with_one - without) <= release.sensitivity

@@ -35,6 +35,8 @@ from surlon.study.schema import Study
 
 SHIFT_SCALE = 0.25
 """A baseline's coordinates count this much in the linear score's gradient, so that they take little of its norm."""
+_LARGEST = 1e3
+"""Far past any real feature or coefficient. Larger ones could blow rounding up until one patient moves the others."""
 
 
 class _Cohort(NamedTuple):
@@ -65,7 +67,9 @@ def _features(site: Workspace, selection: Selection, scaling: Scaling, scale: Fl
         if dense.numel():
             rows = rows_of(site).number[cohort.patients][cohort.in_cohort]
             features = row_features(site, scaling).cpu().numpy()[np.ix_(rows, used)]
-            dense[torch.from_numpy(cohort.in_cohort)] = torch.from_numpy(features * scale[used])
+            dense[torch.from_numpy(cohort.in_cohort)] = torch.from_numpy(features * scale[used]).clamp(
+                -_LARGEST, _LARGEST
+            )
         return dense
 
     return site.keep("private features", (selection, scaling.contents(), scale.tobytes()), build)
@@ -126,9 +130,10 @@ class PrivateLinearGradient(Gradient):
             _features(site, self.selection, self.scaling, self.scale),
             _cohort(site, self.selection).exposure,
         )
-        score = features @ torch.tensor(self.coefficients[self.scale != 0])
+        # Not a matrix product, whose rounding depends on a patient's place among the others.
+        score = (features * torch.tensor(self.coefficients[self.scale != 0]).clamp(-_LARGEST, _LARGEST)).sum(2)
         residuals = cox_residuals(score, torch.tensor(self.log_hazard), exposure) / features.shape[1]
-        return [(residuals.sum(2)[:, None] @ features)[:, 0], SHIFT_SCALE * residuals.sum(1)]
+        return [(residuals.sum(2, keepdim=True) * features).sum(1), SHIFT_SCALE * residuals.sum(1)]
 
     def before_noise(self, site: Workspace, release: Release) -> Floats:
         total = np.zeros(self.shape(site.study))
