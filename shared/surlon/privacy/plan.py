@@ -31,7 +31,7 @@ EVERYONE = Selection(role="all")
 USUAL_SITES = 4
 """The plan may not depend on the roster, so what it decides is decided for this many sites."""
 LEAST_SIGNAL = 20
-_SIGNAL_FOR_A_WEIGHT = 30
+_SIGNAL_FOR_A_WEIGHT = 36
 _MARGIN = 0.998
 """Leaves room for the rounding of any other accountant that checks the plan."""
 _FLOW_SHARE = 0.02
