@@ -6,6 +6,7 @@ from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from surlon.bundle import Array, Bundle
 from surlon.models.kinds import kind_of
@@ -48,7 +49,7 @@ class Descent(Bundle):
     best: Array
     """The weights at `best_step`."""
     training_loss: tuple[float, ...] = ()
-    validation_loss: dict[int, float] = {}
+    validation_loss: dict[int, float] = Field(default_factory=dict)
     """By the number of steps taken before it."""
 
     @property

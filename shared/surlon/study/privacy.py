@@ -56,8 +56,8 @@ class PrivacySettings(Section):
             )
         if self.delta > 1 / self.expected_patients:
             raise ValueError(
-                f"delta = {self.delta:g} is above 1 / expected_patients = {1 / self.expected_patients:.2g}, which would "
-                f"allow some patient's whole record to be published. Use {0.1 / self.expected_patients:.0e} or less."
+                f"delta = {self.delta:g} is above 1 / expected_patients = {1 / self.expected_patients:.2g}, which "
+                f"would allow some patient's record to be published. Use {0.1 / self.expected_patients:.0e} or less."
             )
         return self
 
