@@ -140,7 +140,10 @@ def reference_variants(variant: Variant, references: Sequence[str], sites: Seque
 
 def _library_variant(name: str) -> Variant:
     model = name.removesuffix(_LAST_VALUES)
-    inputs = {"model": {"kind": "promise", "changes": model == name}, "data": {"image": None}}
+    inputs: dict[str, dict[str, Any]] = {
+        "model": {"kind": "promise", "changes": model == name},
+        "data": {"image": None},
+    }
     return Variant(name, inputs, fit=partial(fit_reference, model))
 
 
