@@ -230,6 +230,11 @@ def test_more_seeds_on_the_same_patients_do_not_narrow_the_interval_past_what_th
     assert np.isnan(Design(1, fresh=False).mean_and_interval(runs)[1])
 
 
+def test_an_interval_stays_between_0_and_1():
+    row = summarise(results_of(np.array([[[0.6, 0.9]]])), ["0"], "0", Design(2, fresh=False)).iloc[0]
+    assert (row["lower"], row["mean"], row["upper"]) == (0, 0.75, 1)
+
+
 def test_the_published_table_has_the_papers_means():
     means = published("paper").mean()
     assert (means["gap"], means["brier"]) == pytest.approx((0.056, 0.158), abs=5e-4)

@@ -53,7 +53,9 @@ def summarise(results: pd.DataFrame, names: Sequence[str], reference: str, desig
         for name in names:
             own, paired = (_by_run(values) for values in (table[name], table[name] - table[reference]))
             difference = (nan,) * 3 if name == reference else design.mean_and_interval(paired)
-            rows.append([name, metric, *design.mean_and_interval(own), len(own), *difference])
+            mean, lower, upper = design.mean_and_interval(own)
+            # Every summarised metric is a share.
+            rows.append([name, metric, mean, *np.clip([lower, upper], 0, max(mean, 1)), len(own), *difference])
     summary = pd.DataFrame(rows, columns=["variant", "metric", *_FIGURES])
     order = np.argsort([names.index(name) for name in summary["variant"]], kind="stable")
     return summary.iloc[order].reset_index(drop=True)
