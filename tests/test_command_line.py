@@ -18,7 +18,7 @@ horizons = [30]
 
 
 def run(*arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, encoding="utf-8")
 
 
 def test_help_lists_every_command_without_importing_anything_heavy():

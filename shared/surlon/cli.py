@@ -1,5 +1,7 @@
 """The `surlon` command. Packages add sub-commands through the `surlon.commands` entry points."""
 
+import atexit
+import gc
 import sys
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points, version
@@ -55,6 +57,10 @@ def _root(
 
 
 def main() -> None:
+    # Importing torch and pandas makes a million lasting objects, which the collector would otherwise search again and
+    # again, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="surlon")
     except (UserError, RunError) as error:

@@ -12,7 +12,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -21,7 +21,7 @@ def run(*command, **options):
 def compose():
     for command in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(command[0]):
-            version = subprocess.run([*command, "version", "--short"], capture_output=True, text=True)
+            version = subprocess.run([*command, "version", "--short"], capture_output=True, encoding="utf-8")
             if version.returncode == 0 and not version.stdout.startswith("1."):
                 return command
     pytest.skip("Docker Compose 2 is not installed")

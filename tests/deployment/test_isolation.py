@@ -49,7 +49,7 @@ def test_nothing_tries_any_address_but_the_coordinator_s(tmp_path):
     trace = ["strace", "--follow-forks", "--seccomp-bpf", "-qq", "-s0", "-o", "trace", "-e", "signal=none"]
     trace += ["-e", "trace=connect,sendto,sendmsg,sendmmsg"]
     command = [*trace, *NAMESPACE, "bash", "-c", SCRIPT, "script", tables["east"].parent]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", timeout=600)
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stderr

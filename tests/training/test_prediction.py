@@ -135,6 +135,6 @@ def test_the_command_writes_predictions_and_will_not_write_over_the_table(traine
         pd.read_csv(tmp_path / "rows.csv"), surlon.predict(folder, frame, 4), check_dtype=False
     )
 
-    refused = subprocess.run([*command, tmp_path / "visits.csv"], capture_output=True, text=True)
+    refused = subprocess.run([*command, tmp_path / "visits.csv"], capture_output=True, encoding="utf-8")
     assert refused.returncode == 2 and "another name" in refused.stderr and "Traceback" not in refused.stderr
     assert len(pd.read_csv(tmp_path / "visits.csv")) == len(frame)

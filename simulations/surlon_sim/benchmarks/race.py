@@ -32,14 +32,15 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from surlon_sim.benchmarks import stock_apps
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 client.train()(stock_apps.train)
 server.main()(stock_apps.coordinate)
 """
 _BATCH = 32
 
 
-def main(allowance: float = 6) -> None:
+def main(allowance: float = 4) -> None:
     """Both are scored afterwards on fresh patients, so the stock stack gets its best round for nothing."""
     study = paper_study()
     landmarks = study.prediction.landmarks
