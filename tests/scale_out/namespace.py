@@ -37,7 +37,13 @@ def run_isolated(script, folder, **variables):
     script = f"set -eu; ip link set lo up; mount -t tmpfs tmpfs /mnt\n{script}"
     command = [*_TRACE.split(), "-o", "trace", *_UNSHARE, "bash", "-c", script]
     done = subprocess.run(
-        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", timeout=900
+        command,
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=900,
     )
     assert done.returncode == 0, done.stdout
     calls = re.findall(r'(\w+)\(.*sa_family=AF_INET6?,.*?"(?:::ffff:)?([^"]+)"', (folder / "trace").read_text())

@@ -16,6 +16,8 @@ from surlon.models.scaling import Scaling
 from surlon.models.table import table_values, table_views
 from surlon.study.schema import Study
 
+_WORTH_A_PASS = 32
+
 
 class Batch(NamedTuple):
     """B patients with up to V visits each, seen from L landmarks, and their S scans. Only visits are padded."""
@@ -108,12 +110,14 @@ def floats_per_visit(study: Study) -> int:
 def chunks(study: Study, visits: NDArray[np.int64], floats: int) -> Iterator[NDArray[np.int64]]:
     """Positions in `visits`, the patients' numbers of visits, in groups that need about `floats` of memory.
 
-    Patients with like numbers of visits go together, which leaves little padding.
+    Patients with like numbers of visits go together, which leaves little padding. A large model may take up to four
+    times that memory, because the fixed cost of a pass would swamp a handful of patients.
     """
     order = np.argsort(-visits, kind="stable")
     per_visit, start = floats_per_visit(study), 0
     while start < len(order):
         longest = int(visits[order[start]])
-        size = max(1, floats // (longest * (per_visit + longest * study.model.heads)))
+        each = longest * (per_visit + longest * study.model.heads)
+        size = max(1, floats // each, min(_WORTH_A_PASS, 4 * floats // each))
         yield order[start : start + size]
         start += size
