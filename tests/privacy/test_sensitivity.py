@@ -165,6 +165,7 @@ def test_a_site_without_patients_sends_the_plans_noise(kind):
     assert pooled.std() == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.system_noise
 def test_samples_are_poisson_and_do_not_follow_any_seed():
     draws = []
     for _ in range(400):
