@@ -184,6 +184,26 @@ def test_constant_scores_are_chance():
     assert "do not differ" in evaluation.find("calibration_slope", 6, 24).note
 
 
+@pytest.mark.parametrize(("effect", "sign"), [(1, 1), (1, -1), (0, 1)])
+def test_coarse_groups_neither_understate_nor_flatter_a_model(effect, sign):
+    """With ties within the three groups, a true effect would lose 0.04."""
+    models = [known_model(known_study(size, landmarks=[0], horizons=[36]), effect=sign) for size in (1, 10)]
+    cohorts = [known_cohort(40, seed, effect) for seed in range(40)]
+    fine, coarse = (pd.DataFrame(values(evaluate_everyone(model, each)) for each in cohorts) for model in models)
+    for (metric, *_), change in (coarse - fine).mean().items():
+        if metric in ("auc", "mean_auc", "harrell_c", "uno_c", "antolini_c"):
+            assert abs(change) < 0.015, metric
+
+
+def test_patients_with_one_score_stay_tied_in_coarse_groups():
+    records = known_cohort(80, 0)
+    records = records_of(np.sign(records.numeric[:, 0]), *records.outcome)
+    model = known_model(known_study(landmarks=[0]))
+    found = values(evaluate_everyone(model, records))
+    for cell, expected in pooled_reference(model, records, grid_of(model, records)):
+        assert found[cell] == pytest.approx(expected), cell
+
+
 def test_coarse_groups_are_said_and_one_group_is_never_called_chance():
     model = known_model(known_study(landmarks=[0]))
     one, few, many = (evaluate_everyone(model, known_cohort(patients, 0)) for patients in (19, 50, 200))

@@ -13,7 +13,7 @@ def search(scores, size):
         asked.append(cuts[0])
         return [np.bincount(np.searchsorted(cuts[0], scores), minlength=len(cuts[0]) + 1).astype(float)]
 
-    ((cuts, _),) = find_cuts(count, [len(scores)], [size])
+    ((cuts, *_),) = find_cuts(count, [len(scores)], [size])
     return np.bincount(np.searchsorted(cuts, scores), minlength=len(cuts) + 1), asked
 
 

@@ -1,6 +1,7 @@
-"""How well scores rank patients, from a score table (see `life_table`). Patients in one group count as tied.
+"""How well scores rank patients, from a score table (see `life_table`).
 
-`last` is the interval that ends at the horizon. Weighted figures need someone to be followed beyond it.
+`last` is the interval that ends at the horizon. Weighted figures need someone to be followed beyond it. Patients in one
+group count as tied, unless the group has a `spread` (see `groups.Grouping`).
 """
 
 from collections.abc import Sequence
@@ -10,29 +11,48 @@ from torch import Tensor
 
 from surlon.evaluation.life_table import CENSORED, EVENT, beyond, censoring_survival, kaplan_meier, share
 
+Spread = Tensor | float
+
 
 def _ranked_before(counts: Tensor) -> Tensor:
     """For each group, the patients in earlier groups and half of its own."""
     return counts.cumsum(0) - counts / 2
 
 
-def cumulative_dynamic_auc(table: Tensor, last: int) -> Tensor:
+def _pairs(first: Tensor, second: Tensor, spread: Spread) -> Tensor:
+    """(2,) the concordant and the comparable pairs of one patient in `first` and one in the same column of `second`.
+
+    Both are (groups, columns). The order within a group is unknown, and calling it a tie would understate any model
+    that beats chance. The log odds of concordance are taken to grow in proportion to the distance between two
+    patients, so a group's are its `spread` times those of the pairs that span two groups.
+    """
+    concordant, comparable = (first * _ranked_before(second)).sum(), first.sum(0) @ second.sum(0)
+    within = (first * second).sum(1)
+    # Haldane's half a pair on each side keeps the odds finite when the groups are in perfect order.
+    right, wrong = concordant - within.sum() / 2 + 0.5, comparable - concordant - within.sum() / 2 + 0.5
+    lead = torch.sigmoid(spread * (right / wrong).log()) - 0.5
+    return torch.stack([concordant + (within * lead).sum(), comparable])
+
+
+def cumulative_dynamic_auc(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
     """AUC(t) = Σ_ij w_i 1[T_i ≤ t, δ_i] 1[T_j > t] 1[r_i > r_j] / (Σ_i w_i 1[T_i ≤ t, δ_i] · Σ_j 1[T_j > t]).
 
     The weights are w_i = 1 / G(T_i). Uno et al., JASA 2007.
     """
     cases = table[:, : last + 1, EVENT] @ (1 / censoring_survival(table.sum(0))[: last + 1])
     controls = table[:, last + 1 :].sum((1, 2))
-    return cases @ _ranked_before(controls) / (cases.sum() * controls.sum())
+    concordant, comparable = _pairs(cases[:, None], controls[:, None], spread)
+    return concordant / comparable
 
 
-def mean_auc(tables: Sequence[Tensor], lasts: Sequence[int]) -> Tensor:
+def mean_auc(tables: Sequence[Tensor], lasts: Sequence[int], spreads: Sequence[Spread] = ()) -> Tensor:
     """Σ_h AUC(t_h) (S(t_{h−1}) − S(t_h)) / (1 − S(t_H)): each horizon counts by the events that it adds.
 
     Lambert and Chevret, Statistical Methods in Medical Research 2016.
     """
     risk = 1 - kaplan_meier(tables[-1].sum(0))[list(lasts)]
-    aucs = torch.stack([cumulative_dynamic_auc(table, last) for table, last in zip(tables, lasts, strict=True)])
+    rankings = zip(tables, lasts, spreads or [0] * len(tables), strict=True)
+    aucs = torch.stack([cumulative_dynamic_auc(*ranking) for ranking in rankings])
     return aucs @ risk.diff(prepend=risk.new_zeros(1)) / risk[-1]
 
 
@@ -50,34 +70,30 @@ def average_precision(table: Tensor, last: int) -> Tensor:
     return cases @ share(found, found + _ranked_before(controls)) / cases.sum()
 
 
-def pairs(table: Tensor, last: int) -> Tensor:
-    """(2, last + 1) the concordant and the comparable pairs, by the interval of the pair's first event.
-
-    An event is comparable with everyone who outlasts it, and with those censored in its interval.
-    """
-    events = table[:, : last + 1, EVENT]
-    survivors = beyond(table)[:, : last + 1] + table[:, : last + 1, CENSORED]
-    return torch.stack([(events * _ranked_before(survivors)).sum(0), events.sum(0) * survivors.sum(0)])
+def _events_and_survivors(table: Tensor, first: int, last: int) -> tuple[Tensor, Tensor]:
+    """Each (groups, intervals). An event is comparable with all who outlast it or are censored in its interval."""
+    return table[:, first : last + 1, EVENT], (beyond(table) + table[..., CENSORED])[:, first : last + 1]
 
 
-def harrell_c(table: Tensor, last: int) -> Tensor:
+def harrell_c(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
     """The share of comparable pairs in which the earlier event has the higher score. Harrell et al., JAMA 1982."""
-    concordant, comparable = pairs(table, last).sum(1)
-    return concordant / comparable
+    return antolini_c([table], [last], [spread])
 
 
-def uno_c(table: Tensor, last: int) -> Tensor:
+def uno_c(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
     """Harrell's C with each pair weighted by 1 / G(T_i)². Uno et al., Statistics in Medicine 2011."""
-    concordant, comparable = pairs(table, last) @ censoring_survival(table.sum(0))[: last + 1] ** -2
+    events, survivors = _events_and_survivors(table, 0, last)
+    concordant, comparable = _pairs(events / censoring_survival(table.sum(0))[: last + 1] ** 2, survivors, spread)
     return concordant / comparable
 
 
-def antolini_c(tables: Sequence[Tensor], lasts: Sequence[int]) -> Tensor:
+def antolini_c(tables: Sequence[Tensor], lasts: Sequence[int], spreads: Sequence[Spread] = ()) -> Tensor:
     """Harrell's C with the ranking changing over time: events in (lasts[h − 1], lasts[h]] are ranked by tables[h].
 
     Antolini et al., Statistics in Medicine 2005, with the predicted curves read at the horizons.
     """
     firsts = [0, *(last + 1 for last in lasts[:-1])]
-    pieces = [pairs(table, last)[:, first:] for table, first, last in zip(tables, firsts, lasts, strict=True)]
-    concordant, comparable = torch.cat(pieces, 1).sum(1)
+    rankings = zip(tables, firsts, lasts, spreads or [0] * len(tables), strict=True)
+    pieces = [_pairs(*_events_and_survivors(table, first, last), spread) for table, first, last, spread in rankings]
+    concordant, comparable = torch.stack(pieces).sum(0)
     return concordant / comparable

@@ -11,7 +11,7 @@ from surlon.cohort.roles import Selection
 from surlon.evaluation.groups import find_cuts, group_size
 from surlon.evaluation.life_table import EVENT, beyond, censoring_survival
 from surlon.evaluation.results import Evaluation
-from surlon.evaluation.scoring import HorizonSums, LandmarkSums, no_estimates
+from surlon.evaluation.scoring import HorizonSums, LandmarkSums, ScoreTable, no_estimates
 from surlon.models.fitted import FittedModel
 from surlon.questions.base import Ask
 from surlon.questions.evaluation import BrierSums, PredictionSums, Ranking, ScoreCounts, ScoreTables, Weighting
@@ -131,7 +131,10 @@ def _gather(
     batches = (rankings[first : first + at_once] for first in range(0, len(rankings), at_once))
     asked = (ScoreTables(model=model, selection=selection, rankings=batch, edges=axes) for batch in batches)
     counted = (table for question in asked for table in parts(question))
-    tables = {key: torch.tensor(table) for key, table in zip(keys, counted, strict=True)}
+    tables = {
+        key: ScoreTable(torch.tensor(table), torch.tensor(grouping.spread) if study.privacy.min_cell > 1 else 0)
+        for key, table, grouping in zip(keys, counted, groupings, strict=True)
+    }
 
     by_risk = tuple(ranking for ranking in rankings if model.proportional or ranking.horizon is not None)
     summed = parts(PredictionSums(model=model, selection=selection, rankings=by_risk))

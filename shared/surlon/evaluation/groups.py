@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 SCORE_LIMIT = 20.0
 MAX_GROUPS = 1024
@@ -20,6 +21,11 @@ class Grouping(NamedTuple):
     cuts: Floats
     constant: bool
     """Whether every patient was found to have the same score."""
+    spread: Floats
+    """(groups,) the mean distance between two patients of a group, over that between two of different groups.
+
+    Distances are between the normal scores of the patients' ranks, so they need only the counts. 0 is a true tie.
+    """
 
 
 def group_size(patients: int, intervals: int, min_cell: int) -> int:
@@ -45,10 +51,29 @@ def find_cuts(
         for index, (tried, found) in enumerate(zip(finer, count(finer), strict=True)):
             useful = found[:-1] + found[1:] > 0
             cuts[index], counts[index] = tried[useful], found[np.append(useful, True)]
-    return [
-        Grouping(_merge(tried, found, size), constant=len(tried) > 0 and np.count_nonzero(found) == 1)
-        for tried, found, size in zip(cuts, counts, sizes, strict=True)
-    ]
+    return [_grouping(*ranking) for ranking in zip(cuts, counts, sizes, strict=True)]
+
+
+def _grouping(tried: Floats, counts: Floats, size: int) -> Grouping:
+    cuts = _merge(tried, counts, size)
+    constant = len(tried) > 0 and np.count_nonzero(counts) == 1
+    if not len(cuts):
+        return Grouping(cuts, constant, np.zeros(1))
+    piece = np.repeat(np.arange(len(counts)), counts.round().astype(np.int64))
+    place = ndtri((np.arange(len(piece)) + 0.5) / len(piece))
+    # A range that the search could not divide holds one score.
+    place = np.where(counts[piece] > size, np.bincount(piece, place)[piece] / counts[piece], place)
+    groups = np.split(place, np.searchsorted(piece, np.searchsorted(tried, cuts), side="right"))
+    distance, pairs = np.array([_distances(group) for group in groups]).T
+    between = np.subtract(_distances(place), (distance.sum(), pairs.sum()))
+    return Grouping(cuts, constant, distance / np.maximum(pairs, 1) / (between[0] / between[1]))
+
+
+def _distances(ascending: Floats) -> tuple[float, float]:
+    """The sum of the distances over all pairs, and the number of pairs."""
+    count = len(ascending)
+    below = np.arange(1, count)
+    return float(np.diff(ascending) @ (below * (count - below))), count * (count - 1) / 2
 
 
 def _divide(cuts: Floats, counts: Floats, size: int) -> Floats:

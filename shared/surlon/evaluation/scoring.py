@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import hypot, sqrt
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -25,20 +25,7 @@ from surlon.evaluation.life_table import (
 )
 from surlon.evaluation.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
 
-HORIZON_METRICS: tuple[Metric, ...] = (
-    "auc",
-    "auprc",
-    "harrell_c",
-    "uno_c",
-    "antolini_c",
-    "brier",
-    "reference_brier",
-    "integrated_brier",
-    "observed_risk",
-    "observed_over_expected",
-    "calibration_slope",
-    "calibration_error",
-)
+HORIZON_METRICS: tuple[Metric, ...] = tuple(metric for metric in get_args(Metric) if metric != "mean_auc")
 OVERALL_METRICS: tuple[Metric, ...] = ("harrell_c", "antolini_c", "mean_auc")
 _RANKING_METRICS = ("auc", "mean_auc", "auprc", "harrell_c", "uno_c", "antolini_c")
 _FEW_GROUPS = 8
@@ -66,11 +53,18 @@ def _found(row: Estimate, value: float, error: float, support: int, note: str = 
 
 
 @dataclass(frozen=True)
+class ScoreTable:
+    counts: Tensor
+    """(groups, intervals, 2), as `life_table` describes."""
+    spread: discrimination.Spread
+
+
+@dataclass(frozen=True)
 class HorizonSums:
     horizon: float
     last: int
     """The interval that ends at the horizon."""
-    table: Tensor
+    table: ScoreTable
     """The score table that ranks patients by their risk at this horizon."""
     predicted: NDArray[np.float64]
     """(2, groups) each group's summed risk, and its summed log(−log S)."""
@@ -83,7 +77,7 @@ class LandmarkSums:
     landmark: float
     elapsed: NDArray[np.float64]
     """(intervals,) the tables' edges, counted from the start of the landmark."""
-    table: Tensor
+    table: ScoreTable
     """The score table by the model's own score."""
     horizons: Sequence[HorizonSums]
     group_limit: int | None
@@ -91,7 +85,7 @@ class LandmarkSums:
 
     @cached_property
     def _pooled(self) -> Tensor:
-        return self.table.sum(0)
+        return self.table.counts.sum(0)
 
     def evaluation(self) -> Evaluation:
         rows: list[Estimate] = []
@@ -105,13 +99,14 @@ class LandmarkSums:
         return Evaluation(estimates=estimates, calibration=tuple(groups), curves=curves)
 
     def _qualified(self, row: Estimate) -> Estimate:
-        """Patients in a group count as tied, so one group would make any model look like chance."""
+        """The order within a group is estimated from that between groups, so one group says nothing."""
         if row.metric not in _RANKING_METRICS or row.value is None or self.group_limit is None:
             return row
         if self.group_limit == 1:
             return _missing(row, "too few patients for two score groups of min_cell")
         if self.group_limit < _FEW_GROUPS:
-            return row.noting(f"min_cell leaves fewer than {_FEW_GROUPS} score groups, which tends to lower AUC and C")
+            effect = "which tends to lower it" if row.metric == "auprc" else "and the order within them is estimated"
+            return row.noting(f"min_cell leaves fewer than {_FEW_GROUPS} score groups, {effect}")
         return row
 
     def _events(self, last: int) -> int:
@@ -132,9 +127,10 @@ class LandmarkSums:
         groups: list[CalibrationGroup] = []
         reason = "the horizon is beyond the follow-up that the model was trained on"
         if sums.losses is not None:
-            risk, log_hazard = sums.predicted / sums.table.sum((1, 2)).numpy()
+            counts = sums.table.counts
+            risk, log_hazard = sums.predicted / counts.sum((1, 2)).numpy()
             predicted = torch.from_numpy(risk)
-            groups = calibration.calibration_groups(sums.table, sums.last, predicted, self.landmark, sums.horizon)
+            groups = calibration.calibration_groups(counts, sums.last, predicted, self.landmark, sums.horizon)
             found += self._brier(blank, sums.losses, sums.last)
             found.append(with_calibration_error(blank["calibration_error"], groups))
             if self._events(sums.last):
@@ -151,6 +147,9 @@ class LandmarkSums:
         def measure(metric: Metric, statistic: Callable[..., Tensor], table: Tensor, support: int) -> Estimate:
             return _found(blank[metric], *jackknife(partial(statistic, last=sums.last), table), support)
 
+        def rank(metric: Metric, statistic: Callable[..., Tensor], table: ScoreTable, support: int) -> Estimate:
+            return measure(metric, partial(statistic, spread=table.spread), table.counts, support)
+
         yield measure("observed_risk", calibration.observed_risk, self._pooled[None], patients)
         # The reference is about S (1 − S), which is flat at S = ½. There its error is of second order: √2 Var S.
         value, error = jackknife(partial(calibration.reference_brier, last=sums.last), self._pooled[None])
@@ -158,10 +157,10 @@ class LandmarkSums:
         yield _found(blank["reference_brier"], value, hypot(error, curvature), patients)
         if events:
             rarer = min(events, self._survivors(sums.last))
-            yield measure("auc", discrimination.cumulative_dynamic_auc, sums.table, rarer)
-            yield measure("auprc", discrimination.average_precision, sums.table, rarer)
-            yield measure("uno_c", discrimination.uno_c, self.table, events)
-            yield (harrell := measure("harrell_c", discrimination.harrell_c, self.table, events))
+            yield rank("auc", discrimination.cumulative_dynamic_auc, sums.table, rarer)
+            yield measure("auprc", discrimination.average_precision, sums.table.counts, rarer)
+            yield rank("uno_c", discrimination.uno_c, self.table, events)
+            yield (harrell := rank("harrell_c", discrimination.harrell_c, self.table, events))
             yield self._antolini(harrell, sums.last)
 
     def _antolini(self, harrell: Estimate, last: int) -> Estimate:
@@ -188,7 +187,9 @@ class LandmarkSums:
         events = self._pooled[:, EVENT]
         if not (events * (at_risk(self._pooled) - events)).any():
             return [_missing(row, "no event comes before another patient's end of follow-up") for row in blank.values()]
-        concordance = jackknife(partial(discrimination.harrell_c, last=end), self.table)
+        concordance = jackknife(
+            partial(discrimination.harrell_c, last=end, spread=self.table.spread), self.table.counts
+        )
         harrell = _found(blank["harrell_c"], *concordance, self._events(end))
         return [harrell, self._antolini(harrell, end), self._mean_auc(blank["mean_auc"])]
 
@@ -203,11 +204,11 @@ class LandmarkSums:
         return _across_tables(row, discrimination.mean_auc, tables, lasts, support, note)
 
     def _curves(self) -> Iterator[TierCurve]:
-        tiers, join = calibration.join_groups(self.table, len(RISK_TIERS))
+        tiers, join = calibration.join_groups(self.table.counts, len(RISK_TIERS))
         times = np.linspace(0, self.horizons[-1].horizon, _CURVE_POINTS).round(9)
         finished = np.searchsorted(self.elapsed, times, "right")
         current = np.minimum(np.searchsorted(self.elapsed, times), len(self.elapsed) - 1)
-        for tier, table in zip(tiers, torch.tensordot(join, self.table, 1), strict=True):
+        for tier, table in zip(tiers, torch.tensordot(join, self.table.counts, 1), strict=True):
             known = is_known(table).numpy()[current]
             yield TierCurve(
                 landmark=self.landmark,
@@ -220,15 +221,17 @@ class LandmarkSums:
 
 def _across_tables(
     row: Estimate,
-    statistic: Callable[[Sequence[Tensor], Sequence[int]], Tensor],
-    tables: Sequence[Tensor],
+    statistic: Callable[..., Tensor],
+    tables: Sequence[ScoreTable],
     lasts: Sequence[int],
     support: int,
     note: str = "",
 ) -> Estimate:
     # Sums do not say how two rankings overlap, so the error is that of the same figure under the last ranking alone.
-    _, error = jackknife(lambda table: statistic([table] * len(tables), lasts), tables[-1])
-    return _found(row, statistic(tables, lasts).item(), error, support, note)
+    final, times = tables[-1], len(tables)
+    _, error = jackknife(lambda counts: statistic([counts] * times, lasts, [final.spread] * times), final.counts)
+    value = statistic([table.counts for table in tables], lasts, [table.spread for table in tables])
+    return _found(row, value.item(), error, support, note)
 
 
 def _agreement(
@@ -237,11 +240,11 @@ def _agreement(
     row = blank["observed_over_expected"]
     if predicted.any():
         ratio = partial(calibration.observed_over_expected, last=sums.last, predicted=predicted)
-        yield _found(row, *jackknife(ratio, sums.table), row.events)
+        yield _found(row, *jackknife(ratio, sums.table.counts), row.events)
     else:
         yield _missing(row, "the model predicts no events by the horizon")
     row = blank["calibration_slope"]
-    slope = calibration.calibration_slope(sums.table, sums.last, log_hazard)
+    slope = calibration.calibration_slope(sums.table.counts, sums.last, log_hazard)
     reason = "the risk groups do not differ, or their order separates the events completely"
     yield _found(row, *slope, row.events) if slope else _missing(row, reason)
 
