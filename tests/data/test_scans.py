@@ -31,6 +31,11 @@ def saved(path, values):
     return path
 
 
+def picture(path, values):
+    Image.fromarray(values).save(path)
+    return path
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SURLON_CACHE", str(tmp_path / "cache"))
@@ -120,6 +125,8 @@ def with_wrong_checksum(path):
         (lambda d: cut_short(save_volume(d / "a.nii", blob())), "cut short"),
         (lambda d: cut_short(saved(d / "a.npy", blob()[0])), "cut short"),
         (lambda d: with_wrong_checksum(d / "a.nii.gz"), "damaged"),
+        (lambda d: d / "gone.npy", "does not exist"),
+        (lambda d: write(d / "a.npy", "text"), "not a scan"),
         (lambda d: write(d / "a.png", "text"), "not a scan"),
         (lambda d: write(d / "a.mgz", ""), "not a scan"),
         (lambda d: write(d / "a.doc", "text"), "no known format"),
@@ -143,8 +150,34 @@ def test_later_scans_are_never_opened_for_prediction(tmp_path):
     assert len(read_records(study_of(image="scan"), table, outcomes=False, until=3).scans) == 1
 
 
+def test_a_small_array_is_not_copied_to_the_cache(tmp_path, cache):
+    prepared(saved(tmp_path / "small.npy", blob()[5]))
+    assert not list(cache.iterdir())
+    prepared(saved(tmp_path / "large.npy", blob((60, 60, 60))))
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_files_that_share_a_header_keep_their_own_voxels(tmp_path):
+    for name, stored in (("a.nii", blob()), ("b.nii.gz", -blob()), ("c.nii", blob()), ("d.nii", 3 * blob())):
+        image = nibabel.Nifti1Image(stored, np.eye(4), dtype="int16" if name > "c" else "float32")
+        image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"moves the voxels along"))
+        nibabel.save(image, tmp_path / name)
+        np.testing.assert_allclose(series.read_scan(str(tmp_path / name)).values, stored, atol=0.01)
+    nibabel.save(nibabel.Nifti2Image(blob(), np.eye(4)), tmp_path / "two.nii")
+    np.testing.assert_array_equal(series.read_scan(str(tmp_path / "two.nii")).values, blob())
+
+
+@pytest.mark.parametrize(("header", "voxels"), [("a.hdr", "a.img"), ("A.HDR", "A.IMG")])
+def test_the_cache_notices_the_other_file_of_a_pair(header, voxels, tmp_path):
+    nibabel.save(nibabel.Nifti1Pair(blob()[5:6], np.eye(4)), tmp_path / header)
+    first = prepared(tmp_path / header)
+    (-np.fromfile(tmp_path / voxels, np.float32)).tofile(tmp_path / "new")
+    (tmp_path / "new").replace(tmp_path / voxels)
+    np.testing.assert_array_equal(prepared(tmp_path / header), -first)
+
+
 def test_the_cache_notices_files_settings_and_damage(tmp_path, cache, opened):
-    path = saved(tmp_path / "a.npy", blob()[5])
+    path = picture(tmp_path / "a.tif", blob()[5])
     first = prepared(path)
     np.testing.assert_array_equal(prepared(path), first)
     assert len(opened) == 1
@@ -153,23 +186,23 @@ def test_the_cache_notices_files_settings_and_damage(tmp_path, cache, opened):
     np.testing.assert_array_equal(prepared(path), first)
     assert prepared(path, normalise="all").max() <= 1.5 < first.max()
     before = path.stat()
-    saved(tmp_path / "b.npy", -blob()[5]).replace(path)
+    picture(tmp_path / "b.tif", -blob()[5]).replace(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     np.testing.assert_array_equal(prepared(path), -first)
 
 
 def test_a_stopped_run_resumes_and_runs_can_overlap(tmp_path, opened):
-    paths = [saved(tmp_path / f"{n}.npy", blob(seed=n)[5]) for n in range(20)]
+    paths = [picture(tmp_path / f"{n}.tif", blob(seed=n)[5]) for n in range(20)]
     refusal(study_of(image="scan"), visits(*paths[:10], tmp_path / "gone.npy"))
     opened.clear()
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: prepared(*paths, size=(64, 64)), range(3)))
     assert set(opened) == set(map(str, paths[10:]))
     for result in results:
-        np.testing.assert_array_equal(result[:, 0], [resize(np.load(path), (64, 64)) for path in paths])
+        np.testing.assert_array_equal(result[:, 0], [resize(blob(seed=n)[5], (64, 64)) for n in range(20)])
 
 
 def test_the_cache_keeps_to_its_limit(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("SURLON_CACHE_GB", str(50_000 / 2**30))
-    assert prepared(*(saved(tmp_path / f"{n}.npy", blob(seed=n)[5]) for n in range(10))).any(axis=(1, 2, 3)).all()
+    assert prepared(*(picture(tmp_path / f"{n}.tif", blob(seed=n)[5]) for n in range(10))).any(axis=(1, 2, 3)).all()
     assert 0 < sum(entry.stat().st_size for entry in cache.iterdir()) <= 50_000

@@ -1,11 +1,14 @@
 """Prepared scans on disk, so that each is worked out once and an interrupted run goes on where it stopped.
 
-Every entry is one file, named by a hash of all that it depends on, and put in place by a rename. So there is no
-index to lock or to corrupt, and any entry can be deleted at any time.
+Every entry is one file, named by a hash of all that it depends on. A checksum makes a half-written one a miss. So
+there is no index to lock or to corrupt, and any entry can be deleted at any time.
 """
 
+# pathlib takes longer than reading a small scan.
+# ruff: noqa: PTH100, PTH112, PTH123
 import hashlib
 import os
+import re
 import tempfile
 import time
 import zlib
@@ -19,20 +22,19 @@ FORMAT_VERSION = 1
 """Raise it with any change to what preprocessing computes."""
 DEFAULT_LIMIT_GB = 20.0
 UNUSED_DAYS = 90
+_PAIRED = re.compile(r"(.*)\.(hdr|img)(\.gz)?", re.IGNORECASE)
 
 
 def fingerprint(path: str) -> str:
     """Changes whenever the file does, or any file of a DICOM folder or of a header and image pair."""
     members = [path]
-    if os.path.isdir(path):  # noqa: PTH112
+    if os.path.isdir(path):
         members = sorted(str(member) for member in Path(path).rglob("*"))
-    else:
-        for one, other in ((".hdr", ".img"), (".img", ".hdr"), (".img", ".mat"), (".hdr", ".mat")):
-            if path.removesuffix(".gz").endswith(one):
-                partner = other.join(path.rsplit(one, 1))
-                members += [partner] if Path(partner).exists() else []
+    elif pair := _PAIRED.fullmatch(path):
+        endings = ("hdr", "img", "mat", "HDR", "IMG", "MAT")
+        members += filter(os.path.exists, (f"{pair[1]}.{ending}{pair[3] or ''}" for ending in endings))
     stats = map(os.stat, members)
-    return repr([os.path.abspath(path), *((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)])  # noqa: PTH100
+    return repr([os.path.abspath(path), *((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)])
 
 
 class ScanCache:
@@ -47,26 +49,22 @@ class ScanCache:
         self.folder.chmod(0o700)
         self._grown = False
 
-    def _path(self, key: str) -> Path:
-        return self.folder / hashlib.blake2b(f"{FORMAT_VERSION} {key}".encode(), digest_size=16).hexdigest()
+    def _path(self, key: str) -> str:
+        return f"{self.folder}/{hashlib.blake2b(f'{FORMAT_VERSION} {key}'.encode(), digest_size=16).hexdigest()}"
 
     def get(self, key: str) -> bytes | None:
-        path = self._path(key)
         try:
-            stored = path.read_bytes()
-            os.utime(path)
+            with open(self._path(key), "rb", buffering=0) as file:
+                stored = file.read()
+                os.utime(file.fileno())
         except FileNotFoundError:
             return None
         content = stored[4:]
         return content if content and zlib.crc32(content).to_bytes(4) == stored[:4] else None
 
     def put(self, key: str, content: bytes) -> None:
-        descriptor, partial = tempfile.mkstemp(dir=self.folder)
-        with os.fdopen(descriptor, "wb") as file:
+        with open(os.open(self._path(key), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(zlib.crc32(content).to_bytes(4) + content)
-        # Another process may have trimmed it away; then it is worked out again next time.
-        with suppress(FileNotFoundError):
-            Path(partial).replace(self._path(key))
         self._grown = True
 
     def scratch_file(self) -> IO[bytes]:

@@ -1,7 +1,9 @@
 """Images without a position in space: NumPy arrays, PNG, JPEG and TIFF."""
 
+from functools import lru_cache
+from io import BytesIO
 from math import prod
-from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
@@ -12,16 +14,22 @@ from surlon.images.errors import ScanError, damaged, refuse_oversized
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 
 
+@lru_cache(maxsize=64)
+def _layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parsing a header takes longer than reading a small array, and a cohort's headers are mostly one."""
+    file = BytesIO(header)
+    return npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
+
+
 def read_array(path: str) -> NDArray[np.float32]:
     try:
-        with Path(path).open("rb") as file:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, fortran, dtype = read_header(file)
+        with open(path, "rb", buffering=2**16) as file:  # noqa: PTH123
+            shape, fortran, dtype = _layout(file.read(10) + file.readline(2**16))
             refuse_oversized(path, shape)
             if dtype.kind not in "biuf":
                 raise ScanError(path, "does not hold real numbers", f" but {dtype}. Save it as float32.")
-            values = np.fromfile(file, dtype, prod(shape)).reshape(shape, order="F" if fortran else "C")
-    except (ValueError, SyntaxError, EOFError) as error:
+            values = np.ndarray(shape, dtype, file.read(prod(shape) * dtype.itemsize), order="F" if fortran else "C")
+    except (ValueError, TypeError, SyntaxError, TokenError, EOFError) as error:
         raise damaged(path, error) from error
     with np.errstate(over="ignore"):
         return values.astype(np.float32)

@@ -43,11 +43,12 @@ def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: W
     """`visits` holds each patient's together and in order of time. A scan depends on no later one."""
     contrasts = len(visits[0].paths) if visits else 1
     shape = (len(visits), contrasts * len(settings.slices), *settings.size)
-    fit, readable = np.full(len(visits), np.nan), np.ones(len(visits), bool)
+    fit, readable = np.full((len(visits), contrasts), np.nan), np.ones(len(visits), bool)
     errors: dict[int, ScanError] = {}
     if not visits:
-        return PreparedScans(np.empty(shape, np.float32), fit, readable, errors)
-    patients = [list(rows) for _, rows in groupby(range(len(visits)), lambda row: visits[row].patient)]
+        return PreparedScans(np.empty(shape, np.float32), np.empty(0), readable, errors)
+    # Each worker takes the next patient from this one iterator.
+    waiting = iter([list(rows) for _, rows in groupby(range(len(visits)), lambda row: visits[row].patient)])
     scan_bytes = 4 * prod(shape[1:]) // contrasts
     stop, done = threading.Event(), []
     try:
@@ -56,33 +57,37 @@ def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: W
         with cache.scratch_file() as gathered:
             gathered.truncate(4 * prod(shape))
 
-            def prepare_patient(rows: list[int]) -> None:
-                series = Series(recipe)
-                for row in rows:
-                    for contrast, path in enumerate(visits[row].paths):
+            def prepare_visit(series: Series, row: int) -> None:
+                for contrast, path in enumerate(visits[row].paths):
+                    try:
+                        scan_fit, content = series.prepare(path)
+                    except ScanError as error:
+                        errors.setdefault(row, error)
+                        readable[row] = False
+                        continue
+                    os.pwrite(gathered.fileno(), content, (row * contrasts + contrast) * scan_bytes)
+                    fit[row, contrast] = scan_fit
+                    if scan_fit < settings.min_fit:
+                        errors.setdefault(row, _misfit(path, scan_fit, settings))
+
+            def work() -> None:
+                for rows in waiting:
+                    series = Series(recipe)
+                    for row in rows:
                         if stop.is_set():
                             return
-                        try:
-                            scan_fit, content = series.prepare(path)
-                        except ScanError as error:
-                            errors.setdefault(row, error)
-                            readable[row] = False
-                            continue
-                        os.pwrite(gathered.fileno(), content, (row * contrasts + contrast) * scan_bytes)
-                        fit[row] = np.fmin(fit[row], scan_fit)
-                        if scan_fit < settings.min_fit:
-                            errors.setdefault(row, _misfit(path, scan_fit, settings))
-                    done.append(row)
+                        prepare_visit(series, row)
+                        done.append(row)
 
             # Small arrays are all Python's own work, which threads only slow down.
             workers = 1 if visits[0].paths[0].endswith(".npy") else _workers()
             with ThreadPoolExecutor(workers) as pool:
-                jobs = [pool.submit(prepare_patient, rows) for rows in patients]
+                jobs = {pool.submit(work) for _ in range(workers)}
                 try:
-                    for job in jobs:
-                        while wait([job], timeout=0.2).not_done:
-                            watch(STAGE, len(done), len(visits))
-                        job.result()
+                    while jobs:
+                        finished, jobs = wait(jobs, timeout=0.2)
+                        for job in finished:
+                            job.result()
                         watch(STAGE, len(done), len(visits))
                 finally:
                     stop.set()
@@ -92,7 +97,7 @@ def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: W
         raise UserError(
             f"the cache of scans cannot be written ({error}). Free some space, or point SURLON_CACHE to another folder."
         ) from error
-    return PreparedScans(arrays, fit, readable, errors)
+    return PreparedScans(arrays, np.fmin.reduce(fit, axis=1), readable, errors)
 
 
 def _workers() -> int:

@@ -1,6 +1,7 @@
 """One patient's scans in order, each from the cache if it is there."""
 
 import hashlib
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from surlon.images.registration import Target
     from surlon.images.sampling import Sampler
     from surlon.images.volumes import Volume
+
+_SMALL_ARRAY_BYTES = 2**19
+"""Up to this size, an array's own file is as quick to read as a copy in the cache."""
 
 
 def read_scan(path: str) -> "Volume | NDArray[np.float32]":
@@ -55,6 +59,8 @@ class Series:
     def prepare(self, path: str) -> tuple[float, bytes]:
         """The fit of the scan's registration, or NaN, and its channels as float32."""
         try:
+            if path.endswith(".npy") and os.stat(path).st_size <= _SMALL_ARRAY_BYTES:  # noqa: PTH116
+                return np.nan, shape_plain(path, read_array(path), self.settings).tobytes()
             mark = fingerprint(path)
         except (FileNotFoundError, NotADirectoryError, ValueError) as error:
             raise ScanError(path, "does not exist", ". Correct the path, or leave the cell blank.") from error

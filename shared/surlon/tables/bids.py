@@ -1,5 +1,6 @@
 """A BIDS or Clinica CAPS folder as a table with one row a session."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from surlon.tables.table import Table
 
 PARTICIPANT, SESSION, SESSION_MONTH = "participant_id", "session_id", "session_month"
 PARTICIPANTS_FILE = "participants.tsv"
-_SCAN = re.compile(r"(sub-.+)\.nii(\.gz)?")
+_SCAN = re.compile(r"sub-.+\.nii(\.gz)?")
 _Row = dict[str, str]
 
 
@@ -50,47 +51,67 @@ def read_bids(
     participants = {row[PARTICIPANT]: row for _, row in rows_of((clinical or folder) / PARTICIPANTS_FILE, PARTICIPANT)}
     rows: list[_Row] = []
     places: list[tuple[str, int]] = []
-    homes: list[Path] = []
+    files: list[list[str]] = []
     for subject in sorted(scans | tables):
-        home = scans.get(subject, folder / subject)
-        sheet = tables.get(subject, home) / f"{subject}_sessions.tsv"
+        home = scans.get(subject, subject)
+        sheet = (clinical or folder).joinpath(tables.get(subject, subject), f"{subject}_sessions.tsv")
         sessions = [
             ("ses-" + row[SESSION].removeprefix("ses-"), (str(sheet), number), row)
             for number, row in rows_of(sheet, SESSION)
         ]
-        unlisted = {path.name for path in home.glob("ses-*") if path.is_dir()} - {label for label, _, _ in sessions}
-        sessions += [(label, (str(home / label), -1), {}) for label in sorted(unlisted)]
-        for label, place, row in sessions or [("", (str(home), -1), {})]:
+        present = {name for name in _names_in(f"{folder}/{home}", folders=True) if name.startswith("ses-")}
+        unlisted = sorted(present - {label for label, _, _ in sessions})
+        sessions += [(label, (str(folder / home / label), -1), {}) for label in unlisted]
+        for label, place, row in sessions or [("", (str(folder / home), -1), {})]:
             month = re.fullmatch(r"ses-M(\d+)", label, re.IGNORECASE)
             own = {SESSION_MONTH: month[1]} if month else {}
             header.update(dict.fromkeys(own))
             rows.append(own | participants.get(subject, {}) | row | {PARTICIPANT: subject, SESSION: label})
             places.append(place)
-            homes.append(home / label)
+            files.append(_scans_in(folder, f"{home}/{label}".rstrip("/")))
 
-    files = [sorted(path for path in home.glob("*/sub-*") if _SCAN.fullmatch(path.name)) for home in homes]
     suffixes = sorted({_parts(path)[-1] for paths in files for path in paths})
     titles = set(map(column_key, header))
     cells = {}
     for name in [*filter(str.strip, header), *suffixes] if wanted is None else wanted:
         if column_key(name) in titles:
             cells[name] = pa.array([row.get(column_key(name)) or None for row in rows], pa.string())
-        elif any(found := _scans_named(name, files, findings)):
-            cells[name] = pa.array([path and str(path.relative_to(folder)) for path in found], pa.string())
+        elif any(found := _scans_named(name, folder, files, findings)):
+            cells[name] = pa.array(found, pa.string())
     numbers = np.array([number for _, number in places])
     return Table(str(folder), [*header, *suffixes], cells, numbers, folder, [file for file, _ in places])
 
 
-def _subjects(folder: Path) -> dict[str, Path]:
-    root = folder / "subjects" if (folder / "subjects").is_dir() else folder
-    return {path.name: path for path in root.glob("sub-*") if path.is_dir()}
+def _names_in(folder: str, *, folders: bool) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir() == folders)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}. Every subject's folders must be readable.") from error
 
 
-def _parts(path: Path) -> list[str]:
-    return path.name.partition(".nii")[0].split("_")
+def _subjects(folder: Path) -> dict[str, str]:
+    """Each subject's folder. Like the paths of scans it is relative, and text, because pathlib is slow."""
+    root = "subjects/" if (folder / "subjects").is_dir() else ""
+    return {name: root + name for name in _names_in(f"{folder}/{root}", folders=True) if name.startswith("sub-")}
 
 
-def _scans_named(name: str, files: list[list[Path]], findings: Findings) -> list[Path | None]:
+def _scans_in(folder: Path, session: str) -> list[str]:
+    return [
+        f"{session}/{kind}/{name}"
+        for kind in _names_in(f"{folder}/{session}", folders=True)
+        for name in _names_in(f"{folder}/{session}/{kind}", folders=False)
+        if _SCAN.fullmatch(name)
+    ]
+
+
+def _parts(path: str) -> list[str]:
+    return path.rpartition("/")[2].partition(".nii")[0].split("_")
+
+
+def _scans_named(name: str, folder: Path, files: list[list[str]], findings: Findings) -> list[str | None]:
     """Each session's scan with this suffix. Entities may come before it, as in `run-2_T1w`."""
     *entities, suffix = name.lower().split("_")
     matches = []
@@ -105,7 +126,8 @@ def _scans_named(name: str, files: list[list[Path]], findings: Findings) -> list
     findings.problem_at_each(
         [at for at, alike in enumerate(matches) if len(alike) > 1],
         lambda at: (
-            f"{matches[at][0].parent} has several {name} scans: {listed(path.name for path in matches[at])}. "
+            f"{(folder / matches[at][0]).parent} has several {name} scans: "
+            f"{listed(Path(path).name for path in matches[at])}. "
             f'Keep one, or name an entity in [data] image, as in "run-1_{name}".'
         ),
     )

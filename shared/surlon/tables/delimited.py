@@ -61,7 +61,8 @@ def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Fin
                 column_names=list(map(str, range(width))),
                 encoding=encoding,
                 use_threads=False,
-                block_size=_LONGEST_LINE,
+                # Arrow clears a whole block for each file, and BIDS has a tiny one for each patient.
+                block_size=min(4 * path.stat().st_size, _LONGEST_LINE),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside

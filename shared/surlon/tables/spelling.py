@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "nat", "null", "none", "nil", "missing", "unknown", "<na>", "\\n"}
@@ -23,6 +24,7 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """`DX.bl`, `dx_bl` and ` DX bl` are one column."""
     return re.sub(r"[ ._-]", "_", tidy(name).casefold())
