@@ -183,3 +183,44 @@ def test_a_study_survives_being_stored():
     for study in (study_of({"preset": "tadpole-cn-mci"}), study_of(STATED, image=["a", "b"], scans={"volume": True})):
         assert Study.model_validate_json(study.model_dump_json()) == study
     assert (study.scan_channels, study.scans.size) == (2, (48, 56, 48))
+
+
+DERIVED = {"time": None, "event": None, "outcome": {"column": "dx", "from": ["MCI"], "to": ["AD"]}}
+
+
+def test_a_row_without_a_diagnosis_hides_none(tmp_path):
+    rows = "a,0,MCI\na,9,AD\na,9,\nb,0,MCI\nb,9,AD\nb,9,MCI\nc,0,MCI\nc,9,MCI\nc,20,-99\n"
+    study = study_of(**DERIVED, same_time="last", missing=[-99])
+    records = read_records(study, write(tmp_path / "t.csv", "id,month,dx\n" + rows))
+    assert (records.time.tolist(), records.event.tolist()) == ([9, 9, 9], [True, False, False])
+
+
+def test_a_listed_level_is_never_a_missing_code(tmp_path):
+    path = write(tmp_path / "t.csv", "id,month,end,died,x,ward\na,0,20,1,9,9\nb,0,20,1,−99,-99\n")
+    records = read_records(study_of(numeric=["x"], categorical={"ward": [8, 9]}, missing=[9, -99]), path)
+    assert np.isnan(records.numeric).all() and records.categorical[:, 0].tolist() == [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes", "words"),
+    [
+        ("a,6,20", "a,26,20", {}, "row 3 (patient a, month 26) is after the end of follow-up, 20"),
+        ("a,6,20", "a,-99,20", {"missing": [-99]}, "row 3 (patient a): 'month' is '-99'"),
+        ("d,0,4", "d,0,999", {"missing": [999]}, "row 6 (patient d, month 0): 'end' is '999'"),
+        ("", "", {"patient": None}, "each row is read as another patient"),
+        ("died", "alive", {"event": "alive"}, "is read as the event"),
+        ("80,y", "80,None", {"categorical": {"site": ["x", "y"]}}, "'None' in 'site' is read as missing"),
+    ],
+)
+def test_doubtful_readings_are_noted(old, new, changes, words, tmp_path):
+    assert not read_records(study_of(), write(tmp_path / "t.csv", TABLE)).notes
+    (note,) = read_records(study_of(**changes), write(tmp_path / "t.csv", TABLE.replace(old, new))).notes
+    assert words in note
+
+
+def test_a_sites_settings_are_never_dropped_in_silence(tmp_path):
+    study, path = study_of(numeric=["age"]), write(tmp_path / "t.csv", "id,month,end,died,Alter\na,0,9,1,840\n")
+    alike = read_records(study, path, local=LocalColumns(columns={"Age": "Alter"}, scale={"AGE": 1 / 12}))
+    assert (alike.numeric, alike.notes) == (70, ())
+    own_name = read_records(study, path, local=LocalColumns(columns={"age": "Alter"}, scale={"Alter": 1 / 12}))
+    assert "scale names 'Alter'" in own_name.notes[0]

@@ -109,3 +109,17 @@ def test_the_curve_matches_lifelines():
     time, event = random.integers(0, 20, 200).astype(float), random.random(200) < 0.6
     times, survival = kaplan_meier(time, event)
     np.testing.assert_allclose(survival, KaplanMeierFitter().fit(time, event).predict(times), atol=1e-12)
+
+
+def test_none_and_minus_are_drafted_as_levels(tmp_path):
+    rows = "".join(f"{n},{10 + n},{n % 2},{('None', 'Mild', 'NA')[n % 3]},{'+-'[n > 5]}\n" for n in range(12))
+    study = drafted(tmp_path, write(tmp_path / "t.csv", f"id,months,event,edema,amyloid\n{rows}"))
+    assert study.data.categorical == {"edema": ("Mild", "None"), "amyloid": ("+", "-")}
+
+
+def test_a_subject_missing_from_participants_is_not_scored_without_its_inputs(tmp_path):
+    bids, _ = bids_and_caps(tmp_path, 3)
+    write(bids / "participants.tsv", (bids / "participants.tsv").read_text().replace("sub-001", "sub-1"))
+    for inputs, left_out in ((["age_bl"], ["sub-001"]), (["MMSE"], [])):
+        study = study_of(patient=None, visit_time="session_month", numeric=inputs)
+        assert surlon.read_records(study, bids, outcomes=False).left_out.patients.tolist() == left_out

@@ -206,3 +206,10 @@ def test_the_cache_keeps_to_its_limit(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("SURLON_CACHE_GB", str(50_000 / 2**30))
     assert prepared(*(picture(tmp_path / f"{n}.tif", blob(seed=n)[5]) for n in range(10))).any(axis=(1, 2, 3)).all()
     assert 0 < sum(entry.stat().st_size for entry in cache.iterdir()) <= 50_000
+
+
+def test_a_file_named_twice_is_noted_and_paths_can_be_recoded(tmp_path):
+    path = saved(tmp_path / "a.npy", blob()[5])
+    records = read_records(study_of(image="scan", recode={"scan": {"no scan": ""}}), visits(path, "No scan", path))
+    assert records.scan_index.tolist() == [0, -1, 1]
+    assert "row 2 (patient p1, month 12) has the same scan as the data frame, row 0" in records.notes[0]

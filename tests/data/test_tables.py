@@ -100,6 +100,7 @@ def test_frames_parquet_and_workbooks(clean, tmp_path):
         (CLEAN.replace("late", '"late'), "row 3 has a quote that is not closed"),
         (CLEAN.replace("\n7,", "\n,"), "row 4: 'id' is blank"),
         (CLEAN.replace("\n7,", "\nab,").replace("=1+1", "AB"), "letter case"),
+        (CLEAN.replace("\n7,", "\n1.23457E+11,"), "row 4: 'id' is '1.23457E+11', a long number that was rounded"),
         (HEADER, "no rows"),
         ("", "is empty"),
     ],
@@ -207,3 +208,37 @@ def test_a_csv_is_read_without_the_slow_imports(tmp_path):
         "assert not {'torch', 'pandas', 'scipy', 'SimpleITK', 'nibabel', 'PIL', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "expected"),
+    [
+        ([1.234, "2,5"], None, [1.234, 2.5]),
+        ([1.234, 2], ",", [1.234, 2]),
+        ([2.5, "1,234"], ",", [2.5, 1.234]),
+        ([2.5, "1,234"], None, None),
+    ],
+)
+def test_a_workbooks_own_numbers_have_no_decimal_mark(cells, decimal, expected, tmp_path):
+    book, study = openpyxl.Workbook(), study_of(numeric=["x"], decimal=decimal)
+    for row in [["id", "month", "end", "died", "x"], [], *([n, 0, 9, 1, x] for n, x in enumerate(cells))]:
+        book.active.append(row)
+    book.save(path := tmp_path / "t.xlsx")
+    for source in (path, pd.read_excel(path)):
+        if expected is None:
+            assert 'decimal = ","' in refusal(study, source)
+        else:
+            assert read_records(study, source).numeric[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("visit", "end", "words"),
+    [("01.01.1900", "1.3.2020", "every visit needs a time"), ("2020-03-01", "9999-12-31", "needs a time of event")],
+)
+def test_a_databases_stand_in_for_no_date_is_missing(visit, end, words, tmp_path):
+    study, text = (
+        study_of(origin="first_visit", time_unit="days"),
+        "id,month,end,died\n1,01MAR2020:09:30:00,11.3.20,1\n",
+    )
+    assert read_records(study, write(tmp_path / "t.csv", text)).time == [10]
+    assert words in refusal(study, write(tmp_path / "t.csv", f"{text}2,{visit},{end},1\n"))

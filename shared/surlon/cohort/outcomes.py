@@ -1,5 +1,6 @@
 """Each patient's follow-up and event: as the table states them, or from a diagnosis at each visit."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class Outcomes(NamedTuple):
 
 
 def stated_outcomes(visits: Visits, clock: Clock) -> Outcomes:
+    assert visits.time is not None
     data = visits.data
     disagree = "A patient has one outcome: make the rows agree."
     column = visits.column(data.time or "")
@@ -37,6 +39,12 @@ def stated_outcomes(visits: Visits, clock: Clock) -> Outcomes:
     negative = np.zeros(len(elapsed), bool)
     negative[visits.starts] = time < 0
     column.refuse(negative, "so follow-up is negative: it ends before the patient's origin. Correct it.")
+    if len(late := np.flatnonzero(visits.time > time[visits.group])):
+        visits.findings.note(
+            f"{visits.place(late[0])} is after the end of follow-up, {time[visits.group[late[0]]]:.4g}. No landmark "
+            f"uses such visits ({len(late):,} of {len(elapsed):,}). If they surprise you, check that both times have "
+            "the same unit and origin."
+        )
 
     column = visits.column(data.event or "")
     events = data.event_values or EVENT_CODES
@@ -52,8 +60,8 @@ def stated_outcomes(visits: Visits, clock: Clock) -> Outcomes:
         if data.event_values is None:
             # Beside a 2, a 1 may well mean censored.
             positions = np.full_like(positions, UNLISTED)
-    elif data.event_values is None and "cens" in column.name.lower():
-        visits.findings.notes.append(
+    elif data.event_values is None and re.search("cens|alive|survived", column.name.lower()):
+        visits.findings.note(
             f"{column.table.name}: 1, true or yes in '{column.name}' is read as the event, not as censoring. "
             "Confirm that, or turn it round, with [data] event_values and censored_values."
         )
@@ -70,16 +78,19 @@ def diagnoses(visits: Visits, rule: DerivedOutcome) -> tuple[NDArray[np.bool_], 
 def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float) -> Outcomes:
     assert visits.time is not None
     column = visits.column(rule.column)
-    named = (*rule.from_, *rule.to)
+    named = set(map(value_key, rule.levels))
     if rule.other is not None:
-        column.categories((*named, *rule.other))
-    elif others := [value for value in column.counts() if value and value_key(value) not in map(value_key, named)]:
-        visits.findings.notes.append(
+        column.categories(rule.levels)
+    elif others := [value for value in column.counts() if value and value_key(value) not in named]:
+        visits.findings.note(
             f"{column.table.name}: '{column.name}' also holds {listed(others)}, which count as neither the start nor "
             "the event. List them in [data.outcome] other to confirm that."
         )
     known, eligible, reached = diagnoses(visits, rule)
-    group, at, eligible, reached = visits.group[known], visits.time[known], eligible[known], reached[known]
+    # Of several rows at one time, the last that has a diagnosis counts.
+    rows = np.flatnonzero(known)
+    rows = rows[(np.diff(visits.group[rows], append=-1) != 0) | (np.diff(visits.time[rows], append=np.inf) != 0)]
+    group, at, eligible, reached = visits.group[rows], visits.time[rows], eligible[rows], reached[rows]
     count = len(visits.starts)
     time, event, reason = np.zeros(count), np.zeros(count, bool), np.full(count, int(Reason.NO_DIAGNOSIS))
     first, last = np.flatnonzero(np.diff(group, prepend=-1)), np.flatnonzero(np.diff(group, append=count))

@@ -78,6 +78,7 @@ def read(
     data = study.data if local is None else _localised(study, local)
     if local is None and study.simulation.partition == "scanner":
         data = data.model_copy(update={"site": study.simulation.scanner})
+    findings.notes += local.unused(study.data) if local else []
     everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
     data, count = everyone.data, len(everyone.ids)
     if only is not None:
@@ -102,8 +103,8 @@ def read(
     single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
     time = event = held_out = None
     if outcomes:
-        # Rows that gave way to another at the same time must still agree on the outcome.
-        visits = single if data.outcome else visits.take(reason[visits.owner] == KEPT)
+        # Rows that gave way to another at the same time still have a say in the outcome.
+        visits = visits.take(reason[visits.owner] == KEPT)
         first_landmark = study.prediction.starts[0]
         found = (
             derived_outcomes(visits, data.outcome, first_landmark) if data.outcome else stated_outcomes(visits, clock)
@@ -191,7 +192,7 @@ def _report_unmatched(visits: Visits) -> None:
             "Add the patient there, or spell the id alike in both: 007 is not 7."
         ),
     )
-    visits.findings.notes.append(
+    visits.findings.note(
         f"{visits.table.name}: {len(ids):,} patients, not in {visits.data.patients}, are left out: {listed(ids)}."
     )
 
@@ -206,7 +207,7 @@ def _with_visitless(left_out: LeftOut, visits: Visits) -> LeftOut:
     if not len(rows):
         return left_out
     rows = rows[np.argsort(owner[rows])]
-    visits.findings.notes.append(f"{table.name}: {len(rows):,} patients have no visit: {listed(ids[owner[rows]])}.")
+    visits.findings.note(f"{table.name}: {len(rows):,} patients have no visit: {listed(ids[owner[rows]])}.")
     site = left_out.site
     if site is not None and data.site:
         codes, names = _site_codes(Column(table, data.site, rows, visits.findings, data.replacements(data.site)))
@@ -231,7 +232,7 @@ def _sites(visits: Visits) -> NDArray[Any]:
     codes, names = _site_codes(column)
     home = visits.per_patient(column, codes, "A patient at two sites would be counted twice: give them one site.")
     if (homeless := np.isnan(home)).any() and not column.absent:
-        visits.findings.notes.append(
+        visits.findings.note(
             f"{column.place(visits.starts[homeless][0])}: '{column.name}' is blank. Patients without a site "
             f"({homeless.sum():,}) form a site of their own, {NO_SITE}."
         )
@@ -248,7 +249,7 @@ def _held_out(visits: Visits) -> NDArray[np.bool_]:
 
 def _numbers(visits: Visits, name: str) -> NDArray[np.float64]:
     values = visits.column(name).numbers(visits.data.decimal, limits=visits.data.detection_limits)
-    return values * visits.local.scale.get(name, 1.0)
+    return values * visits.local.factor(name)
 
 
 def _eligible(visits: Visits, outcomes: bool) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ from surlon.images.preparing import VisitFiles, prepare_scans
 from surlon.study.data import PLACEHOLDER
 from surlon.study.scans import ScanSettings
 from surlon.tables.column import Column
-from surlon.tables.spelling import MISSING, listed
+from surlon.tables.spelling import MISSING, listed, value_key
 from surlon.terminal import Watcher
 
 
@@ -33,16 +33,16 @@ class VisitScans:
 
 
 def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitScans:
-    table, findings = visits.table, visits.findings
-
-    def place(at: int) -> str:
-        return table.place(visits.rows[at]) + (f" ({visits.who(at)})" if visits.data.patient else "")
-
+    table, findings, place = visits.table, visits.findings, visits.place
     contrasts = list(zip(*(_paths(visits, image) for image in visits.data.images), strict=True))
     scanned = [at for at, paths in enumerate(contrasts) if all(paths)]
     if partial := [at for at, paths in enumerate(contrasts) if any(paths) and not all(paths)]:
-        findings.notes.append(
-            f"{place(partial[0])} lacks a contrast. Such visits ({len(partial):,}) count as having no scan."
+        findings.note(f"{place(partial[0])} lacks a contrast. Such visits ({len(partial):,}) count as having no scan.")
+    first_use: dict[tuple[str, ...], int] = {}
+    if again := [at for at in scanned if first_use.setdefault(contrasts[at], at) != at]:
+        findings.note(
+            f"{place(again[0])} has the same scan as {place(first_use[contrasts[again[0]]])}. Check such visits "
+            f"({len(again):,}): a scan that was taken after its visit shows the future."
         )
     files = [VisitFiles(int(visits.owner[at]), contrasts[at]) for at in scanned]
     prepared = prepare_scans(files, settings, watch)
@@ -69,6 +69,8 @@ def _cells(column: Column) -> list[str]:
     if column.absent:
         return [""] * len(column.rows)
     codes, values = column.table.spellings(column.name)
+    if column.replacements:
+        values = [column.replacements.get(value_key(value), value) for value in values]
     values = ["" if value.strip().lower() in MISSING else value.strip().replace("\\", "/") for value in values]
     return [values[code] for code in codes[column.rows].tolist()]
 

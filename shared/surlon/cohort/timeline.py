@@ -10,6 +10,8 @@ from surlon.study.data import DAYS_IN, FIRST_VISIT
 from surlon.survival.grid import snap
 from surlon.tables.column import Column
 from surlon.tables.dates import date_order_shown
+from surlon.tables.numbers import parse_number
+from surlon.tables.spelling import quoted
 
 _SPREADSHEET_DAYS = (25_000, 60_000)
 """The numbers that a spreadsheet holds for dates from 1968 to 2064."""
@@ -30,6 +32,14 @@ class Clock:
         in_days = (visits.local.time_unit or visits.data.time_unit) == "days"
         if (self.dated or not in_days) and np.all((values > _SPREADSHEET_DAYS[0]) & (values < _SPREADSHEET_DAYS[1])):
             column.refuse(np.arange(len(values)) == 0, "a spreadsheet's number for a date. Format the column as dates.")
+        # A code such as 99 or -1 can be a true time too, so it is neither refused nor blanked.
+        if len(
+            coded := np.flatnonzero(np.isin(values, [parse_number(code) or np.nan for code in visits.data.missing]))
+        ):
+            visits.findings.note(
+                f"{column.place(coded[0])}: '{column.name}' is {quoted(column.cell(coded[0]))}, a code in [data] "
+                f"missing. Such rows ({len(coded):,}) are read as true times: correct those that are not."
+            )
         return values
 
     def elapsed(self, visits: Visits, column: Column, written: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -79,7 +89,7 @@ def one_row_a_visit(visits: Visits) -> Visits:
         return visits
     table = visits.table
     if visits.data.same_time == "last":
-        visits.findings.notes.append(
+        visits.findings.note(
             f"{table.name}: {len(repeated):,} rows give way to a lower row of the same patient and time, such as "
             f"{table.place(visits.rows[repeated[0]])}."
         )
@@ -88,7 +98,7 @@ def one_row_a_visit(visits: Visits) -> Visits:
         visits.findings.problem_at_each(
             repeated,
             lambda at: (
-                f"{table.place(visits.rows[at + 1])} ({visits.who(at)}): {table.place(visits.rows[at])} is of the "
+                f"{visits.place(at + 1)}: {table.place(visits.rows[at])} is of the "
                 f"same patient at the same time. {remedy}"
             ),
         )

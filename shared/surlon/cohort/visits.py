@@ -1,5 +1,6 @@
 """A study's tables as one list of visits, each with its patient."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -17,6 +18,8 @@ from surlon.tables.findings import Findings
 from surlon.tables.reading import TableSource, read_table
 from surlon.tables.spelling import MISSING, listed, nearest, quoted, value_key
 from surlon.tables.table import Table
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +69,12 @@ class Visits:
         when = f", {self.data.time_unit[:-1]} {self.time[at]:.4g}" if timed and self.time is not None else ""
         return f"patient {quoted(self.ids[self.owner[at]])[1:-1]}{when}"
 
+    def place(self, at: int) -> str:
+        return self.table.place(self.rows[at]) + (f" ({self.who(at)})" if self.data.patient else "")
+
     def column(self, name: str) -> Column:
         """A column by the study's name for it, from the visit table or else the patient table."""
-        title, table, rows = self.local.columns.get(name, name), self.table, self.rows
+        title, table, rows = self.local.title(name), self.table, self.rows
         if title not in table.cells and self.patient_table and title in self.patient_table.cells:
             table, rows = self.patient_table, self.patient_rows[self.owner]
         return Column(table, title, rows, self.findings, self.data.replacements(name), self.who)
@@ -98,7 +104,7 @@ def open_visits(
     folder = Path(source) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
     if folder and not data.patient:
         data = data.model_copy(update={"patient": "participant_id"})
-    wanted = [local.columns.get(name, name) for name in data.columns(outcomes=outcomes)]
+    wanted = [local.title(name) for name in data.columns(outcomes=outcomes)]
     patients = data.patients
     if folder:
         from surlon.tables.bids import PARTICIPANTS_FILE, read_bids
@@ -115,10 +121,12 @@ def open_visits(
     lacking = [name for name in wanted if name not in table.cells]
     patient_table = None
     # For new patients, the table of the training patients matters only if it is still there and still needed.
-    if patients and (outcomes or (lacking and patients.exists())):
+    if patients and (outcomes or ((lacking or folder) and patients.exists())):
         if not data.patient:
             raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
         patient_table = read_table(patients, wanted, data, findings)
+        if not (outcomes or lacking or len(patient_table.cells) > 1):
+            patient_table = None
     tables = [table] if patient_table is None else [table, patient_table]
     for name in lacking:
         if name not in tables[-1].cells:
@@ -133,6 +141,10 @@ def open_visits(
         ids, owner = read_ids(table, data, local, findings)
     else:
         ids, owner = (np.arange(len(table)) + 1).astype(str).astype(object), np.arange(len(table))
+        if data.visit_time:
+            findings.note(
+                f"{table.name}: each row is read as another patient. If a patient can have several, set [data] patient."
+            )
     if not len(ids):
         findings.raise_problems()
     rows = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
@@ -153,7 +165,7 @@ def read_ids(
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The sorted ids, and each row's position among them; -1 for a row without one."""
     name = data.patient or ""
-    column = Column(table, local.columns.get(name, name), np.arange(len(table)), findings, data.replacements(name))
+    column = Column(table, local.title(name), np.arange(len(table)), findings, data.replacements(name))
     if column.absent:
         _report_absent(column.name, [table], findings)
         findings.raise_problems()
@@ -163,6 +175,10 @@ def read_ids(
     positions = dict(zip(ids, range(len(ids)), strict=True))
     owner = np.array([positions.get(value, -1) for value in values], np.int64)[codes]
     column.refuse(owner < 0, "so the row belongs to nobody. Fill in the id on every row, or remove the row.")
+    column.refuse(
+        np.array([bool(_ROUNDED.fullmatch(value)) for value in values])[codes],
+        "a long number that was rounded, so patients may have merged. Export the ids again, as text.",
+    )
     if len(spelled := {patient.lower(): patient for patient in ids}) < len(ids):
         twin = np.array([spelled[patient.lower()] != patient for patient in ids] + [False])
         column.refuse(

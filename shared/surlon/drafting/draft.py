@@ -150,13 +150,14 @@ def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
         data["image"] = scans[0].name
     for name, each in guesses.free.items():
         spoken = words(name)
+        levels = each.levels + (each.column.possible_levels() if each.kind == "text" else [])
         if name in (PARTICIPANT, SESSION, SESSION_MONTH) or {"id", "unnamed"} & set(spoken.split()):
             omitted[name] = "it looks like an id"
         elif each.rank("split") is not None:
             omitted[name] = "it looks like a split of the patients"
         elif each.kind == "scan":
             omitted[name] = "more scans: make image a list to add them"
-        elif each.kind in ("empty", "date") or len(each.levels) == 1:
+        elif each.kind in ("empty", "date") or len(levels) == 1:
             omitted[name] = {"empty": "it is empty", "date": "it holds dates"}.get(each.kind, "it has one value")
         elif {"death", "died", "dead", "censor", "censored", "outcome", "event", "followup", "dx"} & set(
             spoken.split()
@@ -166,8 +167,8 @@ def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
             numeric.append(name)
             data |= {"detection_limits": True} if each.has_limits else {}
             data |= {"missing": ["inf", "-inf"]} if each.has(r"(?i)^\s*-?inf\s*$") else {}
-        elif len(each.levels) <= min(MOST_LEVELS, max(patients // 2, 3)):
-            categorical[name] = each.levels
+        elif len(levels) <= min(MOST_LEVELS, max(patients // 2, 3)):
+            categorical[name] = levels
         else:
             omitted[name] = "it is text with many different values"
     data |= {"numeric": numeric, "categorical": categorical}

@@ -58,9 +58,13 @@ class DerivedOutcome(Section):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if twice := _repeated(map(value_key, (*self.from_, *self.to, *(self.other or ())))):
+        if twice := _repeated(map(value_key, self.levels)):
             raise ValueError(f"{listed(twice)} stands more than once in from, to and other.")
         return self
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return (*self.from_, *self.to, *(self.other or ()))
 
 
 class TableFormat(Section):
@@ -192,7 +196,10 @@ class DataSettings(TableFormat):
 
     def replacements(self, column: str) -> dict[str, str]:
         """What `recode`, `missing` and the preset make of a column's values, by `value_key`."""
-        pairs = dict.fromkeys(self.missing if column in self.inputs or column in self.include else (), "")
+        levels = dict.fromkeys((*self.numeric, *self.include), tuple[str, ...]()) | self.categorical
+        levels |= {self.outcome.column: self.outcome.levels} if self.outcome else {}
+        codes = self.missing if column in levels else ()
+        pairs = {code: "" for code in codes if value_key(code) not in map(value_key, levels[column])}
         if self.preset:
             pairs |= dict.fromkeys(adni_missing_codes(column), "")
         for name, recoded in self.recode.items():

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import Field, PositiveFloat
 
 from surlon.study.data import DataSettings, TableFormat, TimeUnit, Value
+from surlon.tables.spelling import column_key, listed
 
 
 class LocalColumns(TableFormat):
@@ -22,6 +23,22 @@ class LocalColumns(TableFormat):
     scale: dict[str, PositiveFloat] = Field(
         {}, description="For a numeric input, the factor that turns this table's unit into the study's."
     )
+
+    def title(self, name: str) -> str:
+        """What this table calls a column of the study."""
+        return next((title for key, title in self.columns.items() if column_key(key) == column_key(name)), name)
+
+    def factor(self, name: str) -> float:
+        return next((factor for key, factor in self.scale.items() if column_key(key) == column_key(name)), 1.0)
+
+    def unused(self, data: DataSettings) -> list[str]:
+        """Notes, not errors: one data set may serve several studies."""
+        used = set(map(column_key, data.columns(outcomes=True)))
+        return [
+            f"The site's {setting} names {listed(names)}, which this study does not use. It takes the study's names."
+            for setting, keys in (("scale", self.scale), ("recode", self.recode))
+            if (names := [key for key in keys if column_key(key) not in used])
+        ]
 
     def applied_to(self, data: DataSettings) -> DataSettings:
         # Another table's decimal mark or date order says nothing about this one, so the format is never inherited.

@@ -74,7 +74,18 @@ class Column:
             positions == UNLISTED,
             f"which the study does not list ({listed(levels)}). Correct it, add it to the levels, or recode it.",
         )
+        if doubtful := [value for value in self.possible_levels() if value_key(value) not in map(value_key, levels)]:
+            self.findings.note(
+                f"{self.table.name}: {listed(doubtful)} in '{self.name}' is read as missing. If it is a category, "
+                "add it to the levels."
+            )
         return np.maximum(positions, BLANK)
+
+    def possible_levels(self) -> list[str]:
+        """Those spellings of a missing value that may as well be a category here."""
+        codes, values = self.spellings
+        used = {value_key(values[code]): values[code] for code in np.flatnonzero(np.bincount(codes))}
+        return [used[key] for key in (("none", "nil", "-") if "+" in used else ("none", "nil")) if key in used]
 
     def counts(self) -> dict[str, int]:
         """How many rows each value has, commonest first. Missing values count as ""."""

@@ -12,7 +12,7 @@ from surlon.tables.numbers import Numbers
 from surlon.tables.spelling import MISSING, value_key
 from surlon.tables.table import Table, as_numpy
 
-_TIME_OF_DAY = r"(?i)(T|,? +)[0-9]{1,2}:[0-9]{2}.*$"
+_TIME_OF_DAY = r"(?i)([T:]|,? +)[0-9]{1,2}:[0-9]{2}.*$"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, len(name))}
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|((?:19|20)\d\d)(\d\d)(\d\d)")
@@ -21,6 +21,8 @@ _DAY_THEN_NAME = re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>[a-
 _NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)")
 _EPOCH = date(1970, 1, 1).toordinal()
 _SAMPLE = 1000
+_NO_DATE = {date(1, 1, 1), date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date.max}
+"""What databases and spreadsheets write for an empty date."""
 
 
 def _day_number(year: str, month: str | int, day: str) -> float | None:
@@ -28,9 +30,10 @@ def _day_number(year: str, month: str | int, day: str) -> float | None:
     if len(year) == 2:
         number += 2000 if 2000 + number <= date.today().year + 1 else 1900
     try:
-        return date(number, int(month), int(day)).toordinal() - _EPOCH
+        found = date(number, int(month), int(day))
     except ValueError:
         return None
+    return np.nan if found in _NO_DATE else found.toordinal() - _EPOCH
 
 
 def parse_date(text: str) -> tuple[float | None, float | None]:

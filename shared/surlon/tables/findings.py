@@ -22,6 +22,10 @@ class Findings:
         if message not in self.problems:
             self.problems.append(message)
 
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
+
     def problem_at_each(self, cases: Sequence[int] | NDArray[Any], describe: Callable[[int], str]) -> None:
         """The first few cases of one kind in full, and how many more there are."""
         more = f" ({len(cases) - EXAMPLES:,} more like this.)"

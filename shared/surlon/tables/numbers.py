@@ -1,7 +1,7 @@
 """Numbers with either decimal mark, with or without grouped thousands."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,7 @@ def read_numbers(
     cells = table.cells[column]
     values = np.full(len(cells), np.nan)
     unreadable, ambiguous = np.zeros((2, len(cells)), bool)
+    recodable = np.ones(len(cells), bool)
     try:
         values[where(pc.is_valid(cells))] = as_numpy(cells.drop_null().cast(pa.float64(), safe=False))
     except pa.ArrowInvalid:
@@ -65,12 +66,9 @@ def read_numbers(
         ]
         values[where(odd)] = np.array(parsed, float)[as_numpy(encoded.indices)]
         unreadable[where(odd)] = np.array([number is None for number in parsed], bool)[as_numpy(encoded.indices)]
-        recodable = np.zeros(len(cells), bool)
-        recodable[where(plain)] = True
-    else:
-        recodable = np.ones(len(cells), bool)
-    if pa.types.is_string(cells.type):
-        _settle_lone_marks(table, column, cells, values, ambiguous, decimal)
+        recodable[where(odd)] = False
+    if column in table.written:
+        _settle_lone_marks(table, column, values, ambiguous, decimal)
     written = values.copy()
     for old, new in replacements.items():
         code = float(old) if old.lstrip("+-") == "inf" else parse_number(old)
@@ -81,17 +79,16 @@ def read_numbers(
     return Numbers(values, unreadable, ambiguous)
 
 
-def _settle_lone_marks(
-    table: Table, column: str, cells: pa.Array, values: NDArray, ambiguous: NDArray, decimal: str | None
-) -> None:
+def _settle_lone_marks(table: Table, column: str, values: NDArray, ambiguous: NDArray, decimal: str | None) -> None:
     """`1,234` and `1.234` follow the other numbers in their column, then the setting, then the rest of the table."""
     if table.delimiter != ";" and decimal != "," and not table.has_commas:
         return
+    cells = pc.utf8_trim_whitespace(table.written[column])
     for mark in ".,":
         either = where(pc.match_substring_regex(cells, _EITHER % re.escape(mark)))
         if not len(either):
             continue
-        shown = _decimal_marks(table, [column]) or set(decimal or _decimal_marks(table, table.cells))
+        shown = _decimal_marks([cells]) or set(decimal or _decimal_marks(table.written.values()))
         settled = shown.pop() if len(shown) == 1 else decimal
         if settled is None:
             ambiguous[either] = mark == "," or bool(shown) or table.delimiter == ";"
@@ -99,8 +96,7 @@ def _settle_lone_marks(
             values[either] = np.round(values[either] * 1000)
 
 
-def _decimal_marks(table: Table, columns: Iterable[str]) -> set[str]:
-    texts = [table.cells[column] for column in columns if pa.types.is_string(table.cells[column].type)]
+def _decimal_marks(texts: Collection[pa.Array]) -> set[str]:
     return {
         mark
         for mark, other in (".,", ",.")

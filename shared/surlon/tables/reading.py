@@ -81,15 +81,21 @@ def _from_frame(frame: "pd.DataFrame", wanted: Sequence[str] | None) -> Table:
         return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
     cells = {column: _plain(name, column, values(number)) for column, number in columns.items()}
-    return Table(
-        name, header, *without_empty_rows(cells, np.arange(len(frame)), lambda: map(values, range(len(header))))
-    )
+    cells, kept = without_empty_rows(cells, np.arange(len(frame)), lambda: map(values, range(len(header))))
+    typed = {
+        column: [not isinstance(cell, str) for cell in frame.iloc[kept, number]]
+        for column, number in columns.items()
+        if frame.dtypes.iloc[number] in (object, "category")
+    }
+    return Table(name, header, cells, kept, typed=typed)
 
 
 def _plain(name: str, column: str, values: pa.Array) -> pa.Array:
     """Numbers as they are, and anything else as text."""
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         return values
+    if pa.types.is_decimal(values.type) and values.type.scale > 0:
+        return values.cast(pa.string()).cast(pa.float64())
     if not pa.types.is_duration(values.type):
         with suppress(pa.ArrowException):
             return values.cast(pa.string())

@@ -39,7 +39,7 @@ def plain_number(text: str) -> str:
 
 def value_key(value: str) -> str:
     """Letter case, spaces and trailing decimal zeros do not tell values apart."""
-    return plain_number(tidy(value).casefold())
+    return plain_number(tidy(value).casefold().replace("−", "-"))
 
 
 def quoted(value: str) -> str:

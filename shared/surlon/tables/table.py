@@ -34,6 +34,8 @@ class Table:
     files: Sequence[str] | None = None
     """Each row's file, if the table was put together from several."""
     delimiter: str | None = None
+    typed: Mapping[str, Sequence[bool]] = field(default_factory=dict)
+    """Which cells a workbook or a data frame did not hold as text. Nobody chose their decimal mark."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,9 +45,17 @@ class Table:
         return f"{file}, row {self.rows[row]}" if self.rows[row] >= 0 else file
 
     @cached_property
+    def written(self) -> dict[str, pa.Array]:
+        """The columns of text, without their typed cells."""
+        return {
+            column: pc.if_else(self.typed[column], None, values) if any(self.typed.get(column, ())) else values
+            for column, values in self.cells.items()
+            if pa.types.is_string(values.type)
+        }
+
+    @cached_property
     def has_commas(self) -> bool:
-        texts = (values for values in self.cells.values() if pa.types.is_string(values.type))
-        return any(pc.match_substring(values, ",").true_count for values in texts)
+        return any(pc.match_substring(values, ",").true_count for values in self.written.values())
 
     def text(self, column: str) -> pa.Array:
         return self.cells[column].cast(pa.string())

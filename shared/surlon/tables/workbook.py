@@ -47,14 +47,14 @@ def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -
     position = headers[fitting[0]][1]
     header, *body = sheets[fitting[0]][position:]
     titles = list(map(_text, header))
-    cells = {
-        column: _column([row[number] for row in body])
-        for column, number in locate_columns(str(path), titles, wanted).items()
-    }
-    filled = without_empty_rows(
-        cells, np.arange(len(body)) + position + 2, lambda: map(_column, zip(*body, strict=True))
+    columns = locate_columns(str(path), titles, wanted)
+    cells, kept = without_empty_rows(
+        {column: _column([row[number] for row in body]) for column, number in columns.items()},
+        np.arange(len(body)),
+        lambda: map(_column, zip(*body, strict=True)),
     )
-    return Table(str(path), titles, *filled, path.parent)
+    typed = {column: [not isinstance(body[at][number], str) for at in kept] for column, number in columns.items()}
+    return Table(str(path), titles, cells, kept + position + 2, path.parent, typed=typed)
 
 
 def _text(cell: object) -> str:
