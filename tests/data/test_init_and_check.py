@@ -117,6 +117,28 @@ def test_none_and_minus_are_drafted_as_levels(tmp_path):
     assert study.data.categorical == {"edema": ("Mild", "None"), "amyloid": ("+", "-")}
 
 
+def test_a_problem_in_bids_names_the_file_that_has_it(tmp_path):
+    bids, _ = bids_and_caps(tmp_path, 3)
+    write(bids / "participants.tsv", (bids / "participants.tsv").read_text().replace("\t61", "\told"))
+    sessions = bids / "sub-002" / "sub-002_sessions.tsv"
+    write(sessions, sessions.read_text().replace("n/a", "high"))
+    study = study_of(patient=None, visit_time="session_month", numeric=["age_bl", "MMSE"])
+    _, age, score = refusal(study, bids, outcomes=False).splitlines()
+    assert age.startswith(f"{bids / 'participants.tsv'}, row 3 ") and score.startswith(f"{sessions}, row 3 ")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('path =\xa0"t.csv"', r"""The line is 'path =\xa0"t.csv"'"""),
+        (r'path = "C:\data\t.csv"', "Write a path with /"),
+        ('numeric = "age"', "data.numeric: must be a list"),
+    ],
+)
+def test_a_mistyped_study_shows_the_cause(line, words, tmp_path):
+    assert words in refusal(write(tmp_path / "study.toml", f"\ufeff[data]\r\n{line}\r\n"), None)
+
+
 def test_a_subject_missing_from_participants_is_not_scored_without_its_inputs(tmp_path):
     bids, _ = bids_and_caps(tmp_path, 3)
     write(bids / "participants.tsv", (bids / "participants.tsv").read_text().replace("sub-001", "sub-1"))

@@ -11,21 +11,20 @@ from surlon.cohort.leakage import find_leaks
 from surlon.cohort.outcomes import KEPT, derived_outcomes, diagnoses, stated_outcomes
 from surlon.cohort.records import LeftOut, Reason, Records
 from surlon.cohort.scan_files import VisitScans, read_scans
+from surlon.cohort.sites import NO_SITE, patient_sites
 from surlon.cohort.timeline import one_row_a_visit, order_in_time
-from surlon.cohort.visits import Visits, open_visits, read_ids
+from surlon.cohort.unmatched import report_unmatched, with_visitless
+from surlon.cohort.visits import Visits, open_visits
 from surlon.errors import UserError
 from surlon.study.data import DataSettings
 from surlon.study.loading import StudySource, load_study
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
-from surlon.tables.column import Column
 from surlon.tables.findings import Findings
 from surlon.tables.reading import TableSource
-from surlon.tables.spelling import MISSING, listed, plain_number, value_key
 from surlon.terminal import Watcher, unwatched
 
-NO_SITE = "(no site)"
 _TRAIN, _TEST = ("train", "training"), ("test", "testing")
 
 
@@ -87,7 +86,7 @@ def read(
     if everyone.patient_table is not None:
         reason[everyone.patient_rows < 0] = Reason.NOT_IN_PATIENT_TABLE
         if outcomes:
-            _report_unmatched(everyone)
+            report_unmatched(everyone)
 
     def leave_out(visits: Visits, why: NDArray[np.int64]) -> Visits:
         reason[visits.owner[visits.starts]] = why
@@ -98,7 +97,7 @@ def read(
     visits = all_visits
     if until is not None and not outcomes:
         visits = visits.take(~(all_visits.time > snap(until)))
-    site = _spread(visits, _sites(visits), NO_SITE) if outcomes and data.site else None
+    site = _spread(visits, patient_sites(visits), NO_SITE) if outcomes and data.site else None
     single = one_row_a_visit(visits)
     single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
     time = event = held_out = None
@@ -138,7 +137,7 @@ def read(
         event=of_kept(event),
         site=of_kept(site),
         held_out=of_kept(held_out),
-        left_out=_with_visitless(left_out, everyone) if outcomes else left_out,
+        left_out=with_visitless(left_out, everyone) if outcomes else left_out,
     )
     leaks = _refuse_leaks(records, visits) if outcomes else {}
     return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks)
@@ -172,71 +171,6 @@ def _spread(visits: Visits, values: NDArray[Any], fill: object) -> NDArray[Any]:
     spread = np.full(len(visits.ids), fill, values.dtype)
     spread[visits.owner[visits.starts]] = values
     return spread
-
-
-def _report_unmatched(visits: Visits) -> None:
-    """A few patients may be missing from the table of patients, but not most, and none through a change of spelling."""
-    assert visits.patient_table is not None
-    unmatched = visits.starts[visits.patient_rows < 0]
-    if not len(unmatched):
-        return
-    others, owner = read_ids(visits.patient_table, visits.data, visits.local, visits.findings)
-    spare = others[np.setdiff1d(owner[owner >= 0], owner[visits.patient_rows[visits.patient_rows >= 0]])]
-    alike = {value_key(patient).lstrip("0") for patient in spare}
-    ids = visits.ids[visits.owner[unmatched]]
-    suspect = [2 * len(ids) > len(visits.ids) or value_key(patient).lstrip("0") in alike for patient in ids]
-    visits.findings.problem_at_each(
-        unmatched[suspect],
-        lambda at: (
-            f"{visits.table.place(visits.rows[at])}: {visits.who(at)} is not in {visits.data.patients}. "
-            "Add the patient there, or spell the id alike in both: 007 is not 7."
-        ),
-    )
-    visits.findings.note(
-        f"{visits.table.name}: {len(ids):,} patients, not in {visits.data.patients}, are left out: {listed(ids)}."
-    )
-
-
-def _with_visitless(left_out: LeftOut, visits: Visits) -> LeftOut:
-    """Adds those who are only in the table of patients."""
-    table, data = visits.patient_table, visits.data
-    if table is None:
-        return left_out
-    ids, owner = read_ids(table, data, visits.local, visits.findings)
-    rows = np.setdiff1d(np.flatnonzero(owner >= 0), visits.patient_rows)
-    if not len(rows):
-        return left_out
-    rows = rows[np.argsort(owner[rows])]
-    visits.findings.note(f"{table.name}: {len(rows):,} patients have no visit: {listed(ids[owner[rows]])}.")
-    site = left_out.site
-    if site is not None and data.site:
-        codes, names = _site_codes(Column(table, data.site, rows, visits.findings, data.replacements(data.site)))
-        site = np.append(site, names[np.nan_to_num(codes, nan=-1).astype(int)])
-    reason = np.append(left_out.reason, np.full(len(rows), Reason.NO_VISIT))
-    return LeftOut(np.append(left_out.patients, ids[owner[rows]]), reason, site)
-
-
-def _site_codes(column: Column) -> tuple[NDArray[np.float64], NDArray[Any]]:
-    """Each row's position among the sites' names, or NaN. The last name is `NO_SITE`."""
-    codes, values = column.spellings
-    # "NA" is as likely to be North America as a missing site, and either way its patients belong together.
-    names = {value_key(value): plain_number(value) for value in sorted(values, reverse=True)}
-    names = {key: name for key, name in names.items() if key not in MISSING or name == "NA"}
-    number = {key: position for position, key in enumerate(names)}
-    positions = np.array([number.get(value_key(value), np.nan) for value in values], float)
-    return positions[codes], np.array([*names.values(), NO_SITE], object)
-
-
-def _sites(visits: Visits) -> NDArray[Any]:
-    column = visits.column(visits.data.site or "")
-    codes, names = _site_codes(column)
-    home = visits.per_patient(column, codes, "A patient at two sites would be counted twice: give them one site.")
-    if (homeless := np.isnan(home)).any() and not column.absent:
-        visits.findings.note(
-            f"{column.place(visits.starts[homeless][0])}: '{column.name}' is blank. Patients without a site "
-            f"({homeless.sum():,}) form a site of their own, {NO_SITE}."
-        )
-    return names[np.where(homeless, -1, home).astype(int)]
 
 
 def _held_out(visits: Visits) -> NDArray[np.bool_]:

@@ -110,9 +110,10 @@ def open_visits(
         from surlon.tables.bids import PARTICIPANTS_FILE, read_bids
 
         clinical = patients if patients and patients.is_dir() else None
-        table = read_bids(folder, clinical, wanted, data, findings)
-        if clinical or not patients:
-            # Its columns are in the table already. As a table of patients it shows who has no visit.
+        # A join names participants.tsv's own rows in messages, but there is room for only one table of patients.
+        joined = bool(clinical or not patients)
+        table = read_bids(folder, clinical, wanted, data, findings, with_participants=not joined)
+        if joined:
             listing = (clinical or folder) / PARTICIPANTS_FILE
             patients = listing if listing.exists() else None
             data = data.model_copy(update={"patients": patients})
@@ -121,19 +122,17 @@ def open_visits(
     lacking = [name for name in wanted if name not in table.cells]
     patient_table = None
     # For new patients, the table of the training patients matters only if it is still there and still needed.
-    if patients and (outcomes or ((lacking or folder) and patients.exists())):
+    if patients and (outcomes or (lacking and patients.exists())):
         if not data.patient:
             raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
         patient_table = read_table(patients, wanted, data, findings)
-        if not (outcomes or lacking or len(patient_table.cells) > 1):
-            patient_table = None
     tables = [table] if patient_table is None else [table, patient_table]
     for name in lacking:
-        if name not in tables[-1].cells:
+        if name not in tables[-1].cells and name != local.title(data.patient or ""):
             _report_absent(name, tables, findings)
-    if not table.cells:
+    if not table.cells and not data.patient:
         findings.raise_problems()
-    if not len(table):
+    if table.cells and not len(table):
         findings.problem(f"{table.name} has a header but no rows. Export it again.")
         findings.raise_problems()
 
@@ -153,7 +152,7 @@ def open_visits(
 
 
 def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
-    titles = [title for table in tables for title in table.header if title.strip()]
+    titles = dict.fromkeys(title for table in tables for title in table.header if title.strip())
     guess = nearest(name, titles)
     hint = f"Did you mean {quoted(guess)}?" if guess else f"The columns are {listed(titles, 30)}."
     subject = f"{tables[0].name} has" if len(tables) == 1 else f"{tables[0].name} and {tables[1].name} have"

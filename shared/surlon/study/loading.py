@@ -1,5 +1,6 @@
 """Reading TOML settings, with messages that name the file and the key."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,20 +11,28 @@ from pydantic import BaseModel, ValidationError
 from surlon.errors import UserError
 from surlon.study.scans import MNI152, NO_TEMPLATE
 from surlon.study.schema import Study
+from surlon.tables.spelling import quoted
 
 Settings = TypeVar("Settings", bound=BaseModel)
 StudySource = Study | Path | str | Mapping[str, Any]
+_IN_TOML_TERMS = {"missing": "is required.", "tuple_type": "must be a list: put [ and ] around it."}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from error
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1] if at else ""
+        # As Python writes it, a no-break space shows.
+        shown = f" The line is {quoted(line)}." if line else ""
+        hint = " Write a path with / in place of \\." if "\\" in line else ""
+        raise UserError(f"{path} is not valid TOML: {error}.{shown}{hint}") from error
 
 
 def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | str) -> Settings:
@@ -34,7 +43,7 @@ def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | st
         lines = []
         for problem in error.errors():
             key = ".".join(str(part) for part in problem["loc"])
-            message = "is required." if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
+            message = _IN_TOML_TERMS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
             lines.append(f"{source}, {key}: {message}" if key else f"{source}: {message}")
         raise UserError("\n".join(lines)) from error
 

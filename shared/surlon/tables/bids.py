@@ -22,9 +22,15 @@ _Row = dict[str, str]
 
 
 def read_bids(
-    folder: Path, clinical: Path | None, wanted: Sequence[str] | None, form: TableFormat, findings: Findings
+    folder: Path,
+    clinical: Path | None,
+    wanted: Sequence[str] | None,
+    form: TableFormat,
+    findings: Findings,
+    *,
+    with_participants: bool = True,
 ) -> Table:
-    """Each session with its participant's columns. A wanted name such as `T1w` becomes a column of those scans.
+    """One row a session. A wanted name such as `T1w` becomes a column of those scans.
 
     `clinical` is the BIDS folder that holds the tables of a CAPS folder.
     """
@@ -48,7 +54,8 @@ def read_bids(
             for at, row in enumerate(table.rows)
         ]
 
-    participants = {row[PARTICIPANT]: row for _, row in rows_of((clinical or folder) / PARTICIPANTS_FILE, PARTICIPANT)}
+    listing = rows_of((clinical or folder) / PARTICIPANTS_FILE, PARTICIPANT) if with_participants else []
+    participants = {row[PARTICIPANT]: row for _, row in listing}
     rows: list[_Row] = []
     places: list[tuple[str, int]] = []
     files: list[list[str]] = []
@@ -86,7 +93,7 @@ def _names_in(folder: str, *, folders: bool) -> list[str]:
     try:
         with os.scandir(folder) as entries:
             return sorted(entry.name for entry in entries if entry.is_dir() == folders)
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return []
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}. Every subject's folders must be readable.") from error

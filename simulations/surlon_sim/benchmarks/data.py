@@ -1,6 +1,6 @@
-"""Reading data: a large table, many 1 mm volumes, and the speed and accuracy of registration.
+"""Reading data: a large table, many small scans or 1 mm volumes, and the speed and accuracy of registration.
 
-python -m surlon_sim.benchmarks.data table|volumes|registration
+python -m surlon_sim.benchmarks.data table|small-scans|volumes|registration
 """
 
 import os
@@ -28,6 +28,8 @@ from surlon.images.template import mni152_path, template_target
 from surlon.images.volumes import Volume
 from surlon.study.scans import ScanSettings
 from surlon.terminal import print_table
+from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort
+from surlon_sim.cohorts.writing import synthesise
 
 app = typer.Typer(add_completion=False)
 _VISITS_EACH = 4
@@ -95,6 +97,21 @@ def table(rows: int = 1_000_000) -> None:
         path.write_text(path.read_text().replace(",", ";").replace(".", ","))
         results.append(["surlon check, decimal commas", *_command(folder, "check", "study.toml")])
     print_table(f"{rows:,} rows", ["Job", *_COST], results)
+
+
+@app.command()
+def small_scans(patients: int = 3000) -> None:
+    """`surlon check` on 64 × 64 scans, about three a patient: as `.npy` files, and as gzipped NIfTI in BIDS."""
+    results = []
+    with TemporaryDirectory() as name:
+        arrays, bids = Path(name) / "arrays", Path(name) / "bids"
+        paper_cohort(patients, last_visit=18).write(arrays)
+        (arrays / "study.toml").write_text(STUDY_FILE)
+        synthesise("atrophy", bids, patients=patients)
+        for folder, pattern in ((arrays, "*.npy"), (bids, "*_T1w.nii.gz")):
+            files = f"{len(list(folder.rglob(pattern))):,} {pattern}"
+            results += [[f"{files}, {cache}", *_command(folder, "check", "study.toml")] for cache in ("new", "again")]
+    print_table("surlon check", ["Job", *_COST], results)
 
 
 @app.command()
