@@ -9,6 +9,7 @@ from pathlib import Path
 from surlon.errors import UserError
 from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import shared_settings, study_hash
+from surlon.service.database import databases_in
 from surlon.study.loading import StudySource, load_study
 from surlon.study.schema import Study
 from surlon.terminal import Watcher, unwatched
@@ -22,15 +23,15 @@ def approve(
     path: Path | str, study: StudySource, confirm: Confirm, *, data_set: str | None = None, watch: Watcher = unwatched
 ) -> str | None:
     """Check the site's data and policy against a study, and approve it if `confirm` agrees. Returns its hash."""
-    from surlon_client.data import data_hash, patients_in_study, read_data
-    from surlon_client.snapshot import outside_bounds, write_snapshot
+    from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
+    from surlon_client.snapshot import write_snapshot
 
     folder, study = SiteFolder.existing(path), load_study(study)
     settings, roster = folder.settings(), folder.federation().roster(study.federation.sites)
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
     data_set = _chosen_data_set(folder, settings, data_set)
-    records = read_data(study, settings.data[data_set], watch)
+    records, _ = read_data(study, settings.data[data_set], watch)
     patients = patients_in_study(study, records)
     if objections := settings.policy.objections(study, len(roster), patients):
         lines = [f"{folder.settings_file}, policy: {objection}" for objection in objections]
@@ -42,7 +43,7 @@ def approve(
         data_set=data_set,
         data=data_hash(records),
     )
-    with closing(Store(folder.database)) as store:
+    with databases_in(folder.state), closing(Store(folder.database)) as store:
         lines = [
             f"Study {study.name!r}, hash {approval.study[:12]}",
             f"Sites: {', '.join(approval.sites)}",
@@ -51,15 +52,17 @@ def approve(
             *(f"Note: {note}" for note in (outside_bounds(study, records) if study.is_private else ())),
             *_in_plain_words(study, len(roster), settings.policy),
             *(_privacy_cost(folder, study, approval, settings.policy) if study.is_private else ()),
-            *_differences(approval, store.approvals()),
+            *dict.fromkeys(_differences(approval, store.approvals(ended_too=True))),
         ]
         if not confirm("\n".join(lines)):
             return None
-        folder.audit.append(
-            "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data
-        )
+        cost = {}
         if study.is_private:
             write_snapshot(records, folder.snapshot(approval.study))
+            cost = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
+        folder.audit.append(
+            "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **cost
+        )
         store.approve(approval)
     return approval.study
 
@@ -69,14 +72,15 @@ def withdraw(path: Path | str, study: StudySource) -> str:
     folder = SiteFolder.existing(path)
     is_hash = isinstance(study, str) and re.fullmatch("[0-9a-f]{8,64}", study) and not Path(study).exists()
     start = str(study) if is_hash else study_hash(load_study(study))
-    with closing(Store(folder.database)) as store:
+    with databases_in(folder.state), closing(Store(folder.database)) as store:
         matches = [approval.study for approval in store.approvals() if approval.study.startswith(start)]
         if len(matches) != 1:
             raise UserError(
                 f"{len(matches)} approved studies have the hash {start[:12]}. `surlon site status {path}` lists them."
             )
+        # The copy goes first: after a crash in between, the same command still finds the study.
+        shutil.rmtree(folder.snapshot(matches[0]), ignore_errors=True)
         store.withdraw(matches[0])
-    shutil.rmtree(folder.snapshot(matches[0]), ignore_errors=True)
     folder.audit.append("withdrawn", study=matches[0])
     return matches[0]
 
@@ -132,7 +136,7 @@ def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: 
     with closing(Ledger(folder.ledger)) as ledger:
         if objection := ledger.objection(study, approval.data, policy):
             raise UserError(f"{folder.settings_file}, policy: {objection} `surlon site status` lists the charges.")
-        yield f"This site has ε = {ledger.left(policy)[0]:g} left. The whole cost is charged with the first answer."
+        yield f"This site has ε = {ledger.left(policy)[0]:g} left. The whole cost is charged with the first question."
     yield f"The study uses a copy of today's records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
 
 
@@ -146,7 +150,7 @@ def _differences(approval: Approval, earlier: list[Approval]) -> Iterator[str]:
                 f"\nWARNING: study {other.study[:12]} was approved with another roster. Comparing the two can show "
                 f"the coordinator the totals of {', '.join(changed)}."
             )
-        if Study.model_validate(other.settings).is_private != Study.model_validate(approval.settings).is_private:
+        if other.is_private != approval.is_private:
             yield (
                 f"\nWARNING: of this study and {other.study[:12]}, which uses the same data, only one is private. "
                 "Its guarantee does not cover what the other gives away."

@@ -1,24 +1,29 @@
 """The audit log: one JSON line for every reply and every decision of the operator.
 
-Lines are only ever appended. Each holds the hash of the one before, so a changed or removed line shows.
+Lines are only ever appended. Each holds the hash of the one before, so a changed or removed line shows. A power cut
+or a full disk can leave part of a line. It stays, and the chain passes over it.
 """
 
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from surlon.service.files import locked
+from surlon.service.files import locked, writing_to
 
 _VERSION = 1
-_LONGEST_LINE = 2**16
+_TAIL = 2**16
+_LINK = re.compile(rb'"previous": "([0-9a-f]{64})"}$')
 
 
 @dataclass(frozen=True)
 class Verdict:
     entries: int
+    torn: int
+    """Lines that were never finished."""
     head: str
     """The hash of the last line. Kept elsewhere, it also shows a log that was cut short or written anew."""
     broken_at: int | None
@@ -31,25 +36,27 @@ class AuditLog:
 
     def append(self, event: str, **details: object) -> None:
         """Returns once the line is on the disk."""
-        with locked(self.path), self.path.open("a+b") as file:
-            file.seek(max(file.tell() - _LONGEST_LINE, 0))
-            tail = file.read()
-            # A power cut can leave half a line. It stays, and the chain goes on from it.
-            torn = b"\n" if tail and not tail.endswith(b"\n") else b""
-            previous = _hash(tail.removesuffix(b"\n").rpartition(b"\n")[2])
+        with writing_to(self.path), locked(self.path), self.path.open("a+b") as file:
+            file.seek(max(file.tell() - _TAIL, 0))
+            lines = file.read().split(b"\n")
+            previous = _hash(next(filter(_LINK.search, reversed(lines)), b""))
             entry = {"version": _VERSION, "time": datetime.now(UTC).isoformat(), "event": event}
-            file.write(torn + json.dumps(entry | details | {"previous": previous}).encode() + b"\n")
+            start = b"\n" if lines[-1] else b""
+            file.write(start + json.dumps(entry | details | {"previous": previous}).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
 
     def verify(self) -> Verdict:
-        head, entries, broken_at = _hash(b""), 0, None
+        head, entries, torn, broken_at = _hash(b""), 0, 0, None
         with locked(self.path), self.path.open("rb") as file:
-            for entries, line in enumerate(file, 1):
-                if broken_at is None and not line.endswith(f'"previous": "{head}"}}\n'.encode()):
-                    broken_at = entries
-                head = _hash(line.removesuffix(b"\n"))
-        return Verdict(entries, head, broken_at)
+            for number, line in enumerate(file, 1):
+                if not (link := _LINK.search(line)):
+                    torn += 1
+                    continue
+                if broken_at is None and link[1].decode() != head:
+                    broken_at = number
+                head, entries = _hash(line.removesuffix(b"\n")), entries + 1
+        return Verdict(entries, torn, head, broken_at)
 
 
 def _hash(line: bytes) -> str:

@@ -1,26 +1,48 @@
 """Reading one of the site's data sets for a study, and noticing when it changes."""
 
 import hashlib
+import math
 import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from surlon.cohort.reading import read_records
+from surlon.cohort.reading import read
 from surlon.cohort.records import Records
 from surlon.errors import UserError
 from surlon.protocol.codes import Code, Refusal
 from surlon.service.files import stamp
 from surlon.study.schema import Study
+from surlon.tables.findings import Findings
 from surlon.terminal import Watcher, unwatched
 from surlon_client.settings import DataSet
 
 _LEAST_SECONDS_BETWEEN_READS = 30
 _READING_SHARE = 0.01
+_SCANS_CHECKED_AT_ONCE = 256
 
 
-def read_data(study: Study, data_set: DataSet, watch: Watcher = unwatched) -> Records:
-    return read_records(study, data_set.path, local=data_set, watch=watch)
+def read_data(study: Study, data_set: DataSet, watch: Watcher = unwatched) -> tuple[Records, list[Path]]:
+    """The records, and the files of their scans."""
+    findings = Findings()
+    reading = read(study, data_set.path, findings, local=data_set, watch=watch)
+    findings.raise_problems()
+    files = [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
+    return replace(reading.records, notes=tuple(findings.notes)), files
+
+
+def outside_bounds(study: Study, records: Records) -> Iterator[str]:
+    """For the operator alone: inputs that leave their public range, which usually means another unit."""
+    for name, column in zip(study.data.numeric, records.numeric.T, strict=True):
+        low, high = study.privacy.bounds[name]
+        if outside := np.count_nonzero((column < low) | (column > high)):
+            yield (
+                f"{outside} of {len(column)} values of '{name}' lie outside its public range, {low:g} to {high:g}. "
+                "The guarantee holds anyway, but the model suffers if the column is in another unit."
+            )
 
 
 def patients_in_study(study: Study, records: Records) -> int:
@@ -32,7 +54,13 @@ def data_hash(records: Records) -> str:
     """Of what the study uses, as it was parsed. Saving a table again, or adding a column, does not change it."""
     digest = hashlib.sha256()
     columns = (records.keys, records.offsets, records.visit_time, records.numeric, records.categorical)
-    for column in (*columns, *records.outcome, records.held_out, records.scan_index >= 0):
+    for column in (
+        *columns,
+        *records.outcome,
+        records.held_out,
+        records.scan_index >= 0,
+        np.sort(records.left_out.reason),
+    ):
         if column is not None:
             digest.update(np.ascontiguousarray(column).data)
     if records.scans is not None:
@@ -46,28 +74,37 @@ class ApprovedData:
 
     def __init__(self, study: Study, data_set: DataSet, approved: str) -> None:
         self._study, self._data_set, self._approved = study, data_set, approved
-        self._seen: object = None
-        self._next_read = 0.0
-        self.records = self._read(None)
+        self._run: str | None = None
+        self.records = self._read()
 
     def require_unchanged(self, run: str) -> None:
-        """A table's change is seen at once. Scans are too many to watch, so all is read again now and then."""
-        if self._seen == (None, self._stamps()):
-            self._seen = run, self._stamps()
-        if self._seen != (run, self._stamps()) or time.monotonic() > self._next_read:
-            self._read(run)
+        """A file's stamp shows most changes. For the rest, all is read again for each run, and now and then."""
+        is_due = self._run not in (None, run) or time.monotonic() > self._next_read
+        if is_due or self._tables != self._table_stamps() or self._a_scan_has_changed():
+            self._read()
+        self._run = run
 
-    def _stamps(self) -> list[tuple[int, ...]]:
+    def _table_stamps(self) -> list[tuple[int, ...]]:
         return [stamp(value) for _, value in self._data_set if isinstance(value, Path)]
 
-    def _read(self, run: str | None) -> Records:
-        began, stamps, self._seen = time.monotonic(), self._stamps(), None
+    def _a_scan_has_changed(self) -> bool:
+        """The files take turns, so that a large cohort does not slow every answer."""
+        for _ in range(min(len(self._scans), _SCANS_CHECKED_AT_ONCE)):
+            self._scans.rotate()
+            path, seen = self._scans[0]
+            if stamp(path) != seen:
+                return True
+        return False
+
+    def _read(self) -> Records:
+        began, tables = time.monotonic(), self._table_stamps()
+        self._next_read = -math.inf
         try:
-            records = read_data(self._study, self._data_set)
+            records, files = read_data(self._study, self._data_set)
         except UserError as error:
             raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
         if data_hash(records) != self._approved:
             raise Refusal(Code.DATA_CHANGED, f"{self._data_set.path} no longer holds the data that were approved")
-        self._seen = run, stamps
+        self._tables, self._scans = tables, deque((path, stamp(path)) for path in files)
         self._next_read = began + max(_LEAST_SECONDS_BETWEEN_READS, (time.monotonic() - began) / _READING_SHARE)
         return records

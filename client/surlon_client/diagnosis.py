@@ -31,7 +31,7 @@ def diagnose(path: Path | str) -> list[Finding]:
         Stage.PROXY: f"it connects to {fleet.address}" if fleet.proxy else "none is set",
         Stage.TLS: "the certificate is valid and trusted",
         Stage.SUPERLINK: "it answers",
-        Stage.CLOCK: f"{fleet.clock_ahead:+.0f} s from the coordinator's",
+        Stage.CLOCK: f"{round(fleet.clock_ahead):+d} s from the coordinator's",
         Stage.ENROLMENT: "the coordinator accepts this site's key",
     }
     findings: list[Finding] = []

@@ -11,6 +11,7 @@ from surlon.service.files import write_atomically
 from surlon.study.loading import validate
 from surlon_client.audit import AuditLog
 from surlon_client.keys import SiteKeys
+from surlon_client.ledger import Ledger
 from surlon_client.settings import TEMPLATE, SiteSettings, load_settings
 
 Confirm = Callable[[str], bool]
@@ -85,6 +86,7 @@ def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_liste
     for private in (folder.state, folder.results):
         private.mkdir(exist_ok=True)
         private.chmod(0o700)
+    Ledger(folder.ledger, new=True).close()
     keys = SiteKeys.generate()
     keys.write(folder.keys_file, private=True)
     EnrolmentRequest(site=keys.public(name)).write(folder.request_file)

@@ -1,6 +1,5 @@
 """The one way out of a site. Every reply is made here, in simulation and in a hospital alike."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,17 +7,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.errors import UserError
 from surlon.evaluation.site_figures import FiguresRequest, site_figures
 from surlon.models.fitted import FittedModel
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
-from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Reply, Request
+from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.base import Question
-from surlon.questions.catalogue import QUESTIONS
 from surlon.questions.private import PrivateQuestion
 from surlon.questions.workspace import Workspace
+from surlon_client.screening import Screen
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,8 @@ class Admission:
 class Site(Protocol):
     """What lies behind the gate: a hospital's folder, or a simulated site's memory."""
 
-    @property
-    def name(self) -> str: ...
-
-    def roster(self, study: str) -> tuple[str, ...]:
-        """The sites with which the study of this hash was approved, or a `Refusal`."""
-
-    def epsilon_left(self, study: str) -> float | None:
-        """What the site's cap still allows, if the study is private; a `Refusal` if the study would pass it."""
+    def greet(self, request: Request) -> Greeting:
+        """Who the site is and with whom it approved the study, or a `Refusal`."""
 
     def admit(self, header: Header) -> Admission:
         """The study that `header` names, or a `Refusal`."""
@@ -71,8 +65,8 @@ class Site(Protocol):
 
 
 class Gate:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, screen: Screen | None = None) -> None:
+        self._site, self._screen = site, screen or Screen()
 
     def handle(self, fields: Mapping[str, object]) -> Reply:
         request = None
@@ -88,37 +82,19 @@ class Gate:
     def _reply(self, request: Request) -> Reply:
         site, header = self._site, request.header
         if header.kind == "greet":
-            study = header.terms.study
-            greeting = Greeting(site=site.name, sites=site.roster(study), epsilon_left=site.epsilon_left(study))
-            return Reply(Code.OK, *greeting.pack())
+            return Reply(Code.OK, *site.greet(request).pack())
         if header.kind == "close":
             site.close(header)
             return Reply(Code.OK)
         admission = site.admit(header)
         if header.kind == "question":
-            question = _permitted_question(request, admission)
+            question = self._screen.permitted(request, admission.workspace.study)
             site.notice(header, question)
             return site.once(request, lambda: _answer(site, request, question, admission))
         if header.kind == "figures":
             return _own_figures(request, admission)
         site.keep(header, admission, lambda: _delivered_model(request))
         return Reply(Code.OK)
-
-
-def _permitted_question(request: Request, admission: Admission) -> Question:
-    name, study = request.header.question, admission.workspace.study
-    if name not in QUESTIONS:
-        raise Refusal(Code.POLICY, f"'{name}' is not in the catalogue of questions")
-    if study.is_private and not issubclass(QUESTIONS[name], PrivateQuestion):
-        raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
-    question = request.body(QUESTIONS[name])
-    try:
-        question.check(study)
-    except ValueError as error:
-        raise Refusal(Code.POLICY, f"{name} does not keep to the approved study: {error}") from error
-    if fixed_point.encoded_size(math.prod(question.shape(study)), question.wide) > MAX_BYTES:
-        raise Refusal(Code.TOO_LARGE)
-    return question
 
 
 def _answer(site: Site, request: Request, question: Question, admission: Admission) -> Reply:
@@ -139,21 +115,23 @@ def _answer(site: Site, request: Request, question: Question, admission: Admissi
 
 
 def _own_figures(request: Request, admission: Admission) -> Reply:
+    from surlon.evaluation.validation import require_same_inputs
+
     # A site's own figures carry no noise, so a private study never releases them.
     if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)
     asked = request.body(FiguresRequest)
-    _require_approved(asked.model, request)
+    try:
+        # Under --evaluate, the model was trained in another study.
+        require_same_inputs(admission.workspace.study, asked.model)
+    except UserError as error:
+        raise Refusal(Code.POLICY, f"the model does not fit the approved study: {error}") from error
     figures = site_figures(admission.workspace, asked)
     return Reply(Code.WITHHELD) if figures is None else Reply(Code.OK, *figures.pack())
 
 
 def _delivered_model(request: Request) -> FittedModel:
     model = request.body(FittedModel)
-    _require_approved(model, request)
-    return model
-
-
-def _require_approved(model: FittedModel, request: Request) -> None:
     if study_hash(model.study) != request.header.terms.study:
         raise Refusal(Code.POLICY, "the model belongs to another study than the approved one")
+    return model

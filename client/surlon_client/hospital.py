@@ -1,7 +1,6 @@
 """What lies behind a real site's gate: its approvals, its policy, its data, its stored answers and its audit log."""
 
 import hashlib
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,15 +13,16 @@ from surlon.models.fitted import FittedModel
 from surlon.models.scaling import Scaling
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
-from surlon.protocol.messages import Header, Reply, Request
+from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.roster import roster_hash
+from surlon.protocol.study_hash import settings_digest, stored_study
 from surlon.questions.base import Question
 from surlon.questions.cox import RiskSums
 from surlon.questions.moments import FeatureSums
 from surlon.questions.private import PrivateQuestion
 from surlon.questions.scorers import ModelScorer
 from surlon.questions.workspace import Workspace
-from surlon.service.files import stamp
+from surlon.service.files import drafting, stamp
 from surlon.service.logs import log
 from surlon.study.schema import Study
 from surlon_client.data import ApprovedData, patients_in_study
@@ -31,7 +31,7 @@ from surlon_client.gate import Admission
 from surlon_client.ledger import Ledger
 from surlon_client.metrics import SiteMetrics
 from surlon_client.settings import Policy
-from surlon_client.snapshot import Snapshot
+from surlon_client.snapshot import read_snapshot
 from surlon_client.store import Approval, Store
 
 _STUDIES_KEPT_WARM = 2
@@ -43,7 +43,8 @@ class _Warm:
     """The approval and the files from which this was made."""
     approval: Approval
     roster: str
-    data: ApprovedData | Snapshot
+    data: ApprovedData | None
+    """None for a private study, which never looks at the site's files again."""
     admission: Admission
     policy: Policy
     scales_compared: bool = False
@@ -54,30 +55,37 @@ class Hospital:
 
     def __init__(self, folder: SiteFolder, metrics: SiteMetrics) -> None:
         self._folder, self._metrics = folder, metrics
-        self.store = Store(folder.database)
-        self.name = folder.settings().name
+        settings = folder.settings()
+        self._name = settings.name
+        self._ledger, self._store = Ledger(folder.ledger), Store(folder.database)
         self._warm: dict[str, _Warm] = {}
-        self.ledger = Ledger(folder.ledger)
-        self._show_budget(folder.settings().policy)
+        self._show_budget(settings.policy)
 
-    def roster(self, study: str) -> tuple[str, ...]:
-        return Approval.model_validate_json(self._approval(study)).sites
+    def shut_down(self) -> None:
+        self._store.close()
+        self._ledger.close()
 
-    def epsilon_left(self, study: str) -> float | None:
-        approval, policy = Approval.model_validate_json(self._approval(study)), self._folder.settings().policy
-        if not (settings := Study.model_validate(approval.settings)).is_private:
-            return None
-        if objection := self.ledger.objection(settings, approval.data, policy):
-            raise Refusal(Code.BUDGET, objection)
-        return self._show_budget(policy)
+    def greet(self, request: Request) -> Greeting:
+        approval, left = Approval.model_validate_json(self._approval(request.header.terms.study)), None
+        study = _approved_study(approval)
+        if request.description != settings_digest(study):
+            raise Refusal(Code.VERSION, "the coordinator's release gives the study other keys or other defaults")
+        if study.is_private:
+            # Whatever this site would refuse, it refuses now, before the others are charged.
+            policy = self._warmed(approval.study).policy
+            if objection := self._ledger.objection(study, approval.data, policy):
+                raise Refusal(Code.BUDGET, objection)
+            left = self._show_budget(policy)
+        return Greeting(site=self._name, sites=approval.sites, epsilon_left=left)
 
     def admit(self, header: Header) -> Admission:
         terms = header.terms
         warm = self._warmed(terms.study)
         if terms.roster != warm.roster:
             raise Refusal(Code.ROSTER_CHANGED, f"the study was approved with {', '.join(warm.approval.sites)}")
-        warm.data.require_unchanged(terms.run)
-        self.store.enter_run(terms, warm.approval.data)
+        if warm.data:
+            warm.data.require_unchanged(terms.run)
+        self._store.enter_run(terms, warm.approval.data)
         return warm.admission
 
     def notice(self, header: Header, question: Question) -> None:
@@ -92,13 +100,13 @@ class Hospital:
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         with self._metrics.answer_seconds.time():
-            return self.store.once(request, answer)
+            return self._store.once(request, answer)
 
     def spend(
         self, header: Header, question: PrivateQuestion, draw: Callable[[], NDArray[np.float64]]
     ) -> NDArray[np.float64]:
         warm = self._warm[header.terms.study]
-        values = self.ledger.once(warm.admission.workspace.study, warm.approval.data, warm.policy, question, draw)
+        values = self._ledger.once(warm.admission.workspace.study, warm.approval.data, warm.policy, question, draw)
         self._show_budget(warm.policy)
         return values
 
@@ -108,23 +116,22 @@ class Hospital:
         study = header.terms.study
         folder = self._folder.result_folder(study, header.terms.run)
         # Every run of a private study ends in the same model, and each report is a pass over exact data to be timed.
-        alike = [run.run for run in self.store.runs() if run.study == study and admission.workspace.study.is_private]
+        alike = [run.run for run in self._store.runs() if run.study == study and admission.workspace.study.is_private]
         if folder.exists() or any(self._folder.result_folder(study, run).exists() for run in alike):
             return
-        delivered, draft = model(), folder.with_suffix(".partial")
-        shutil.rmtree(draft, ignore_errors=True)
-        delivered.save(draft / "model")
-        try:
-            write_site_report(admission.workspace, delivered, draft)
-        except Exception:
-            # The report depends on the data, so not even its failure may show outside.
-            log.exception("The site's report failed.")
-            self._warn(header, "report", [f"{folder} has no report. {self._folder.log_file} says why."])
-        draft.rename(folder)
+        delivered = model()
+        with drafting(folder) as draft:
+            delivered.save(draft / "model")
+            try:
+                write_site_report(admission.workspace, delivered, draft)
+            except Exception:
+                # The report depends on the data, so not even its failure may show outside.
+                log.exception("The site's report failed.")
+                self._warn(header, "report", [f"{folder} has no report. {self._folder.log_file} says why."])
         log.info("The final model and this site's report are in %s.", folder)
 
     def close(self, header: Header) -> None:
-        self.store.close_run(header.terms.run)
+        self._store.close_run(header.terms.run)
 
     def failed(self, error: Exception) -> None:
         if isinstance(error, Refusal):
@@ -145,12 +152,12 @@ class Hospital:
         self._metrics.note(request, reply)
 
     def _show_budget(self, policy: Policy) -> float:
-        self._metrics.epsilon_spent.set(self.ledger.spent()[0])
-        self._metrics.epsilon_left.set(left := self.ledger.left(policy)[0])
+        self._metrics.epsilon_spent.set(self._ledger.spent()[0])
+        self._metrics.epsilon_left.set(left := self._ledger.left(policy)[0])
         return left
 
     def _approval(self, study: str) -> str:
-        if (approval := self.store.approval(study)) is None:
+        if (approval := self._store.approval(study)) is None:
             self._warm.pop(study, None)
             raise Refusal(Code.NOT_APPROVED, f"no approved study has the hash {study[:12]}")
         return approval
@@ -168,26 +175,25 @@ class Hospital:
         return warm
 
     def _load(self, approval: Approval, source: object) -> _Warm:
-        settings, study = self._folder.settings(), Study.model_validate(approval.settings)
+        settings, study = self._folder.settings(), _approved_study(approval)
         if gone := set(approval.roster).difference(self._folder.federation().sites):
             names = ", ".join(sorted(member.name for member in gone))
             raise Refusal(Code.ROSTER_CHANGED, f"federation.json no longer lists the approved keys of {names}")
         if approval.data_set not in settings.data:
             raise Refusal(Code.DATA_CHANGED, f"site.toml no longer has the data set '{approval.data_set}'")
-        data: ApprovedData | Snapshot
         if study.is_private:
             # The patients were counted at approval. A refusal now would give away a count without noise.
-            data = Snapshot(self._folder.snapshot(approval.study), approval.data)
+            data, records = None, read_snapshot(self._folder.snapshot(approval.study), approval.data)
             patients = settings.policy.min_patients
         else:
             data = ApprovedData(study, settings.data[approval.data_set], approval.data)
-            patients = patients_in_study(study, data.records)
+            records, patients = data.records, patients_in_study(study, data.records)
         if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))
-        workspace = Workspace(study, data.records, resolve_device(settings.device))
+        workspace = Workspace(study, records, resolve_device(settings.device))
         masks = None
         if study.federation.secure_aggregation:
-            masks = Masks(self.name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})
+            masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})
         log.info("Study %r (%s) is loaded on %s.", study.name, approval.study[:12], workspace.device)
         admission = Admission(workspace, approval.sites, masks, settings.policy.share_metrics)
         return _Warm(source, approval, roster_hash(approval.roster), data, admission, settings.policy)
@@ -195,7 +201,15 @@ class Hospital:
     def _warn(self, header: Header, topic: str, warnings: list[str]) -> None:
         for warning in warnings:
             log.warning("%s", warning)
-        self.store.warn(header.terms.study, topic, warnings)
+        self._store.warn(header.terms.study, topic, warnings)
+
+
+def _approved_study(approval: Approval) -> Study:
+    if (study := stored_study(approval.settings, approval.study)) is None:
+        raise Refusal(
+            Code.NOT_APPROVED, "the study was approved under a release with other defaults. Approve it again."
+        )
+    return study
 
 
 def _pooled_scaling(question: Question) -> Scaling | None:

@@ -1,10 +1,11 @@
 """The privacy ledger: what each study has cost this site, and every noisy answer that it has given.
 
-A study is charged its whole ε and δ in the transaction that stores its first answer, and each later answer takes up
-one step of its plan. Rows are never changed or removed. They belong to the study and not to a run, so a second run
-gets the first one's answers, or none.
+A study is charged its whole ε and δ with its first question. Each question takes up one step of the plan before any
+patient is looked at, and its answer is stored before it is sent. Nothing is ever removed. It all belongs to the study
+and not to a run, so a second run gets the first one's answers, or none.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,12 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.protocol.codes import Code, Refusal
-from surlon.protocol.study_hash import study_hash
-from surlon.service.files import open_database
+from surlon.protocol.study_hash import shared_settings, stored_study, study_hash
+from surlon.service.database import open_database
 from surlon.study.schema import Study
 from surlon_client.settings import Policy
 
 if TYPE_CHECKING:
+    from surlon.privacy.plan import Plan
     from surlon.questions.private import PrivateQuestion
 
 _VERSION = 1
@@ -32,18 +34,25 @@ CREATE TABLE IF NOT EXISTS charges (
     epsilon REAL NOT NULL,
     delta REAL NOT NULL,
     began TEXT NOT NULL,
+    planned INTEGER NOT NULL,
     data TEXT NOT NULL,
-    plan TEXT NOT NULL,
-    planned INTEGER NOT NULL
+    settings TEXT NOT NULL,
+    plan TEXT NOT NULL
 );
 CREATE TABLE IF NOT EXISTS answers (
     study TEXT NOT NULL REFERENCES charges,
     stage TEXT NOT NULL,
     step INTEGER NOT NULL,
     question TEXT NOT NULL,
-    noisy BLOB NOT NULL,
+    noisy BLOB,  -- NULL until the question has been answered
     PRIMARY KEY (study, stage, step)
-)"""
+);
+CREATE UNIQUE INDEX IF NOT EXISTS unanswered ON answers (study) WHERE noisy IS NULL"""
+_IF_LOST = (
+    "The site no longer knows what it has spent, and would spend it again. Move the file back. Failing that, make a "
+    "new site, and lower its max_epsilon and max_delta by what the audit log's approvals come to."
+)
+_AT = "WHERE study = ? AND stage = ? AND step = ?"
 _ROUNDING = 1 + 1e-9
 
 
@@ -54,23 +63,22 @@ class Charge:
     epsilon: float
     delta: float
     began: str
-    data: str
-    plan: str
     planned: int
     """How many answers the plan allows."""
     answered: int
 
 
 class Ledger:
-    def __init__(self, path: Path) -> None:
-        self._database = open_database(path, _VERSION, _SCHEMA)
+    def __init__(self, path: Path, *, new: bool = False) -> None:
+        self._database = open_database(path, _VERSION, _SCHEMA, if_lost=None if new else _IF_LOST)
 
     def close(self) -> None:
         self._database.close()
 
     def charges(self) -> list[Charge]:
-        answered = "SELECT count(*) FROM answers WHERE answers.study = charges.study"
-        return [Charge(*row) for row in self._database.execute(f"SELECT *, ({answered}) FROM charges ORDER BY rowid")]
+        answered = "SELECT count(noisy) FROM answers WHERE answers.study = charges.study"
+        query = f"SELECT study, name, epsilon, delta, began, planned, ({answered}) FROM charges ORDER BY rowid"
+        return [Charge(*row) for row in self._database.execute(query)]
 
     def spent(self) -> tuple[float, float]:
         """The sums of ε and of δ: a bound that holds however each study was chosen after the others."""
@@ -85,9 +93,9 @@ class Ledger:
         """Why the site cannot answer for this private study, from the records with the hash `data`."""
         from surlon.privacy.plan import plan_of
 
-        plan = plan_of(study)
-        row = self._database.execute("SELECT data, plan FROM charges WHERE study = ?", (study_hash(study),)).fetchone()
-        if row is not None and row != (data, plan.model_dump_json()):
+        plan, hashed = plan_of(study), study_hash(study)
+        row = self._database.execute("SELECT data, settings, plan FROM charges WHERE study = ?", (hashed,)).fetchone()
+        if row and not (row[0] == data and stored_study(json.loads(row[1]), hashed) and _is_plan(row[2], plan)):
             return (
                 f"this study has already spent its budget, {'on other data' if row[0] != data else 'by another plan'}. "
                 "Under a new name it is a new study, which is charged again."
@@ -108,28 +116,49 @@ class Ledger:
         draw: Callable[[], NDArray[np.float64]],
     ) -> NDArray[np.float64]:
         """The answer that this step of the plan has had; failing that `draw()`, on the disk before it is returned."""
-        slot, digest = (study_hash(study), question.release(study).name, question.step), question.digest()
-        query = "SELECT question, noisy FROM answers WHERE study = ? AND stage = ? AND step = ?"
-        if row := self._database.execute(query, slot).fetchone():
-            if row[0] != digest:
-                raise Refusal(Code.BUDGET, f"step {slot[2]} of the plan's {slot[1]} was spent on another question")
-            return np.frombuffer(row[1], "<f8").reshape(question.shape(study))
-        with self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            if objection := self.objection(study, data, policy):
-                raise Refusal(Code.BUDGET, objection)
-            values = draw()
-            self._charge(study, slot[0], data)
-            answer = (*slot, digest, values.astype("<f8").tobytes())
-            self._database.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", answer)
-        return values
+        slot = study_hash(study), question.release(study).name, question.step
+        # A model's study has been checked to have this hash, and its text varies with paths and releases.
+        digest = question.digest(exclude={"model": {"study"}})
+        asked, noisy = self._database.execute(f"SELECT question, noisy FROM answers {_AT}", slot).fetchone() or (
+            None,
+            None,
+        )
+        if asked not in (None, digest):
+            raise Refusal(Code.BUDGET, f"step {slot[2]} of the plan's {slot[1]} was spent on another question")
+        if noisy is None:
+            with self._database:
+                self._database.execute("BEGIN IMMEDIATE")
+                if objection := self.objection(study, data, policy):
+                    raise Refusal(Code.BUDGET, objection)
+                if asked is None:
+                    self._charge(study, slot[0], data)
+                    self._take_step(slot, digest)
+            noisy = draw().astype("<f8").tobytes()
+            with self._database:
+                self._database.execute(f"UPDATE answers SET noisy = ? {_AT}", (noisy, *slot))
+        return np.frombuffer(noisy, "<f8").reshape(question.shape(study))
+
+    def _take_step(self, slot: tuple[str, str, int], digest: str) -> None:
+        """That a question fails can depend on the data, and has no noise. So only the same one may follow it."""
+        query = "SELECT step, stage FROM answers WHERE study = ? AND noisy IS NULL"
+        if failed := self._database.execute(query, slot[:1]).fetchone():
+            raise Refusal(Code.BUDGET, f"step {failed[0]} of the plan's {failed[1]} failed, and must be answered first")
+        self._database.execute("INSERT INTO answers VALUES (?, ?, ?, ?, NULL)", (*slot, digest))
 
     def _charge(self, study: Study, hashed: str, data: str) -> None:
         from surlon.privacy.plan import plan_of
 
         plan, now = plan_of(study), datetime.now(UTC).isoformat(timespec="seconds")
-        answers = sum(release.answers for release in plan.releases)
+        answers, settings = sum(release.answers for release in plan.releases), json.dumps(shared_settings(study))
         self._database.execute(
-            "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (study) DO NOTHING",
-            (hashed, study.name, plan.epsilon, plan.delta, now, data, plan.model_dump_json(), answers),
+            "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (study) DO NOTHING",
+            (hashed, study.name, plan.epsilon, plan.delta, now, answers, data, settings, plan.model_dump_json()),
         )
+
+
+def _is_plan(stored: str, plan: "Plan") -> bool:
+    """Compared as values, so that a later release may add a field with a default."""
+    try:
+        return plan.model_validate_json(stored) == plan
+    except ValueError:
+        return False

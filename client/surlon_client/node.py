@@ -38,8 +38,7 @@ def start_site(path: Path | str) -> None:
         stack.enter_context(locked(folder.service_lock, f"`surlon site start {path}` is already running."))
         stack.enter_context(running_as_service(folder.log_file))
         hospital = Hospital(folder, metrics)
-        stack.callback(hospital.store.close)
-        stack.callback(hospital.ledger.close)
+        stack.callback(hospital.shut_down)
         set_health = stack.enter_context(
             monitored(settings.monitoring, _USUAL_METRICS_PORT, metrics.registry, folder.endpoints)
         )

@@ -4,9 +4,6 @@ Answering "my data have changed" would tell the coordinator, without noise, that
 private study never looks at the site's files again.
 """
 
-import os
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -14,7 +11,7 @@ import numpy as np
 
 from surlon.cohort.records import LeftOut, Records
 from surlon.protocol.codes import Code, Refusal
-from surlon.study.schema import Study
+from surlon.service.files import drafting
 from surlon_client.data import data_hash
 
 _VERSION = 1
@@ -23,38 +20,28 @@ _COLUMNS = ("keys", "offsets", "visit_time", "numeric", "categorical", "time", "
 
 
 def write_snapshot(records: Records, folder: Path) -> None:
-    """Without the patients' ids."""
-    draft = folder.with_suffix(".partial")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
+    """Of the patients' ids it holds only the hashes that set their roles."""
     has_scan = records.scan_index >= 0
     columns = {name: column for name in _COLUMNS if (column := getattr(records, name)) is not None}
     scan_index = np.where(has_scan, np.cumsum(has_scan) - 1, -1)
-    np.savez(draft / _TABLE, version=_VERSION, scan_index=scan_index, left_out=records.left_out.reason, **columns)
-    if records.scans is not None:
-        shape = (int(has_scan.sum()), *records.scans.shape[1:])
-        scans = np.lib.format.open_memmap(draft / _SCANS, "w+", records.scans.dtype, shape)
-        for row, source in enumerate(records.scan_index[has_scan]):
-            scans[row] = records.scans[source]
-        scans.flush()
-    for path in draft.iterdir():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-    shutil.rmtree(folder, ignore_errors=True)
-    draft.rename(folder)
+    with drafting(folder) as draft:
+        np.savez(draft / _TABLE, version=_VERSION, scan_index=scan_index, left_out=records.left_out.reason, **columns)
+        if (scans := records.scans) is not None:
+            # Not through a memory map, which on a full disk kills the process.
+            with (draft / _SCANS).open("wb") as file:
+                header = {"descr": scans.dtype.str, "fortran_order": False}
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (int(has_scan.sum()), *scans.shape[1:])})
+                file.writelines(scans[row].tobytes() for row in records.scan_index[has_scan])
 
 
-class Snapshot:
-    def __init__(self, folder: Path, approved: str) -> None:
-        try:
-            self.records = _read(folder)
-            if data_hash(self.records) != approved:
-                raise ValueError("it holds other records")
-        except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
-            raise Refusal(Code.NOT_APPROVED, f"{folder} is damaged ({error}). Approve the study again.") from error
-
-    def require_unchanged(self, run: str) -> None:
-        """Nothing can change."""
+def read_snapshot(folder: Path, approved: str) -> Records:
+    try:
+        records = _read(folder)
+        if data_hash(records) != approved:
+            raise ValueError("it holds other records")
+    except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
+        raise Refusal(Code.NOT_APPROVED, f"{folder} is damaged ({error}). Approve the study again.") from error
+    return records
 
 
 def _read(folder: Path) -> Records:
@@ -69,14 +56,3 @@ def _read(folder: Path) -> Records:
         left_out=LeftOut(np.full(len(reason), ""), reason),
         **columns,
     )
-
-
-def outside_bounds(study: Study, records: Records) -> Iterator[str]:
-    """For the operator alone: inputs that leave their public range, which usually means another unit."""
-    for name, column in zip(study.data.numeric, records.numeric.T, strict=True):
-        low, high = study.privacy.bounds[name]
-        if outside := np.count_nonzero((column < low) | (column > high)):
-            yield (
-                f"{outside} of {len(column)} values of '{name}' lie outside its public range, {low:g} to {high:g}. "
-                "The guarantee holds anyway, but the model suffers if the column is in another unit."
-            )

@@ -32,6 +32,8 @@ def _node(folder: SiteFolder) -> Iterator[str]:
         yield "Node: not running"
     audit = folder.audit.verify()
     chain = "intact" if audit.broken_at is None else f"BROKEN at line {audit.broken_at}"
+    if audit.torn:
+        chain += f", unfinished lines: {audit.torn}"
     yield f"Audit log: {folder.audit.path}, {audit.entries} entries, chain {chain}, head {audit.head[:16]}"
 
 

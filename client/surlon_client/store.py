@@ -10,16 +10,18 @@ from typing import Any
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import Reply, Request, Terms
 from surlon.protocol.roster import Member
-from surlon.service.files import open_database
+from surlon.service.database import open_database
 from surlon.study.section import Section
 
 _VERSION = 1
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS approvals (
-    study TEXT PRIMARY KEY,
+    study TEXT NOT NULL,
     approval TEXT NOT NULL,
-    warnings TEXT NOT NULL DEFAULT '{}'
+    warnings TEXT NOT NULL DEFAULT '{}',
+    in_force INTEGER NOT NULL DEFAULT 1  -- 0 once it is withdrawn or given anew
 );
+CREATE UNIQUE INDEX IF NOT EXISTS approved ON approvals (study) WHERE in_force;
 CREATE TABLE IF NOT EXISTS runs (
     run TEXT PRIMARY KEY,
     study TEXT NOT NULL,
@@ -53,6 +55,10 @@ class Approval(Section):
     def sites(self) -> tuple[str, ...]:
         return tuple(member.name for member in self.roster)
 
+    @property
+    def is_private(self) -> bool:
+        return self.settings["privacy"]["epsilon"] is not None
+
 
 @dataclass(frozen=True)
 class SiteRun:
@@ -72,33 +78,34 @@ class Store:
 
     def approve(self, approval: Approval) -> None:
         with self._database:
+            self._end(approval.study)
             self._database.execute(
-                "REPLACE INTO approvals (study, approval) VALUES (?, ?)", (approval.study, approval.model_dump_json())
+                "INSERT INTO approvals (study, approval) VALUES (?, ?)", (approval.study, approval.model_dump_json())
             )
 
     def withdraw(self, study: str) -> None:
         with self._database:
-            self._database.execute("DELETE FROM approvals WHERE study = ?", (study,))
+            self._end(study)
             self._close_runs("study", study)
 
     def approval(self, study: str) -> str | None:
         """As JSON, which is quicker to compare with what is cached than to parse."""
-        row = self._database.execute("SELECT approval FROM approvals WHERE study = ?", (study,)).fetchone()
+        row = self._database.execute("SELECT approval FROM approvals WHERE study = ? AND in_force", (study,)).fetchone()
         return row[0] if row else None
 
-    def approvals(self) -> list[Approval]:
-        rows = self._database.execute("SELECT approval FROM approvals ORDER BY rowid")
+    def approvals(self, *, ended_too: bool = False) -> list[Approval]:
+        rows = self._database.execute("SELECT approval FROM approvals WHERE in_force OR ? ORDER BY rowid", (ended_too,))
         return [Approval.model_validate_json(text) for (text,) in rows]
 
     def warn(self, study: str, topic: str, warnings: Sequence[str]) -> None:
         with self._database:
             self._database.execute(
-                "UPDATE approvals SET warnings = json_patch(warnings, ?) WHERE study = ?",
+                "UPDATE approvals SET warnings = json_patch(warnings, ?) WHERE study = ? AND in_force",
                 (json.dumps({topic: list(warnings)}), study),
             )
 
     def warnings(self, study: str) -> list[str]:
-        rows = self._database.execute("SELECT warnings FROM approvals WHERE study = ?", (study,))
+        rows = self._database.execute("SELECT warnings FROM approvals WHERE study = ? AND in_force", (study,))
         return [warning for (text,) in rows for topic in json.loads(text).values() for warning in topic]
 
     def runs(self) -> list[SiteRun]:
@@ -149,6 +156,9 @@ class Store:
                 (run, header.number, request.digest, reply.code.value, reply.blob),
             )
         return reply
+
+    def _end(self, study: str) -> None:
+        self._database.execute("UPDATE approvals SET in_force = 0 WHERE study = ?", (study,))
 
     def _close_runs(self, column: str, value: str) -> None:
         self._database.execute(f"UPDATE runs SET closed = 1 WHERE {column} = ?", (value,))

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from surlon.protocol.messages import Greeting, Header, Request, Terms
+from surlon.study.schema import Study
 from surlon_server.checkpoint import Checkpoint
 from surlon_server.courier import Courier
-from surlon_server.federation import Federation, raise_refusals
+from surlon_server.federation import Federation, greet_all
 
 Job = Callable[[Federation, Checkpoint], object]
 
@@ -26,11 +26,9 @@ def server_app(convene: Callable[[Grid, Context], tuple[Federation, Checkpoint]]
     return app
 
 
-def name_nodes(grid: Grid, terms: Terms) -> dict[str, int]:
+def name_nodes(grid: Grid, study: Study) -> dict[str, int]:
     """The node behind each site of a simulated grid, in the roster's order. Real sites are known by their keys."""
     nodes = {str(node): node for node in grid.get_node_ids()}
-    replies = dict(Courier(grid, nodes).exchange(Request(Header(terms=terms, kind="greet"))))
-    raise_refusals({label: reply.code for label, reply in replies.items()}, "The study")
-    greetings = {nodes[label]: Greeting.unpack(reply.description, reply.blob) for label, reply in replies.items()}
-    named = {greeting.site: node for node, greeting in greetings.items()}
+    greetings = greet_all(Courier(grid, nodes), study)
+    named = {greeting.site: nodes[label] for label, greeting in greetings.items()}
     return {site: named[site] for site in next(iter(greetings.values())).sites}

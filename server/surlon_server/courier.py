@@ -2,13 +2,19 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
+from surlon.bundle import Bundle
 from surlon.errors import RunError
-from surlon.protocol.codes import Refusal
-from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Reply, Request
+from surlon.protocol.codes import Code, Refusal
+from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Greeting, Header, Reply, Request, Terms
+from surlon.protocol.study_hash import settings_digest, study_hash
+from surlon.study.schema import Study
+
+Body = TypeVar("Body", bound=Bundle)
 
 
 def poll_interval(waited: float) -> float:
@@ -40,14 +46,27 @@ class Courier:
                 sent |= self._post(fields, lost)
             time.sleep(poll_interval(waited))
 
+    def greet(self, study: Study) -> Iterator[tuple[str, Greeting | Code]]:
+        """Each site's greeting or refusal, as they arrive. It belongs to no run."""
+        terms = Terms(study=study_hash(study), roster="0" * 64, run="0" * 32)
+        for site, reply in self.exchange(Request(Header(terms=terms, kind="greet"), settings_digest(study))):
+            yield site, body_of(site, reply, Greeting) if reply.code in (Code.OK, Code.WITHHELD) else reply.code
+
     def _post(self, fields: Fields, sites: Collection[str]) -> dict[str, str]:
-        record = ConfigRecord(dict(fields))
-        messages = [Message(RecordDict({RECORD: record}), self.nodes[site], MESSAGE_TYPE) for site in sites]
+        content = RecordDict({RECORD: ConfigRecord(dict(fields))})
+        messages = [Message(content, self.nodes[site], MESSAGE_TYPE) for site in sites]
         return dict(zip(self.grid.push_messages(messages), sites, strict=True))
 
     def _lost(self, missing: set[str], waited: float) -> list[str]:
         """The sites that must be sent the request again."""
         return []
+
+
+def body_of(site: str, reply: Reply, kind: type[Body]) -> Body:
+    try:
+        return kind.unpack(reply.description, reply.blob)
+    except ValueError as error:
+        raise RunError(f"The reply of site {site} is refused: it is no valid {kind.__name__}.") from error
 
 
 def _read(site: str, message: Message) -> Reply:

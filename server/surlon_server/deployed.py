@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from flwr.app import Context
 from flwr.serverapp import Grid
@@ -13,8 +13,9 @@ from surlon.errors import UserError
 from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import study_hash
+from surlon.service.database import databases_in
 from surlon.service.documents import Document
-from surlon.service.files import locked
+from surlon.service.files import locked, sync_tree
 from surlon.study.loading import StudySource, load_study
 from surlon.study.schema import Study
 from surlon.terminal import Watcher, unwatched
@@ -73,7 +74,7 @@ def run_deployed(
     record_file, results = out / RECORD_FILE, list[Run]()
     if not record_file.exists():
         claim(out)
-    with ExitStack() as stack:
+    with databases_in(folder.state), ExitStack() as stack:
         stack.enter_context(locked(out, f"Another `surlon server run` is writing to {out}."))
         earlier = _resumed(folder, study, out, ancestor) if record_file.exists() else None
         if earlier and earlier.evaluates != evaluates:
@@ -101,6 +102,7 @@ def run_deployed(
             # A site that has closed the run answers no more, so after delivery only the closing may be repeated.
             if record.state == "training":
                 results.append((task.run if task else run_study)(study, federation, checkpoint, out, watched))
+                sync_tree(out)
                 record.model_copy(update={"state": "delivered"}).write(record_file)
 
         try:
@@ -122,7 +124,7 @@ def _new_run(
         raise UserError(f"No site is enrolled. Run `surlon server enrol {folder.path}` on their request.json files.")
     rosters = [frozenset(named)] if named else possible_rosters([site.name for site in federation.sites])
     courier = PatientCourier(grid, {site: grid.sites[site] for site in invited}, folder, tell)
-    sites = tuple(sorted(agree_on_roster(courier, study_hash(study), rosters)))
+    sites = tuple(sorted(agree_on_roster(courier.greet(study), rosters)))
     if later := sorted(set(invited).difference(sites)):
         tell(f"Not taking part: {', '.join(later)}. The others approved this study without them.")
     terms = Terms(study=study_hash(study), roster=roster_hash(federation.roster(sites)), run=secrets.token_hex(16))
@@ -144,7 +146,8 @@ def _resumed(folder: ServerFolder, study: Study, out: Path, ancestor: Terms | No
 
 
 def _split(study: Study) -> str:
-    return study.model_dump_json(include={"seed": True, "evaluation": True, "data": {"patient", "split"}})
+    keys: dict[str, Any] = {"seed": True, "evaluation": {"test_fraction", "folds"}, "data": {"patient", "split"}}
+    return study.model_dump_json(include=keys)
 
 
 def _ancestor(folder: ServerFolder, study: Study, run: Path) -> Terms:

@@ -14,7 +14,7 @@ from surlon.protocol.codes import MEANINGS, Code
 from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Kind, Reply, Request, Terms
 from surlon.questions.base import Question
 from surlon.study.schema import Study
-from surlon_server.courier import Courier
+from surlon_server.courier import Courier, body_of
 
 if TYPE_CHECKING:
     from surlon.evaluation.site_figures import FiguresRequest, SiteFigures
@@ -32,11 +32,7 @@ _MENDABLE = {
 
 
 class NonFiniteError(RunError):
-    """An answer that is not finite. The run may go on asking."""
-
-
-class OutOfRangeError(NonFiniteError):
-    """An answer too large for fixed point, which is where a diverging model arrives before it reaches infinity."""
+    """An answer that is not finite, or too large for fixed point, as a diverging model's is. The run may go on."""
 
 
 class Federation:
@@ -79,24 +75,14 @@ class Federation:
         """Each site's figures on its own patients, or None where it withholds them."""
         from surlon.evaluation.site_figures import SiteFigures
 
-        figures: dict[str, SiteFigures | None] = dict.fromkeys(self.sites)
-        for site, reply in self._send("figures", *request.pack()).items():
-            if reply.code is Code.OK:
-                try:
-                    figures[site] = SiteFigures.unpack(reply.description, reply.blob)
-                except ValueError as error:
-                    raise RunError(f"The reply of site {site} is refused: its figures are malformed.") from error
-        return figures
+        replies = self._send("figures", *request.pack())
+        given = {site: body_of(site, reply, SiteFigures) for site, reply in replies.items() if reply.code is Code.OK}
+        return {site: given.get(site) for site in self.sites}
 
     def epsilon_left(self) -> dict[str, float]:
         """What each real site's cap still allows, in a private study. A site that cannot pay for the study refuses."""
-        left = {}
-        for site, reply in self._send("greet").items():
-            try:
-                left[site] = Greeting.unpack(reply.description, reply.blob).epsilon_left
-            except ValueError as error:
-                raise RunError(f"The reply of site {site} is refused: its greeting is malformed.") from error
-        return {site: epsilon for site, epsilon in left.items() if epsilon is not None}
+        greetings = greet_all(self._courier, self._study)
+        return {site: said.epsilon_left for site, said in greetings.items() if said.epsilon_left is not None}
 
     def deliver(self, model: "FittedModel") -> None:
         """Give every site the final model."""
@@ -118,6 +104,12 @@ class Federation:
         return replies
 
 
+def greet_all(courier: Courier, study: Study) -> dict[str, Greeting]:
+    heard = dict(courier.greet(study))
+    raise_refusals({site: said for site, said in heard.items() if isinstance(said, Code)}, "The study")
+    return {site: said for site in courier.nodes if isinstance(said := heard[site], Greeting)}
+
+
 def raise_refusals(codes: Mapping[str, Code], subject: str) -> None:
     """Raise an error that names every site that did not answer, and why."""
     refusals = {site: code for site, code in codes.items() if code not in (Code.OK, Code.WITHHELD)}
@@ -126,7 +118,7 @@ def raise_refusals(codes: Mapping[str, Code], subject: str) -> None:
     lines = [f"{subject} was refused."] + [f"Site {site} ({code}): {MEANINGS[code]}" for site, code in refusals.items()]
     kinds = set(refusals.values())
     if kinds <= {Code.NON_FINITE, Code.OVERFLOW}:
-        raise (NonFiniteError if Code.NON_FINITE in kinds else OutOfRangeError)("\n".join(lines))
+        raise NonFiniteError("\n".join(lines))
     raise (UserError if kinds & _MENDABLE else RunError)("\n".join(lines))
 
 

@@ -16,7 +16,7 @@ from surlon_server.folder import ServerFolder
 from surlon_server.progress import ProgressFile
 
 _LOOK_EVERY = 0.5
-_FIRST_RESEND = 60.0
+_FIRST_RESEND, _RAREST_RESEND = 60.0, 900.0
 _SLOW = 15.0
 
 
@@ -56,7 +56,7 @@ class PatientCourier(Courier):
         self._report(missing, waited)
         overdue = waited > self._next_resend
         if overdue:
-            self._next_resend *= 2
+            self._next_resend = waited + min(waited, _RAREST_RESEND)
         # Flower delivers a message once, so whatever was on its way when a site reconnected is gone.
         return [s for s in missing & self._sessions.keys() if overdue or self._sessions[s] != before.get(s)]
 

@@ -18,6 +18,7 @@ from surlon.models.table import column_names
 from surlon.questions.cohort_flow import CohortFlow, cohort_flow
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.mixture import mixture_sections
+from surlon.service.files import writing_to
 from surlon.study.schema import Study
 from surlon.survival.follow_up import shared_grid
 from surlon.terminal import Watcher, unwatched
@@ -101,8 +102,9 @@ def _delivered(
 ) -> Run:
     if out is not None:
         watch("Writing the results", 0, 1)
-        model.save(out / MODEL)
-        write_results(out, summary)
+        with writing_to(out):
+            model.save(out / MODEL)
+            write_results(out, summary)
     federation.deliver(model)
     return Run(model, summary)
 

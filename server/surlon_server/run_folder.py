@@ -5,20 +5,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from surlon.errors import UserError
 from surlon.evaluation.table import GLOBAL, site_scope
 from surlon.privacy.statement import write_statement
 from surlon.reports.content import RunSummary
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_report
+from surlon.service.files import require_unused
 
 MODEL = "model"
 
 
 def claim(out: Path) -> None:
     """Make the folder, or take an empty one."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists, and a run never overwrites another. Give --out a new folder.")
+    require_unused(out)
     out.mkdir(parents=True, exist_ok=True)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from surlon.errors import UserError
-from surlon.service.files import open_database
+from surlon.service.database import open_database
 from surlon_server.checkpoint import B, Checkpoint, Entry
 from surlon_server.federation import Federation
 

@@ -8,6 +8,7 @@ from surlon.errors import UserError
 from surlon.evaluation.site_figures import FiguresRequest, shown
 from surlon.evaluation.validation import EVERYONE, Validation, require_same_inputs, validate_model
 from surlon.models.fitted import FittedModel, load_model
+from surlon.service.files import writing_to
 from surlon.study.schema import Study
 from surlon.survival.follow_up import shared_grid
 from surlon.terminal import Watcher
@@ -58,5 +59,6 @@ class ValidationTask:
         watch("Evaluating", 0, 1)
         found = checkpoint.remember("validation", Validation, compute)
         if out is not None:
-            found.save(out)
+            with writing_to(out):
+                found.save(out)
         return Run(found.recalibrated or self.model, found.summary)

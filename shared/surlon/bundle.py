@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+from pydantic.main import IncEx
 from safetensors import SafetensorError
 
 
@@ -35,9 +36,9 @@ Array = Annotated[NDArray[Any], PlainValidator(_fetch), PlainSerializer(_store, 
 class Bundle(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants")
 
-    def pack(self, indent: int | None = None) -> tuple[str, bytes]:
+    def pack(self, exclude: IncEx | None = None) -> tuple[str, bytes]:
         arrays: dict[str, NDArray[Any]] = {}
-        return self.model_dump_json(context=arrays, indent=indent), safetensors.numpy.save(arrays)
+        return self.model_dump_json(context=arrays, exclude=exclude), safetensors.numpy.save(arrays)
 
     @classmethod
     def unpack(cls, description: str | bytes, blob: bytes, *, finite: bool = False) -> Self:
@@ -50,8 +51,8 @@ class Bundle(BaseModel):
             raise ValueError("an array holds a value that is not finite")
         return cls.model_validate_json(description, context=arrays)
 
-    def digest(self) -> str:
-        description, blob = self.pack()
+    def digest(self, exclude: IncEx | None = None) -> str:
+        description, blob = self.pack(exclude)
         return hashlib.sha256(description.encode() + blob).hexdigest()
 
     def contents(self) -> Hashable:

@@ -1,7 +1,6 @@
 """Flower Grids of simulated nodes."""
 
 from collections.abc import Iterable
-from copy import copy
 from itertools import count
 
 from flwr.app import Context, Message, RecordDict
@@ -34,7 +33,7 @@ class SimulatedGrid(PollingGrid):
         for message in messages:
             ids.append(next(self._ids))
             set_message_id(message, ids[-1])
-            self._queued[ids[-1]] = _copy(message)
+            self._queued[ids[-1]] = message
         return ids
 
     def _take(self, message_ids: Iterable[str]) -> list[tuple[Message, Context]]:
@@ -43,21 +42,15 @@ class SimulatedGrid(PollingGrid):
 
 
 class InProcessGrid(SimulatedGrid):
-    """It hands copies of real messages to a ClientApp."""
+    """It hands real messages to a ClientApp. They hold only text and bytes, so the two ends share no state."""
 
     def __init__(self, app: ClientApp, nodes: int) -> None:
         super().__init__(nodes)
         self._app = app
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return [_copy(self._app(message, context)) for message, context in self._take(message_ids)]
+        return [self._app(message, context) for message, context in self._take(message_ids)]
 
 
 def partition_of(context: Context) -> int:
     return int(context.node_config["partition-id"])
-
-
-def _copy(message: Message) -> Message:
-    """The two ends share nothing that either could change: the records hold only text and bytes."""
-    content = RecordDict({name: record.copy() for name, record in message.content.items()})
-    return Message(content=content, metadata=copy(message.metadata))  # type: ignore[call-overload]

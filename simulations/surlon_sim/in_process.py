@@ -13,13 +13,14 @@ from flwr.serverapp import Grid
 
 from surlon.cohort.records import Records
 from surlon.protocol.masks import Masks
-from surlon.protocol.messages import Header, Reply, Request, Terms
+from surlon.protocol.messages import Greeting, Header, Reply, Request, Terms
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.base import Question
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon_client.app import client_app
 from surlon_client.gate import Admission, Gate
+from surlon_client.screening import Screen
 from surlon_server.app import name_nodes, server_app
 from surlon_server.checkpoint import Checkpoint
 from surlon_server.courier import Courier
@@ -36,11 +37,8 @@ class SimulatedSite:
     name: str
     admission: Admission
 
-    def roster(self, study: str) -> tuple[str, ...]:
-        return self.admission.sites
-
-    def epsilon_left(self, study: str) -> None:
-        pass
+    def greet(self, request: Request) -> Greeting:
+        return Greeting(site=self.name, sites=self.admission.sites)
 
     def admit(self, header: Header) -> Admission:
         return self.admission
@@ -78,12 +76,12 @@ def simulated_gates(
     seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if study.simulation.masks}
     keys = {name: X25519PrivateKey.from_private_bytes(seed) for name, seed in seeds.items()}
     public = {name: key.public_key() for name, key in keys.items()}
-    gates = {}
+    gates, screen = {}, Screen()
     for name, records in sites.items():
         admission = Admission(
             Workspace(study, records, device), names, Masks(name, keys[name], public) if keys else None
         )
-        gates[names.index(name)] = Gate(SimulatedSite(name, admission))
+        gates[names.index(name)] = Gate(SimulatedSite(name, admission), screen)
     return gates
 
 
@@ -98,7 +96,7 @@ def coordinate(
     """The result of `job`, done inside the ServerApp with the simulated sites behind `grid`."""
     results: list[T] = []
     app = server_app(
-        lambda grid, _: (Federation(study, terms, Courier(grid, name_nodes(grid, terms))), Checkpoint()),
+        lambda grid, _: (Federation(study, terms, Courier(grid, name_nodes(grid, study))), Checkpoint()),
         lambda federation, checkpoint: results.append(job(federation, checkpoint)),
     )
     app(grid, context)

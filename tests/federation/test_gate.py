@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,8 +45,7 @@ def gate_of(folders):
     folders.approve(toy.study())
     yield start
     for hospital in hospitals:
-        hospital.store.close()
-        hospital.ledger.close()
+        hospital.shut_down()
 
 
 @pytest.fixture
@@ -231,3 +231,22 @@ def test_an_input_in_another_unit_is_shown_to_the_operator_alone(folders, gate, 
     reply = gate.handle(ask(FeatureSums(selection=Selection(role="all"), scaling=scaling)))
     assert (reply.code, reply.description) == (Code.OK, "")
     assert ("WARNING: 'age' is 55.5" in site_status(folders.sites["north"].path)) == warned
+
+
+def test_a_patient_who_is_only_counted_as_left_out_is_part_of_the_approved_data(folders, gate_of, ask):
+    study = toy.study().with_settings(data={"include": {"age": {"min": 50}}})
+    folders.approve(study)
+    with folders.sites["north"].settings().data["main"].path.open("a") as table:
+        table.write("SECRET-young,2.0,1,20\n")
+    assert gate_of("north").handle(ask(study=study)).code is Code.DATA_CHANGED
+
+
+@pytest.mark.parametrize("change", [lambda path: np.save(path, np.ones((4, 4))), Path.unlink], ids=["new", "gone"])
+def test_a_changed_scan_is_refused_at_the_next_question(folders, gate, ask, change):
+    study = toy.study(scans={"size": [4, 4]}).with_settings(data={"image": "{id}.npy"})
+    for index in range(12):
+        np.save(folders.root / f"SECRET-{index}.npy", np.eye(4) * (index + 1))
+    folders.approve(study)
+    assert gate.handle(ask(study=study)).code is Code.OK
+    change(folders.root / "SECRET-7.npy")
+    assert gate.handle(ask(study=study, number=1)).code is Code.DATA_CHANGED

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 from federation import toy
+from privacy.made_up import table, table_study
 from surlon.errors import RunError
 from surlon.protocol.codes import Refusal
 from surlon.protocol.messages import MAX_BYTES, Reply
-from surlon_server.federation import NonFiniteError, OutOfRangeError
+from surlon_server.federation import NonFiniteError
+from surlon_sim import simulate
 from surlon_sim.in_process import federate
 
 pytestmark = pytest.mark.usefixtures("toy_questions")
@@ -27,7 +29,7 @@ def test_the_answer_is_the_sum_over_the_sites(masks, kind, values):
     ("value", "factor", "error", "words"),
     [
         (1e308, 1, NonFiniteError, "Site north .non_finite"),
-        (1e8, 1, OutOfRangeError, "refused.\nSite west .overflow"),
+        (1e8, 1, NonFiniteError, "refused.\nSite west .overflow"),
         (np.nan, 1, NonFiniteError, "Scaled holds"),
         (1.0, np.inf, NonFiniteError, "Scaled holds"),
     ],
@@ -74,3 +76,10 @@ def test_the_coordinator_refuses_a_bad_reply(monkeypatch, change, words):
 
     with pytest.raises(RunError, match=words):
         federate(toy.study(), SITES, job)
+
+
+def test_sites_give_their_own_figures_for_a_model_from_another_study():
+    study = table_study(privacy={"epsilon": None}, training={"penalizer": 0.1}, simulation={"sites": 3})
+    model = simulate(study, data=table(150)).model
+    run = simulate(study.with_settings(name="validation"), data=table(150, seed=1), evaluate=model)
+    assert len(run.summary.site_figures) == 3

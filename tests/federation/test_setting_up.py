@@ -2,18 +2,17 @@
 
 import json
 import stat
-from types import SimpleNamespace
 
 import pytest
 
 from federation import toy
 from surlon.errors import UserError
 from surlon.protocol.codes import Code
-from surlon.protocol.messages import Greeting, Reply
+from surlon.protocol.messages import Greeting
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.catalogue import QUESTIONS
 from surlon.questions.private import PrivateQuestion
-from surlon_client.approval import approve
+from surlon_client.approval import approve, withdraw
 from surlon_client.folder import SiteFolder, init_site, join
 from surlon_client.status import site_status
 from surlon_server import certificates
@@ -37,6 +36,7 @@ def test_the_hash_follows_every_shared_setting_and_no_local_one():
     plain, data = toy.study(), toy.study().data.model_dump(exclude_defaults=True)
     same = [
         toy.study(data=data | {"path": "elsewhere.csv", "site": "centre"}, simulation={"sites": 9}),
+        toy.study(federation={"sites": ["north"]}, training={"patience": plain.training.patience}),
         toy.study(seed=0, prediction={"landmarks": [0.0], "horizons": [1], "visit_window": 0.0}),
         type(plain).model_validate_json(plain.model_dump_json()),
     ]
@@ -186,6 +186,16 @@ def test_a_study_without_secure_aggregation_needs_the_site_s_leave(folders, fede
     assert ("the totals of west" in shown[0]) == ("sites" in federation)
 
 
+def test_a_withdrawn_study_still_counts_in_the_warnings_about_differences(folders):
+    north, shown = folders.sites["north"], []
+    edit_toml(north.settings_file, policy={"require_secure_aggregation": False})
+    withdraw(north.path, approve(north.path, toy.study(), yes))
+    toy.write_table(north.settings().data["main"].path, patients=13)
+    approve(north.path, toy.study(federation={"sites": ["north", "east"]}), shown.append)
+    assert "the totals of west" in shown[0]
+    assert "the data have changed" in shown[0]
+
+
 def test_each_data_set_has_its_own_columns_and_unit(folders, tmp_path):
     north, shown = folders.sites["north"], []
     table = toy.write_table(north.path / "other.csv", patients=15)
@@ -200,11 +210,10 @@ def test_each_data_set_has_its_own_columns_and_unit(folders, tmp_path):
 
 
 def agreed(enrolled, said):
-    def reply(site, roster):
-        return Reply(Code.OK, *Greeting(site=site, sites=tuple(roster)).pack()) if roster else Reply(Code.NOT_APPROVED)
-
-    courier = SimpleNamespace(exchange=lambda _: ((site, reply(site, roster)) for site, roster in said))
-    return "".join(sorted(agree_on_roster(courier, "0" * 64, possible_rosters(enrolled))))
+    greetings = (
+        (site, Greeting(site=site, sites=tuple(roster)) if roster else Code.NOT_APPROVED) for site, roster in said
+    )
+    return "".join(sorted(agree_on_roster(greetings, possible_rosters(enrolled))))
 
 
 @pytest.mark.parametrize("fourth", [[], [("d", None)], [("d", "abcd")], [("d", "d")]])

@@ -28,7 +28,7 @@ from surlon_client.hospital import Hospital
 from surlon_client.ledger import Ledger
 from surlon_client.metrics import SiteMetrics
 from surlon_client.settings import Policy
-from surlon_client.snapshot import Snapshot, write_snapshot
+from surlon_client.snapshot import read_snapshot, write_snapshot
 from surlon_client.status import site_status
 from surlon_server.run import run_study
 from surlon_sim.grid import InProcessGrid, partition_of
@@ -84,8 +84,7 @@ class Sites:
 
     def close(self):
         for hospital in self.hospitals:
-            hospital.store.close()
-            hospital.ledger.close()
+            hospital.shut_down()
 
 
 @pytest.fixture
@@ -112,9 +111,10 @@ def test_a_study_run_again_gets_the_same_answers_and_nothing_back(sites):
     assert sites.metrics.registry.get_sample_value("surlon_node_epsilon_left") == 4
 
 
-def test_no_site_is_charged_for_a_study_that_another_cannot_pay(sites):
-    edit_toml(sites.folders.sites["west"].settings_file, policy={"max_epsilon": 5})
-    with pytest.raises(UserError, match="privacy ledger refuses"):
+@pytest.mark.parametrize(("policy", "code"), [({"max_epsilon": 5}, "budget"), ({"min_cell": 11}, "policy")])
+def test_no_site_is_charged_for_a_study_that_another_must_refuse(sites, policy, code):
+    edit_toml(sites.folders.sites["west"].settings_file, policy=policy)
+    with pytest.raises(UserError, match=rf"\({code}\)"):
         sites.run()
     assert sites.charges("north") == sites.charges("west") == []
 
@@ -139,6 +139,24 @@ def test_each_step_of_the_plan_is_answered_once_whatever_the_run(site):
     other = RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
     assert [site.ask(other.replace(step=step)).code for step in range(3)] == [Code.BUDGET, Code.OK, Code.POLICY]
     assert site.charges() == [(6, 2)]
+
+
+def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site, monkeypatch):
+    """Otherwise questions that fail for some data would be a free and exact test of the data."""
+    other = RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
+    with monkeypatch.context() as patched:
+        patched.setattr(PrivateResiduals, "before_noise", lambda *_: 1 / 0)
+        assert site.ask(RESIDUALS).code is Code.SITE_ERROR
+    assert site.charges() == [(6, 0)]
+    assert [site.ask(question).code for question in (other, other.replace(step=1), FLOW)] == [Code.BUDGET] * 3
+    assert [site.ask(question).code for question in (RESIDUALS, FLOW)] == [Code.OK] * 2
+
+
+def test_a_setting_outside_the_hash_does_not_make_another_question(site):
+    spread = PrivateScoreSpread(selection=TEST, model=MODEL)
+    first = site.ask(spread)
+    assert first.code is Code.OK
+    assert site.ask(spread.replace(model=MODEL.replace(study=STUDY.with_settings(simulation={"sites": 9})))) == first
 
 
 def test_nothing_outside_the_plan_is_answered_or_charged(site):
@@ -183,7 +201,7 @@ def test_a_study_that_has_spent_cannot_be_approved_on_other_data(site):
 def test_the_snapshot_holds_the_approved_records_and_no_ids(tmp_path):
     records = records_of(ordinary_patients(12)).take(np.array([7, 3, 5]))
     write_snapshot(records, tmp_path / "copy")
-    assert Snapshot(tmp_path / "copy", data_hash(records)).records.patients.tolist() == ["0", "1", "2"]
+    assert read_snapshot(tmp_path / "copy", data_hash(records)).patients.tolist() == ["0", "1", "2"]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -192,7 +210,7 @@ def test_a_site_killed_at_any_statement_never_has_an_answer_without_its_charge(t
         """A child answers two questions, and is killed as SQLite begins its statement number `moment`."""
         if not (child := os.fork()):
             try:
-                ledger, statements = Ledger(path), iter(range(moment, -1, -1))
+                ledger, statements = Ledger(path, new=True), iter(range(moment, -1, -1))
                 ledger._database.set_trace_callback(lambda _: next(statements) or os.kill(os.getpid(), signal.SIGKILL))
                 for step in (0, 1):
                     ledger.once(STUDY, "data", Policy(), RESIDUALS.replace(step=step), lambda: RESIDUALS.log_hazard)
@@ -207,7 +225,8 @@ def test_a_site_killed_at_any_statement_never_has_an_answer_without_its_charge(t
         was_killed = killed_at(moment, folder / "ledger", folder)
         sent = [step for step in (0, 1) if (folder / str(step)).exists()]
         with closing(Ledger(folder / "ledger")) as ledger:
-            assert [(charge.epsilon, charge.answered) for charge in ledger.charges()] == [(6, len(sent))] * bool(sent)
+            charges = [(charge.epsilon, charge.answered) for charge in ledger.charges()]
+            assert charges == [(6, len(sent))] or not (charges or sent)
             for step in (0, 1):
                 again = ledger.once(
                     STUDY, "data", Policy(), RESIDUALS.replace(step=step), lambda: RESIDUALS.log_hazard + 1

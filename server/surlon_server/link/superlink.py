@@ -178,4 +178,6 @@ async def _serve(folder: ServerFolder, listener: socket.socket) -> None:
 
 if __name__ == "__main__":
     logging.getLogger("flwr").setLevel(logging.WARNING)
+    # `surlon site test` succeeds by being refused for this.
+    logging.getLogger("flwr").addFilter(lambda record: "Heartbeat interval 0.0 " not in record.getMessage())
     uvloop.run(_serve(ServerFolder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))))

@@ -24,7 +24,7 @@ class Code(StrEnum):
 _START_AGAIN = "Start a new run with another --out, and --start-from this one."
 
 MEANINGS = {
-    Code.VERSION: "it speaks another version of the protocol. Install the same release of surlon at both ends.",
+    Code.VERSION: "it has another protocol or other defaults. Install the same release of surlon at both ends.",
     Code.MALFORMED: "the message was malformed, or held a number that is not finite.",
     Code.TOO_LARGE: "the message or its answer is over the size limit. Use a smaller model or a coarser time grid.",
     Code.NOT_APPROVED: "this study is not approved there: it never was, it has been altered since, or approval was "
@@ -37,7 +37,8 @@ MEANINGS = {
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
     Code.BUDGET: "its privacy ledger refuses: the study would pass the site's cap, or has already spent this part of "
-    "its plan on another question. Its operator finds what is left with `surlon site status`.",
+    "its plan on another question. Its operator finds which in the site's log. Under a new name a study is charged "
+    "again, and starts afresh.",
     Code.NON_FINITE: "its answer is not finite.",
     Code.OVERFLOW: "its answer is too large to be summed exactly.",
     Code.SITE_ERROR: "it failed while answering. Its operator finds the reason in the site's log.",

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-import sqlite3
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,20 +12,65 @@ from pathlib import Path
 from surlon.errors import UserError
 
 
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name the file in the error of a full disk, which by itself names none."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-        os.fchmod(descriptor, 0o600 if private else 0o644)
-        file.write(text)
-        file.flush()
-        os.fsync(descriptor)
-    Path(draft).replace(path)
+    try:
+        with writing_to(path), os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            os.fchmod(descriptor, 0o600 if private else 0o644)
+            file.write(text)
+        _sync(Path(draft))
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    _sync(path.parent)
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty folder, which takes the place of `folder` once the block has filled it."""
+    draft = folder.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        with writing_to(folder):
+            yield draft
+        sync_tree(draft)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    _sync(folder.parent)
+
+
+def sync_tree(folder: Path) -> None:
+    """Returns once all that is in the folder would outlast a power cut."""
+    for path in (*folder.rglob("*"), folder):
+        _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with writing_to(path):
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def require_unused(out: Path) -> None:
     """Refuse to put results anywhere but in a new or empty folder."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} is in use already. Give --out a new folder.")
+        raise UserError(f"{out} is in use already, and surlon never overwrites results. Give --out a new folder.")
 
 
 def stamp(path: Path) -> tuple[int, ...]:
@@ -70,23 +115,3 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
-    """A SQLite database whose every commit is on the disk before it returns."""
-    database = sqlite3.connect(path, timeout=60)
-    try:
-        found = database.execute("PRAGMA user_version").fetchone()[0]
-        if found not in (0, version):
-            raise UserError(
-                f"{path} has format {found}, and this surlon reads {version}. Use the release that made it."
-            )
-        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
-        if not found:
-            database.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
-    except BaseException as error:
-        database.close()
-        if isinstance(error, sqlite3.DatabaseError):
-            raise UserError(f"{path} cannot be opened: {error}.") from error
-        raise
-    return database
