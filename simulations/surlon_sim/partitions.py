@@ -28,17 +28,22 @@ def partition(records: Records, study: Study) -> dict[str, Records]:
 
     For the partition by scanner, the records were read with the scanner in the site's place.
     """
+    if study.data.site and study.simulation.makes_sites:
+        raise UserError(
+            f"[data] site = '{study.data.site}' and [simulation] sites or partition both say which site a patient is "
+            'at. Keep one. If a preset names the column, site = "" in [data] drops it.'
+        )
     if not len(records):
         counts = enumerate(np.bincount(records.left_out.reason))
         why = ", ".join(f"{Reason(reason).text}: {count:,}" for reason, count in counts if count)
         raise UserError(f"Every patient is left out ({why}). Check [data] include, origin and the outcome's settings.")
     sites, kind = study.simulation.sites, study.simulation.partition
-    if records.site is not None and kind != "scanner":
+    if records.site is not None and not study.simulation.makes_sites:
         return records.by_site()
     luck = uniform(records.keys, study.seed, Purpose.SITE)
     time, event = records.outcome
     trait = {"follow_up": time, "risk": np.where(event, -time, -np.inf)}.get(kind, luck)
-    if records.site is not None:
+    if kind == "scanner" and records.site is not None:
         trait = np.unique(records.site.astype(str), return_inverse=True)[1].astype(np.float64)
     site = skewed_sites(trait, [1 / (1 + n) if kind == "size" else 1 for n in range(sites)], luck)
     return records.by_site(np.char.mod(f"site %0{len(str(sites))}d", site + 1))

@@ -1,8 +1,18 @@
 """A study: the data, the model, what to predict, and how to train and evaluate."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from surlon.study.data import DataSettings
 from surlon.study.federation import FederationSettings
@@ -12,6 +22,12 @@ from surlon.study.scans import ScanSettings
 from surlon.study.section import Section
 
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
+_OVERRIDDEN_BY = {
+    ("evaluation", "folds"): ("evaluation", {"test_fraction"}),
+    ("data", "split"): ("evaluation", {"test_fraction"}),
+    ("data", "site"): ("simulation", {"sites", "partition"}),
+}
+"""A table and a key that, when it has a value, leaves some keys of a table with nothing to do."""
 
 
 class PredictionSettings(Section):
@@ -62,17 +78,28 @@ class TrainingSettings(Section):
 
 
 class EvaluationSettings(Section):
-    test_fraction: float = Field(0.25, ge=0, lt=1, description="The share of patients held out. 0 trains on everyone.")
+    test_fraction: float = Field(
+        0.25,
+        ge=0,
+        lt=1,
+        description="The share of patients held out. 0 trains on everyone. With `[data] split`, only a private study "
+        "takes it, as a public estimate of that share.",
+    )
     folds: int | None = Field(None, ge=2, le=20, description="Cross-validate instead, then refit on everyone.")
 
 
 class SimulationSettings(Section):
-    sites: int = Field(4, ge=1, le=1000, description="How many sites to make when `[data]` has no `site` column.")
+    sites: int = Field(4, ge=1, le=1000, description="How many sites to make, in place of a `[data] site` column.")
     partition: Literal["random", "size", "risk", "follow_up", "scanner"] = Field(
         "random", description="How those sites differ: not at all, or in size, risk, length of follow-up or scanner."
     )
     scanner: str | None = Field(None, description="The column that names each patient's scanner, for that partition.")
     masks: bool = Field(False, description="Mask every sum as real sites do. The results are the same.")
+
+    @property
+    def makes_sites(self) -> bool:
+        """Whether the study itself, and not a default, says how to share the patients out."""
+        return not self.model_fields_set.isdisjoint({"sites", "partition"})
 
 
 class Study(Section):
@@ -92,11 +119,26 @@ class Study(Section):
     def _consistent(self) -> Self:
         if self.data.split and self.evaluation.folds:
             raise ValueError("[data] split and [evaluation] folds both say who is held out. Keep one.")
-        if self.simulation.partition == "scanner" and (self.data.site or not self.simulation.scanner):
-            raise ValueError('partition = "scanner" needs a column in [simulation] scanner, and no [data] site.')
+        if "test_fraction" in self.evaluation.model_fields_set and (
+            self.evaluation.folds or (self.data.split and not self.is_private)
+        ):
+            other = "folds" if self.evaluation.folds else "[data] split"
+            raise ValueError(f"[evaluation] test_fraction and {other} both say who is held out. Keep one.")
+        if self.simulation.partition == "scanner" and not self.simulation.scanner:
+            raise ValueError('partition = "scanner" needs a column in [simulation] scanner.')
         if self.is_private:
             require_private_design(self)
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_overridden_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Written out, they would come back as keys that the user set, and be refused."""
+        tables: dict[str, Any] = dump(self)
+        for (table, key), (other, overridden) in _OVERRIDDEN_BY.items():
+            if getattr(getattr(self, table), key):
+                for default in overridden - getattr(self, other).model_fields_set:
+                    tables.get(other, {}).pop(default, None)
+        return tables
 
     @property
     def is_private(self) -> bool:
@@ -109,11 +151,21 @@ class Study(Section):
 
     def with_settings(self, **tables: Any) -> Self:
         """A copy with some keys changed: `study.with_settings(seed=1, training={"strategy": "fedavg"})`."""
-        changed = {}
-        for name, keys in tables.items():
-            old = getattr(self, name)
-            changed[name] = old.keys_after(keys) if isinstance(old, Section) else keys
-        return self.model_validate(dict(self) | changed)
+        return self.model_validate(self.tables_after(tables))
+
+    def tables_after(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The study with `changes`, not yet validated. A change takes the place of earlier keys that rival it."""
+        changes, earlier = dict(changes), dict(self)
+        for (table, key), (other, overridden) in _OVERRIDDEN_BY.items():
+            if changes.get(table, {}).get(key):
+                kept = earlier[other].model_dump(exclude_unset=True, exclude=overridden)
+                earlier[other] = type(earlier[other]).model_validate(kept)
+        if self.data.site and {"sites", "partition"} & set(changes.get("simulation", {})):
+            changes["data"] = {"site": None, **changes.get("data", {})}
+        for name, keys in changes.items():
+            old = earlier.get(name)
+            earlier[name] = old.keys_after(dict(keys)) if isinstance(old, Section) else keys
+        return earlier
 
     def without_paths(self) -> Self:
         """A copy that says nothing of this machine's folders."""

@@ -11,7 +11,6 @@ from surlon.errors import UserError
 from surlon.study.loading import read_toml, validate
 from surlon.study.model import ModelSettings
 from surlon.study.schema import Study
-from surlon.study.section import Section
 from surlon_sim.comparison.forecasters import Fitter
 from surlon_sim.comparison.references import LIBRARY_MODELS, fit_reference
 
@@ -56,17 +55,17 @@ class Variant:
 
     def applied_to(self, study: Study) -> Study:
         """A variant may drop inputs, but not change who is studied or tested: figures would no longer be paired."""
-        source, tables = f"variant '{self.name}'", {}
+        source = f"variant '{self.name}'"
         for name, keys in self.settings.items():
             if name not in _TABLES or not isinstance(keys, Mapping):
                 raise UserError(f"{source}: '{name}' is not a table that it can change. Use {', '.join(_TABLES)}.")
             if name == "data" and (fixed := set(keys).difference(_DATA_KEYS)):
                 raise UserError(f"{source}: [data] {min(fixed)} is the same for all. Use {', '.join(_DATA_KEYS)}.")
-            old: Section = getattr(study, name)
-            # What one kind or preset sets would otherwise stay behind in another.
-            afresh = name == "model" and any(keys.get(key, was) != was for key, was in _identity(study.model).items())
-            tables[name] = ({"kind": study.model.kind} if afresh else old.model_dump(exclude_unset=True)) | dict(keys)
-        changed = validate(Study, dict(study) | tables, source)
+        tables, model = study.tables_after(self.settings), self.settings.get("model", {})
+        # Settings that were made for one kind or preset would be unfair to another.
+        if any(key in model and model[key] != getattr(study.model, key) for key in ("kind", "preset")):
+            tables["model"] = {"kind": study.model.kind, **model}
+        changed = validate(Study, tables, source)
         data, whole = changed.data, study.data
         extra = set(data.numeric).difference(whole.numeric) | {
             name for name, levels in data.categorical.items() if levels != whole.categorical.get(name)
@@ -74,10 +73,6 @@ class Variant:
         if extra:
             raise UserError(f"{source}: the study has no input '{min(extra)}' like that. Add it to the study's [data].")
         return changed
-
-
-def _identity(model: ModelSettings) -> dict[str, Any]:
-    return {"kind": model.kind, "preset": model.preset}
 
 
 def model_variant(name: str) -> Variant:
@@ -114,7 +109,7 @@ def crossed(
         [model_variant(name) for name in models] or [Variant(study.model.preset or study.model.kind)],
         [Variant(name, {"training": {"strategy": name}}) for name in strategies],
         [input_variant(study, name) for name in inputs],
-        [Variant(f"split: {name}", {"data": {"site": None}, "simulation": {"partition": name}}) for name in partitions],
+        [Variant(f"split: {name}", {"simulation": {"partition": name}}) for name in partitions],
     )
     variants = []
     for first, *others in product(*filter(None, axes)):
