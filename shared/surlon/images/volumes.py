@@ -62,7 +62,7 @@ def read_volume(path: str) -> Volume | NDArray[np.float32]:
         with ExitStack() as stack:
             file = stack.enter_context(ImageOpener(path))
             if (start := file.read(_NIFTI1_HEADER_BYTES)).endswith(b"n+1\0"):
-                image = _nifti1(start)
+                image: Any = _nifti1(start)
             else:
                 image = nibabel.load(path)
                 file = stack.enter_context(ImageOpener(image.dataobj.file_like))
