@@ -3,6 +3,8 @@
 Numbers are rows of 64-bit words, least significant first: one word with 32 fractional bits, or two with 64.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,18 +28,23 @@ def encode(values: NDArray[np.float64], wide: bool, sites: int) -> Words:
 
     Wrap-around cannot be seen in a sum, so each site keeps within its share of the range.
     """
-    flat = np.append(values, 1.0)
-    largest = max(flat.max(), -flat.min())
-    if not np.isfinite(largest):
+    flat = np.empty(values.size + 1)
+    flat[:-1], flat[-1] = values.ravel(), 1
+    size = np.abs(flat)
+    if not math.isfinite(largest := float(size.max())):
         raise Refusal(Code.NON_FINITE)
     if largest > (2 ** (63 if wide else 31) - 2**12) // sites:
         raise Refusal(Code.OVERFLOW)
     if not wide:
         flat *= 2.0**32
         return np.rint(flat, out=flat).astype("<i8").view(WORD)[:, None]
-    fraction, whole = np.modf(np.abs(flat))
-    magnitude = np.stack([np.rint(fraction * 2.0**64), whole], axis=1).astype(WORD)
-    return np.where(flat[:, None] < 0, negate(magnitude), magnitude)
+    parts = np.empty((len(flat), 2))
+    np.modf(size, parts[:, 0], parts[:, 1])
+    parts[:, 0] *= 2.0**64
+    words = np.rint(parts, out=parts).astype(WORD)
+    if (negative := flat < 0).any():
+        words[negative] = negate(words[negative])
+    return words
 
 
 def decode(total: Words, sites: int) -> NDArray[np.float64]:
