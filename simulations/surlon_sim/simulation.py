@@ -33,7 +33,7 @@ def simulate(
     """Train and evaluate `study`, with its patients shared out among simulated sites.
 
     `data` takes the place of `[data] path`. With `out`, which must be new or empty, the run folder is written there.
-    `evaluate` is a trained model to test on every patient instead, and with `recalibrate` to give a new baseline.
+    `evaluate` is a trained model to test on every patient instead, and with `recalibrate` to give their level of risk.
     With `engine="ray"`, or a `Ray` that names a cluster, the sites work side by side in processes of their own.
     """
     settings = load_study(study)

@@ -43,3 +43,12 @@ def test_metrics_frame(folds):
     assert list(frame["scope"].unique()) == ["global", "north", "site global"]
     assert set(frame[frame["horizon"].isna()]["metric"]) == {"harrell_c", "antolini_c", "mean_auc"}
     assert list(metrics_frame(None, {})) == list(frame)
+
+
+def test_folds_without_events_count_in_observed_over_expected():
+    model = known_model(known_study(landmarks=[0], horizons=[1]))
+    small = [evaluate_everyone(model, known_cohort(30, seed)) for seed in range(60)]
+    assert sum(not fold.find("auc", 0, 1).events for fold in small) > 15
+    row = combine(small).find("observed_over_expected", 0, 1)
+    assert row.patients == 1800
+    assert row.lower < 1 < row.upper

@@ -36,7 +36,8 @@ def test_the_command_finds_a_low_baseline_and_recalibration_mends_it(tmp_path):
     metrics = pd.read_csv(tmp_path / "out" / "metrics.csv").set_index(["metric", "landmark", "horizon"])["value"]
     assert metrics["observed_over_expected", 0, 12] > 1.5
     assert metrics["calibration_slope", 0, 24] == pytest.approx(1, abs=0.1)
-    assert "After recalibration" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "After recalibration" in page and "before it leaves the site" in page
     old, new = (surlon.evaluate(tmp_path / name, table(3000, 1)).summary.evaluation for name in ("model", "out/model"))
     assert new.mean("observed_over_expected") == pytest.approx(1, abs=0.08)
     assert new.mean("auc") == old.mean("auc")
@@ -85,10 +86,10 @@ def test_a_study_with_other_inputs_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("model", "frame", "message"),
     [
-        (known_model, table(12), "a new baseline needs 10"),
+        (known_model, table(12), "recalibration needs 10"),
         (known_model, table(50).drop(columns="event"), "event"),
         (known_model, table(50).assign(time=0), "nobody has a visit by a landmark"),
-        (crossing_model, table(50), "no baseline to recalibrate"),
+        (crossing_model, table(12), "recalibration needs 10"),
     ],
 )
 def test_bad_input_is_named_and_writes_nothing(tmp_path, model, frame, message):

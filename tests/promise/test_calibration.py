@@ -7,6 +7,7 @@ from sklearn.isotonic import IsotonicRegression
 import surlon
 from surlon.evaluation.recalibration import fit_calibration
 from surlon.models.fitted import load_model
+from surlon.models.promise.insight import is_trained
 from surlon.questions.workspace import Workspace
 from surlon.survival.follow_up import shared_grid
 from surlon.survival.isotonic import Calibration, isotonic_knots
@@ -82,6 +83,33 @@ def test_it_is_an_option_for_a_cox_model_and_keeps_the_order():
     assert mended.summary.evaluation.mean("brier") < plain.summary.evaluation.mean("brier") - 0.005
     rows = surlon.predict(mended.model, table, 8, 12).dropna().sort_values("risk_score")
     assert rows["survival"].is_monotonic_decreasing
+
+
+def test_a_trained_mixture_is_recalibrated_to_a_hospital_with_a_higher_hazard(run, tmp_path):
+    model = run[0].model
+    new, fresh = (small.table(700, seed, lambda a, b: 2 * np.abs(a) - 0.5 + b / 2) for seed in (1, 2))
+    assert is_trained(model)
+    surlon.evaluate(model, new, tmp_path, recalibrate=True)
+    before, after, own = (
+        surlon.evaluate(each, table).summary.evaluation
+        for each, table in ((model, fresh), (tmp_path / "model", fresh), (tmp_path / "model", new))
+    )
+    ratios = [row.value for row in own.estimates if row.metric == "observed_over_expected"]
+    assert ratios == pytest.approx([1] * 4, abs=0.005)
+    assert before.mean("observed_over_expected") > 1.4
+    assert after.mean("observed_over_expected") == pytest.approx(1, abs=0.12)
+    assert after.mean("brier") < before.mean("brier")
+    assert after.mean("auc") == pytest.approx(before.mean("auc"), abs=0.002)
+
+
+def test_a_horizon_past_the_new_follow_up_borrows_the_correction_of_the_nearest(run):
+    model, new = run[0].model.replace(calibration=None), small.table(400, 1, lambda a, b: 2 * np.abs(a) - 0.5)
+    new = new.assign(died=new["died"] * (new["end"] <= 15), end=new["end"].clip(upper=15))
+    mended = surlon.evaluate(model, new, recalibrate=True).recalibrated
+    old, now = (surlon.predict(each, new, 8).pivot_table("survival", "patient", "horizon") for each in (model, mended))
+    early, late = (np.log(now[ahead]) / np.log(old[ahead].where(old[ahead].between(0.3, 0.9))) for ahead in (6, 12))
+    assert early.median() > 1.3
+    assert late.median() == pytest.approx(early.median(), rel=0.01)
 
 
 def test_a_private_study_refuses_it():

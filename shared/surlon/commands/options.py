@@ -18,5 +18,5 @@ Evaluate = Annotated[
     Path | None, typer.Option(metavar="MODEL", help="Test this trained model on every patient, instead of training.")
 ]
 Recalibrate = Annotated[
-    bool, typer.Option("--recalibrate", help="Also write the tested model with a baseline that fits these patients.")
+    bool, typer.Option("--recalibrate", help="Also write the tested model with these patients' level of risk.")
 ]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
 from surlon.evaluation.groups import find_cuts, group_size
-from surlon.evaluation.life_table import EVENT, beyond, censoring_survival
+from surlon.evaluation.life_table import EVENT, beyond, censoring_survival, from_exits
 from surlon.evaluation.results import Evaluation
 from surlon.evaluation.scoring import HorizonSums, LandmarkSums, ScoreTable, no_estimates
 from surlon.models.fitted import FittedModel
@@ -87,7 +87,7 @@ def _horizon_intervals(edges: Floats, study: Study, index: int) -> NDArray[np.in
 
 def _describe(index: int, counts: Floats, edges: Floats, study: Study, model: FittedModel) -> _Cohort:
     events, exits = counts.T
-    table = torch.from_numpy(np.column_stack([exits - events, events]))
+    table = from_exits(counts)
     lasts = _horizon_intervals(edges, study, index)
     kept = compact_axis((events > 0) | np.isin(np.arange(len(edges)), lasts), exits > 0)
     supported = (beyond(table).numpy()[lasts] > 0) & (edges[lasts] <= snap(model.baseline.follow_up[index]))

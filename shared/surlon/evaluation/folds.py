@@ -58,7 +58,7 @@ def _mean_estimate(rows: Sequence[Estimate], folds: int, groups: Sequence[Calibr
         value=float(np.mean([row.value for row in found if row.value is not None])),
         standard_error=hypot(*errors) / len(found) if len(errors) == len(found) else None,
         # Each fold spends one degree of freedom on its own mean.
-        support=sum(row.support - 1 for row in found) + 1,
+        support=sum(max(row.support - 1, 0) for row in found) + 1,
         lower=None,
         upper=None,
         note="",

@@ -5,10 +5,17 @@ event. Within an interval, events come before censoring. A score table is a life
 (groups, intervals, 2), lowest scores first.
 """
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 CENSORED, EVENT = 0, 1
+
+
+def from_exits(counts: NDArray[np.float64]) -> Tensor:
+    """A life table from counts shaped (..., intervals, 2): events, and all exits."""
+    return torch.from_numpy(np.stack([counts[..., 1] - counts[..., 0], counts[..., 0]], axis=-1))
 
 
 def share(part: Tensor, whole: Tensor) -> Tensor:

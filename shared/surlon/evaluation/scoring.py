@@ -106,7 +106,7 @@ class LandmarkSums:
             return _missing(row, "too few patients for two score groups of min_cell")
         if self.group_limit < _FEW_GROUPS:
             effect = "which tends to lower it" if row.metric == "auprc" else "and the order within them is estimated"
-            return row.noting(f"min_cell leaves fewer than {_FEW_GROUPS} score groups, {effect}")
+            return row.noting(f"there are fewer than {_FEW_GROUPS} score groups of min_cell, {effect}")
         return row
 
     def _events(self, last: int) -> int:
@@ -133,8 +133,10 @@ class LandmarkSums:
             groups = calibration.calibration_groups(counts, sums.last, predicted, self.landmark, sums.horizon)
             found += self._brier(blank, sums.losses, sums.last)
             found.append(with_calibration_error(blank["calibration_error"], groups))
+            # Also without events: a mean over only the folds that have some would be too high.
+            found.append(_observed_over_expected(blank["observed_over_expected"], sums, predicted))
             if self._events(sums.last):
-                found += _agreement(blank, sums, predicted, log_hazard)
+                found.append(_slope(blank["calibration_slope"], sums, log_hazard))
         if not self._events(sums.last):
             reason = "no events by the horizon"
         rows = {name: _missing(row, reason) for name, row in blank.items()} | {row.metric: row for row in found}
@@ -234,19 +236,17 @@ def _across_tables(
     return _found(row, value.item(), error, support, note)
 
 
-def _agreement(
-    blank: dict[Metric, Estimate], sums: HorizonSums, predicted: Tensor, log_hazard: NDArray[np.float64]
-) -> Iterator[Estimate]:
-    row = blank["observed_over_expected"]
-    if predicted.any():
-        ratio = partial(calibration.observed_over_expected, last=sums.last, predicted=predicted)
-        yield _found(row, *jackknife(ratio, sums.table.counts), row.events)
-    else:
-        yield _missing(row, "the model predicts no events by the horizon")
-    row = blank["calibration_slope"]
+def _observed_over_expected(row: Estimate, sums: HorizonSums, predicted: Tensor) -> Estimate:
+    if not predicted.any():
+        return _missing(row, "the model predicts no events by the horizon")
+    ratio = partial(calibration.observed_over_expected, last=sums.last, predicted=predicted)
+    return _found(row, *jackknife(ratio, sums.table.counts), row.events)
+
+
+def _slope(row: Estimate, sums: HorizonSums, log_hazard: NDArray[np.float64]) -> Estimate:
     slope = calibration.calibration_slope(sums.table.counts, sums.last, log_hazard)
     reason = "the risk groups do not differ, or their order separates the events completely"
-    yield _found(row, *slope, row.events) if slope else _missing(row, reason)
+    return _found(row, *slope, row.events) if slope else _missing(row, reason)
 
 
 def with_calibration_error(row: Estimate, groups: Sequence[CalibrationGroup]) -> Estimate:

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from surlon.bundle import Bundle
 from surlon.cohort.reading import read_records
 from surlon.cohort.roles import Selection
 from surlon.errors import UserError
 from surlon.evaluation.federated import evaluate_held_out, exact_workspace
+from surlon.evaluation.relevelling import at_new_level
 from surlon.evaluation.results import Evaluation
 from surlon.models.devices import resolve_device
 from surlon.models.fitted import FittedModel, load_model
@@ -25,12 +24,11 @@ from surlon.service.files import require_unused
 from surlon.study.loading import read_toml, validate
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
-from surlon.survival.breslow import fit_baseline
-from surlon.survival.follow_up import count, shared_grid
+from surlon.survival.follow_up import shared_grid
 from surlon.terminal import Watcher, unwatched
 
 EVERYONE = Selection(role="all")
-_FEWEST_EVENTS_FOR_A_BASELINE = 10
+_EXACT = "These figures rest on groups of any size, without noise. Check the page before it leaves the site."
 _TESTED_ON = (
     "The model was applied as it is to every patient in this data. "
     "If any of them were used to train it, the figures flatter it."
@@ -40,7 +38,7 @@ _TESTED_ON = (
 class Validation(Bundle):
     summary: RunSummary
     recalibrated: FittedModel | None
-    """The same scores with a baseline from these patients, if that was asked for."""
+    """The same scores with the level of risk of these patients, if that was asked for."""
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -88,7 +86,7 @@ def evaluate(
             f"Check that its times are in {study.data.time_unit}, from the same origin as the study's."
         )
     watch("Evaluating", 0, 1)
-    found = validate_model(site.ask, site.study, model, [name], recalibrate=recalibrate, notes=records.notes)
+    found = validate_model(site.ask, site.study, model, [name], recalibrate=recalibrate, notes=(_EXACT, *records.notes))
     if out is not None:
         found.save(out)
     return found
@@ -108,7 +106,7 @@ def validate_model(
     """`model` on all the patients of `sites`, which `ask` reaches and which read their data by `study`."""
     require_same_inputs(study, model)
     edges = shared_grid(ask, study)
-    recalibrated = _recalibrated(ask, study, model, edges) if recalibrate else None
+    recalibrated = at_new_level(ask, study, model, EVERYONE, edges) if recalibrate else None
     after = [evaluate_held_out(ask, study, recalibrated, EVERYONE, edges)] if recalibrated else []
     summary = RunSummary(
         study=study.without_paths(),
@@ -145,29 +143,13 @@ def require_same_inputs(study: Study, model: FittedModel) -> None:
         )
 
 
-def _recalibrated(ask: Ask, study: Study, model: FittedModel, edges: NDArray[np.float64]) -> FittedModel:
-    if not model.proportional:
-        raise UserError(f"A {study.model.kind} model has no baseline to recalibrate. Leave out --recalibrate.")
-    # The new model may be passed on, so its baseline keeps the stricter of the two studies' small cells.
-    min_cell = max(study.privacy.min_cell, model.study.privacy.min_cell)
-    fewest = max(min_cell, _FEWEST_EVENTS_FOR_A_BASELINE)
-    events = count(ask, edges, [EVERYONE])[0, :, :, 0].sum(1)
-    if events.min() < fewest:
-        raise UserError(
-            f"Landmark {study.prediction.landmarks[events.argmin()]:g} has {events.min():.0f} events, and a new "
-            f"baseline needs {fewest}. Add patients, or leave out --recalibrate."
-        )
-    careful = model.replace(study=model.study.with_settings(privacy={"min_cell": min_cell}))
-    return model.replace(baseline=fit_baseline(ask, careful, EVERYONE, edges), calibration=None)
-
-
 def _after_recalibration(evaluation: Evaluation) -> Section:
     return Section(
         title="After recalibration",
         text=(
-            "The model saved beside this page has the same risk scores, with a baseline from these patients. That "
-            "corrects the level of the risks, and changes neither the ranking nor the calibration slope. These "
-            "figures come from the patients who set the baseline, so they flatter it.",
+            "The model saved beside this page has the same risk scores, with the level of its risks set by these "
+            "patients. That does not mend the ranking, or risks that are too extreme or too close together. These "
+            "figures come from the patients who set the level, so they flatter it.",
         ),
         tables=(metric_table({"": evaluation}, ("brier", "observed_over_expected", "calibration_error")),),
     )
