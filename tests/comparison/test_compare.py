@@ -9,7 +9,9 @@ from typer.testing import CliRunner
 
 from surlon.cli import app
 from surlon.cohort.reading import read_records
+from surlon.cohort.roles import Selection
 from surlon.errors import UserError
+from surlon.privacy.plan import trainings
 from surlon.study.loading import load_study
 from surlon.survival.forecast import Forecast
 from surlon_sim import Variant, compare, simulate
@@ -228,6 +230,50 @@ def test_more_seeds_on_the_same_patients_do_not_narrow_the_interval_past_what_th
         covered.append(lower < 0 < upper)
     assert 0.9 < np.mean(covered) < 0.995
     assert np.isnan(Design(1, fresh=False).mean_and_interval(runs)[1])
+
+
+def test_more_seeds_on_the_same_sites_add_no_degrees_of_freedom(study):
+    found = compare(
+        study.with_settings(data={"site": "scanner"}), [Variant("spy", fit=Spy())], seeds=3, leave_one_site_out=True
+    )
+    index = pd.MultiIndex.from_product([range(3), ["a", "b"]], names=["seed", "held_out"])
+    _, *interval = found.design.mean_and_interval(pd.Series([0.70, 0.72] * 3, index))
+    assert interval == pytest.approx(0.71 + np.array([-1, 1]) * stats.t.ppf(0.975, 1) * 0.01 * np.sqrt(3))
+
+
+def test_a_variant_that_lacks_the_hard_horizon_is_not_flattered():
+    short = results_of(np.full((2, 1, 2), 0.1)).assign(metric="brier")
+    long = short.assign(horizon=2, value=[0.3, 0.3, np.nan, 0.3])
+    rows = summarise(pd.concat([short, long]), ["0", "1"], "0", Design(2, fresh=False)).query("metric == 'brier'")
+    assert rows[["mean", "runs"]].to_numpy() == pytest.approx(np.array([[0.2, 2], [0.2, 1]]))
+    assert rows["difference"].iloc[1] == 0
+
+
+class Scaled(Spy):
+    def __init__(self, shift):
+        super().__init__()
+        self.shift = shift
+
+    def forecast(self, records, at, device="cpu"):
+        plain = super().forecast(records, at)
+        return Forecast(10 * plain.score + self.shift, plain.survival)
+
+
+def test_a_function_may_score_on_any_scale(study):
+    found = compare(study, [Variant("plain", fit=Spy()), Variant("points", fit=Scaled(100))], folds=2)
+    assert found.summary.query("variant == 'points'")["difference"].abs().max() < 1e-9
+    with pytest.raises(UserError, match="no 'pionts'"):
+        found.against("pionts")
+    with pytest.raises(UserError, match=r"'broken'.*not a number"):
+        compare(study, [Variant("broken", fit=Scaled(np.nan))], folds=2)
+
+
+def test_leaving_a_site_out_gives_a_private_model_the_whole_budget(study):
+    seen = []
+    privacy = {"epsilon": 8, "expected_patients": 240, "bounds": {"signal": [-4, 4], "noise": [-4, 4]}}
+    variant = Variant("private", {"privacy": privacy}, fit=lambda study, _: seen.append(study) or Spy())
+    compare(study.with_settings(evaluation={"folds": 3}), [variant], leave_one_site_out=True)
+    assert trainings(seen[0]) == [Selection(role="all")]
 
 
 def test_an_interval_stays_between_0_and_1():

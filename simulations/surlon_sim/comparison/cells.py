@@ -95,5 +95,8 @@ def run_cell(cell: Cell) -> CellResult:
     except (UserError, RunError) as error:
         return CellResult(key=cell.key, failure=str(error))
     seconds = perf_counter() - began
-    evaluation = evaluate_forecaster(study, forecaster, records.take(np.flatnonzero(tested)), training, cell.device)
+    try:
+        evaluation = evaluate_forecaster(study, forecaster, records.take(np.flatnonzero(tested)), training, cell.device)
+    except UserError as error:
+        raise UserError(f"variant '{variant.name}': {error}") from error
     return CellResult(key=cell.key, estimates=evaluation.estimates, chosen=chosen, seconds=seconds)

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
+from surlon.errors import UserError
 from surlon.evaluation.federated import evaluate_held_out, exact_workspace
 from surlon.evaluation.results import Evaluation
 from surlon.models.fitted import FittedModel
@@ -16,6 +18,7 @@ from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.follow_up import shared_grid
 from surlon.survival.forecast import Forecast
+from surlon.survival.grid import snap
 
 
 class Forecaster(Protocol):
@@ -44,9 +47,13 @@ class _Blinded(FittedModel):
 
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
         known = records.take(np.arange(len(records)), records.visits_by(at))
-        return self.forecaster.forecast(replace(known, time=None, event=None), at, device)
+        found = self.forecaster.forecast(replace(known, time=None, event=None), at, device)
+        if np.isnan(found.score).any():
+            raise UserError("Its forecast has a score that is not a number. Give every patient one.")
+        # Only the order counts, and evaluation would tie all scores beyond the range of surlon's own.
+        return replace(found, score=rankdata(snap(found.score)) / len(known))
 
-    def digest(self) -> str:
+    def digest(self, exclude: object = None) -> str:
         return str(id(self))
 
 

@@ -11,7 +11,8 @@ from scipy.special import stdtrit
 from surlon.evaluation.results import Metric
 
 SUMMARISED: tuple[Metric, ...] = ("auc", "harrell_c", "antolini_c", "brier", "integrated_brier", "calibration_error")
-_PLACE = ["seed", "held_out", "landmark", "horizon"]
+_RUN = ["seed", "held_out"]
+_PLACE = [*_RUN, "landmark", "horizon"]
 _FIGURES = ["mean", "lower", "upper", "runs", "difference", "difference_lower", "difference_upper"]
 
 
@@ -21,19 +22,23 @@ class Design:
     """For each seed: folds, or sites left out in turn."""
     fresh: bool
     """Whether each seed has patients of its own."""
+    by_site: bool = False
+    """Whether the test sets are sites, which stay the same from seed to seed."""
 
     def mean_and_interval(self, runs: pd.Series) -> tuple[float, float, float]:
         """From one figure for each run, indexed by seed and test set.
 
         Seeds with their own patients are independent, and give Student's interval over their means. Runs that share
         patients are not. Their variance s² / n becomes s² (1 / n + test size / training size): Nadeau and Bengio,
-        Machine Learning 2003. Runs on one and the same test set say nothing about other patients, and give none.
+        Machine Learning 2003. Runs on one and the same test set say nothing about other patients, so they count
+        as one, and a single test set gives no interval.
         """
         seeds = runs.groupby(level="seed").mean()
+        distinct = runs.groupby(level="held_out").mean() if self.by_site else runs
         if self.fresh and len(seeds) > 1:
             values, factor = seeds.to_numpy(), 1 / len(seeds)
-        elif self.test_sets > 1 and len(runs) > 1:
-            values, factor = runs.to_numpy(), 1 / len(runs) + 1 / (self.test_sets - 1)
+        elif self.test_sets > 1 and len(distinct) > 1:
+            values, factor = distinct.to_numpy(), 1 / len(distinct) + 1 / (self.test_sets - 1)
         else:
             return float(runs.mean()), nan, nan
         mean, reach = float(values.mean()), stdtrit(len(values) - 1, 0.975) * sqrt(values.var(ddof=1) * factor)
@@ -43,7 +48,9 @@ class Design:
 def summarise(results: pd.DataFrame, names: Sequence[str], reference: str, design: Design) -> pd.DataFrame:
     """One row for each variant and metric. A run's figure is its mean over the landmarks and horizons.
 
-    A difference is the variant less `reference`, over the runs, landmarks and horizons at which both have a figure.
+    A variant's mean leaves out a run in which it lacks a figure that another variant has, as horizons differ in
+    difficulty. A difference is the variant less `reference`, over the runs, landmarks and horizons at which both
+    have a figure.
     """
     figures = results[results["horizon"].notna()].dropna(subset="value")
     rows = []
@@ -51,7 +58,8 @@ def summarise(results: pd.DataFrame, names: Sequence[str], reference: str, desig
         table = figures[figures["metric"] == metric].pivot(index=_PLACE, columns="variant", values="value")
         table = table.reindex(columns=names)
         for name in names:
-            own, paired = (_by_run(values) for values in (table[name], table[name] - table[reference]))
+            complete = table[name].notna().groupby(level=_RUN).transform("all")
+            own, paired = _by_run(table[name].where(complete)), _by_run(table[name] - table[reference])
             difference = (nan,) * 3 if name == reference else design.mean_and_interval(paired)
             mean, lower, upper = design.mean_and_interval(own)
             # Every summarised metric is a share.
@@ -62,4 +70,4 @@ def summarise(results: pd.DataFrame, names: Sequence[str], reference: str, desig
 
 
 def _by_run(values: pd.Series) -> pd.Series:
-    return values.dropna().groupby(level=["seed", "held_out"]).mean()
+    return values.dropna().groupby(level=_RUN).mean()

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from surlon.errors import UserError
 from surlon.evaluation.results import Evaluation, Metric
 from surlon.evaluation.table import metrics_frame
 from surlon.reports.csv_files import write_csv
@@ -54,6 +55,8 @@ class Comparison:
 
     def against(self, reference: str) -> pd.DataFrame:
         """The summary, with differences from another variant."""
+        if reference not in self.names:
+            raise UserError(f"The comparison has no '{reference}'. Use {', '.join(self.names)}.")
         return summarise(self.metrics, list(self.names), reference, self.design)
 
     def write(self, out: Path) -> None:
@@ -70,8 +73,8 @@ class Comparison:
             bounds = [_number(auc[f"difference_{side}"], "+") for side in ("lower", "upper")]
             interval = " to ".join(bounds) if all(bounds) else ""
             rows.append([name, int(auc["runs"]), *means, _number(auc["difference"], "+"), interval])
-        header = ["Variant", "Runs", *_SHOWN.values(), "AUC less the first", "95% interval"]
-        print_table("Means over runs, landmarks and horizons, on held-out patients", header, rows)
+        header = ["Variant", "Runs", "AUC", "C-index", "Brier", "ΔAUC", "95% interval"]
+        print_table("Means on held-out patients. ΔAUC is from the first variant, paired.", header, rows)
         for name, failed in self.runs[self.runs["failure"] != ""].groupby("variant", sort=False):
             console().print(f"'{name}' has no model in {len(failed)} runs. {failed['failure'].iloc[0]}")
 

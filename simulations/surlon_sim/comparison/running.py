@@ -89,7 +89,7 @@ def compare(
         if all(result.failure for result in results.values()):
             raise UserError(f"No variant could be trained. {results[cells[0].key].failure}")
         finished = [(cell, results[cell.key]) for cell in cells]
-        comparison = Comparison(names, finished, Design(len(test_sets), source.fresh))
+        comparison = Comparison(names, finished, Design(len(test_sets), source.fresh, leave_one_site_out))
         if folder is not None:
             comparison.write(folder)
     return comparison
@@ -99,6 +99,9 @@ def _with_folds(study: Study, folds: int | None, leave_one_site_out: bool) -> St
     if folds is not None and (leave_one_site_out or study.data.split):
         other = "--leave-one-site-out" if leave_one_site_out else "[data] split"
         raise UserError(f"--folds and {other} both say who is held out. Keep one.")
+    if leave_one_site_out:
+        # Otherwise a private study would keep part of its budget for folds that are never trained.
+        return study.with_settings(data={"split": None}, evaluation={"folds": None, "test_fraction": 0})
     if study.data.split:
         return study
     if folds is not None and not 2 <= folds <= 20:
