@@ -14,10 +14,13 @@ from surlon.errors import UserError
 from surlon.models.cautions import cautions
 from surlon.models.devices import resolve_device
 from surlon.models.fitted import FittedModel, load_model
+from surlon.study.schema import Study
 from surlon.survival.grid import snap
 from surlon.terminal import Watcher, unwatched
 
 LATEST = "latest"
+TOO_EARLY = "unscored: last visit before the first landmark"
+TOO_LATE = "unscored: last visit after the last landmark"
 Landmark = float | Literal["latest"]
 COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_used", "last_visit", "status"]
 
@@ -61,8 +64,8 @@ def checked_request(
     first, last = prediction.landmarks[0], prediction.landmarks[-1]
     for time in [first] if landmarks is None else landmarks:
         if not snap(first) <= time <= snap(last):
-            trained = f"at {first:g}" if first == last else f"from {first:g} to {last:g}"
-            raise UserError(f"Landmark {time:g} is outside what the model knows: it was trained {trained} {unit}.")
+            trained = trained_range(model.study)
+            raise UserError(f"Landmark {time:g} is outside what the model knows: it was trained {trained}.")
         reach = float(_reach(model, np.array([time + prediction.visit_window]))[0])
         if ahead[-1] > reach:
             raise UserError(
@@ -70,6 +73,12 @@ def checked_request(
                 f"landmark {time:g}. Ask for shorter horizons."
             )
     return landmarks, ahead
+
+
+def trained_range(study: Study) -> str:
+    """Such as "from 12 to 18 months"."""
+    first, last = study.prediction.landmarks[0], study.prediction.landmarks[-1]
+    return (f"at {first:g}" if first == last else f"from {first:g} to {last:g}") + f" {study.data.time_unit}"
 
 
 def _times(name: str, given: object) -> NDArray[np.float64]:
@@ -104,8 +113,8 @@ def prediction_rows(
     if landmarks is None:
         last = records.visit_time[records.offsets[1:, None] - 1]
         at = np.maximum(last, prediction.starts[0])
-        status[:known][last < snap(prediction.landmarks[0])] = "unscored: last visit before the first landmark"
-        status[:known][last > snap(prediction.starts[-1])] = "unscored: last visit after the last landmark"
+        status[:known][last < snap(prediction.landmarks[0])] = TOO_EARLY
+        status[:known][last > snap(prediction.starts[-1])] = TOO_LATE
         # As in every other row, the horizons count from landmark + window.
         shown[:known] = np.where(status[:known] == "", snap(at - prediction.visit_window), last)
     else:

@@ -94,3 +94,9 @@ def test_a_tiny_site_gets_a_report(tmp_path, time, event):
     study = STUDY.with_settings(evaluation={"test_fraction": 0})
     write_site_report(Workspace(study, records_of(np.arange(len(time)), time, event)), known_model(study), tmp_path)
     assert "p = nan" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("steps", "said"), [("0", True), ("40", False)])
+def test_the_page_says_when_the_network_was_dropped(summary, steps, said):
+    sections = {each.title: each for each in report_sections(summary.replace(chosen={"network steps": steps}))}
+    assert ("linear score alone" in " ".join(sections["Training"].text)) == said

@@ -16,6 +16,8 @@ STUDY = known_study(landmarks=[0, 6], horizons=[12, 24])
         (2000, 2, 1, HAZARD * 1.3, "weak", "too close together"),
         (200, 0, 1, HAZARD, "poor", "no better than chance."),
         (200, 1, 0, HAZARD, "poor", "no better than chance."),
+        (32, 0.1, 1, HAZARD, "poor", "too few to tell"),
+        (32, 0.5, 1, HAZARD, "weak", "moderately well."),
         (200, 1, -1, HAZARD, "poor", "backwards"),
         (5, 1, 1, HAZARD, "unknown", "cannot show"),
     ],

@@ -6,8 +6,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import surlon
+from surlon.commands.predict import app
 from surlon.errors import UserError
 from surlon.survival.baseline import Baseline
 from surlon_sim import simulate
@@ -138,3 +140,12 @@ def test_the_command_writes_predictions_and_will_not_write_over_the_table(traine
     refused = subprocess.run([*command, tmp_path / "visits.csv"], capture_output=True, encoding="utf-8")
     assert refused.returncode == 2 and "another name" in refused.stderr and "Traceback" not in refused.stderr
     assert len(pd.read_csv(tmp_path / "visits.csv")) == len(frame)
+
+
+def test_the_command_says_what_to_do_about_last_visits_outside_the_landmarks(trained, tmp_path):
+    folder, frame, _ = trained
+    frame.to_csv(tmp_path / "visits.csv", index=False)
+    for landmark, said in (("latest", True), ("8", False)):
+        arguments = [folder, tmp_path / "visits.csv", "--landmark", landmark, "--out", tmp_path / "risks.csv"]
+        output = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+        assert ("trained from 4 to 8 months" in output) == said

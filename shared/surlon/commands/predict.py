@@ -8,6 +8,7 @@ from surlon.commands.options import Device, Horizons, Landmark, ModelFolder, Pat
 from surlon.errors import UserError
 
 app = command_app()
+_MOST_STATUSES = 12
 
 
 @app.command()
@@ -22,14 +23,23 @@ def predict(
 ) -> None:
     """Predict each patient's risk and survival from a trained model."""
     from surlon import prediction
+    from surlon.models.fitted import load_model
     from surlon.reports.csv_files import write_csv
-    from surlon.terminal import print_table, progress_bars
+    from surlon.terminal import console, print_table, progress_bars
 
     if out.exists() and not (out.is_file() and out.read_bytes().startswith(",".join(prediction.COLUMNS).encode())):
         raise UserError(f"{out} exists and does not hold predictions. Give --out another name.")
+    fitted = load_model(model)
     with progress_bars() as watch:
-        rows = prediction.predict(model, table, landmark, horizons, patients=patients, device=device, watch=watch)  # type: ignore[arg-type]
+        rows = prediction.predict(fitted, table, landmark, horizons, patients=patients, device=device, watch=watch)  # type: ignore[arg-type]
     out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(rows, out)
-    counts = rows.drop_duplicates(["patient", "status"])["status"].value_counts()
-    print_table(f"Wrote {len(rows):,} rows to {out}", ["Status", "Patients"], counts.head(12).items())
+    statuses = rows.drop_duplicates(["patient", "status"])
+    common = statuses["status"].isin(statuses["status"].value_counts().index[:_MOST_STATUSES])
+    counts = statuses["patient"].groupby(statuses["status"].where(common, "others")).nunique()
+    print_table(f"Wrote {len(rows):,} rows to {out}", ["Status", "Patients"], counts.nlargest(len(counts)).items())
+    if statuses["status"].isin([prediction.TOO_EARLY, prediction.TOO_LATE]).any():
+        console().print(
+            f"The model was trained {prediction.trained_range(fitted.study)}. For a last visit outside that, give "
+            "--landmark a time within it, or train with wider [prediction] landmarks."
+        )

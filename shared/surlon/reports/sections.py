@@ -62,7 +62,7 @@ def _held_out(study: Study) -> str:
 
 
 def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section:
-    window = study.prediction.visit_window
+    window, unit = study.prediction.visit_window, study.data.time_unit
     by_horizon = Evaluation(estimates=tuple(row for row in evaluation.estimates if row.horizon is not None))
     overall = Evaluation(estimates=tuple(row for row in evaluation.estimates if row.horizon is None))
     return Section(
@@ -70,8 +70,8 @@ def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section
         text=(
             tested_on,
             "A prediction is made at a landmark, from the visits up to then, for patients who are still event-free. "
-            f"It looks ahead by a horizon. Times are in {study.data.time_unit}."
-            + (f" To take in late visits, each prediction is made {window:g} after its landmark." if window else ""),
+            f"It looks ahead by a horizon. Times are in {unit}."
+            + (f" To take in late visits, it is made {window:g} {unit} after its landmark." if window else ""),
         ),
         tables=(
             metric_table({"": by_horizon}, MAIN),
@@ -165,8 +165,10 @@ def _sites(summary: RunSummary, evaluation: Evaluation) -> Section:
         tables.append(metric_table(here, _SITE_METRICS, folded))
     text = (
         "The same model on each site's own test patients. A site whose patients are alike gets a lower AUC, "
-        "however good the model is. So does a small site, whose patients are ranked in few groups."
+        "however good the model is."
     )
+    if summary.study.evaluation.folds and summary.tested_on is None:
+        rule += " A site's figures cover only the folds in which it had enough events, which raises observed/expected."
     return Section(title="Differences between sites", text=(text,), tables=tuple(tables), footnotes=(rule,))
 
 
@@ -193,7 +195,11 @@ def _training(summary: RunSummary) -> Section:
                 series.append(Series(x=steps, y=losses, colour=colour, style=style, label=label))
         charts.append(Chart(title=curve.name, x_label="Step", y_label="Loss", series=tuple(series)))
     chosen = Table(header=("Chosen on training patients", "Value"), rows=tuple(summary.chosen.items()))
-    text = ("The two losses cover different patients, so compare their trends and not their levels.",) if charts else ()
+    text = ["The two losses cover different patients, so compare their trends and not their levels."] if charts else []
+    if summary.study.model.linear_path and summary.chosen.get("network steps") == "0":
+        text.insert(
+            0, "The network was not shown to help on validation patients, so the model is its linear score alone."
+        )
     return Section(title="Training", text=text, charts=tuple(charts), tables=(chosen,) if summary.chosen else ())
 
 

@@ -9,7 +9,8 @@ from surlon.evaluation.results import Estimate, Evaluation, Metric
 from surlon.study.schema import Study
 
 _FEW_EVENTS = 100
-_GRADES = ((0.8, "well"), (0.7, "moderately well"), (0.5, "only weakly"))
+_CLEAR_OF_CHANCE, _USEFUL = 0.6, 0.7
+_GRADES = ((0.8, "well"), (_USEFUL, "moderately well"), (0.5, "only weakly"))
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ def verdict(study: Study, evaluation: Evaluation | None) -> Verdict:
         cautions = (f"The test patients had only {events} events, so every figure is uncertain.", *cautions)
     if ranking.upper < 0.5:
         return Verdict("poor", "This model is no better than chance: it ranks patients backwards.", findings, cautions)
+    if ranking.lower <= 0.5 and ranking.upper >= _USEFUL:
+        headline = "This model may be no better than chance: the test patients are too few to tell."
+        return Verdict("poor", headline, findings, cautions)
     if ranking.lower <= 0.5:
         return Verdict("poor", "On the test patients, this model is no better than chance.", findings, cautions)
     as_shown = round(ranking.value, 2)
@@ -58,7 +62,8 @@ def verdict(study: Study, evaluation: Evaluation | None) -> Verdict:
     headline = f"This model tells higher-risk from lower-risk patients {grade}"
     if doubt := _doubt(evaluation):
         return Verdict("weak", f"{headline}, but {doubt}.", findings, cautions)
-    return Verdict("good" if as_shown >= _GRADES[1][0] else "weak", f"{headline}.", findings, cautions)
+    good = as_shown >= _USEFUL and ranking.lower >= _CLEAR_OF_CHANCE
+    return Verdict("good" if good else "weak", f"{headline}.", findings, cautions)
 
 
 def _rows(evaluation: Evaluation, metric: Metric) -> list[Estimate]:

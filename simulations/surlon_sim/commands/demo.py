@@ -55,6 +55,6 @@ def _worked_example(out: Path, device: str) -> None:
     folder = shlex.quote(str(out))
     console().print(
         f"Open report.html in {out / 'cn-mci'} and {out / 'mci-ad'}. Then try:\n"
-        f"  surlon explain {folder}/mci-ad/model {folder}/ADNIMERGE.csv --patient 1 --landmark 12 --out patient-1",
+        f"  surlon explain {folder}/mci-ad/model {folder}/ADNIMERGE.csv --patient 2 --landmark 24 --out patient-2",
         soft_wrap=True,
     )
