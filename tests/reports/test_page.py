@@ -9,6 +9,7 @@ from surlon.questions.workspace import Workspace
 from surlon.reports.charts import chart_image
 from surlon.reports.closing import print_summary
 from surlon.reports.content import Chart, PrivacySummary, RunSummary, Section, Series, Table
+from surlon.reports.metric_tables import remarks
 from surlon.reports.page import write_report
 from surlon.reports.sections import report_sections, study_text
 from surlon.reports.site import write_site_report
@@ -100,3 +101,19 @@ def test_a_tiny_site_gets_a_report(tmp_path, time, event):
 def test_the_page_says_when_the_network_was_dropped(summary, steps, said):
     sections = {each.title: each for each in report_sections(summary.replace(chosen={"network steps": steps}))}
     assert ("linear score alone" in " ".join(sections["Training"].text)) == said
+
+
+def test_a_private_page_draws_no_steps_and_blames_no_site(summary):
+    privacy = {"epsilon": 8, "expected_patients": 300, "bounds": {"x": [-4, 4]}}
+    private = summary.replace(study=summary.study.with_settings(privacy=privacy), site_figures={})
+    sections = {section.title: section for section in report_sections(private)}
+    assert {series.style for series in sections["Survival by risk group"].charts[0].series} == {"points"}
+    assert "Differences between sites" not in sections
+
+
+def test_a_note_on_a_few_metrics_names_them(summary):
+    rows = [
+        row.noting("odd") if row.metric == "auprc" and row.horizon == 12 else row
+        for row in summary.evaluation.estimates
+    ]
+    assert "Odd (AUPRC: landmark 0 at horizon 12; landmark 6 at horizon 12)." in remarks(rows)

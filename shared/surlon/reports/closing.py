@@ -35,4 +35,4 @@ def _text(column: str, entry: str | Cell) -> str:
         return entry
     if column == "AUC" and entry.bar:
         return f"{entry.text} ({entry.bar[0]:.2f}–{entry.bar[2]:.2f})"
-    return "–" if entry.text == "no estimate" else entry.text
+    return entry.text

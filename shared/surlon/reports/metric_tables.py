@@ -38,7 +38,7 @@ def cell(row: Estimate | None) -> Cell:
     if row is None:
         return Cell(text="")
     if row.value is None:
-        return Cell(text="no estimate")
+        return Cell(text="–", detail="no estimate")
     digits = 2 if row.metric in _RATIOS else 3
     if row.lower is None or row.upper is None:
         return Cell(text=f"{row.value:.{digits}f}")
@@ -72,18 +72,24 @@ def metric_table(scopes: Mapping[str, Evaluation], metrics: Sequence[Metric], fo
 
 
 def remarks(rows: Sequence[Estimate]) -> tuple[str, ...]:
-    """Each distinct note once, with the landmarks and horizons where it applies."""
-    horizons = {row.horizon for row in rows} - {None}
-    places: dict[str, dict[float, set[float | None]]] = {}
+    """Each distinct note once, with the landmarks and horizons where it applies, and the metrics if they are few."""
+    horizons, metrics = {row.horizon for row in rows} - {None}, {row.metric for row in rows}
+    noted: dict[str, list[Estimate]] = {}
     for row in rows:
         for note in filter(None, row.note.split("; ")):
-            places.setdefault(note, {}).setdefault(row.landmark, set()).add(row.horizon)
+            noted.setdefault(note, []).append(row)
 
-    def place(landmark: float, noted: set[float | None]) -> str:
-        some = "" if noted >= horizons else ", ".join(f"{at:g}" for at in sorted(filter(None, noted)))
+    def place(landmark: float, own: Sequence[Estimate]) -> str:
+        here = {row.horizon for row in own if row.landmark == landmark}
+        if here == {None}:
+            return f"landmark {landmark:g} at horizon 'all'"
+        some = "" if here >= horizons else ", ".join(f"{at:g}" for at in sorted(filter(None, here)))
         return f"landmark {landmark:g}" + (f" at horizon {some}" if some else "")
 
-    return tuple(
-        f"{note[0].upper()}{note[1:]} ({'; '.join(place(*each) for each in where.items())})."
-        for note, where in places.items()
-    )
+    def remark(note: str, own: Sequence[Estimate]) -> str:
+        names = dict.fromkeys(NAMES[row.metric] for row in own)
+        which = f"{', '.join(names)}: " if 2 * len(names) <= len(metrics) else ""
+        places = (place(landmark, own) for landmark in dict.fromkeys(row.landmark for row in own))
+        return f"{note[0].upper()}{note[1:]} ({which}{'; '.join(places)})."
+
+    return tuple(remark(*each) for each in noted.items())

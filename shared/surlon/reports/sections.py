@@ -34,10 +34,10 @@ def report_sections(summary: RunSummary) -> Iterator[Section]:
             yield _risk_groups(study, evaluation)
         if evaluation.calibration:
             yield calibration(study, evaluation)
-    if len(summary.sites) > 1 and evaluation is not None:
+    if len(summary.sites) > 1 and evaluation is not None and not study.is_private:
         yield _sites(summary, evaluation)
     yield from summary.extra_sections
-    yield cohort(summary.flow)
+    yield cohort(summary.flow, noisy=study.is_private)
     if summary.curves or summary.chosen:
         yield _training(summary)
     yield _baseline(summary)
@@ -88,12 +88,14 @@ def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section
 
 
 def _risk_groups(study: Study, evaluation: Evaluation) -> Section:
+    # A private study knows survival only at the horizons. Steps would say that nobody had the event in between.
+    style = "points" if study.is_private else "steps"
     charts = [
         survival_chart(
             study,
             landmark,
             [
-                Series(x=c.elapsed, y=c.survival, colour=TIER_COLOURS[c.tier], style="steps", label=RISK_TIERS[c.tier])
+                Series(x=c.elapsed, y=c.survival, colour=TIER_COLOURS[c.tier], style=style, label=RISK_TIERS[c.tier])
                 for c in evaluation.curves
                 if c.landmark == landmark
             ],
@@ -172,11 +174,12 @@ def _sites(summary: RunSummary, evaluation: Evaluation) -> Section:
     return Section(title="Differences between sites", text=(text,), tables=tuple(tables), footnotes=(rule,))
 
 
-def cohort(flow: CohortFlow) -> Section:
+def cohort(flow: CohortFlow, *, noisy: bool = False) -> Section:
     return Section(
         title="Patients",
         text=("A landmark's cohort is everyone who is event-free and still followed then, and has had a visit.",),
         tables=(Table(header=flow.header(), rows=flow.rows()),),
+        footnotes=("The counts carry privacy noise, so the totals need not agree.",) if noisy else (),
     )
 
 

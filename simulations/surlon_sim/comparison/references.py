@@ -5,6 +5,7 @@ is off. Whatever is tuned is tuned on training patients.
 """
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,7 @@ Model = Callable[[Floats], Curves]
 def _lifelines_cox(cohort: Cohort) -> Model:
     """With the ridge penalty that cross-validation prefers."""
     from lifelines import CoxPHFitter
+    from lifelines.exceptions import ConvergenceWarning
     from sklearn.model_selection import StratifiedKFold
 
     table = pd.DataFrame(cohort.inputs).assign(time=cohort.time, event=cohort.event)
@@ -62,7 +64,12 @@ def _lifelines_cox(cohort: Cohort) -> Model:
     def likelihood(penalizer: float) -> float:
         return sum(fitted(penalizer, table.iloc[rest]).score(table.iloc[fold]) for rest, fold in folds)
 
-    model = fitted(max(_PENALIZERS, key=likelihood), table)
+    with warnings.catch_warnings():
+        # The ridge copes with a column that separates the events, and a penalty too weak to converge loses.
+        warnings.filterwarnings("ignore", "Column .* very low variance", ConvergenceWarning)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            best = max(_PENALIZERS, key=likelihood)
+        model = fitted(best, table)
 
     def curves(inputs: Floats) -> Curves:
         rows = pd.DataFrame(inputs)
