@@ -136,7 +136,11 @@ def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: 
     with closing(Ledger(folder.ledger)) as ledger:
         if objection := ledger.objection(study, approval.data, policy):
             raise UserError(f"{folder.settings_file}, policy: {objection} `surlon site status` lists the charges.")
-        yield f"This site has ε = {ledger.left(policy)[0]:g} left. The whole cost is charged with the first question."
+        yield f"This site has ε = {ledger.left(policy)[0]:g} left. " + (
+            "The study has been charged already, and each step that it has used gets the same answer again, or none."
+            if any(charge.study == approval.study for charge in ledger.charges())
+            else "The whole cost is charged with the first question."
+        )
     yield f"The study uses a copy of today's records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
 
 

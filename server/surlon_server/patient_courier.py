@@ -83,5 +83,6 @@ class PatientCourier(Courier):
 
 GOING_ON_WITHOUT = (
     "Going on without it is a new study: list the others under [federation] sites, have them approve it, and run it "
-    "with another --out and --start-from."
+    "with another --out and --start-from. A private study needs a new name in place of --start-from, and is "
+    "charged again."
 )

@@ -21,7 +21,7 @@ from surlon.questions.private import PrivateCohort, PrivateLifeTable
 from surlon.questions.private_evaluation import PrivateScoreSpread
 from surlon.questions.private_training import PrivateResiduals
 from surlon_client.app import client_app
-from surlon_client.approval import withdraw
+from surlon_client.approval import approve, withdraw
 from surlon_client.data import data_hash
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
@@ -134,7 +134,9 @@ def test_each_step_of_the_plan_is_answered_once_whatever_the_run(site):
     first = site.ask(RESIDUALS)
     withdraw(site.north.path, STUDY)
     assert not site.north.snapshot(study_hash(STUDY)).exists()
-    site.folders.approve(STUDY)
+    shown = []
+    approve(site.north.path, STUDY, lambda text: not shown.append(text))
+    assert "has been charged already" in shown[0]
     assert site.ask(RESIDUALS) == first
     other = RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
     assert [site.ask(other.replace(step=step)).code for step in range(3)] == [Code.BUDGET, Code.OK, Code.POLICY]
