@@ -11,7 +11,7 @@ from surlon.errors import UserError
 from surlon.models.components import component_scores
 from surlon.models.fitted import load_model
 from surlon.models.history import time_scale
-from surlon.models.kinds.cnn_lstm import Recurrence
+from surlon.models.kinds.cnn_lstm import PooledConvolution, Recurrence
 from surlon.models.patches import Patching
 from surlon.questions.components import PairSums
 from surlon_server.training.scaling import fit_scaling
@@ -133,3 +133,11 @@ def test_joining_patches_undoes_cutting(size):
     patching = Patching.of(study_of("cnn-lstm", size, data={"image": ["a", "b"]}))
     scans = torch.randn(3, 2, *size)
     assert torch.equal(patching.join(patching.cut(scans).flatten(2)), scans)
+
+
+@pytest.mark.parametrize("size", [(8, 6), (4, 6, 2)])
+def test_a_pooled_kernel_equals_convolution_then_pooling(size):
+    torch.manual_seed(0)
+    layer, scans = PooledConvolution(len(size), 2, 3), torch.randn(5, 2, *size)
+    convolve, pool = (torch.conv2d, torch.nn.AvgPool2d(2)) if len(size) == 2 else (torch.conv3d, torch.nn.AvgPool3d(2))
+    torch.testing.assert_close(layer(scans), pool(convolve(scans, layer.kernel.weight, layer.kernel.bias, 1, 1)))

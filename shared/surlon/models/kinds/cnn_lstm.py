@@ -15,8 +15,23 @@ from surlon.models.table import column_names
 from surlon.study.schema import Study
 
 
+class PooledConvolution(nn.Module):
+    """A convolution of width 3, then the mean of each 2 × 2. Pooling the kernel instead skips most of the outputs."""
+
+    def __init__(self, axes: int, channels: int, filters: int) -> None:
+        super().__init__()
+        self.volume = axes == 3
+        self.kernel = (nn.Conv3d if self.volume else nn.Conv2d)(channels, filters, 3)
+
+    def forward(self, scans: Tensor) -> Tensor:
+        convolve, pool = (torch.conv3d, functional.avg_pool3d) if self.volume else (torch.conv2d, functional.avg_pool2d)
+        odd = [pad for side in reversed(scans.shape[2:]) for pad in (0, side % 2)]
+        kernel = pool(self.kernel.weight, 2, stride=1, padding=1)
+        return convolve(functional.pad(scans, odd) if any(odd) else scans, kernel, self.kernel.bias, 2, 1)
+
+
 class ConvolutionalEncoder(nn.Module):
-    """Blocks of convolution, normalisation, ReLU and pooling, each of which halves the scan.
+    """Blocks of convolution, pooling, normalisation and ReLU, each of which halves the scan.
 
     The paper's batch normalisation would make a patient's score depend on who else is at the site. Group
     normalisation looks at one scan.
@@ -25,12 +40,10 @@ class ConvolutionalEncoder(nn.Module):
     def __init__(self, study: Study) -> None:
         super().__init__()
         self.patching = Patching.of(study)
-        convolution, pool = (nn.Conv3d, nn.AvgPool3d) if study.scans.volume else (nn.Conv2d, nn.AvgPool2d)
         channels, filters, size = study.scan_channels, study.model.filters, study.scans.size
         self.blocks = nn.Sequential()
         for _ in range(study.model.convolutions):
-            halved = pool([min(2, side) for side in size], ceil_mode=True)  # type: ignore[arg-type]
-            layers = convolution(channels, filters, 3, padding=1), nn.GroupNorm(1, filters), nn.ReLU(), halved
+            layers = PooledConvolution(len(size), channels, filters), nn.GroupNorm(1, filters), nn.ReLU()
             self.blocks.extend(nn.Sequential(*layers))
             channels, size = filters, tuple(-(-side // 2) for side in size)
         self.features = channels * prod(size)
