@@ -6,32 +6,27 @@ python -m surlon_sim.benchmarks.promise truth|joint|ablations
 FOLDER holds pbc/pbc2.csv (R's JM) and paquid/paquid.csv (R's lcmm).
 """
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import typer
 
-from surlon.cohort.roles import Selection
-from surlon.evaluation.results import Evaluation, Metric
-from surlon.evaluation.table import metrics_frame
+from surlon.evaluation.results import Metric
 from surlon.study.loading import load_study
 from surlon.study.schema import Study
 from surlon.terminal import print_table
+from surlon_sim.benchmarks.fresh import FOLDS, FRESH_SEED, figures_of, interval, on_fresh_patients, print_paired
 from surlon_sim.cohorts.adnimerge import TITLES, Conversion, adnimerge_cohort, adnimerge_study
 from surlon_sim.comparison.ablations import ablations_of
-from surlon_sim.comparison.forecasters import evaluate_forecaster
 from surlon_sim.comparison.paired import Design
 from surlon_sim.comparison.running import compare
 from surlon_sim.comparison.variants import REFERENCES, Variant, input_variant
-from surlon_sim.subsets import train_on
 
 app = typer.Typer(add_completion=False)
 
-_FOLDS, _FRESH_SEED = 4, 1000
-_CROSS_VALIDATED = Design(_FOLDS, fresh=False)
+_interval = partial(interval, design=Design(FOLDS, fresh=False))
 _YES_NO = ["No", "Yes"]
 _LIVER_TESTS = ["serBilir", "serChol", "albumin", "alkaline", "SGOT", "platelets", "prothrombin"]
 _REAL: dict[str, dict[str, Any]] = {
@@ -78,10 +73,6 @@ def _by_run(metrics: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     return rows.pivot(index=["seed", "held_out"], columns=["variant", "cohort", "landmark"], values="value")
 
 
-def _interval(runs: pd.Series, design: Design = _CROSS_VALIDATED, sign: str = "+") -> str:
-    return "{0:{3}.3f} ({1:{3}.3f} to {2:{3}.3f})".format(*design.mean_and_interval(runs), sign)
-
-
 @app.command()
 def references(folder: Path, seeds: int = 3, out: Path | None = None) -> None:
     """Beside each library's model, on the same folds. With `out`, finished runs are kept there."""
@@ -125,32 +116,20 @@ def shuffled(folder: Path, seeds: int = 3) -> None:
 
 def _on_fresh_people(
     conversion: Conversion, variants: list[Variant], people: int, fresh: int, seeds: int, folds: int, *, scans: bool
-) -> pd.DataFrame:
-    """Each seed has a cohort of its own. The models of its first `folds` folds are all tested on one fresh cohort."""
-    base = adnimerge_study(conversion, scans=scans, evaluation={"folds": _FOLDS})
-    others = adnimerge_cohort(fresh, _FRESH_SEED, only=conversion, scans=scans)
-
-    def evaluations(variant: Variant) -> Iterator[tuple[int, int, Evaluation]]:
-        test = others.records(variant.applied_to(base))
-        for seed in range(seeds):
-            study = variant.applied_to(base.with_settings(seed=seed))
-            sites = adnimerge_cohort(people, seed, only=conversion, scans=scans).records(study).by_site()
-            for fold in range(folds):
-                model = train_on(study, sites, Selection(role="train", fold=fold)).model
-                yield seed, fold, evaluate_forecaster(study, model, test)
-
-    frames = [metrics_frame(evaluate_forecaster(base, others, others.records(base)), {}).assign(variant="truth")]
-    for variant in variants:
-        for seed, fold, found in evaluations(variant):
-            frames.append(metrics_frame(found, {}).assign(variant=variant.name, seed=seed, fold=fold))
-    return pd.concat(frames).dropna(subset="horizon")
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The figures of the true risk, and of the variants."""
+    base, made = adnimerge_study(conversion, scans=scans), partial(adnimerge_cohort, only=conversion, scans=scans)
+    others = made(fresh, FRESH_SEED)
+    found = on_fresh_patients(base, variants, partial(made, people), others, seeds, folds)
+    return figures_of(base, others, others.records(base)), found
 
 
 @app.command()
-def truth(people: int = 5000, fresh: int = 20_000, seeds: int = 3, folds: int = _FOLDS) -> None:
+def truth(people: int = 5000, fresh: int = 20_000, seeds: int = 3, folds: int = FOLDS) -> None:
     """`people` for each conversion, of whom three quarters train. The truth knows what no column shows."""
     for conversion, title in TITLES.items():
-        found = _on_fresh_people(conversion, [Variant("promise")], people, fresh, seeds, folds, scans=False)
+        known, found = _on_fresh_people(conversion, [Variant("promise")], people, fresh, seeds, folds, scans=False)
+        found = pd.concat([known.assign(variant="truth"), found])
         figures = found.groupby(["metric", "variant", "landmark", "horizon"])["value"].agg(["mean", "min", "max"])
         true, auc = figures.loc["auc", "truth"]["mean"], figures.loc["auc", "promise"]
         error, floor = figures.loc["calibration_error", "promise"], figures.loc["calibration_error", "truth"]["mean"]
@@ -168,30 +147,22 @@ def truth(people: int = 5000, fresh: int = 20_000, seeds: int = 3, folds: int = 
         print_table(title, ["Months", *columns], [(name, *(f"{value:.3f}" for value in row)) for name, *row in rows])
 
 
-def _print_paired(title: str, found: pd.DataFrame, variants: list[Variant]) -> None:
-    design, rows = Design(_FOLDS, fresh=True), []
-    trained = found.dropna(subset="seed").pivot_table("value", ["seed", "fold"], ["metric", "variant"])
-    for name in (variant.name for variant in variants):
-        means = [f"{trained[metric, name].mean():.3f}" for metric in ("auc", "brier", "calibration_error")]
-        rows.append([name, *means, _interval(trained["auc", name] - trained["auc", variants[0].name], design)])
-    true = np.mean(found.query("variant == 'truth' and metric == 'auc'")["value"])
-    print_table(f"{title} (true AUC {true:.3f})", ["Model", "AUC", "Brier", "Cal. error", "AUC less the first"], rows)
+def _print_paired(title: str, true: pd.DataFrame, found: pd.DataFrame) -> None:
+    print_paired(f"{title} (true AUC {true.groupby('metric')['value'].mean()['auc']:.3f})", found)
 
 
 @app.command()
-def joint(people: int = 2000, fresh: int = 20_000, seeds: int = 3, folds: int = _FOLDS) -> None:
+def joint(people: int = 2000, fresh: int = 20_000, seeds: int = 3, folds: int = FOLDS) -> None:
     """Atrophy shows only in the scans, and everything else only in the table."""
     variants = [input_variant(adnimerge_study(scans=True), name) for name in ("all", "table", "scans")]
-    _print_paired(
-        "Scans and scores", _on_fresh_people("mci-ad", variants, people, fresh, seeds, folds, scans=True), variants
-    )
+    _print_paired("Scans and scores", *_on_fresh_people("mci-ad", variants, people, fresh, seeds, folds, scans=True))
 
 
 @app.command()
 def ablations(people: int = 5000, fresh: int = 20_000, seeds: int = 3, folds: int = 1) -> None:
     """One part taken out at a time."""
     variants = [whole := Variant("promise"), *ablations_of(adnimerge_study(), whole)]
-    _print_paired("Ablations", _on_fresh_people("mci-ad", variants, people, fresh, seeds, folds, scans=False), variants)
+    _print_paired("Ablations", *_on_fresh_people("mci-ad", variants, people, fresh, seeds, folds, scans=False))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,88 @@
+"""What each addition to SurLonFormer is worth, and which settings suit the comparison methods.
+
+python -m surlon_sim.benchmarks.ablation linear|network|tuning STUDY
+"""
+
+from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import typer
+
+from surlon_server.training import fit, linear, scaling
+from surlon_server.training.network import NetworkFit
+from surlon_sim.benchmarks.accuracy import STUDIES
+from surlon_sim.benchmarks.fresh import FRESH_SEED, on_fresh_patients, print_paired
+from surlon_sim.comparison.variants import Variant
+
+app = typer.Typer(add_completion=False)
+
+FIRST_TUNING_SEED = 100
+"""Defaults are chosen on seeds from here on, and figures are reported on seeds from 0."""
+_FRESH_PATIENTS = 2000
+
+# Additions that have no setting are taken out by replacing the function that makes them.
+_NO_NETWORK = fit, "fit_network", lambda job, predictor, *_: NetworkFit(predictor, {}, {}, None)
+_WITHOUT: dict[str, tuple[Any, str, Any]] = {
+    "detail": (scaling, "fit_detail", lambda *_: None),
+    "drift": (scaling, "_drift", lambda *_: None),
+    "group relevance": (linear, "relevance", lambda gradients, groups: np.ones((len(gradients) + 1, len(groups)))),
+    "patch relevance": (linear, "patch_relevance", lambda _, by_group, __: np.ones_like(by_group)),
+    "stretch": (linear, "_STRETCHES", (1,)),
+}
+
+
+class _Trial:
+    def __init__(self, study: str, first_seed: int, seeds: int) -> None:
+        make, source = STUDIES[study]
+        self.study, self.seeds = make(seed=first_seed), seeds
+        self.cohorts = {seed: source.cohort(seed) for seed in range(first_seed, first_seed + seeds)}
+        self.fresh = source.make(_FRESH_PATIENTS, FRESH_SEED + first_seed, **dict(source.options))
+
+    def run(self, variants: Sequence[Variant]) -> pd.DataFrame:
+        return on_fresh_patients(self.study, variants, self.cohorts.__getitem__, self.fresh, self.seeds, folds=1)
+
+
+def _pooled(name: str, training: dict[str, Any] | None = None, **model: Any) -> Variant:
+    """`exact` training does not depend on the sites, and one site is the quickest."""
+    return Variant(name, {"model": model, "training": training or {}}, pooled=True)
+
+
+@app.command("linear")
+def of_the_linear_score(study: str, first_seed: int = 0, seeds: int = 10) -> None:
+    trial = _Trial(study, first_seed, seeds)
+    with patch.object(*_NO_NETWORK):
+        found = [trial.run([_pooled("linear score"), _pooled("no changes", changes=False)])]
+        for name, replacement in _WITHOUT.items():
+            with patch.object(*replacement):
+                found.append(trial.run([_pooled(f"no {name}")]))
+    print_paired(f"The linear score alone: {study}", pd.concat(found))
+
+
+@app.command("network")
+def of_the_network(study: str, first_seed: int = 0, seeds: int = 5) -> None:
+    additions = {"smoothness": 0, "visit_times": False, "changes": False}
+    variants = [_pooled(f"no {name}", linear_path=False, **{name: off}) for name, off in additions.items()]
+    variants = [_pooled("network", linear_path=False), *variants, _pooled("with the linear score")]
+    print_paired(f"The network alone: {study}", _Trial(study, first_seed, seeds).run(variants))
+
+
+@app.command()
+def tuning(study: str, kind: str, seeds: int = 3) -> None:
+    """The kind's defaults, then one setting changed at a time. Each fit still chooses its own penalty."""
+    variants = [_pooled("default", kind=kind)]
+    if kind == "cnn-lstm":
+        sizes = ("convolutions", 2), ("convolutions", 4), ("filters", 8), ("dropout", 0.4)
+        variants += [_pooled(f"{key} {value}", kind=kind, **{key: value}) for key, value in sizes]
+        variants.append(_pooled("learning_rate 0.003", {"learning_rate": 0.003}, kind=kind))
+    else:
+        # With min_cell = 1, nothing limits the number of components.
+        unlimited = Variant("", {"privacy": {"min_cell": 1}})
+        variants += [_pooled(f"components {n}", kind=kind, components=n).joined(unlimited) for n in (16, 160, 400)]
+    print_paired(f"{kind}: {study}", _Trial(study, FIRST_TUNING_SEED, seeds).run(variants))
+
+
+if __name__ == "__main__":
+    app()
