@@ -70,6 +70,15 @@ def test_parts_of_patches_give_them_too(settings):
     assert_as_by_hand(case_of(small_study(**settings)), detail=2)
 
 
+def test_a_fine_pattern_is_masked_with_its_patch():
+    study = small_study()
+    records = small_records(study)
+    records.scans[..., 8:12, 0:4] += (records.numeric[:, 0, None, None, None] - 70) / 5 * np.array([1, -1, 1, -1])
+    model = small_model(study, records)
+    assert model.predictor.scaling.detail is not None
+    assert_as_by_hand(Case.of(model, records, 1, 18), detail=2)
+
+
 def test_small_chunks_change_nothing(case, monkeypatch):
     monkeypatch.setattr(reuse, "chunk_floats", lambda _: 100_000)
     monkeypatch.setattr(masks, "_PIXELS_AT_ONCE", 10_000)

@@ -39,7 +39,7 @@ def fit_model(job: Job) -> Fit:
         _require_full_batches(job, patients)
     job.watch(job.stage("normalising"), 0, 1)
     fitted = job.checkpoint.remember(
-        job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, study, job.training)
+        job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, study, job.training, everyone)
     )
     predictor, for_validation = Predictor(scaling=fitted.scaling, linear=np.zeros(0)), np.zeros(0)
     chosen: dict[str, str] = {}

@@ -53,7 +53,7 @@ class LinearFit:
 
 
 def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_validate: bool) -> LinearFit:
-    study, groups = job.study, np.array(feature_groups(job.study))
+    study, groups = job.study, np.array(feature_groups(job.study, scaling.detail))
     alone = kind_of(study).network is None
     penalizers, ratios = _candidates(study, everyone.risk_sets[0].distinct_events)
     scale, start = np.ones((INNER_FOLDS + 1, 1, len(groups))), np.zeros((INNER_FOLDS, len(groups)))
@@ -69,7 +69,8 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
             scale = relevance(gradients.array[:, 0], groups)[:, None]
             trusted = sorted(set(zip(scale[-1, 0], groups, strict=True)), reverse=True)
             chosen["most relevant inputs"] = ", ".join(f"{name} ({value:.2f})" for value, name in trusted[:4])
-            scale = scale * patch_relevance(gradients.array[:, 0], scale[:, 0], feature_patches(study))[:, None]
+            patches = feature_patches(study, scaling.detail)
+            scale = scale * patch_relevance(gradients.array[:, 0], scale[:, 0], patches)[:, None]
         zeros = np.zeros((INNER_FOLDS, len(penalizers), len(groups)))
         penalty = ElasticNet.of(penalizers[:, None], ratios[:, None])
         fitted, _ = _minimise(job, _CHOICE, folds, scaling, scale[:-1], penalty, zeros)

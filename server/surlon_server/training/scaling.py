@@ -14,7 +14,9 @@ from surlon.models.table import column_names
 from surlon.questions.base import Ask
 from surlon.questions.moments import FeatureSums, InputCounts, InputSquares, InputSums
 from surlon.study.schema import Study
+from surlon.survival.likelihood import PooledLikelihood
 from surlon_server.training.components import fit_components
+from surlon_server.training.detail import fit_detail
 
 Floats = NDArray[np.float64]
 
@@ -24,8 +26,11 @@ class FittedScaling(Bundle):
     notes: tuple[str, ...]
 
 
-def fit_scaling(ask: Ask, study: Study, training: Selection) -> FittedScaling:
-    """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
+def fit_scaling(ask: Ask, study: Study, training: Selection, outcomes: PooledLikelihood | None = None) -> FittedScaling:
+    """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point.
+
+    Given the training patients' `outcomes`, it also looks for fine detail in the scans.
+    """
     names, views, channels = column_names(study), view_count(study), study.scan_channels
     min_cell, groups = study.privacy.min_cell, np.array(feature_groups(study))
     *enough, enough_scans = ask(InputCounts(selection=training)) >= min_cell
@@ -54,6 +59,10 @@ def fit_scaling(ask: Ask, study: Study, training: Selection) -> FittedScaling:
     scaling = scaling.replace(table_gain=gain[:, : len(names)], scan_gain=gain[:, len(names) :])
     if channels and kind_of(study).components:
         scaling = scaling.replace(components=fit_components(ask, study, training, scaling))
+    elif channels and len(groups) and outcomes is not None:
+        detail = fit_detail(ask, study, outcomes, scaling)
+        groups = np.array(feature_groups(study, detail))
+        scaling = scaling.replace(detail=detail, feature_mean=np.zeros(len(groups)), feature_gain=np.ones(len(groups)))
     if channels and study.model.changes and len(groups):
         scaling = scaling.replace(drift=_drift(ask, study, training, scaling))
     if len(groups):
@@ -85,7 +94,8 @@ def _with_feature_moments(scaling: Scaling, sums: Floats, groups: NDArray[np.str
     variance = np.maximum(square - mean**2, 0)
     # The patches of one band share a spread, so that empty background is not blown up to the size of anatomy.
     for group in set(groups[scaling.table_gain.size :]):
-        variance[groups == group] = variance[groups == group].mean()
+        members = (groups == group) & (square > 0)
+        variance[members] = variance[members].sum() / max(members.sum(), 1)
     return scaling.replace(feature_mean=mean, feature_gain=_inverse(np.sqrt(variance), 1e-6 * np.sqrt(square) + 1e-8))
 
 

@@ -66,7 +66,7 @@ def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> N
 def _linear_scores(case: Case, versions: _Versions, copies: Records) -> NDArray[np.float64]:
     """(maps, patches) with one patch masked. The score is a sum over patches, so one term of it is exchanged."""
     study, predictor = case.study, case.model.predictor
-    known = scan_summaries(study, copies)[copies.scan_index >= 0]
+    known = scan_summaries(study, copies, predictor.scaling.detail)[copies.scan_index >= 0]
     patients = case.copies(len(versions.rows))
     summaries = np.zeros((len(patients.visit_time), known.shape[1]), known.dtype)
     summaries[patients.scan_index >= 0] = known[versions.rows.ravel()]

@@ -7,7 +7,7 @@ from surlon.cohort.records import Records
 from surlon.models.components import component_groups, component_scores
 from surlon.models.history import VIEWS, view_count, views
 from surlon.models.kinds import kind_of
-from surlon.models.patches import Patching
+from surlon.models.patches import Detail, Patching
 from surlon.models.scaling import Scaling
 from surlon.models.table import column_names, table_views
 from surlon.study.schema import Study
@@ -15,23 +15,23 @@ from surlon.study.schema import Study
 _ROWS_IN_A_BLOCK = 2**14
 
 
-def feature_groups(study: Study) -> list[str]:
+def feature_groups(study: Study, detail: Detail = None) -> list[str]:
     """For each feature, the group that shares its prior: a view of the table, or of one band of one channel."""
     if not study.model.linear_path:
         return []
     patching, names = Patching.of(study), VIEWS[: view_count(study)]
-    bands = [f"channel {channel + 1} {band}" for channel in range(patching.channels) for band in patching.bands]
+    bands = [f"channel {channel + 1} {band}" for channel in range(patching.channels) for band in patching.bands(detail)]
     table = [f"table {view}" for view in names for _ in column_names(study)]
     if study.scan_channels and kind_of(study).components:
         return table + component_groups(study)
     return table + [f"{band} {view}" for view in names for _ in range(patching.patches) for band in bands]
 
 
-def feature_patches(study: Study) -> NDArray[np.int64]:
+def feature_patches(study: Study, detail: Detail = None) -> NDArray[np.int64]:
     """For each feature, the patch that it describes, or −1."""
-    patching, patches = Patching.of(study), np.full(len(feature_groups(study)), -1)
+    patching, patches = Patching.of(study), np.full(len(feature_groups(study, detail)), -1)
     if study.scan_channels and not kind_of(study).components:
-        of_a_view = np.repeat(np.arange(patching.patches), patching.channels * len(patching.bands))
+        of_a_view = np.repeat(np.arange(patching.patches), patching.channels * len(patching.bands(detail)))
         patches[view_count(study) * len(column_names(study)) :] = np.tile(of_a_view, view_count(study))
     return patches
 
@@ -50,7 +50,7 @@ def linear_features(
         scans[:] = component_scores(study, scaling, records, visits)
     elif study.scan_channels:
         patching = Patching.of(study)
-        gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands)), patching.patches)
+        gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands(scaling.detail))), patching.patches)
         if scaling.drift is not None:
             # Otherwise a short history would pass for a slow change, and a single scan for none at all.
             summaries = summaries - records.visit_time[:, None] * scaling.drift

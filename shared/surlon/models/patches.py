@@ -1,7 +1,7 @@
 """Scans cut into patches, and the cosine basis within a patch."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from math import prod
@@ -14,6 +14,9 @@ from torch import Tensor
 
 from surlon.cohort.records import Records
 from surlon.study.schema import Study
+
+Detail = NDArray[np.float32] | None
+"""See `Scaling.detail`."""
 
 _PIXELS_IN_A_BLOCK = 2**21
 _MOST_MAPPED_BYTES = 2**28
@@ -42,10 +45,9 @@ class Patching:
         """In one channel of one patch."""
         return prod(self.patch)
 
-    @property
-    def bands(self) -> tuple[str, ...]:
+    def bands(self, detail: Detail = None) -> tuple[str, ...]:
         """What each of a patch's summaries measures."""
-        return "mean", *["gradient"] * len(self.size), "roughness"
+        return "mean", *["gradient"] * len(self.size), *["detail"] * (detail is not None), "roughness"
 
     def cut(self, scans: Tensor) -> Tensor:
         """(scans, channels, *size) → (scans, patches, channels, pixels). The edge is repeated to fill a last patch."""
@@ -73,17 +75,25 @@ class Patching:
 
     def from_cosines(self, components: Tensor) -> Tensor:
         """(…, pixels) cosine components → the same as pixels. The basis is orthonormal."""
-        pixels = components.reshape(-1, *self.patch)
-        for length in self.patch:
-            pixels = pixels.movedim(1, -1) @ _cosines(length, components.dtype, components.device)
-        return pixels.reshape(components.shape)
+        return self._transformed(components, lambda basis: basis)
 
-    def summarise(self, scans: Tensor) -> Tensor:
-        """(scans, patches · channels · bands): each patch's mean, its gradient along each axis, and what is left."""
+    def to_cosines(self, pixels: Tensor) -> Tensor:
+        return self._transformed(pixels, torch.t)
+
+    def _transformed(self, values: Tensor, direction: Callable[[Tensor], Tensor]) -> Tensor:
+        boxes = values.reshape(-1, *self.patch)
+        for length in self.patch:
+            boxes = boxes.movedim(1, -1) @ direction(_cosines(length, values.dtype, values.device))
+        return boxes.reshape(values.shape)
+
+    def summarise(self, scans: Tensor, detail: Detail = None) -> Tensor:
+        """(scans, patches · channels · bands): each patch's mean, its gradients, its detail, and what is left."""
         patches = self.cut(scans).double()
-        smooth = patches @ _smooth_basis(self).T
-        rest = torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() - smooth.square().sum(-1, keepdim=True)
-        return torch.cat([smooth, rest.clamp_min(0).sqrt()], dim=-1).flatten(1) / self.pixels**0.5
+        signed = patches @ _smooth_basis(self).T
+        if detail is not None:
+            signed = torch.cat([signed, (patches * torch.tensor(detail)).sum(-1, keepdim=True)], dim=-1)
+        rest = torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() - signed.square().sum(-1, keepdim=True)
+        return torch.cat([signed, rest.clamp_min(0).sqrt()], dim=-1).flatten(1) / self.pixels**0.5
 
 
 @cache
@@ -119,13 +129,13 @@ def in_blocks(study: Study, visits: NDArray[np.int64]) -> Iterator[NDArray[np.in
     return (visits[start : start + step] for start in range(0, len(visits), step))
 
 
-def scan_summaries(study: Study, records: Records) -> NDArray[np.float32]:
+def scan_summaries(study: Study, records: Records, detail: Detail = None) -> NDArray[np.float32]:
     """(visits, summaries), zero for a visit without a scan."""
     patching = Patching.of(study)
     summaries = np.zeros(
-        (len(records.visit_time), patching.patches * patching.channels * len(patching.bands)), np.float32
+        (len(records.visit_time), patching.patches * patching.channels * len(patching.bands(detail))), np.float32
     )
     if patching.channels:
         for visits in in_blocks(study, np.flatnonzero(records.scan_index >= 0)):
-            summaries[visits] = patching.summarise(read_scans(records, visits))
+            summaries[visits] = patching.summarise(read_scans(records, visits), detail)
     return summaries

@@ -61,7 +61,8 @@ class Predictor(Bundle):
             history = records.take(chunk, visits[chunk])
             if len(self.linear):
                 latest = (history.offsets[:-1, None] + visible[chunk] - 1).ravel()
-                features = linear_features(study, self.scaling, history, scan_summaries(study, history), latest)
+                summaries = scan_summaries(study, history, self.scaling.detail)
+                features = linear_features(study, self.scaling, history, summaries, latest)
                 scores[chunk] = (features * self.linear).sum(1).reshape(len(chunk), -1)
             if network is not None and not network.is_silent():
                 batch = make_batch(study, self.scaling, history, at[chunk], visible[chunk], device, torch.float64)

@@ -42,6 +42,8 @@ class Scaling(Bundle):
     drift: Array | None = None
     """(summaries,) how far each summary of a scan moves in a unit of time, in the average patient."""
     components: Components | None = None
+    detail: Array | None = None
+    """(patches, channels, pixels) a fine pattern for each patch, whose strength is then one more summary."""
 
     def standardise_table(self, views: NDArray[np.float64]) -> NDArray[np.float64]:
         """(n, views, columns) in units of spread. A value that was never observed becomes the mean."""

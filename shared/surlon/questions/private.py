@@ -184,7 +184,7 @@ def _latest_inputs(site: Workspace, selection: Selection) -> Floats:
         return np.zeros((0, len(scaling.feature_mean)))
     seen = site.records.take(patients, rows_of(site).visible[patients].max(axis=1))
     latest = seen.offsets[1:] - 1
-    inputs = linear_features(study, scaling, seen, scan_summaries(study, seen), latest)
+    inputs = linear_features(study, scaling, seen, scan_summaries(study, seen, scaling.detail), latest)
     views = table_views(study, seen, latest)
     table = np.where(np.isnan(views), np.nan, scaling.standardise_table(views)).reshape(len(patients), -1)
     inputs[:, : table.shape[1]] = table

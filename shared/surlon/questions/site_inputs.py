@@ -60,7 +60,8 @@ def row_features(site: Workspace, scaling: Scaling) -> Tensor:
     def build() -> Tensor:
         rows = rows_of(site)
         seen = site.records.take(np.arange(len(site.records)), np.maximum(rows.visible.max(axis=1), 1))
-        summaries = site.keep("scan summaries", None, lambda: scan_summaries(site.study, seen))
+        patterns = None if scaling.detail is None else scaling.detail.tobytes()
+        summaries = site.keep("scan summaries", patterns, lambda: scan_summaries(site.study, seen, scaling.detail))
         latest = rows.latest_visit + (seen.offsets - site.records.offsets)[rows.patient]
         return torch.from_numpy(linear_features(site.study, scaling, seen, summaries, latest)).to(site.device)
 

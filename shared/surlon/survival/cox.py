@@ -74,6 +74,11 @@ class RiskSets:
         """A lower bound on the patients with an event, as one patient may stand at several landmarks."""
         return float(self.events.max(axis=0).sum())
 
+    @property
+    def null_hazard(self) -> Floats:
+        """(landmarks, cells) `cell_hazard` when every score is zero, which the counts alone give."""
+        return self.fit(np.add.reduceat(self.exits, self._first, axis=-1)[None], np.zeros(1)).cell_hazard[0]
+
     def fit(self, exp_sums: Floats, event_scores: Floats) -> CoxFit:
         """From Σ exp(r), shaped (members, landmarks, cells), and Σ δ·r, shaped (members,)."""
         later = np.pad(_reverse_cumsum(exp_sums), ((0, 0), (0, 0), (0, 1)))[..., 1:]

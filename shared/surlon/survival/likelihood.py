@@ -21,7 +21,7 @@ class PooledLikelihood:
         self._ask = ask
         self.selections = tuple(selections)
         self.risk_sets = tuple(risk_sets)
-        self._strata = tuple(
+        self.strata = tuple(
             Stratum(selection=selection, cell_edges=sets.cell_edges, landmarks_used=sets.landmarks_used)
             for selection, sets in zip(selections, risk_sets, strict=True)
         )
@@ -45,9 +45,9 @@ class PooledLikelihood:
         return type(self)(self._ask, [self.selections[i] for i in which], [self.risk_sets[i] for i in which])
 
     def fits(self, scorer: Scorer, *, gradient_follows: bool = False) -> list[CoxFit]:
-        sums = self._ask(RiskSums(scorer=scorer, strata=self._strata, gradient_follows=gradient_follows))
+        sums = self._ask(RiskSums(scorer=scorer, strata=self.strata, gradient_follows=gradient_follows))
         fits = []
-        for sets, (exp_sums, event_scores) in zip(self.risk_sets, RiskSums.split(sums, self._strata), strict=True):
+        for sets, (exp_sums, event_scores) in zip(self.risk_sets, RiskSums.split(sums, self.strata), strict=True):
             fits.append(sets.fit(exp_sums, event_scores))
         return fits
 
@@ -61,7 +61,7 @@ class PooledLikelihood:
         trained = [i for i, selection in enumerate(self.selections) if not selection.validation]
         question = CoxGradient(
             scorer=scorer,
-            strata=tuple(self._strata[i] for i in trained),
+            strata=tuple(self.strata[i] for i in trained),
             cell_hazards=tuple(fits[i].cell_hazard for i in trained),
         )
         return self._per_event(fits), self._ask(question) / self._terms[trained, None, None]

@@ -33,7 +33,7 @@ class _SummedLoss(PooledLikelihood):
 
     def _sums(self, scorer: Scorer, *, gradient: bool) -> Floats:
         assert isinstance(scorer, ModelScorer)
-        return self._ask(MixtureLoss(scorer=scorer, baseline=self._baseline, strata=self._strata, gradient=gradient))
+        return self._ask(MixtureLoss(scorer=scorer, baseline=self._baseline, strata=self.strata, gradient=gradient))
 
 
 def objective(likelihood: PooledLikelihood, baseline: Baseline | None) -> PooledLikelihood:
