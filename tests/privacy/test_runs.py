@@ -38,8 +38,8 @@ def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strat
         monkeypatch.setattr("surlon_server.run_folder.write_report", lambda *arguments: None)
     study = table_study(training={"strategy": strategy}, simulation={"sites": 2})
     run = simulate(study, tmp_path, data=table(600))
-    # Clipping exaggerates the weights: here by about a tenth, and under FedAdam by about a quarter.
-    np.testing.assert_allclose(weights_of(run.model), [1, -0.5], atol=0.45 if strategy == "fedadam" else 0.35)
+    # The Cox estimate on these training patients. The true weights are 1 and −0.5.
+    np.testing.assert_allclose(weights_of(run.model), [1.114, -0.461], atol=0.15)
     releases = json.loads((tmp_path / "privacy.json").read_text())["releases"]
     assert drawn == {(r["name"], r["sensitivity"] * r["noise_multiplier"]): 2 * r["steps"] for r in releases}
     assert set(run.metrics.scope) == {"global"}
@@ -47,6 +47,16 @@ def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strat
         assert "Differential privacy was on" in (tmp_path / "report.html").read_text()
         survival = predict(tmp_path / "model", table(50, 1), horizons=[3, 6, 12]).survival.to_numpy().reshape(50, 3)
         assert ((survival > 0) & (survival < 1)).all() and (np.diff(survival) < 0).all()
+
+
+@pytest.mark.parametrize("local_epochs", [2, 6], ids=["30 rounds", "10 rounds"])
+def test_without_noise_fedadam_ends_where_exact_descent_does(local_epochs, monkeypatch):
+    monkeypatch.setattr(private, "with_noise", lambda values, deviation: values)
+    exact, fedadam = (
+        weights_of(simulate(table_study(training=training, simulation={"sites": 2}), data=table(600)).model)
+        for training in ({}, {"strategy": "fedadam", "local_epochs": local_epochs})
+    )
+    np.testing.assert_allclose(fedadam, exact, atol=0.04)
 
 
 def test_with_a_vast_budget_the_model_is_the_pooled_cox_model():

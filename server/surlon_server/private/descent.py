@@ -17,7 +17,7 @@ from surlon_server.private.job import PrivateJob
 from surlon_server.training.aggregation import aggregate
 
 AnyGradient = TypeVar("AnyGradient", PrivateLinearGradient, PrivateNetworkGradient)
-_FEDADAM_RATE = 0.15
+_FEDADAM_RATE = 0.3
 
 
 class Progress(Bundle):
@@ -44,7 +44,9 @@ def descend(job: PrivateJob, first: AnyGradient, descent: Descent, burn_in: floa
             local = descent.replace(normaliser=descent.normaliser / job.sites)
             update = PrivateLocalUpdate(selection=job.selection, step=state.answers, gradient=gradient, descent=local)
             rate = descent.rate * release.steps_in_answer if descent.adaptive else _FEDADAM_RATE * descent.rate**0.5
-            optimiser = aggregate(training, state.optimiser, job.ask(update) / job.sites, rate)
+            # Momentum would swing a linear score past its optimum for more rounds than the plan has.
+            change = job.ask(update) / job.sites
+            optimiser = aggregate(training, state.optimiser, change, rate, momentum=descent.adaptive)
         mean = state.mean + (optimiser.weights - state.mean) / max(state.answers + 1 - skipped, 1)
         return Progress(optimiser=optimiser, mean=mean, answers=state.answers + 1)
 
