@@ -97,14 +97,12 @@ def _chosen_data_set(folder: SiteFolder, settings: SiteSettings, name: str | Non
 
 def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
     from surlon.questions.catalogue import QUESTIONS
-    from surlon.questions.private import PrivateQuestion
 
     inputs = [*study.data.inputs, *(["scans"] if study.data.images else [])]
     yield f"Used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
     how_often = "only as often as the privacy plan allows" if study.is_private else "as often as it likes"
     yield f"\nThe coordinator may ask, {how_often}, for these sums over this site's patients:"
-    allowed = (question for question in QUESTIONS.values() if issubclass(question, PrivateQuestion) == study.is_private)
-    for reveals in dict.fromkeys(question.reveals for question in allowed):
+    for reveals in (question.reveals for question in QUESTIONS.values() if question.applies_to(study)):
         yield f"  - {reveals[0].upper()}{reveals[1:].rstrip('.')}."
     if is_masked(study, sites):
         yield f"\nEvery sum is masked: the coordinator can read only the total over all {sites} sites."

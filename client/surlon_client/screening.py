@@ -28,8 +28,11 @@ def _permitted(request: Request, study: Study) -> Question:
     name = request.header.question
     if name not in QUESTIONS:
         raise Refusal(Code.POLICY, f"'{name}' is not in the catalogue of questions")
+    # Not left to `applies_to`, which any question may override.
     if study.is_private and not issubclass(QUESTIONS[name], PrivateQuestion):
         raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
+    if not QUESTIONS[name].applies_to(study):
+        raise Refusal(Code.POLICY, f"{name} is not among the sums that were approved for this study")
     question = request.body(QUESTIONS[name])
     try:
         question.check(study)

@@ -13,7 +13,6 @@ from surlon.models.fitted import load_model
 from surlon.models.history import time_scale
 from surlon.models.kinds.cnn_lstm import PooledConvolution, Recurrence
 from surlon.models.patches import Patching
-from surlon.questions.components import PairSums
 from surlon_server.training.scaling import fit_scaling
 from surlon_sim.benchmarks.known_risk import split, summed
 from surlon_sim.cohorts.paper import paper_study
@@ -101,12 +100,10 @@ def test_lofpca_needs_three_scans():
         scaled(study, records.take(np.arange(len(records)), np.ones(len(records), int)))
 
 
-def test_few_patients_get_few_components_and_other_kinds_none():
+def test_few_patients_get_few_components():
     study = study_of("fpca-cox")
     scaling, _ = scaled(study, cohort_of(25).records(study))
     assert len(scaling.components.patient) == 2
-    with pytest.raises(ValueError, match="no principal components"):
-        PairSums(selection=EVERYONE, scaling=scaling).check(study_of("cox"))
 
 
 @pytest.mark.parametrize(("kind", "size"), [("lofpca-cox", SIZE), ("cnn-lstm", SIZE), ("cnn-lstm", (3, 4, 5))])

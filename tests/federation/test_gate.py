@@ -155,6 +155,11 @@ def test_a_bad_message_is_refused_and_uses_no_mask(gate, ask, change, code):
     assert gate.handle(ask()).code is Code.OK
 
 
+def test_a_kind_of_sum_that_the_study_does_not_need_is_refused(gate, ask, monkeypatch):
+    monkeypatch.setattr(toy.Scaled, "applies_to", lambda study: study.model.kind == "promise")
+    assert gate.handle(ask()).code is Code.POLICY
+
+
 def test_a_small_question_with_a_huge_answer_is_refused_before_it_is_computed(gate, ask, monkeypatch):
     monkeypatch.setattr(toy.Scaled, "shape", lambda self, study: (2**20, 2**20))
     assert gate.handle(ask()).code is Code.TOO_LARGE

@@ -11,7 +11,6 @@ from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.catalogue import QUESTIONS
-from surlon.questions.private import PrivateQuestion
 from surlon_client.approval import approve, withdraw
 from surlon_client.folder import SiteFolder, init_site, join
 from surlon_client.status import site_status
@@ -167,8 +166,10 @@ def test_joining_needs_enrolment_and_consent(folders, tmp_path):
 def test_approval_first_says_all_that_may_leave(folders):
     north, shown = folders.sites["north"].path, []
     assert approve(north, toy.study(), shown.append) is None
-    answerable = [question for question in QUESTIONS.values() if not issubclass(question, PrivateQuestion)]
-    assert all(question.reveals[1:].rstrip(".") in shown[0] for question in answerable)
+    listed = {name for name, question in QUESTIONS.items() if question.reveals[1:].rstrip(".") + ".\n" in shown[0]}
+    assert {"InputSums", "CoxGradient", "ScoreTables"} <= listed
+    assert not listed & {"PairSums", "MixtureLoss", "DetailSums", "LocalLinearUpdate", "PrivateMoments"}
+    assert "scan" not in shown[0]
     assert "only the total over all 3 sites" in shown[0]
     assert "No study is approved" in site_status(north)
     assert approve(north, toy.study(), yes)[:12] in site_status(north)

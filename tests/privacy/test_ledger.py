@@ -18,8 +18,8 @@ from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.cohort_flow import CountCohort
 from surlon.questions.private import PrivateCohort, PrivateLifeTable
+from surlon.questions.private_baseline import PrivateResiduals
 from surlon.questions.private_evaluation import PrivateScoreSpread
-from surlon.questions.private_training import PrivateResiduals
 from surlon_client.app import client_app
 from surlon_client.approval import approve, withdraw
 from surlon_client.data import data_hash

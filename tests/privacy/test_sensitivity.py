@@ -16,13 +16,13 @@ from surlon.privacy.plan import EVERYONE, plan_of, trainings
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor, public_scaling
 from surlon.questions.catalogue import QUESTIONS
 from surlon.questions.private import PrivateCohort, PrivateLifeTable, PrivateMoments, PrivateQuestion
+from surlon.questions.private_baseline import PrivateResiduals
 from surlon.questions.private_evaluation import PrivateScoreSpread, PrivateScoreTables
 from surlon.questions.private_training import (
     Descent,
     PrivateLinearGradient,
     PrivateLocalUpdate,
     PrivateNetworkGradient,
-    PrivateResiduals,
 )
 from surlon.questions.workspace import Workspace
 

@@ -105,11 +105,6 @@ def test_no_loss_is_summed_over_fewer_than_min_cell_patients():
         assert bool(loss.item()) == released
 
 
-def test_a_site_refuses_the_question_in_a_study_without_a_mixture():
-    with pytest.raises(ValueError, match="no mixture"):
-        mixture_questions.MixtureLoss.model_construct().check(small.study())
-
-
 def test_a_landmark_in_training_sees_what_a_prediction_sees_and_nothing_later():
     model = Model()
     scorer = ModelScorer(predictor=model.predictor)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from surlon.bundle import Array, Bundle
 from surlon.models.predictor import Predictor
 from surlon.questions.private import PrivateLifeTable
-from surlon.questions.private_training import PrivateResiduals
+from surlon.questions.private_baseline import PrivateResiduals
 from surlon_server.private.job import PrivateJob
 
 Floats = NDArray[np.float64]

@@ -21,6 +21,11 @@ class Question(Bundle):
     wide: ClassVar[bool] = False
     """Whether the sum needs 128-bit fixed point (64 fractional bits) instead of 64-bit (32 fractional bits)."""
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        """Whether the study can need this sum. Approval lists those that it can, and a site refuses the others."""
+        return not study.is_private
+
     @abstractmethod
     def shape(self, study: Study) -> tuple[int, ...]:
         """The shape of the answer. It never depends on data."""

@@ -35,9 +35,9 @@ class _AboutScans(Question):
     selection: Selection
     scaling: Scaling
 
-    def check(self, study: Study) -> None:
-        if not kind_of(study).components:
-            raise ValueError("the study's model has no principal components")
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and kind_of(study).components is not None
 
     def scans(self, site: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
         """The visits that have a scan, each one's patient counted from 0, and its time."""
@@ -95,7 +95,6 @@ class CovarianceProduct(_AboutScans):
     basis: Array
 
     def check(self, study: Study) -> None:
-        super().check(study)
         if self.basis.ndim != 3 or len(self.basis) > study.model.components or self.basis.shape[1] > 2:
             raise ValueError("it asks for more components than the study has")
 

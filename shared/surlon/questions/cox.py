@@ -14,6 +14,8 @@ from surlon.bundle import Array, Bundle
 from surlon.cohort.roles import Selection
 from surlon.models.batches import floats_per_visit
 from surlon.models.devices import may_keep
+from surlon.models.features import feature_groups
+from surlon.models.kinds import kind_of
 from surlon.questions.base import Question
 from surlon.questions.scorers import LinearScorer, Scored, Scorer, back_propagate
 from surlon.questions.site_inputs import rows_of, selected_visits
@@ -132,6 +134,15 @@ class CoxGradient(Question):
         if [hazard.size for hazard in self.cell_hazards] != [self.scorer.shape[0] * s.size for s in self.strata]:
             raise ValueError("the hazards do not match the cells")
         return self
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        if study.training.strategy == "exact":
+            needed = study.model.linear_path or not kind_of(study).mixture
+        else:
+            # One pooled gradient weighs the groups of features against each other.
+            needed = len(set(feature_groups(study))) > 1
+        return super().applies_to(study) and needed
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return len(self.strata), *self.scorer.shape

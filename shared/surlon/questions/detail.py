@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from surlon.bundle import Array
 from surlon.models.history import first_and_latest
+from surlon.models.kinds import kind_of
 from surlon.models.patches import Patching, in_blocks, read_scans
 from surlon.models.scaling import Scaling
 from surlon.questions.base import Question
@@ -37,6 +38,11 @@ class DetailSums(Question):
         if self.cell_hazard.size != self.stratum.size:
             raise ValueError("the hazards do not match the cells")
         return self
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        reads_patches = study.scan_channels > 0 and kind_of(study).components is None
+        return super().applies_to(study) and study.model.linear_path and reads_patches
 
     def shape(self, study: Study) -> tuple[int, ...]:
         patching = Patching.of(study)

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat
 
 from surlon.bundle import Array
 from surlon.cohort.roles import Selection
+from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.scaling import Scaling
 from surlon.questions.base import Question
@@ -54,6 +55,10 @@ class LocalLinearUpdate(Question):
     edges: Array
     selections: tuple[Selection, ...] = Field(min_length=1)
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and study.training.strategy != "exact" and study.model.linear_path
+
     def shape(self, study: Study) -> tuple[int, ...]:
         return self.coefficients.shape
 
@@ -97,6 +102,10 @@ class LocalNetworkUpdate(Question):
     selection: Selection
     baseline: Baseline | None = None
     """What a mixture of hazards stands on."""
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and study.training.strategy != "exact" and kind_of(study).network is not None
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (self.scorer.shape[1] + 1,)

@@ -28,11 +28,6 @@ def row_outcomes(site: Workspace, baseline: Baseline) -> Outcomes:
     return site.keep("outcomes", baseline.contents(), build)
 
 
-def require_mixture(study: Study) -> None:
-    if not kind_of(study).mixture:
-        raise ValueError(f"a {study.model.kind} model has no mixture")
-
-
 class MixtureLoss(Question):
     """Each stratum's loss, then with `gradient` the gradient of each that is not for validation.
 
@@ -47,8 +42,9 @@ class MixtureLoss(Question):
     strata: tuple[Stratum, ...] = Field(min_length=1)
     gradient: bool
 
-    def check(self, study: Study) -> None:
-        require_mixture(study)
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and kind_of(study).mixture
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (len(self.strata) + sum(map(self._trains, self.strata)) * self.scorer.shape[1],)

@@ -9,9 +9,9 @@ from surlon.bundle import Array
 from surlon.cohort.roles import Selection
 from surlon.models.fitted import FittedModel
 from surlon.models.history import view_count
+from surlon.models.kinds import kind_of
 from surlon.models.promise.insight import Insight, insight
 from surlon.questions.base import Question
-from surlon.questions.mixture import require_mixture
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
@@ -37,8 +37,9 @@ class _AboutInsight(Question):
     model: FittedModel
     selection: Selection
 
-    def check(self, study: Study) -> None:
-        require_mixture(study)
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and kind_of(study).mixture
 
     def _insight(self, site: Workspace) -> tuple[Insight, Floats] | None:
         """With each patient's attention (n, VISIT_BINS), NaN where they have no visit. None without patients."""

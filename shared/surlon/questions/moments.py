@@ -22,7 +22,7 @@ from surlon.study.schema import Study
 class InputCounts(Question):
     """(columns + 1,) patients with a value in each column, and then with a scan."""
 
-    reveals: ClassVar[str] = "how many patients have a value in each column, and how many have a scan"
+    reveals: ClassVar[str] = "how many patients have each input"
 
     selection: Selection
 
@@ -38,7 +38,7 @@ class InputCounts(Question):
 class InputSums(Question):
     """(columns + scan pixels, 3) the count, the sum and the sum of absolute values."""
 
-    reveals: ClassVar[str] = "the total of each column, and the sum of all scans"
+    reveals: ClassVar[str] = "the total of each input, which for an image is pixel by pixel"
     wide: ClassVar[bool] = True
 
     selection: Selection
@@ -68,7 +68,7 @@ class InputSums(Question):
 class InputSquares(Question):
     """(views + 1, columns + channels) Σ of each view's square about the mean, in the units given; then the count."""
 
-    reveals: ClassVar[str] = "the spread of each column and of the scans, and of their changes between visits"
+    reveals: ClassVar[str] = "the spread of each input, and of its change between visits"
     wide: ClassVar[bool] = True
 
     selection: Selection
@@ -110,6 +110,10 @@ class FeatureSums(Question):
 
     selection: Selection
     scaling: Scaling
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and study.model.linear_path
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return 3, len(self.scaling.feature_mean)

@@ -38,6 +38,10 @@ class PrivateQuestion(Question):
     selection: Selection
     step: NonNegativeInt = 0
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.is_private
+
     @property
     @abstractmethod
     def stage(self) -> Stage: ...
@@ -135,7 +139,7 @@ class PrivateMoments(PrivateQuestion):
     closes in from the public bounds on the data's own spread.
     """
 
-    reveals: ClassVar[str] = "the rough mean and spread of each column, and of each patch of the scans"
+    reveals: ClassVar[str] = "the rough mean and spread of each input, which for an image is patch by patch"
     MEAN_PART: ClassVar[float] = 0.8
     SPREAD_PART: ClassVar[float] = 0.6
     """The two parts' shares of a norm of 1."""

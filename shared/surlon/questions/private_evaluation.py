@@ -29,6 +29,10 @@ def ranked_horizons(model: FittedModel) -> tuple[float, ...]:
 class _AboutTestPatients(PrivateQuestion):
     model: FittedModel
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and study.held_out_folds > 0
+
     def check(self, study: Study) -> None:
         super().check(study)
         if study_hash(self.model.study) != study_hash(study):

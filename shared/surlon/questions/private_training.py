@@ -2,8 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from math import ceil
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -12,67 +11,27 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from surlon.bundle import Array, Bundle
-from surlon.cohort.records import Records
-from surlon.cohort.roles import Selection
-from surlon.models.batches import floats_per_visit, make_batch
-from surlon.models.devices import chunk_floats, may_keep
-from surlon.models.fitted import FittedModel
-from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.predictor import Predictor
 from surlon.models.scaling import Scaling
 from surlon.privacy.accounting import Release
-from surlon.privacy.gradients import PatientLoss, Patients, alike
-from surlon.privacy.losses import Exposure, HasPatientLoss, cox_residuals
+from surlon.privacy.gradients import PatientLoss
+from surlon.privacy.losses import HasPatientLoss, cox_residuals
 from surlon.privacy.noise import clipped_sum, poisson_sample
-from surlon.privacy.plan import Stage, plan_of
-from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor, public_scaling
-from surlon.questions.private import Floats, PrivateQuestion, require_form, unpadded_cohorts
+from surlon.privacy.plan import Stage, plan_of, planned, trainings
+from surlon.privacy.public import blank_log_hazard, blank_predictor, public_scaling
+from surlon.questions.private import Floats, PrivateQuestion, require_form
+from surlon.questions.private_inputs import LARGEST, PreparedPatients, cohort_of, scaled_features
 from surlon.questions.scorers import ModelScorer
-from surlon.questions.site_inputs import row_features, rows_of
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 SHIFT_SCALE = 0.25
 """A baseline's coordinates count this much in the linear score's gradient, so that they take little of its norm."""
-_LARGEST = 1e3
-"""Far past any real feature or coefficient. Larger ones could blow rounding up until one patient moves the others."""
 
 
-class _Cohort(NamedTuple):
-    """The selected patients who reach a landmark."""
-
-    patients: NDArray[np.int64]
-    in_cohort: NDArray[np.bool_]
-    exposure: Exposure
-    """(patients, landmarks, pieces), zero outside the cohort."""
-
-
-def _cohort(site: Workspace, selection: Selection) -> _Cohort:
-    def build() -> _Cohort:
-        patients = np.flatnonzero(site.cohort(selection).any(axis=1))
-        (time, event), in_cohort = site.records.outcome, site.at_risk[patients]
-        elapsed = np.where(in_cohort, time[patients, None] - site.study.prediction.starts, 0)
-        return _Cohort(patients, in_cohort, Exposure.of(elapsed, event[patients, None], plan_of(site.study).pieces))
-
-    return site.keep(("private cohort", selection), None, build)
-
-
-def _features(site: Workspace, selection: Selection, scaling: Scaling, scale: Floats) -> Tensor:
-    """(patients, landmarks, features whose scale is not 0), scaled, and zero outside the cohort."""
-
-    def build() -> Tensor:
-        cohort, used = _cohort(site, selection), np.flatnonzero(scale)
-        dense = torch.zeros(*cohort.in_cohort.shape, len(used), dtype=torch.float64)
-        if dense.numel():
-            rows = rows_of(site).number[cohort.patients][cohort.in_cohort]
-            features = row_features(site, scaling).cpu().numpy()[np.ix_(rows, used)]
-            dense[torch.from_numpy(cohort.in_cohort)] = torch.from_numpy(features * scale[used]).clamp(
-                -_LARGEST, _LARGEST
-            )
-        return dense
-
-    return site.keep("private features", (selection, scaling.contents(), scale.tobytes()), build)
+def _is_planned(study: Study, stage: Stage) -> bool:
+    return planned(study, stage, trainings(study)[0]) is not None
 
 
 class Gradient(PrivateQuestion):
@@ -106,6 +65,12 @@ class PrivateLinearGradient(Gradient):
     """(features,) a weight is its scale times its coefficient, so the scale says where the clipped norm is spent."""
     coefficients: Array
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and _is_planned(
+            study, "linear score" if study.training.strategy == "exact" else "relevance"
+        )
+
     @property
     def stage(self) -> Stage:
         return self.purpose
@@ -127,11 +92,11 @@ class PrivateLinearGradient(Gradient):
     def per_patient(self, site: Workspace) -> list[Tensor]:
         """(patients, used features) and (patients, pieces): each landmark's residual times its features."""
         features, exposure = (
-            _features(site, self.selection, self.scaling, self.scale),
-            _cohort(site, self.selection).exposure,
+            scaled_features(site, self.selection, self.scaling, self.scale),
+            cohort_of(site, self.selection).exposure,
         )
         # Not a matrix product, whose rounding depends on a patient's place among the others.
-        score = (features * torch.tensor(self.coefficients[self.scale != 0]).clamp(-_LARGEST, _LARGEST)).sum(2)
+        score = (features * torch.tensor(self.coefficients[self.scale != 0]).clamp(-LARGEST, LARGEST)).sum(2)
         residuals = cox_residuals(score, torch.tensor(self.log_hazard), exposure) / features.shape[1]
         return [(residuals.sum(2, keepdim=True) * features).sum(1), SHIFT_SCALE * residuals.sum(1)]
 
@@ -142,49 +107,6 @@ class PrivateLinearGradient(Gradient):
         return total
 
 
-class _Prepared:
-    """A model's view of the selected patients, in chunks that are kept while an allowance of memory lasts."""
-
-    def __init__(self, site: Workspace, selection: Selection, predictor: Predictor, log_hazard: Floats) -> None:
-        self._site, self._scaling, self._log_hazard = site, predictor.scaling, log_hazard
-        self.cohort = cohort = _cohort(site, selection)
-        self.linear = _features(site, selection, predictor.scaling, predictor.linear).sum(2)
-        self._visible = rows_of(site).visible[cohort.patients]
-        visits, first = self._visible.max(axis=1), site.records.offsets[cohort.patients]
-        scans_before = np.append(0, np.cumsum(site.records.scan_index >= 0))
-        floats = 2 * chunk_floats(site.device)  # A pass under vmap has a high fixed cost.
-        weights = 0 if predictor.network is None else len(predictor.network)
-        self._groups: list[tuple[NDArray[np.int64], int, int]] = []
-        for same, visits_each, scans_each in alike(visits, scans_before[first + visits] - scans_before[first]):
-            each = visits_each * floats_per_visit(site.study) + 2 * weights
-            parts = np.array_split(same, min(ceil(len(same) * each / floats), len(same)))
-            self._groups += [(part, visits_each, scans_each) for part in parts]
-        self._kept: dict[int, Patients] = {}
-
-    def sample(self, network: torch.nn.Module, chosen: NDArray[np.bool_]) -> Iterator[tuple[NDArray, Patients]]:
-        """The `chosen` patients' positions in the cohort, and their tensors."""
-        for index, (group, visits, scans) in enumerate(self._groups):
-            if not (drawn := chosen[group]).any():
-                continue
-            if (patients := self._kept.get(index)) is None:
-                patients = self._build(network, group, visits, scans)
-                if may_keep(self, patients.batch.patches.numel() + patients.batch.table.numel(), self._site.device):
-                    self._kept[index] = patients
-            yield group[drawn], patients if drawn.all() else patients.take(torch.from_numpy(np.flatnonzero(drawn)))
-
-    def _build(self, network: torch.nn.Module, group: NDArray[np.int64], visits: int, scans: int) -> Patients:
-        site, visible = self._site, self._visible[group]
-        history = site.records.take(self.cohort.patients[group], visible.max(axis=1))
-        at = np.broadcast_to(site.study.prediction.starts, visible.shape)
-        batch = make_batch(site.study, self._scaling, history, at, visible, site.device)
-        if isinstance(network, HasPatientLoss):
-            targets = network.patient_targets(site.study, baseline_of(site.study, self._log_hazard), *history.outcome)
-        else:
-            targets = tuple(part[group] for part in self.cohort.exposure)
-        in_cohort = torch.from_numpy(self.cohort.in_cohort[group])
-        return Patients.of(batch, visits, scans, (self.linear[group], in_cohort, *targets))
-
-
 class PrivateNetworkGradient(Gradient):
     reveals: ClassVar[str] = (
         "the gradient of the loss in the network's weights, clipped for each patient of a secret random sample"
@@ -192,6 +114,10 @@ class PrivateNetworkGradient(Gradient):
 
     predictor: Predictor
     dropout_seed: int | None = Field(None, ge=0, lt=2**64)
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and study.training.strategy == "exact" and _is_planned(study, "network")
 
     @property
     def stage(self) -> Stage:
@@ -223,7 +149,7 @@ class PrivateNetworkGradient(Gradient):
         prepared = site.keep(
             "private chunks",
             (self.selection, predictor.scaling.contents(), predictor.linear.tobytes(), targets),
-            lambda: _Prepared(site, self.selection, predictor, self.log_hazard),
+            lambda: PreparedPatients(site, self.selection, predictor, self.log_hazard),
         )
         log_hazard = torch.tensor(self.log_hazard, dtype=torch.float32, device=site.device)
         loss = PatientLoss(network, log_hazard, self.dropout_seed)
@@ -267,6 +193,10 @@ class PrivateLocalUpdate(PrivateQuestion):
     gradient: Annotated[PrivateLinearGradient | PrivateNetworkGradient, Field(union_mode="left_to_right")]
     descent: Descent
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return super().applies_to(study) and study.training.strategy != "exact"
+
     @property
     def stage(self) -> Stage:
         return self.gradient.stage
@@ -296,42 +226,3 @@ class PrivateLocalUpdate(PrivateQuestion):
             state = state.replace(weights=start.weights + (state.weights - start.weights) / (1 + pull))
             gradient = gradient.moved(state.weights - before.weights)
         return state.weights - start.weights
-
-
-class PrivateResiduals(PrivateQuestion):
-    """(landmarks, pieces) expected less observed events, which is zero at Breslow's estimate of the baseline."""
-
-    reveals: ClassVar[str] = "how far the model's expected events are from the observed ones, in a few long intervals"
-
-    predictor: Predictor
-    log_hazard: Array
-
-    @property
-    def stage(self) -> Stage:
-        return "baseline"
-
-    def check(self, study: Study) -> None:
-        super().check(study)
-        blank = blank_predictor(study)
-        blank = blank.replace(network=None) if self.predictor.network is None else blank
-        require_form("model", (self.predictor, self.log_hazard), (blank, blank_log_hazard(study)))
-
-    def shape(self, study: Study) -> tuple[int, ...]:
-        return blank_log_hazard(study).shape
-
-    def before_noise(self, site: Workspace, release: Release) -> Floats:
-        cohort, hazards = _cohort(site, self.selection), np.zeros((len(site.records), *self.log_hazard.shape))
-        for landmark, patients, history in unpadded_cohorts(site, self.selection):
-            hazards[patients, landmark] = self._hazards(site, landmark, history)
-        residuals = cohort.exposure.share * torch.from_numpy(hazards[cohort.patients]) - cohort.exposure.event
-        return clipped_sum([residuals.flatten(1)], release.sensitivity).reshape(self.log_hazard.shape)
-
-    def _hazards(self, site: Workspace, landmark: int, history: Records) -> Floats:
-        """(patients, pieces) what the model expects of a patient who is at risk for the whole piece."""
-        study, start = site.study, site.study.prediction.starts[landmark]
-        if self.predictor.network is None or not kind_of(study).mixture:
-            score = self.predictor.scores(study, history, np.full(len(history), start), site.device)
-            return np.exp(self.log_hazard[landmark] + score[:, None])
-        model = FittedModel(study=study, predictor=self.predictor, baseline=baseline_of(study, self.log_hazard))
-        survival = model.forecast(history, start, site.device).survival(np.array(plan_of(study).pieces))
-        return -np.diff(np.log(np.maximum(survival, np.finfo(np.float64).tiny)))

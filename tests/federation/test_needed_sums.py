@@ -1,0 +1,33 @@
+"""A study is approved for the kinds of sum that its run asks for, and no others."""
+
+import pytest
+
+from surlon.questions.catalogue import QUESTIONS
+from surlon_sim import simulate
+from surlon_sim.in_process import SimulatedSite
+from training import small
+
+PRIVATE = {"epsilon": 8, "expected_patients": 250, "bounds": {"a": [-4, 4], "b": [-4, 4]}}
+
+
+@pytest.mark.parametrize(
+    ("study_of", "model", "strategy", "privacy"),
+    [
+        (small.study, {"kind": "cox"}, "fedprox", {}),
+        (small.study, {"kind": "promise", "preset": "paper"}, "exact", {}),
+        (small.scan_study, {"kind": "surlonformer", "smoothness": 0}, "fedavg", {}),
+        (small.scan_study, {"kind": "cnn-lstm"}, "exact", {}),
+        (small.scan_study, {"kind": "fpca-cox"}, "exact", {}),
+        (small.study, {"kind": "surlonformer"}, "exact", PRIVATE),
+        (small.study, {"kind": "surlonformer", "preset": "paper"}, "exact", PRIVATE),
+        (small.study, {"kind": "cox"}, "fedavg", PRIVATE),
+    ],
+)
+def test_a_run_asks_for_exactly_the_sums_that_apply(study_of, model, strategy, privacy, monkeypatch):
+    asked = set()
+    monkeypatch.setattr(SimulatedSite, "notice", lambda self, header, question: asked.add(type(question)))
+    training = {"strategy": strategy, "max_steps": 1, "local_epochs": 1, "penalizer": 0.1}
+    study = study_of(model=model, training=training, privacy=privacy, simulation={"sites": 1})
+    table = small.table(250)
+    simulate(study, data=small.with_scans(study, table) if study.scan_channels else table)
+    assert asked == {question for question in QUESTIONS.values() if question.applies_to(study)}
