@@ -1,14 +1,18 @@
+import weakref
 from collections import Counter
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from privacy import made_up
 from surlon.errors import RunError, UserError
-from surlon.models import devices
+from surlon.models import devices, transformer, vision
+from surlon.models.transformer import EncoderLayer
 from surlon.questions.scorers import ModelScorer
 from surlon.questions.workspace import Workspace
-from surlon_sim import simulate
 from training import small
 from training.test_likelihood import pooled, random_predictor
 
@@ -25,15 +29,82 @@ def test_an_absent_device_is_named():
         devices.resolve_device("cuda:99")
 
 
-def test_chunks_halve_until_they_fit():
+def test_chunks_halve_until_they_fit(monkeypatch):
+    monkeypatch.setattr(devices, "_MOST_HALVINGS", 4)
+
     def job(limit):
         if devices.chunk_floats("cpu") > limit:
             raise torch.OutOfMemoryError
         return devices.chunk_floats("cpu")
 
-    assert devices.within_memory(lambda: job(100_000), "cpu") == 65_536
+    assert devices.within_memory(lambda: job(3_000_000), "cpu") == 2**21
     with pytest.raises(RunError, match="too little free memory"):
         devices.within_memory(lambda: job(0), "cpu")
+    assert devices.chunk_floats("cpu") == 2**21
+
+
+def failing_with(*errors):
+    errors = list(errors)
+
+    def job():
+        if errors:
+            raise errors.pop(0)
+
+    return job
+
+
+def test_a_librarys_own_lack_of_memory_is_retried_and_no_other_error():
+    job = failing_with(RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), RuntimeError("another fault"))
+    with pytest.raises(RuntimeError, match="another fault"):
+        devices.within_memory(job, "cpu")
+    assert devices._halvings["cpu"] == 1
+
+
+def test_a_job_inside_another_frees_that_ones_cache():
+    cache = ["chunks"]
+    inner = failing_with(torch.OutOfMemoryError())
+    devices.within_memory(lambda: devices.within_memory(inner, "cpu"), "cpu", cache.clear)
+    assert not cache
+
+
+def test_a_failure_while_prefetching_frees_its_tensors_before_the_retry():
+    held = []
+
+    def prepare(_):
+        held.append(weakref.ref(values := torch.ones(1)))
+        if len(held) == 1:
+            raise torch.OutOfMemoryError
+        return values, held[0]()
+
+    # Any name but "cpu" gets the thread.
+    ((_, first),) = devices.within_memory(lambda: list(devices.prefetched(map(prepare, [0]), "cpu:0")), "cpu")
+    assert first is None
+
+
+def test_convolutions_lose_tf32_only_during_a_job():
+    settings = torch.backends.cudnn.conv
+    assert devices.within_memory(lambda: settings.fp32_precision, "cpu") == "ieee"
+    assert settings.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize("masks", [0, 1, 7])
+def test_attention_in_several_launches_equals_one(masks, monkeypatch):
+    layer, tokens = EncoderLayer(4, 2), torch.randn(7, 5, 4)
+    allowed = (torch.rand(masks, 5, 5) < 0.5) | torch.eye(5, dtype=torch.bool) if masks else None
+    whole, launches = layer(tokens, tokens, allowed), []
+    monkeypatch.setattr(transformer, "_MOST_IN_A_LAUNCH", 3)
+    layer.query.register_forward_hook(lambda module, given, result: launches.append(len(result)))
+    torch.testing.assert_close(layer(tokens, tokens, allowed), whole)
+    assert launches == [3, 3, 1]
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_only_a_private_study_goes_without_bfloat16(private, monkeypatch):
+    study, cast = (made_up if private else small).scan_study(model={"vision_layers": 2}), []
+    monkeypatch.setattr(vision, "_gains_from_bfloat16", lambda tokens: True)
+    monkeypatch.setattr(torch, "autocast", lambda *how: nullcontext(cast.append(how)))
+    vision.VisionEncoder(study, 0).encode(torch.ones(1, 4, study.model.width), SimpleNamespace(scan_of_visit=0))
+    assert bool(cast) != private
 
 
 def gradient_on(device, study, records):
@@ -43,9 +114,13 @@ def gradient_on(device, study, records):
 
 @pytest.mark.gpu
 @needs_cuda
-@pytest.mark.parametrize(("layers", "tolerance"), [(1, 1e-4), (3, 0.03)], ids=["float32", "mixed precision"])
-def test_the_gradient_agrees_with_the_cpus(layers, tolerance):
-    study = small.scan_study(model={"vision_layers": layers})
+@pytest.mark.parametrize(
+    ("model", "tolerance"),
+    [({}, 1e-4), ({"kind": "promise"}, 1e-4), ({"kind": "cnn-lstm"}, 1e-4), ({"vision_layers": 3}, 0.03)],
+    ids=["surlonformer", "promise", "cnn-lstm", "mixed precision"],
+)
+def test_the_gradient_agrees_with_the_cpus(model, tolerance):
+    study = small.scan_study(model=model)
     records = small.with_scans(study, small.table())
     cpu, cuda = (gradient_on(device, study, records) for device in ("cpu", "cuda"))
     assert np.linalg.norm(cuda - cpu) < tolerance * np.linalg.norm(cpu)
@@ -53,17 +128,12 @@ def test_the_gradient_agrees_with_the_cpus(layers, tolerance):
 
 @pytest.mark.gpu
 @needs_cuda
-@pytest.mark.parametrize("strategy", ["exact", "fedavg"])
-@pytest.mark.parametrize("model", [{}, {"linear_path": False}, {"kind": "cox"}])
-def test_a_study_agrees_with_the_cpus(model, strategy):
-    study = small.scan_study(model=model, training={"max_steps": 10, "strategy": strategy})
-    records = small.with_scans(study, small.table())
-    cohort = records.take(np.flatnonzero(records.at_risk(8)))
-    cpu, cuda = (
-        simulate(study, data=records, device=device).model.forecast(cohort, 8, device).survival([12])
-        for device in ("cpu", "cuda")
-    )
-    np.testing.assert_allclose(cuda, cpu, atol=1e-3)
+def test_attention_takes_more_scans_than_one_launch_holds():
+    layer, tokens = EncoderLayer(16, 2).cuda(), torch.randn(70_000, 3, 16, device="cuda", requires_grad=True)
+    with torch.autocast("cuda", torch.bfloat16):
+        found = layer(tokens, tokens)
+    assert torch.autograd.grad(found[..., 0].sum(), tokens)[0].isfinite().all()
+    torch.testing.assert_close(found[-9:], layer(tokens[-9:], tokens[-9:]), atol=0.1, rtol=0)
 
 
 @pytest.mark.gpu

@@ -60,10 +60,10 @@ def make_batch(
     place = records.owner, visits - records.offsets[records.owner]
 
     def floats(values: NDArray[np.floating]) -> Tensor:
-        return torch.tensor(values, dtype=dtype, device=device)
+        return to_device(torch.tensor(values, dtype=dtype), device)
 
     def integers(values: NDArray[np.integer]) -> Tensor:
-        return torch.tensor(values, dtype=torch.int64, device=device)
+        return to_device(torch.tensor(values, dtype=torch.int64), device)
 
     def padded(values: NDArray[np.generic], fill: int = 0) -> NDArray:
         dense = np.full((len(records), place[1].max() + 1, *values.shape[1:]), fill, values.dtype)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from surlon.cohort.records import Records
+from surlon.models.devices import to_device
 from surlon.models.history import time_scale
 from surlon.models.kinds import kind_of
 from surlon.models.patches import in_blocks, read_scans
@@ -37,7 +38,7 @@ def curves(
     gain = torch.tensor(scaling.scan_gain[0, :, None] / mean.numel() ** 0.5, device=device)
     start = 0
     for block in in_blocks(study, visits):
-        scans = read_scans(records, block).to(device).flatten(2)
+        scans = to_device(read_scans(records, block), device).flatten(2)
         yield slice(start, start + len(block)), (scans - mean).mul_(gain).flatten(1)
         start += len(block)
 

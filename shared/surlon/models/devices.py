@@ -1,9 +1,12 @@
 """Choosing a device, and how much to put on it at once."""
 
+import gc
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from typing import TypeVar
@@ -17,7 +20,12 @@ Result = TypeVar("Result")
 
 _CPU_CHUNK_FLOATS = 2**23
 _CPU_KEPT_FLOATS = 2**28
+_GPU_CHUNK_FLOATS = 2**28
+"""A chunk passes through pinned memory, which is never given back, and some kernels index with 32 bits."""
 _MOST_HALVINGS = 16
+_OUT_OF_MEMORY = ("CUDA error: out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+"""CUDA, cuBLAS and cuDNN also allocate for themselves, and torch passes their failures on as other errors."""
+_forgets: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("forgets", default=())
 _halvings: Counter[str] = Counter()
 _kept: Counter[str] = Counter()
 
@@ -34,7 +42,8 @@ def resolve_device(name: str) -> str:
 
 def chunk_floats(device: str) -> int:
     """The memory for one chunk of patients. On a CPU, small chunks stay in the processor's cache."""
-    return (_CPU_CHUNK_FLOATS if device == "cpu" else _usable_floats(device) // 32) >> _halvings[device]
+    floats = _CPU_CHUNK_FLOATS if device == "cpu" else min(_usable_floats(device) // 32, _GPU_CHUNK_FLOATS)
+    return max(floats >> _halvings[device], 1)
 
 
 def may_keep(holder: object, floats: int, device: str) -> bool:
@@ -51,20 +60,47 @@ def may_keep(holder: object, floats: int, device: str) -> bool:
 
 
 def within_memory(job: Callable[[], Result], device: str, forget: Callable[[], None] = lambda: None) -> Result:
-    """`job()`. If the GPU runs out of memory: `forget()` what is cached, halve the chunks, and do it again."""
-    while True:
-        try:
-            return job()
-        except torch.OutOfMemoryError as error:
-            if _halvings[device] >= _MOST_HALVINGS:
-                raise RunError(f"{device} has too little free memory. Use smaller scans, or the CPU.") from error
-        # Outside the handler, whose traceback holds on to the failed pass's tensors.
-        _halvings[device] += 1
-        forget()
+    """`job()`. If the GPU runs out of memory: `forget()` what is cached, halve the chunks, and do it again.
+
+    A job inside another also forgets what that one has cached.
+    """
+    before, outer = _halvings[device], _forgets.set((*_forgets.get(), forget))
+    try:
+        while True:
+            try:
+                with _float32_convolutions():
+                    return job()
+            except RuntimeError as error:
+                if not (isinstance(error, torch.OutOfMemoryError) or any(t in str(error) for t in _OUT_OF_MEMORY)):
+                    raise
+                if _halvings[device] >= _MOST_HALVINGS:
+                    # Small chunks did not help, and a site lives on to answer other questions.
+                    _halvings[device] = before
+                    forget()
+                    raise RunError(f"{device} has too little free memory. Use smaller scans, or the CPU.") from error
+            # Outside the handler, whose traceback holds on to the failed pass's tensors.
+            _halvings[device] += 1
+            for each in _forgets.get():
+                each()
+            gc.collect()  # An error from the prefetching thread leaves that traceback in a cycle.
+            torch.cuda.empty_cache()
+    finally:
+        _forgets.reset(outer)
+
+
+@contextmanager
+def _float32_convolutions() -> Iterator[None]:
+    """By default cuDNN rounds to TF32's 10 bits, in kernels that it picks by the number of patients."""
+    settings = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, settings.fp32_precision = settings.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
 
 
 def to_device(values: Tensor, device: str) -> Tensor:
-    """From pinned memory, a copy to a GPU overlaps the work that is already queued there."""
+    """From pinned memory, the host need not wait for the work that is already queued on a GPU."""
     return values if device == "cpu" else values.pin_memory().to(device, non_blocking=True)
 
 
@@ -73,7 +109,9 @@ def prefetched(items: Iterator[Result], device: str) -> Iterator[Result]:
     if device == "cpu":
         yield from items
         return
-    with ThreadPoolExecutor(1) as worker:
+    # Each thread has its own current GPU, which is what a plain "cuda" means.
+    select, current = torch.get_device_module(device).set_device, torch.empty(0, device=device).device
+    with ThreadPoolExecutor(1, initializer=select, initargs=(current,)) as worker:
         upcoming = worker.submit(list, islice(items, 1))
         while ready := upcoming.result():
             upcoming = worker.submit(list, islice(items, 1))

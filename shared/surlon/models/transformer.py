@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_MOST_IN_A_LAUNCH = 65_535
+"""CUDA's fused attention puts the batch on an axis of its grid that holds no more."""
+
 
 class EncoderLayer(nn.Module):
     """Multi-head attention and a GELU feed-forward block, each followed by a residual sum and layer normalisation."""
@@ -25,6 +28,10 @@ class EncoderLayer(nn.Module):
 
     def forward(self, queries: Tensor, tokens: Tensor, allowed: Tensor | None = None) -> Tensor:
         """The outputs for `queries` (n, q, width), which attend to `tokens` (n, t, width) where `allowed` (n, q, t)."""
+        if len(queries) > _MOST_IN_A_LAUNCH:
+            masks = None if allowed is None else allowed.expand(len(queries), -1, -1)
+            pieces = (slice(start, start + _MOST_IN_A_LAUNCH) for start in range(0, len(queries), _MOST_IN_A_LAUNCH))
+            return torch.cat([self(queries[n], tokens[n], None if masks is None else masks[n]) for n in pieces])
         attended = functional.scaled_dot_product_attention(
             self._by_head(self.query(queries)),
             self._by_head(self.key(tokens)),

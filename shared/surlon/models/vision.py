@@ -30,6 +30,9 @@ class VisionEncoder(nn.Module):
         self.projection_weight = nn.Parameter(torch.randn(views, width, channels, self.patching.pixels) * spread)
         self.position = nn.Parameter(torch.randn(self.patching.patches, width))
         self.summary = nn.Parameter(torch.randn(width))
+        # Kernels are picked by the size of the batch. In bfloat16, one more patient could move everyone's rounding
+        # by more than the clipping allows for.
+        self.full_precision = study.is_private
         self.layers = nn.ModuleList(EncoderLayer(width, study.model.heads) for _ in range(study.model.vision_layers))
 
     def forward(self, batch: Batch) -> Tensor:
@@ -43,7 +46,8 @@ class VisionEncoder(nn.Module):
         if inner:
             tokens = torch.cat([summary[:, None], tokens], dim=1)
             # These layers are nearly all the work. Everything after them, and every sum, keeps its full precision.
-            with torch.autocast("cuda", torch.bfloat16) if _gains_from_bfloat16(tokens) else nullcontext():
+            mixed = not self.full_precision and _gains_from_bfloat16(tokens)
+            with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
                 for layer in inner:
                     tokens = layer(tokens, tokens)
             summary, tokens = tokens[:, 0], tokens[:, 1:]
@@ -62,4 +66,5 @@ class VisionEncoder(nn.Module):
 
 
 def _gains_from_bfloat16(tokens: Tensor) -> bool:
-    return tokens.is_cuda and tokens.dtype == torch.float32 and torch.cuda.is_bf16_supported(including_emulation=False)
+    """Asked of the tokens' own GPU: `is_bf16_supported` knows only the current one."""
+    return tokens.is_cuda and tokens.dtype == torch.float32 and torch.cuda.get_device_capability(tokens.device)[0] >= 8

@@ -39,4 +39,7 @@ def clipped_sum(parts: Sequence[Tensor], bound: float) -> NDArray[np.float64]:
     if not (finite := norms.isfinite()).all():
         parts, norms = [part[finite] for part in parts], norms[finite]
     factors = (bound * _ROUNDING_MARGIN / norms).clamp(max=1)
-    return torch.cat([factors @ part for part in parts]).double().cpu().numpy()
+    if not factors.is_cpu:
+        # An environment variable can make a GPU multiply float32 in 10 bits, which would use up the margin.
+        return torch.cat([factors.double() @ part.double() for part in parts]).cpu().numpy()
+    return torch.cat([factors @ part for part in parts]).double().numpy()

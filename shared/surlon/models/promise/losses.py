@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from surlon.models.devices import to_device
 from surlon.models.promise.mixture import Floats, Mixture, by_period, exposure_until, period_ends
 from surlon.study.promise import PromiseSettings
 from surlon.study.schema import Study
@@ -63,7 +64,8 @@ class Outcomes(NamedTuple):
 
     def take(self, rows: Tensor) -> Self:
         """These rows, on the device of `rows`."""
-        return type(self)(*(field[rows.cpu()].to(rows.device) for field in self))
+        chosen, device = rows.cpu(), str(rows.device)
+        return type(self)(*(to_device(field[chosen], device) for field in self))
 
 
 def survival_loss(mixture: Mixture, outcomes: Outcomes) -> Tensor:
@@ -88,7 +90,7 @@ def smoothness_loss(mixture: Mixture) -> Tensor:
 
 def ranking_loss(mixture: Mixture, outcomes: Outcomes) -> Tensor:
     """Σ over events i of the mean of log(1 + exp(s_j − s_i)) over the rows j of that landmark who outlasted i."""
-    first = outcomes.event.any(1)
+    first = outcomes.event.any(1).nonzero()[:, 0]
     later = (outcomes.landmark[first, None] == outcomes.landmark) & (outcomes.interval[first, None] < outcomes.interval)
     pairs = functional.softplus(mixture.score - mixture.score[first, None]) * later
     return (pairs.sum(1) / later.sum(1).clamp(min=1)).sum()
