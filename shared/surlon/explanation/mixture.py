@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from surlon.explanation.results import Explanation
+from surlon.models.devices import within_memory
 from surlon.models.history import VIEWS
 from surlon.models.promise.insight import insight
 from surlon.reports.content import Section, Table
@@ -14,7 +15,7 @@ def mixture_findings(found: Explanation) -> tuple[tuple[Section, ...], dict[str,
     """Sections of the page, and tables by file name."""
     case, study = found.case, found.case.study
     horizons = found.explained.dropna(subset="survival")["horizon"].to_numpy()
-    own = insight(case.model, case.history, case.at, horizons, case.device)
+    own = within_memory(lambda: insight(case.model, case.history, case.at, horizons, case.device), case.device)
     (attributions,), (weights,), (risks,) = own.attributions, own.weights, own.risks
     visits = pd.DataFrame({"visit_time": case.history.visit_time, "change": own.change, "attention": own.attention})
 

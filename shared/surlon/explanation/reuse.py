@@ -6,6 +6,7 @@ scan is and the network reads the change from it.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from surlon.explanation.case import Case
 from surlon.explanation.masks import masked_copies
 from surlon.explanation.regions import Regions
 from surlon.models.batches import Batch, floats_per_visit, make_batch
-from surlon.models.devices import chunk_floats
+from surlon.models.devices import chunk_floats, within_memory
 from surlon.models.features import linear_features
 from surlon.models.history import view_count
 from surlon.models.network import bound_score
@@ -59,7 +60,7 @@ def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> N
         if len(predictor.linear):
             scores[:, chosen] = _linear_scores(case, versions, copies)[:, regions.patch[chosen]]
         if network is not None:
-            scores[:, chosen] += network.scores(copies, regions.patch[chosen])
+            scores[:, chosen] += within_memory(partial(network.scores, copies, regions.patch[chosen]), case.device)
     return bound_score(torch.from_numpy(scores)).numpy()
 
 
