@@ -21,6 +21,7 @@ from surlon.terminal import Watcher, unwatched
 LATEST = "latest"
 TOO_EARLY = "unscored: last visit before the first landmark"
 TOO_LATE = "unscored: last visit after the last landmark"
+PAST_FOLLOW_UP = "unscored: horizon past follow-up"
 Landmark = float | Literal["latest"]
 COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_used", "last_visit", "status"]
 
@@ -143,6 +144,6 @@ def prediction_rows(
         np.where(beyond, np.nan, survival.round(10)),
         used[..., None],
         last_visit[..., None],
-        np.where(beyond, "unscored: horizon past follow-up", status[..., None]),
+        np.where(beyond, PAST_FOLLOW_UP, status[..., None]),
     )
     return pd.DataFrame({name: column.ravel() for name, column in zip(COLUMNS, columns, strict=True)})

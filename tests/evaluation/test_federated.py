@@ -207,10 +207,10 @@ def test_patients_with_one_score_stay_tied_in_coarse_groups():
 def test_coarse_groups_are_said_and_one_group_is_never_called_chance():
     model = known_model(known_study(landmarks=[0]))
     one, few, many = (evaluate_everyone(model, known_cohort(patients, 0)) for patients in (19, 50, 200))
-    assert "two score groups" in one.find("auc", 0, 24).note
+    assert "two risk groups" in one.find("auc", 0, 24).note
     assert one.find("auc", 0, 24).value is one.find("harrell_c", 0).value is None
     assert one.find("brier", 0, 24).value > 0
-    assert "fewer than 8 score groups" in few.find("auc", 0, 24).note
+    assert "fewer than 8 groups" in few.find("auc", 0, 24).note
     assert many.find("auc", 0, 24).note == ""
 
 
@@ -231,7 +231,7 @@ def test_a_perfect_ranking_of_few_patients_has_a_wide_interval():
     ("records", "follow_up", "cell", "note"),
     [
         (records_of(np.zeros(30), np.full(30, 3), np.ones(30)), 120, ("auc", 6, 12), "no patients"),
-        (known_cohort(9, 0), 120, ("brier", 0, 12), "fewer than min_cell = 10"),
+        (known_cohort(9, 0), 120, ("brier", 0, 12), "fewer than 10 patients"),
         (records_of(np.arange(30) / 9, np.full(30, 70), np.zeros(30)), 120, ("auc", 0, 12), "no events"),
         (records_of(np.arange(30) / 9, np.full(30, 9), np.ones(30)), 120, ("harrell_c", 0, None), "no event comes"),
         (records_of(np.arange(30) / 9, np.arange(19, 49), np.arange(30) % 2), 120, ("brier", 0, 48), "nobody is foll"),

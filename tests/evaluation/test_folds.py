@@ -33,7 +33,7 @@ def test_a_fold_without_an_estimate_is_left_out_and_said(folds):
     tiny = evaluate_everyone(MODEL, known_cohort(5, 0))
     row = combine([tiny, folds[0]]).find("auc", 0, 24)
     assert row.replace(note="") == folds[0].find("auc", 0, 24)
-    assert row.note == "from 1 of 2 folds"
+    assert row.note == "based on 1 of 2 folds"
     assert combine([tiny, tiny]).find("auc", 0, 24).note.startswith("no estimate")
 
 

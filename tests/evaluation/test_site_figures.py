@@ -67,5 +67,5 @@ def test_the_rule_holds_for_each_row(full):
 
 def test_folds_give_the_metrics_and_the_final_model_the_baseline(full):
     combined = combine_figures([{"a": full.replace(baseline=())}, {}], {"a": full, "b": full})
-    assert combined["a"].evaluation.find("auc", 0, 24).note == "from 1 of 2 folds"
+    assert combined["a"].evaluation.find("auc", 0, 24).note == "based on 1 of 2 folds"
     assert combined["b"] == SiteFigures(evaluation=Evaluation(), baseline=full.baseline)

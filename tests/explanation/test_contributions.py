@@ -5,7 +5,7 @@ import pytest
 
 from explanation.small import ODD_NAME, small_model, small_records, small_study
 from surlon.explanation.case import Case
-from surlon.explanation.contributions import contributions
+from surlon.explanation.contributions import _scans, contributions
 from surlon.explanation.occlusion import occlude
 from surlon.models.table import table_values
 
@@ -28,9 +28,27 @@ def test_in_a_cox_model_it_is_the_coefficient_times_the_distance_from_the_mean(c
     assert found.loc[ODD_NAME, "from_change"] != 0
 
 
-def test_in_a_linear_model_the_regions_add_up_to_the_scans(cox):
-    scans, maps = contributions(cox).set_index("input").loc["scans"], occlude(cox).table
-    np.testing.assert_allclose([scans.contribution, scans.from_change], maps[["all_visits", "change"]].sum(), atol=1e-7)
+def test_in_a_linear_model_the_regions_changes_add_up_to_the_scans(cox):
+    scans = contributions(cox).set_index("input").loc["scans"]
+    assert scans.from_change == pytest.approx(occlude(cox).table["change"].sum(), abs=1e-7)
+
+
+def test_what_every_patients_scans_share_adds_nothing():
+    study = small_study((16, 16)).with_settings(prediction={"landmarks": [18]}, evaluation={"test_fraction": 0})
+    records = small_records(study)
+    records.scans[...] += 0.2 * records.visit_time[:, None, None, None]
+    model = small_model(study, records)
+    model = model.replace(predictor=model.predictor.replace(network=None))
+    cases = [Case.of(model, records, patient, 18) for patient in np.flatnonzero(records.at_risk(18))]
+    effects = np.array([next(_scans(case))[-2:] for case in cases])
+    assert effects.std(0).min() > 0.05
+    np.testing.assert_allclose(effects.mean(0), 0, atol=1e-3)
+
+
+def test_large_and_small_values_have_no_exponent(cox):
+    numeric = np.tile([1083130.0, 0.000012], (4, 1))
+    found = contributions(replace(cox, history=replace(cox.history, numeric=numeric))).set_index("input")
+    assert found.loc[["age", ODD_NAME], "value"].tolist() == ["1,083,130", "0.000012"]
 
 
 def test_the_largest_comes_first(cox):

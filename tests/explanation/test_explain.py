@@ -117,7 +117,7 @@ def test_other_patients_and_later_visits_are_not_read(model, table):
 def test_a_patient_without_scans_gets_the_rest(model, table, tmp_path):
     edited(table, lambda rows: rows.assign(scan=""))
     assert surlon.explain(model, table, "001", tmp_path / "out").occlusion is None
-    assert "Imputed: scan" in (tmp_path / "out" / "explanation.html").read_text()
+    assert "average stands in: scan" in (tmp_path / "out" / "explanation.html").read_text()
 
 
 def test_a_table_without_ids_is_explained_by_row(tmp_path):
@@ -166,7 +166,9 @@ def test_nothing_is_overwritten(model, table):
 def test_a_volumes_map_lies_on_the_anatomy_that_it_is_about(tmp_path):
     size, scans = (8, 12, 8), {"template": "none", "align": False, "normalise": "none"}
     model = trained(small_study(size, scans=scans, kind="cox", patches=2))
-    brightness = np.array([0.1 * ("mean" in group) for group in feature_groups(model.study)])
+    brightness = np.array(
+        [0.1 * ("mean" in group) for group in feature_groups(model.study, model.predictor.scaling.detail)]
+    )
     model = model.replace(predictor=model.predictor.replace(linear=brightness))
     values = model.predictor.scaling.scan_mean[0].copy()
     values[4:, 6:, :4] += 5

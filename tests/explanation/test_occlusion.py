@@ -11,6 +11,7 @@ from surlon.explanation import masks, reuse
 from surlon.explanation.case import Case
 from surlon.explanation.occlusion import occlude, questions
 from surlon.explanation.regions import Regions
+from surlon.explanation.typical import usual_course
 from surlon.models.patches import Patching
 from surlon.models.vision import VisionEncoder
 from surlon.study.model import ModelSettings
@@ -27,9 +28,9 @@ def by_hand(case, name, where):
     history = case.history
     visits = [visit for visit, row in enumerate(history.scan_index) if row >= 0]
     scans = history.scans[history.scan_index]
-    for visit in visits:
+    for visit, usual in zip(visits, usual_course(case), strict=True):
         if name == "change":
-            scans[visit][:, where] = scans[visits[0]][:, where]
+            scans[visit][:, where] = (scans[visit] if visit == visits[0] else usual)[:, where]
         elif name in ("all_visits", f"visit_{visit + 1}"):
             scans[visit][:, where] = case.model.predictor.scaling.scan_mean[:, where]
     index = np.where(history.scan_index >= 0, np.arange(len(scans)), -1)

@@ -37,7 +37,7 @@ def test_without_test_patients_the_page_says_so(summary, tmp_path):
 def test_missing_estimates_are_explained(summary, tmp_path):
     evaluation = evaluate_everyone(known_model(summary.study), known_cohort(5, 0))
     page = page_of(summary.replace(evaluation=evaluation, site_figures={}), tmp_path)
-    assert "No estimate: fewer than min_cell = 10 patients (landmark 0; landmark 6)." in page
+    assert "All figures at landmarks 0 and 6: no estimate, because there are fewer than 10 patients." in page
     assert "own metrics can be shown" in page
 
 
@@ -116,4 +116,4 @@ def test_a_note_on_a_few_metrics_names_them(summary):
         row.noting("odd") if row.metric == "auprc" and row.horizon == 12 else row
         for row in summary.evaluation.estimates
     ]
-    assert "Odd (AUPRC: landmark 0 at horizon 12; landmark 6 at horizon 12)." in remarks(rows)
+    assert "AUPRC at landmarks 0 and 6 (horizon 12): odd." in remarks(rows)

@@ -1,6 +1,6 @@
 import pytest
 
-from surlon.evaluation.results import Evaluation
+from surlon.evaluation.results import Estimate, Evaluation
 from surlon.reports.verdict import verdict
 from surlon_sim.benchmarks.known_risk import HAZARD, evaluate_everyone, known_cohort, known_model, known_study
 
@@ -46,3 +46,13 @@ def test_few_events_are_said():
 def test_several_kinds_of_censoring_mean_net_risk(summary, censored, said):
     study = STUDY.with_settings(data={"event_values": ["dementia"], "censored_values": censored})
     assert any("net risk" in line for line in verdict(study, summary.evaluation).cautions) == said
+
+
+def test_a_ratio_from_two_events_does_not_swamp_the_interval(summary):
+    common = {"landmark": 0, "patients": 300, "value": 1.0}
+    rows = [
+        Estimate(**common, horizon=12, metric="observed_over_expected", events=2, lower=1e-4, upper=1e4),
+        Estimate(**common, horizon=24, metric="observed_over_expected", events=98, lower=0.8, upper=1.25),
+        Estimate(**common, horizon=24, metric="auc", events=98, lower=0.9, upper=1),
+    ]
+    assert "100 happened (95% interval 67 to 150)" in verdict(summary.study, Evaluation(estimates=rows)).findings[-1]

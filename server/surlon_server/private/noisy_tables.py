@@ -108,7 +108,8 @@ class NoisyTables:
                 at = supported[-1]
             if (values := drawn.get(f"{row.metric} {at}")) is not None:
                 row = self._estimate(row, values) if at in supported else row.replace(note=_DROWNED)
-            rows.append(row.noting(f"up to horizon {self.horizons[at]:g}") if row.value and not row.horizon else row)
+            reach = f"based only on the events up to horizon {self.horizons[at]:g}"
+            rows.append(row.noting(reach) if row.value and not row.horizon else row)
         return Evaluation(
             estimates=tuple(rows),
             calibration=tuple(group for at in supported for group in self._calibration(at)),
@@ -142,7 +143,7 @@ class NoisyTables:
         error = hypot(again.std(), abs(again.mean() - value) + abs(ties))
         if error > (2 * value if row.metric == "observed_over_expected" else 1) * _WIDEST_ERROR:
             return row.replace(note=_DROWNED)
-        note = f"from noisy counts in {groups} score groups"
+        note = f"based on counts with privacy noise, in {groups} risk groups"
         return with_interval(row.replace(value=value, standard_error=error, support=_REPLICATES, note=note))
 
     def _tiers(self, at: int) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from surlon.cohort.outcomes import CENSORED_CODES, EVENT_CODES
 from surlon.cohort.reading import Reading
 from surlon.cohort.records import Records
 from surlon.questions.cohort_flow import CohortFlow
+from surlon.reports.wording import number_text
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 from surlon.tables.spelling import quoted, value_key
@@ -122,7 +123,8 @@ def _inputs(study: Study, records: Records) -> Summary:
     rows = []
     for name, values in zip(study.data.numeric, records.numeric.T, strict=True):
         known = values[~np.isnan(values)]
-        spread = f"{known.min():.5g} to {known.max():.5g}, median {np.median(known):.5g}" if len(known) else "none"
+        marks = [number_text(mark(known), 5) for mark in (np.min, np.max, np.median) if len(known)]
+        spread = "{} to {}, median {}".format(*marks) if marks else "none"
         rows.append(row(name, np.isnan(values), spread))
     for (name, levels), codes in zip(study.data.categorical.items(), records.categorical.T, strict=True):
         counts = np.bincount(codes[codes >= 0], minlength=len(levels))

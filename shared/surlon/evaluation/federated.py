@@ -56,7 +56,7 @@ def evaluate_held_out(ask: Ask, study: Study, model: FittedModel, selection: Sel
         if index in sums:
             parts.append(sums[index].evaluation())
         else:
-            reason = f"fewer than min_cell = {min_cell} patients" if cohort.patients else "no patients"
+            reason = f"there are fewer than {min_cell} patients" if cohort.patients else "there are no patients"
             by_horizon = np.cumsum(counts[index, :, 0])[_horizon_intervals(edges, study, index)]
             events = dict(zip([*prediction.horizons, None], [*map(int, by_horizon), cohort.events], strict=True))
             parts.append(no_estimates(landmark, cohort.patients, events, reason))

@@ -50,7 +50,7 @@ def _mean_estimate(rows: Sequence[Estimate], folds: int, groups: Sequence[Calibr
     total = rows[0].replace(patients=sum(row.patients for row in counted), events=sum(row.events for row in counted))
     if not found:
         return total
-    partial = [f"from {len(found)} of {folds} folds"] if len(found) < folds else []
+    partial = [f"based on {len(found)} of {folds} folds"] if len(found) < folds else []
     if total.metric == "calibration_error" and groups:
         return with_calibration_error(total, groups).noting(*partial)
     errors = [row.standard_error for row in found if row.standard_error is not None]

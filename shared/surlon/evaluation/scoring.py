@@ -103,10 +103,10 @@ class LandmarkSums:
         if row.metric not in _RANKING_METRICS or row.value is None or self.group_limit is None:
             return row
         if self.group_limit == 1:
-            return _missing(row, "too few patients for two score groups of min_cell")
+            return _missing(row, "there are too few patients to form two risk groups")
         if self.group_limit < _FEW_GROUPS:
-            effect = "which tends to lower it" if row.metric == "auprc" else "and the order within them is estimated"
-            return row.noting(f"there are fewer than {_FEW_GROUPS} score groups of min_cell, {effect}")
+            effect = "probably too low" if row.metric == "auprc" else "approximate"
+            return row.noting(f"{effect}, because privacy pools these patients into fewer than {_FEW_GROUPS} groups")
         return row
 
     def _events(self, last: int) -> int:
@@ -138,7 +138,7 @@ class LandmarkSums:
             if self._events(sums.last):
                 found.append(_slope(blank["calibration_slope"], sums, log_hazard))
         if not self._events(sums.last):
-            reason = "no events by the horizon"
+            reason = "there are no events by the horizon"
         rows = {name: _missing(row, reason) for name, row in blank.items()} | {row.metric: row for row in found}
         return list(rows.values()), groups
 
@@ -200,7 +200,7 @@ class LandmarkSums:
         if not usable:
             return _missing(row, "no horizon has an AUC")
         tables, lasts = [sums.table for sums in usable], [sums.last for sums in usable]
-        note = f"over {len(usable)} of {len(self.horizons)} horizons" if len(usable) < len(self.horizons) else ""
+        note = f"based on {len(usable)} of {len(self.horizons)} horizons" if len(usable) < len(self.horizons) else ""
         row = row.replace(events=self._events(lasts[-1]))
         support = min(row.events, self._survivors(lasts[0]))
         return _across_tables(row, discrimination.mean_auc, tables, lasts, support, note)

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from surlon.explanation.case import Case
 from surlon.explanation.masks import Fill, masked_copies
+from surlon.reports.wording import number_text
 
 SCANS = "scans"
 MISSING = "missing"
+_TYPICAL = "a typical patient's"
 
 
 class Contribution(NamedTuple):
@@ -22,7 +24,7 @@ class Contribution(NamedTuple):
     contribution: float
     """The score, less the score with the input at its reference at every visit."""
     from_change: float
-    """The score, less the score with the input held at the patient's own first value."""
+    """The score, less the score with the input held at the patient's first value, or scans on their usual course."""
 
 
 def contributions(case: Case) -> pd.DataFrame:
@@ -36,11 +38,12 @@ def _numeric(case: Case) -> Iterator[Contribution]:
     scaling = case.model.predictor.scaling
     for column, name in enumerate(case.study.data.numeric):
         seen, mean = ~np.isnan(case.history.numeric[:, column]), scaling.table_mean[column]
-        reference = f"{mean:.4g}" if scaling.table_gain[0, column] else "not used"
+        reference = number_text(mean, 4) if scaling.table_gain[0, column] else "not used"
         if not len(own := case.history.numeric[seen, column]):
             yield Contribution(name, MISSING, reference, 0, 0)
             continue
-        yield Contribution(name, f"{own[-1]:g}", reference, *_effects(case, "numeric", column, seen, [mean, own[0]]))
+        effects = _effects(case, "numeric", column, seen, [mean, own[0]])
+        yield Contribution(name, number_text(own[-1], 6), reference, *effects)
 
 
 def _categorical(case: Case) -> Iterator[Contribution]:
@@ -68,9 +71,9 @@ def _effects(case: Case, field: str, column: int, seen: NDArray[np.bool_], value
 
 def _scans(case: Case) -> Iterator[Contribution]:
     if count := len(case.scanned):
-        fills = np.repeat([[Fill.MEAN_SCAN], [Fill.FIRST_SCAN]], count, axis=1)
+        fills = np.stack([np.full(count, Fill.TYPICAL_SCAN), (np.arange(count) > 0) * Fill.USUAL_COURSE])
         masked = masked_copies(case, fills, np.ones((2, *case.study.scans.size), bool))
         value = f"{count} visits" if count > 1 else "1 visit"
-        yield Contribution(SCANS, value, "the mean scan", *case.score - case.scores(masked))
+        yield Contribution(SCANS, value, _TYPICAL, *case.score - case.scores(masked))
     elif case.study.scan_channels:
-        yield Contribution(SCANS, MISSING, "the mean scan", 0, 0)
+        yield Contribution(SCANS, MISSING, _TYPICAL, 0, 0)

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from surlon.explanation.parts import PARTS, risk_text
 from surlon.explanation.results import Explanation
+from surlon.explanation.statuses import in_sentences
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_page
 from surlon.reports.verdict import Verdict, net_risk
+from surlon.reports.wording import in_words
 
 PAGE = "explanation.html"
 _NOTABLE_EFFECT = 0.05
@@ -45,12 +46,10 @@ def outlook(found: Explanation) -> Verdict:
         f"{risk_text(row.survival)} within {row.horizon:g} {case.study.data.time_unit}" for row in rows.itertuples()
     ]
     headline = f"If event-free at {case.when(case.at)}, the predicted risk of the event is {risks[0]}."
-    findings = [f"It is {', and '.join(risks[1:])}."] if risks[1:] else []
-    for sign, verb in ((1, "Raising"), (-1, "Lowering")):
+    findings = [f"It is {in_words(risks[1:])}."] if risks[1:] else []
+    for sign, verb in ((1, "raised"), (-1, "lowered")):
         inputs = found.contributions[sign * found.contributions["contribution"] >= _NOTABLE_EFFECT].head(_MOST_NAMED)
         if len(found.contributions) > 1 and (named := [f"{row.input} ({row.value})" for row in inputs.itertuples()]):
-            findings.append(f"{verb} the risk most, against a steady average: {', '.join(named)}.")
-    cautions = [
-        f"{status[0].upper()}{status[1:]}." for status in np.unique(found.explained["status"]) if status != "ok"
-    ]
+            findings.append(f"Compared with the average patient, the risk is {verb} most by {in_words(named)}.")
+    cautions = in_sentences(found.explained["status"], case.study)
     return Verdict("unknown", headline, tuple(findings), (*cautions, *net_risk(case.study)))

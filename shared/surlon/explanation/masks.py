@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from surlon.cohort.records import Records
 from surlon.explanation.case import Case
 from surlon.explanation.regions import Regions
+from surlon.explanation.typical import typical_scans, usual_course
 
 _PIXELS_AT_ONCE = 2**23
 
@@ -17,15 +18,24 @@ class Fill(IntEnum):
 
     ITSELF = 0
     MEAN_SCAN = 1
-    FIRST_SCAN = 2
+    USUAL_COURSE = 2
+    TYPICAL_SCAN = 3
+
+
+def _shown(case: Case, fill: int) -> NDArray[np.float32]:
+    """(scans, channels, *size)"""
+    if fill == Fill.MEAN_SCAN:
+        return np.broadcast_to(case.model.predictor.scaling.scan_mean, case.scans.shape)
+    return usual_course(case) if fill == Fill.USUAL_COURSE else typical_scans(case)
 
 
 def masked_copies(case: Case, fills: NDArray[np.int64], masks: NDArray[np.bool_]) -> Records:
     """One copy of the patient for each row of `fills` (n, scans) and of `masks` (n, *size)."""
     copy, scan = np.nonzero(fills)
-    sources = np.stack([case.model.predictor.scaling.scan_mean, case.scans[0]], dtype=np.float32)
     scans = case.scans[np.append(np.arange(len(case.scans)), scan)]
-    np.copyto(scans[len(case.scans) :], sources[fills[copy, scan] - Fill.MEAN_SCAN], where=masks[copy, None])
+    shown = {fill: _shown(case, fill) for fill in np.unique(fills[copy, scan])}
+    for masked, row, at in zip(scans[len(case.scans) :], copy, scan, strict=True):
+        np.copyto(masked, shown[fills[row, at]][at], where=masks[row])
     index = np.full((len(fills), len(case.history.visit_time)), -1)
     index[:, case.scanned] = np.arange(len(case.scans))
     index[copy, case.scanned[scan]] = np.arange(len(case.scans), len(scans))

@@ -63,13 +63,13 @@ class Occlusion:
 
 
 def questions(case: Case) -> tuple[Question, ...]:
-    """Every scan masked together; then, given several scans, their change undone and each masked alone."""
+    """Every scan masked together; then, given several scans, their change made the usual one and each masked alone."""
     scan, last = np.arange(len(case.scanned)), len(case.scanned) - 1
     when = [case.when(time) for time in case.history.visit_time[case.scanned]]
     together = Question(ALL_VISITS, "all visits", np.full(len(scan), Fill.MEAN_SCAN), last)
     if not last:
         return (together,)
-    change = Question(CHANGE, f"change since {when[0]}", (scan > 0) * Fill.FIRST_SCAN, last)
+    change = Question(CHANGE, f"change since {when[0]}", (scan > 0) * Fill.USUAL_COURSE, last)
     alone = [
         Question(f"visit_{visit + 1}", when[one], (scan == one) * Fill.MEAN_SCAN, one)
         for one, visit in enumerate(case.scanned)

@@ -16,6 +16,7 @@ from surlon.explanation.mixture import mixture_findings
 from surlon.explanation.occlusion import Question
 from surlon.explanation.pictures import MOST_BARS, bars, overlay
 from surlon.explanation.results import Explanation
+from surlon.explanation.statuses import in_sentences
 from surlon.models.kinds import kind_of
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
@@ -66,7 +67,7 @@ def survival_part(found: Explanation) -> Part:
             str(own["visits_used"].iloc[0]),
             "–" if np.isnan(score := own["risk_score"].iloc[0]) else f"{score:+.2f}",
             *map(risk_text, own["survival"]),
-            "; ".join(own["status"].unique()),
+            " ".join(in_sentences(own["status"], case.study)) or "None",
         )
         for time, own in found.predictions.groupby("landmark")
     )
@@ -76,7 +77,7 @@ def survival_part(found: Explanation) -> Part:
         title="Outlook at successive landmarks",
         text=("Each curve uses the visits up to its landmark, and supposes that the patient is event-free then.",),
         charts=(chart,),
-        tables=(Table(header=("Landmark", "Visits", "Risk score", *horizons, "Inputs"), rows=rows),),
+        tables=(Table(header=("Landmark", "Visits", "Risk score", *horizons, "Cautions"), rows=rows),),
         footnotes=(late,) if window else (),
     )
     return Part((section,), {"predictions.csv": found.predictions, "survival.csv": found.curves})
@@ -89,9 +90,9 @@ def contributions_part(found: Explanation) -> Part:
         for row in table.itertuples()
     )
     footnotes = [
-        "From change: the same, with the input held at the patient's own first value.",
-        "A steady value is not always the usual course: if most patients decline, a usual decline raises the risk too. "
-        "Inputs may also interact, so the effects need not add up to the score.",
+        "From change is the part that comes from how the input has changed since it was first recorded. "
+        + _about_usual_change(found),
+        "Inputs may interact, so the effects need not add up to the score.",
     ]
     if found.case.model.proportional:
         footnotes.append("An effect of +0.69 doubles the hazard, and one of −0.69 halves it.")
@@ -108,6 +109,13 @@ def contributions_part(found: Explanation) -> Part:
         footnotes=tuple(footnotes),
     )
     return Part((section,), {"contributions.csv": table, "contributions.png": png})
+
+
+def _about_usual_change(found: Explanation) -> str:
+    if found.case.model.predictor.scaling.drift is None:
+        return "It includes any change that most patients have, such as a usual decline."
+    others = " For the other inputs it includes a usual decline too." if found.case.study.data.inputs else ""
+    return f"For the scans it counts only the change beyond the average patient's.{others}"
 
 
 def mixture_part(found: Explanation) -> Part:
@@ -146,8 +154,9 @@ _TOGETHER = (
     "Each region is replaced in turn by the training patients' mean scan, in all visits together. Sensitivity shows "
     "where that moves this patient's risk score most. A region without colour may still matter in other patients.",
     "Effect shows which way, region by region. Orange raises the patient's risk, and blue lowers it.",
-    "For the effect of change, the region keeps its look from the first scan instead. That shows what the patient's "
-    "own change there adds. These maps lie over the latest scan.",
+    "For the effect of change, the region starts from the patient's first scan instead, and changes only as the model "
+    "expects of the average patient. That shows what the patient's own change there adds. These maps lie over the "
+    "latest scan.",
 )
 _ALONE = (
     "Here a region is replaced by the mean scan in one visit alone, which shows how much the model leans on that "

@@ -95,6 +95,19 @@ class Patching:
         rest = torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() - signed.square().sum(-1, keepdim=True)
         return torch.cat([signed, rest.clamp_min(0).sqrt()], dim=-1).flatten(1) / self.pixels**0.5
 
+    def with_summaries(self, scans: Tensor, summaries: Tensor, detail: Detail = None) -> Tensor:
+        """The nearest scans that `summarise` to `summaries`. A patch that is smooth has no roughness to stretch."""
+        patches = self.cut(scans).double()
+        basis = _smooth_basis(self).expand(self.patches, self.channels, -1, -1)
+        if detail is not None:
+            basis = torch.cat([basis, torch.tensor(detail)[:, :, None]], dim=2)
+        wanted = summaries.view(*patches.shape[:3], 1, -1) * self.pixels**0.5
+        rest = patches - (patches[..., None, :] @ basis.mT @ basis)[..., 0, :]
+        rough = rest.norm(dim=-1, keepdim=True)
+        is_rough = rough > 1e-5 * patches.norm(dim=-1, keepdim=True)
+        stretch = torch.where(is_rough, wanted[..., -1].clamp_min(0) / rough, 1)
+        return self.join(((wanted[..., :-1] @ basis)[..., 0, :] + stretch * rest).flatten(2)).float()
+
 
 @cache
 def _cosines(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -8,6 +8,10 @@ from surlon.terminal import console, print_table
 
 _METRICS: tuple[Metric, ...] = ("auc", "harrell_c", "brier", "reference_brier")
 _SHORT = {"Harrell's C": "C", "Brier score": "Brier", "Reference Brier": "Ref.", "Patients": "n"}
+_LEGEND = (
+    "A prediction is made at the landmark, and looks ahead by the horizon. AUC and C measure ranking: 1 is perfect, "
+    "and 0.5 is chance. Brier is the error of the predicted risks, and Ref. is that of giving everyone the average."
+)
 
 
 def print_summary(summary: RunSummary) -> None:
@@ -16,10 +20,11 @@ def print_summary(summary: RunSummary) -> None:
     if summary.evaluation is not None:
         table = metric_table({"": summary.evaluation}, _METRICS)
         print_table(
-            f"Test patients; times in {summary.study.data.time_unit}; Ref. is the Brier score of the average risk",
+            f"Results on the test patients, with times in {summary.study.data.time_unit}",
             [_SHORT.get(name, name) for name in table.header],
             [[_text(name, entry) for name, entry in zip(table.header, row, strict=True)] for row in table.rows],
         )
+        console().print(_LEGEND)
         lines += remarks([row for row in summary.evaluation.estimates if row.metric in _METRICS])
     if summary.privacy:
         lines.append(f"Privacy spent at each site: ε = {summary.privacy.epsilon:.3g}, δ = {summary.privacy.delta:g}.")

@@ -1,10 +1,11 @@
 """Estimates as table rows, for pages and for the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
 
 from surlon.evaluation.results import Estimate, Evaluation, Metric
 from surlon.reports.content import Cell, Table
+from surlon.reports.wording import in_words
 
 NAMES: dict[Metric, str] = {
     "auc": "AUC",
@@ -30,6 +31,7 @@ MAIN: tuple[Metric, ...] = (
     "calibration_slope",
 )
 OTHERS: tuple[Metric, ...] = tuple(metric for metric in get_args(Metric) if metric not in MAIN)
+_MOST_NAMED = 3
 _WITH_BAR = ("auc", "harrell_c")
 _RATIOS = ("observed_over_expected", "calibration_slope")
 
@@ -71,25 +73,35 @@ def metric_table(scopes: Mapping[str, Evaluation], metrics: Sequence[Metric], fo
     return Table(header=header, rows=tuple(rows), folded=folded)
 
 
+def with_cause(note: str) -> str:
+    return note.replace("no estimate: ", "no estimate, because ")
+
+
 def remarks(rows: Sequence[Estimate]) -> tuple[str, ...]:
-    """Each distinct note once, with the landmarks and horizons where it applies, and the metrics if they are few."""
-    horizons, metrics = {row.horizon for row in rows} - {None}, {row.metric for row in rows}
+    """Each distinct note once, after the figures that it is about."""
     noted: dict[str, list[Estimate]] = {}
     for row in rows:
         for note in filter(None, row.note.split("; ")):
-            noted.setdefault(note, []).append(row)
+            noted.setdefault(with_cause(note), []).append(row)
+    return tuple(f"{_which(own, rows)}{_where(own, rows)}: {note}." for note, own in noted.items())
 
-    def place(landmark: float, own: Sequence[Estimate]) -> str:
-        here = {row.horizon for row in own if row.landmark == landmark}
-        if here == {None}:
-            return f"landmark {landmark:g} at horizon 'all'"
-        some = "" if here >= horizons else ", ".join(f"{at:g}" for at in sorted(filter(None, here)))
-        return f"landmark {landmark:g}" + (f" at horizon {some}" if some else "")
 
-    def remark(note: str, own: Sequence[Estimate]) -> str:
-        names = dict.fromkeys(NAMES[row.metric] for row in own)
-        which = f"{', '.join(names)}: " if 2 * len(names) <= len(metrics) else ""
-        places = (place(landmark, own) for landmark in dict.fromkeys(row.landmark for row in own))
-        return f"{note[0].upper()}{note[1:]} ({which}{'; '.join(places)})."
+def _which(own: Sequence[Estimate], rows: Sequence[Estimate]) -> str:
+    names, every = dict.fromkeys(NAMES[row.metric] for row in own), {row.metric for row in rows}
+    if len(names) <= max(_MOST_NAMED, len(every) / 2):
+        return in_words(names)
+    return "All figures" if len(names) == len(every) else "Most figures"
 
-    return tuple(remark(*each) for each in noted.items())
+
+def _where(own: Sequence[Estimate], rows: Sequence[Estimate]) -> str:
+    every_horizon = {row.horizon for row in rows} - {None}
+    landmarks: dict[str, list[float]] = {}
+    for landmark in sorted({row.landmark for row in own}):
+        here = {row.horizon for row in own if row.landmark == landmark and row.horizon}
+        span = "" if here >= every_horizon else f" ({_named('horizon', here)})" if here else " (horizon 'all')"
+        landmarks.setdefault(span, []).append(landmark)
+    return ", and".join(f" at {_named('landmark', some)}{span}" for span, some in landmarks.items())
+
+
+def _named(noun: str, times: Collection[float]) -> str:
+    return f"{noun}{'s' * (len(times) > 1)} {in_words(f'{time:g}' for time in sorted(times))}"

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from surlon.evaluation.results import Estimate, Evaluation, Metric
+from surlon.reports.metric_tables import with_cause
 from surlon.study.schema import Study
 
 _FEW_EVENTS = 100
@@ -38,8 +39,8 @@ def verdict(study: Study, evaluation: Evaluation | None) -> Verdict:
         return Verdict("unknown", "This model has not been tested.", (finding,), cautions)
     concordance = _average([row for row in _rows(evaluation, "harrell_c") if row.horizon is None])
     if (ranking := concordance or _average(_rows(evaluation, "auc"))) is None:
-        reasons = dict.fromkeys(row.note for row in evaluation.estimates if row.metric == "auc" and row.note)
-        findings = tuple(f"{reason[0].upper()}{reason[1:]}." for reason in reasons)
+        reasons = dict.fromkeys(row.note for row in evaluation.estimates if row.metric == "auc" and row.value is None)
+        findings = tuple(f"The AUC has {with_cause(reason)}." for reason in reasons)
         return Verdict("unknown", "The test patients cannot show how good this model is.", findings, cautions)
 
     pair = "the one who had the event first" if concordance else "the one who had the event by the horizon"
@@ -76,8 +77,12 @@ def _average(rows: list[Estimate]) -> Average | None:
     if not rows:
         return None
     bounds = np.array([(row.value, row.lower, row.upper) for row in rows], float)
+    weights = [row.events for row in rows]
+    if rows[0].metric == "observed_over_expected" and bounds.min() > 0:
+        # A ratio's upper bound from two events can be in the thousands, and would swamp a plain mean.
+        return Average(*np.exp(np.average(np.log(bounds), axis=0, weights=weights)))
     # Rounding keeps the 0.5 of a constant score from falling on either side of chance.
-    return Average(*np.average(bounds, axis=0, weights=[row.events for row in rows]).round(9))
+    return Average(*np.average(bounds, axis=0, weights=weights).round(9))
 
 
 def _skill(evaluation: Evaluation) -> float | None:

@@ -1,0 +1,29 @@
+"""A prediction's `status`, in sentences."""
+
+import re
+from collections.abc import Iterable
+
+from surlon.prediction import PAST_FOLLOW_UP
+from surlon.study.schema import Study
+
+_SENTENCES = {
+    "imputed": "Never recorded for this patient, so the training patients' average stands in: {}.",
+    "out of range": "Far outside what the model was trained on, so check for a mistake: {}.",
+    "stale": "The patient's {} was over {age} before this prediction, so the inputs may be out of date.",
+    "unscored": "No risk is given: {}.",
+}
+_PART = re.compile(rf"({'|'.join(_SENTENCES)}): (.*?)(?=; (?:{'|'.join(_SENTENCES)}): |\Z)", re.DOTALL)
+
+
+def in_sentences(statuses: Iterable[str], study: Study) -> list[str]:
+    """Each caution once. "ok" has none."""
+    age, sentences = f"{study.prediction.horizons[0]:g} {study.data.time_unit}", []
+    for status in dict.fromkeys(statuses):
+        if status == PAST_FOLLOW_UP:
+            sentences.append("No risk is given further ahead than the training patients were followed.")
+        else:
+            for kind, names in _PART.findall(status):
+                # If the last visit is old, so is the last scan.
+                what = ("last scan" if names == "scan" else "last visit") if kind == "stale" else names
+                sentences.append(_SENTENCES[kind].format(what, age=age))
+    return sentences
