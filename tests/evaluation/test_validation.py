@@ -7,6 +7,8 @@ import surlon
 from surlon.commands.evaluate import app
 from surlon.errors import UserError
 from surlon.models.fitted import load_model
+from surlon.questions.workspace import Workspace
+from surlon.reports.site import write_site_report
 from surlon_sim.benchmarks.known_risk import (
     HAZARD,
     crossing_model,
@@ -72,6 +74,22 @@ def test_a_federation_gives_the_pooled_validation(tmp_path):
     assert (metrics["scope"].nunique(), metrics["patients"].max()) == (5, 400)
     saved = load_model(tmp_path / "model").baseline.cumulative_hazard
     np.testing.assert_allclose(saved, pooled.model.baseline.cumulative_hazard, atol=1e-7)
+
+
+def test_no_saved_file_names_a_patient(tmp_path):
+    frame, study = (
+        table(300).assign(id=[f"SECRET-{n}" for n in range(300)]),
+        STUDY.with_settings(data={"patient": "id"}),
+    )
+    frame[["id", "x"]][2:].to_csv(tmp_path / "patients.csv", index=False)
+    study, visits = study.with_settings(data={"patients": tmp_path / "patients.csv"}), frame.drop(columns="x")
+    model = simulate(study.with_settings(simulation={"sites": 1}), tmp_path / "out" / "run", data=visits).model
+    found = surlon.evaluate(model, visits, tmp_path / "out" / "new", patients=study.data.patients, recalibrate=True)
+    write_site_report(Workspace(study, surlon.read_records(study, visits)), model, tmp_path / "out" / "site")
+    assert "SECRET-1" in found.reading_notes[0]
+    saved = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert len(saved) >= 11
+    assert not [path for path in saved if b"SECRET" in path.read_bytes()]
 
 
 def test_a_study_with_other_inputs_is_refused(tmp_path):

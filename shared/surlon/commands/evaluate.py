@@ -30,6 +30,8 @@ def evaluate(
         found = validation.evaluate(
             model, table, out, patients=patients, local=local, recalibrate=recalibrate, device=device, watch=watch
         )
+    for note in found.reading_notes:
+        console().print(note)
     print_summary(found.summary)
     console().print(
         f"Report: {out / 'report.html'}" + (f"\nRecalibrated model: {out / 'model'}" if recalibrate else "")

@@ -39,6 +39,8 @@ class Validation(Bundle):
     summary: RunSummary
     recalibrated: FittedModel | None
     """The same scores with the level of risk of these patients, if that was asked for."""
+    reading_notes: tuple[str, ...] = ()
+    """How the table was read. They name patients, so no saved file holds them."""
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -86,10 +88,10 @@ def evaluate(
             f"Check that its times are in {study.data.time_unit}, from the same origin as the study's."
         )
     watch("Evaluating", 0, 1)
-    found = validate_model(site.ask, site.study, model, [name], recalibrate=recalibrate, notes=(_EXACT, *records.notes))
+    found = validate_model(site.ask, site.study, model, [name], recalibrate=recalibrate, notes=(_EXACT,))
     if out is not None:
         found.save(out)
-    return found
+    return found.replace(reading_notes=records.notes)
 
 
 def _differences(local: LocalColumns | Path | str | None, patients: Path | None) -> LocalColumns | None:
