@@ -100,6 +100,9 @@ def run_study(
 def _delivered(
     model: FittedModel, summary: RunSummary, federation: Federation, out: Path | None, watch: Watcher
 ) -> Run:
+    if model.study.model.kind == "cnn-lstm" and not model.study.scan_channels:
+        note = "The study has no scans, so this cnn-lstm model has no CNN: it is an LSTM over the table's visits."
+        summary = summary.replace(notes=(note, *summary.notes))
     if out is not None:
         watch("Writing the results", 0, 1)
         with writing_to(out):

@@ -28,11 +28,6 @@ def partition(records: Records, study: Study) -> dict[str, Records]:
 
     For the partition by scanner, the records were read with the scanner in the site's place.
     """
-    if study.data.site and study.simulation.makes_sites:
-        raise UserError(
-            f"[data] site = '{study.data.site}' and [simulation] sites or partition both say which site a patient is "
-            'at. Keep one. If a preset names the column, site = "" in [data] drops it.'
-        )
     if not len(records):
         counts = enumerate(np.bincount(records.left_out.reason))
         why = ", ".join(f"{Reason(reason).text}: {count:,}" for reason, count in counts if count)

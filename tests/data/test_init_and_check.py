@@ -60,6 +60,7 @@ def test_real_tables_are_drafted_as_they_are(real_data, tmp_path):
     pbc = drafted(tmp_path, real_data / "pbc" / "pbc2.csv")
     assert (pbc.data.visit_time, pbc.data.time, pbc.data.event) == ("year", "years", "status2")
     assert "status" not in pbc.data.inputs
+    assert (pbc.prediction.landmarks, pbc.prediction.horizons) == ((0, 2, 4, 6, 8), (1, 2))
     found = surlon.check(pbc.with_settings(prediction={"landmarks": [2]}))
     assert [row[1] for row in table_titled(found, "just miss").rows] == ["278", "118"]
     paquid = surlon.check(drafted(tmp_path, real_data / "paquid" / "paquid.csv"))
@@ -67,6 +68,20 @@ def test_real_tables_are_drafted_as_they_are(real_data, tmp_path):
     lung = surlon.check(drafted(tmp_path, real_data / "lung" / "lung.csv"))
     assert "event_values" in lung.problems[0]
     assert table_titled(lung, "Codes").rows == [["2.0", "not listed", "165"], ["1.0", "not listed", "63"]]
+
+
+@pytest.mark.parametrize(
+    ("unit", "gap", "landmarks"),
+    [("years", 1, (0, 2, 4, 6)), ("months", 6, (0, 12, 24, 36)), ("days", 91, (0, 180, 360, 540))],
+)
+def test_drafted_landmarks_are_round_and_span_the_last_visits(tmp_path, unit, gap, landmarks):
+    rows = [
+        f"{n},{1.02 * gap * visit},{gap * (n % 10 + 0.5)},{n // 10 % 2},{n % 7}\n"
+        for n in range(200)
+        for visit in range(n % 10 + 1)
+    ]
+    table = write(tmp_path / "t.csv", f"id,visit_{unit},followup_{unit},event,age\n" + "".join(rows))
+    assert drafted(tmp_path, table).prediction.landmarks == landmarks
 
 
 def test_awkward_names_survive_the_draft(tmp_path):

@@ -90,6 +90,15 @@ def test_a_studys_own_template_travels_with_it_and_failures_come_first(tmp_path)
     assert sheet_order(found.scans, stored.scans.min_fit).tolist() == [2, 0, 1]
 
 
+def test_another_template_takes_the_place_of_the_packed_one(tmp_path):
+    first, second = (str(save_volume(tmp_path / f"{n}.nii", blob((24, n, 24)))) for n in (24, 28))
+    study = study_of(image="scan", scans={"template": first})
+    for other in (second, "mni152"):
+        written = study_of(image="scan", scans={"template": other}).scans
+        assert study.with_settings(scans={"template": other}).scans.model_dump() == written.model_dump()
+    assert study.with_settings(scans={"align": False}).scans.template_image == study.scans.template_image
+
+
 def test_a_missing_template_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(template, "find_spec", lambda _: None)
     monkeypatch.setattr(template, "_target", template._target.__wrapped__)

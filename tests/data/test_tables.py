@@ -4,6 +4,7 @@ import io
 import random
 import subprocess
 import sys
+import tomllib
 import zipfile
 from datetime import date
 
@@ -15,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data.made_up import assert_same, refusal, study_of, write
-from surlon import UserError, read_records
+from surlon import UserError, draft_study, read_records
 from surlon.tables import table
 from surlon.tables.dates import parse_date
 from surlon.tables.numbers import parse_number
@@ -82,6 +83,28 @@ def test_frames_parquet_and_workbooks(clean, tmp_path):
     book.save(tmp_path / "t.xlsx")
     assert "`sheet`" in refusal(STUDY, tmp_path / "t.xlsx")
     assert_same(read_records(STUDY.with_settings(data={"sheet": "visits"}), tmp_path / "t.xlsx"), clean)
+
+
+def test_visits_and_patients_as_sheets_of_one_workbook(tmp_path):
+    frame, path = pd.read_csv(io.StringIO(CLEAN.replace("=1+1", "z")), dtype={"id": str}), tmp_path / "t.xlsx"
+    with pd.ExcelWriter(path) as book:
+        frame[["id", "month", "volume"]].to_excel(book, sheet_name="visits", index=False)
+        frame[["id", "end", "died", "sex"]].drop_duplicates().to_excel(book, sheet_name="people", index=False)
+    sheets = {"sheet": "visits", "patients_sheet": "people"}
+    study = STUDY.with_settings(data={"patients": path} | sheets)
+    assert_same(read_records(study, path), read_records(STUDY, frame))
+    assert sheets.items() <= tomllib.loads(draft_study(path, patients=path, **sheets).text)["data"].items()
+    assert "holds both tables" in refusal(study.with_settings(data={"patients_sheet": None}), path)
+    for key in sheets:
+        assert f"no sheet 'vists', which the setting `{key}`" in refusal(study.with_settings(data={key: "vists"}), path)
+    frame.to_excel(path, index=False)
+    assert "only sheet, 'Sheet1'" in read_records(STUDY.with_settings(data={"sheet": "visits"}), path).notes[0]
+
+
+@pytest.mark.parametrize("cell", ["007", "6543.25", "female"])
+def test_a_nul_byte_is_refused_with_its_row(tmp_path, cell):
+    message = refusal(STUDY, write(tmp_path / "t.csv", CLEAN.replace(cell, cell + "\0", 1)))
+    assert "row 2" in message and f"'{cell}\\x00'" in message
 
 
 @pytest.mark.parametrize(

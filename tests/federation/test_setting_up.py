@@ -34,7 +34,8 @@ def new_site(tmp_path, name="south"):
 def test_the_hash_follows_every_shared_setting_and_no_local_one():
     plain, data = toy.study(), toy.study().data.model_dump(exclude_defaults=True)
     same = [
-        toy.study(data=data | {"path": "elsewhere.csv", "site": "centre"}, simulation={"sites": 9}),
+        toy.study(data=data | {"path": "elsewhere.csv", "site": "centre"}),
+        toy.study(simulation={"sites": 9}),
         toy.study(federation={"sites": ["north"]}, training={"patience": plain.training.patience}),
         toy.study(seed=0, prediction={"landmarks": [0.0], "horizons": [1], "visit_window": 0.0}),
         type(plain).model_validate_json(plain.model_dump_json()),

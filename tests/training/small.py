@@ -44,7 +44,8 @@ def table(patients=150, seed=0, risk=lambda a, b: a - b / 2):
 
 def with_scans(settings, frame, seed=0):
     """Records in which a fifth of the visits have no scan."""
-    records = surlon.read_records(settings.with_settings(data={"image": None}), frame)
+    table_only = settings.model_copy(update={"data": settings.data.model_copy(update={"image": None})})
+    records = surlon.read_records(table_only, frame)
     random, visits = np.random.default_rng(seed), len(records.visit_time)
     scans = random.normal(3, 2, (visits, settings.scan_channels, *settings.scans.size)).astype(np.float32)
     scans[:, 0, :3] += records.numeric[:, 0].reshape(-1, *[1] * len(settings.scans.size))

@@ -138,6 +138,16 @@ def test_a_network_that_never_improved_is_called_untrained():
     assert any("untrained network" in note for note in run.summary.notes)
 
 
+@pytest.mark.parametrize("study_of", [small.study, small.scan_study])
+def test_a_run_names_no_part_that_its_model_lacks(study_of):
+    study = study_of(model={"kind": "cnn-lstm"}, training={"max_steps": 1, "penalizer": 0.1}, simulation={"sites": 1})
+    table = small.table(250)
+    summary = simulate(study, data=small.with_scans(study, table) if study.scan_channels else table).summary
+    assert summary.curves[0].name == "penalizer 0.1"
+    assert "smoothness" not in summary.chosen
+    assert any("has no CNN" in note for note in summary.notes) == (not study.scan_channels)
+
+
 def test_starting_from_an_earlier_run_keeps_what_its_network_learnt():
     train, fresh = (small.table(600, seed, risk=lambda a, b: 1.5 * a * b) for seed in (0, 1))
     study = small.study(evaluation={"test_fraction": 0}, training={"penalizer": 0.1})

@@ -54,7 +54,7 @@ def test_simulated_sites_beside_a_site_column_are_refused_or_take_its_place(keys
     with_column = small.study(data={"site": "hospital"})
     written = with_column.model_dump(exclude_unset=True) | {"simulation": keys}
     with pytest.raises(surlon.UserError, match="Keep one"):
-        sites_of(surlon.load_study(written))
+        surlon.load_study(written)
     assert len(sites_of(surlon.load_study(written | {"data": written["data"] | {"site": ""}}))) == 4
     assert len(sites_of(with_column.with_settings(simulation=keys))) == 4
     assert len(sites_of(Variant("split", {"simulation": keys}).applied_to(with_column))) == 4
@@ -67,3 +67,9 @@ def test_keys_that_travel_as_json_are_not_taken_for_the_users():
     changed = travelled(small.study()).with_settings(data={"site": "hospital"}, evaluation={"folds": 3})
     assert travelled(changed) == changed
     assert sites_of(travelled(changed)) == ["north"]
+
+
+@pytest.mark.parametrize("kind", ["fpca-cox", "lofpca-cox"])
+def test_a_model_of_scans_is_refused_without_them(kind):
+    with pytest.raises(surlon.UserError, match="works on scans, and the study has none"):
+        study(model={"kind": kind})

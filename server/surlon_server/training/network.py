@@ -37,9 +37,11 @@ _FEW_EVENTS = 40
 class _Candidate:
     smoothness: float
     penalizer: float
+    smooths: bool
+    """Whether the network projects patches, without which smoothness means nothing."""
 
     def __str__(self) -> str:
-        return f"smoothness {self.smoothness:g}, penalizer {self.penalizer:g}"
+        return f"smoothness {self.smoothness:g}, " * self.smooths + f"penalizer {self.penalizer:g}"
 
 
 class Descent(Bundle):
@@ -100,7 +102,7 @@ def fit_network(
         trainer.first_weights, trainer.rate = validated.network, trainer.rate * _REFIT_RATE
     refit = trainer.run("network, refit", steps if validated is None else ceil(steps / 2), inherit=validated is None)
     chosen = {"network penalizer": f"{best.penalizer:g}", "network steps": str(steps)}
-    if job.study.scan_channels:
+    if best.smooths:
         chosen["smoothness"] = f"{best.smoothness:g}"
     weights = refit.last_good if trainer.stopped else refit.optimiser.weights
     return NetworkFit(
@@ -113,7 +115,7 @@ def _candidates(study: Study) -> list[_Candidate]:
     smoothness = kind_of(study).smoothness if study.scan_channels else (0,)
     given = training.network_penalizer if model.linear_path else training.penalizer
     return [
-        _Candidate(*setting)
+        _Candidate(*setting, smooths=any(smoothness))
         for setting in product(
             smoothness if model.smoothness is None else [model.smoothness], _PENALIZERS if given is None else [given]
         )

@@ -15,7 +15,7 @@ from surlon.study.data import DataSettings
 from surlon.study.local import LocalColumns
 from surlon.tables.column import Column
 from surlon.tables.findings import Findings
-from surlon.tables.reading import TableSource, read_table
+from surlon.tables.reading import TableSource, read_patient_table, read_table
 from surlon.tables.spelling import MISSING, listed, nearest, quoted, value_key
 from surlon.tables.table import Table
 
@@ -125,7 +125,7 @@ def open_visits(
     if patients and (outcomes or (lacking and patients.exists())):
         if not data.patient:
             raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
-        patient_table = read_table(patients, wanted, data, findings)
+        patient_table = read_patient_table(patients, source, wanted, data, findings)
     tables = [table] if patient_table is None else [table, patient_table]
     for name in lacking:
         if name not in tables[-1].cells and name != local.title(data.patient or ""):
@@ -177,6 +177,10 @@ def read_ids(
     column.refuse(
         np.array([bool(_ROUNDED.fullmatch(value)) for value in values])[codes],
         "a long number that was rounded, so patients may have merged. Export the ids again, as text.",
+    )
+    column.refuse(
+        np.array(["\0" in value for value in values])[codes],
+        "with a NUL byte, so the file is damaged. Export it again.",
     )
     if len(spelled := {patient.lower(): patient for patient in ids}) < len(ids):
         twin = np.array([spelled[patient.lower()] != patient for patient in ids] + [False])

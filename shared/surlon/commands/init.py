@@ -16,6 +16,7 @@ def init(
     out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
     patients: Patients = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet, if it has several.")] = None,
+    patients_sheet: Annotated[str | None, typer.Option(help="The sheet of --patients, if it has several.")] = None,
     encoding: Annotated[str, typer.Option(help="The encoding of a text table, such as cp1252.")] = "utf-8",
 ) -> None:
     """Draft a commented study file from a table, or a BIDS or CAPS folder."""
@@ -23,7 +24,9 @@ def init(
 
     if out.exists():
         raise UserError(f"{out} exists already. Give --out another name, or remove it.")
-    draft = draft_study(table, patients=patients, relative_to=out.parent, sheet=sheet, encoding=encoding)
+    draft = draft_study(
+        table, patients=patients, relative_to=out.parent, sheet=sheet, patients_sheet=patients_sheet, encoding=encoding
+    )
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:
         file.write(draft.text)

@@ -14,6 +14,7 @@ from surlon.cohort.visits import read_ids
 from surlon.drafting.profile import MOST_LEVELS, Profile, words
 from surlon.drafting.roles import Guesses, guess_roles
 from surlon.drafting.text import study_text
+from surlon.drafting.times import guess_times
 from surlon.errors import UserError
 from surlon.images.errors import ScanError
 from surlon.images.series import read_scan
@@ -24,7 +25,7 @@ from surlon.study.presets import preset_settings
 from surlon.tables.bids import PARTICIPANT, SESSION, SESSION_MONTH, read_bids
 from surlon.tables.column import Column
 from surlon.tables.findings import Findings
-from surlon.tables.reading import TableSource, read_table
+from surlon.tables.reading import TableSource, read_patient_table, read_table
 from surlon.tables.spelling import column_key
 from surlon.tables.table import Table
 
@@ -47,10 +48,11 @@ def draft_study(
     patients: "str | PathLike[str] | None" = None,
     relative_to: "str | PathLike[str]" = ".",
     sheet: str | None = None,
+    patients_sheet: str | None = None,
     encoding: str = "utf-8",
 ) -> Draft:
     """A study guessed from the columns' names and values. Its paths are relative to the folder `relative_to`."""
-    form, findings = TableFormat(sheet=sheet, encoding=encoding), Findings()
+    form, findings = TableFormat(sheet=sheet, patients_sheet=patients_sheet, encoding=encoding), Findings()
     path = Path(table) if isinstance(table, str | PathLike) else None
     second = None if patients is None else Path(patients)
     clinical = second if second and second.is_dir() else None
@@ -58,7 +60,7 @@ def draft_study(
         visits = read_bids(path, clinical, None, form, Findings())
     else:
         visits = read_table(table, None, form, findings)
-    patient_table = read_table(second, None, form, findings) if second and not clinical else None
+    patient_table = read_patient_table(second, table, None, form, findings) if second and not clinical else None
     findings.raise_problems()
     if not len(visits):
         raise UserError(f"{visits.name} has a header but no rows. Export it again.")
@@ -83,7 +85,7 @@ def draft_study(
     if records is None:
         guesses.questions["horizons"] = None, "choose the landmarks and horizons, in the table's unit of time."
     else:
-        prediction = _guess_times(records)
+        prediction = guess_times(records, data.get("time_unit", "months"))
     data["numeric"] = [name for name in data["numeric"] if name not in omitted]
     if not preset and (levels := {name: each for name, each in data.pop("categorical").items() if name not in omitted}):
         data["categorical"] = levels
@@ -184,25 +186,6 @@ def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) ->
         return None
     omitted |= {name: f"it restates {restated}" for name, restated in reading.leaks.items()}
     return reading.records if (reading.records.outcome[0] > 0).any() else None
-
-
-def _round(value: float) -> float:
-    rounded = float(f"{value:.1g}") if value < 10 else float(f"{value:.2g}")
-    return int(rounded) if rounded.is_integer() else rounded
-
-
-def _guess_times(records: Records) -> dict[str, Any]:
-    """Landmarks by which most patients have had their first visits, and horizons that follow-up reaches."""
-    time = records.outcome[0][records.outcome[0] > 0]
-    visits = np.diff(records.offsets)
-    marks = [
-        _round(max(np.nanquantile(records.visit_time[records.offsets[:-1][visits > n] + n], 0.75), 0))
-        for n in ((1, 2) if visits.max() > 1 else (0,))
-        if np.isfinite(records.visit_time[records.offsets[:-1][visits > n] + n]).any()
-    ]
-    landmarks = sorted({mark for mark in marks if mark < np.quantile(time, 0.6)}) or [0]
-    ahead = time[time > landmarks[-1]] - landmarks[-1]
-    return {"landmarks": landmarks, "horizons": sorted({_round(each) for each in np.quantile(ahead, (0.25, 0.6))})}
 
 
 def _guess_scans(images: Profile) -> dict[str, Any]:

@@ -70,7 +70,8 @@ class DerivedOutcome(Section):
 class TableFormat(Section):
     """What a file cannot always say about itself."""
 
-    sheet: str | None = Field(None, description="The workbook's sheet, if several have the study's columns.")
+    sheet: str | None = Field(None, description="The visit table's sheet, if several have the study's columns.")
+    patients_sheet: str | None = Field(None, description="The same for `patients`, which may be the same workbook.")
     encoding: str = Field("utf-8", description="The encoding of text tables, such as `cp1252` or `utf-16`.")
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark, for a table whose numbers (`1,234`) do not show it."

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from surlon.errors import UserError
-from surlon.study.scans import MNI152, NO_TEMPLATE
+from surlon.study.scans import MNI152, NO_TEMPLATE, template_keys
 from surlon.study.schema import Study
 from surlon.tables.spelling import quoted
 
@@ -49,13 +49,9 @@ def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | st
 
 
 def _with_template(study: Study, folder: Path) -> Study:
-    """A study's own template is copied into it, so that sites and the model file need nothing beside the study."""
     if study.scans.template in (MNI152, NO_TEMPLATE) or study.scans.template_image:
         return study
-    from surlon.images.template import pack_template
-
-    path = folder / Path(study.scans.template).expanduser()
-    scans = study.scans.model_copy(update={"template": path.name, "template_image": pack_template(path)})
+    scans = study.scans.model_copy(update=template_keys(study.scans.template, folder))
     return study.model_copy(update={"scans": scans})
 
 

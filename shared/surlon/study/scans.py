@@ -1,6 +1,7 @@
 """The `[scans]` table of a study."""
 
 from math import prod
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -12,6 +13,16 @@ NO_TEMPLATE = "none"
 NORMALISED_RANGE = (0.0, 1.5)
 MAX_PREPARED_VOXELS = 256**3
 _VOLUME_SIZE = (48, 56, 48)
+
+
+def template_keys(template: str, folder: Path) -> dict[str, str | None]:
+    """A study's own template is copied into it, so that sites and the model file need nothing beside the study."""
+    if template in (MNI152, NO_TEMPLATE):
+        return {"template": template, "template_image": None}
+    from surlon.images.template import pack_template
+
+    path = folder / Path(template).expanduser()
+    return {"template": path.name, "template_image": pack_template(path)}
 
 
 class ScanSettings(Section):
@@ -75,6 +86,12 @@ class ScanSettings(Section):
         if prod(self.size) * len(self.slices) > MAX_PREPARED_VOXELS:
             raise ValueError(f"size is past the limit of {MAX_PREPARED_VOXELS:,} voxels a scan. Lower it.")
         return self
+
+    def keys_after(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Another template never keeps the earlier one's packed copy."""
+        if isinstance(template := changes.get("template"), str | Path) and not changes.get("template_image"):
+            changes = changes | template_keys(str(template), Path())
+        return super().keys_after(changes)
 
     @property
     def normalised_range(self) -> tuple[float, float] | None:

@@ -22,6 +22,7 @@ from surlon.study.scans import ScanSettings
 from surlon.study.section import Section
 
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
+_NEED_SCANS = ("fpca-cox", "lofpca-cox")
 _OVERRIDDEN_BY = {
     ("evaluation", "folds"): ("evaluation", {"test_fraction"}),
     ("data", "split"): ("evaluation", {"test_fraction"}),
@@ -124,10 +125,20 @@ class Study(Section):
         ):
             other = "folds" if self.evaluation.folds else "[data] split"
             raise ValueError(f"[evaluation] test_fraction and {other} both say who is held out. Keep one.")
+        if self.data.site and self.simulation.makes_sites:
+            raise ValueError(
+                f"[data] site = '{self.data.site}' and [simulation] sites or partition both say which site a patient "
+                'is at. Keep one. If a preset names the column, site = "" in [data] drops it.'
+            )
         if self.simulation.partition == "scanner" and not self.simulation.scanner:
             raise ValueError('partition = "scanner" needs a column in [simulation] scanner.')
         if self.is_private:
             require_private_design(self)
+        if self.model.kind in _NEED_SCANS and not self.scan_channels:
+            raise ValueError(
+                f'[model] kind = "{self.model.kind}" works on scans, and the study has none. '
+                'Set [data] image, or use kind = "cox".'
+            )
         return self
 
     @model_serializer(mode="wrap")

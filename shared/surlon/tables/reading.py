@@ -19,9 +19,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TableSource: TypeAlias = "str | PathLike[str] | pd.DataFrame"
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_table(source: TableSource, wanted: Sequence[str] | None, form: TableFormat, findings: Findings) -> Table:
+def read_patient_table(
+    path: Path, visits: TableSource, wanted: Sequence[str] | None, form: TableFormat, findings: Findings
+) -> Table:
+    """Like `read_table`, for the second table beside `visits`."""
+    shared = isinstance(visits, str | PathLike) and Path(visits).resolve() == path.resolve()
+    if shared and path.suffix.lower() in _WORKBOOKS and not (form.sheet and form.patients_sheet):
+        raise UserError(f"{path} holds both tables. Name their sheets with the settings `sheet` and `patients_sheet`.")
+    return read_table(path, wanted, form, findings, sheet_key="patients_sheet")
+
+
+def read_table(
+    source: TableSource, wanted: Sequence[str] | None, form: TableFormat, findings: Findings, sheet_key: str = "sheet"
+) -> Table:
     """Those of the `wanted` columns that `source` has, or with `None` all of them."""
     if not isinstance(source, str | PathLike):
         return _from_frame(source, wanted)
@@ -32,10 +45,10 @@ def read_table(source: TableSource, wanted: Sequence[str] | None, form: TableFor
                 f"{path} is {size / 2**30:.1f} GB, past the limit of {MAX_FILE_BYTES // 2**30} GB. "
                 "Export only the study's patients and columns."
             )
-        if path.suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+        if path.suffix.lower() in _WORKBOOKS:
             from surlon.tables.workbook import read_workbook
 
-            return read_workbook(path, wanted, form.sheet)
+            return read_workbook(path, wanted, getattr(form, sheet_key), sheet_key, findings)
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path, wanted)
         return read_delimited(path, wanted, form.encoding, findings)

@@ -10,7 +10,8 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from surlon.errors import UserError
-from surlon.tables.spelling import listed
+from surlon.tables.findings import Findings
+from surlon.tables.spelling import listed, quoted
 from surlon.tables.table import (
     HEADER_SEARCH_ROWS,
     Table,
@@ -23,11 +24,12 @@ MAX_UNPACKED_BYTES = 2**31
 MAX_SHEET_CELLS = 100_000_000
 
 
-def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -> Table:
+def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None, key: str, findings: Findings) -> Table:
+    """`key` is the setting that `sheet` comes from."""
     try:
         _refuse_oversized(path)
         with CalamineWorkbook.from_path(path) as book:
-            names = [sheet] if sheet in book.sheet_names else book.sheet_names
+            names = book.sheet_names if sheet is None else [_named(path, book.sheet_names, sheet, key, findings)]
             sheets = {
                 name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for name in names
@@ -43,7 +45,7 @@ def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -
     most = max(found for found, _ in headers.values())
     fitting = [name for name, (found, _) in headers.items() if found == most]
     if len(fitting) > 1 and (most or wanted is None):
-        raise UserError(f"{path} has a table on the sheets {listed(fitting)}. Name one with the setting `sheet`.")
+        raise UserError(f"{path} has a table on the sheets {listed(fitting)}. Name one with the setting `{key}`.")
     position = headers[fitting[0]][1]
     header, *body = sheets[fitting[0]][position:]
     titles = list(map(_text, header))
@@ -55,6 +57,17 @@ def read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) -
     )
     typed = {column: [not isinstance(body[at][number], str) for at in kept] for column, number in columns.items()}
     return Table(str(path), titles, cells, kept + position + 2, path.parent, typed=typed)
+
+
+def _named(path: Path, names: Sequence[str], sheet: str, key: str, findings: Findings) -> str:
+    """A lone sheet is taken under any name, because a model's new patients come in other workbooks."""
+    if sheet in names:
+        return sheet
+    absent = f"{path} has no sheet {quoted(sheet)}, which the setting `{key}` names."
+    if len(names) != 1:
+        raise UserError(f"{absent} Its sheets are {listed(names, 30)}. Correct the setting, or rename the sheet.")
+    findings.note(f"{absent} Its only sheet, {quoted(names[0])}, is read.")
+    return names[0]
 
 
 def _text(cell: object) -> str:
