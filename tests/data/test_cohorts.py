@@ -62,7 +62,7 @@ def test_the_flow_counts_everyone_once_at_any_split(tmp_path):
         ["With the event later", "2", "1"],
     ]
     alone = Workspace(study, records.take(np.array([0]))).ask(CountCohort())
-    assert np.linalg.norm(alone) == pytest.approx(CountCohort().sensitivity(study))
+    assert np.linalg.norm(alone) == pytest.approx(len(study.prediction.landmarks) ** 0.5)
 
 
 def test_prediction_reads_no_outcome_and_nothing_later(tmp_path):

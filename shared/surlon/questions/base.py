@@ -37,10 +37,6 @@ class Question(Bundle):
     def check(self, study: Study) -> None:
         """Raise `ValueError` if the question asks for more than the approved study allows. A site then refuses it."""
 
-    def sensitivity(self, study: Study) -> float | None:
-        """How far one patient can move the answer, in L2 norm. A private study asks only `PrivateQuestion`s."""
-        return None
-
 
 class Ask(Protocol):
     """Puts a question to some sites, and returns the sum of their answers."""

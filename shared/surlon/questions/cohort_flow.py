@@ -46,9 +46,6 @@ class CountCohort(Question):
     def compute(self, site: "Workspace") -> NDArray[np.float64]:
         return count_flow(site.records, site.study)
 
-    def sensitivity(self, study: Study) -> float:
-        return len(study.prediction.landmarks) ** 0.5
-
 
 class CohortFlow(Bundle):
     landmarks: tuple[float, ...]

@@ -61,9 +61,6 @@ class PrivateQuestion(Question):
         if self.step >= (answers := self.release(study).answers):
             raise ValueError(f"the plan has only {answers} of them")
 
-    def sensitivity(self, study: Study) -> float:
-        return self.release(study).sensitivity
-
     def compute(self, site: Workspace) -> Floats:
         """Within the range of fixed point, so that not even an overflow depends on the data."""
         with np.errstate(all="ignore"):
