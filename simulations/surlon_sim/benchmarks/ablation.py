@@ -45,7 +45,7 @@ class _Trial:
         return on_fresh_patients(self.study, variants, self.cohorts.__getitem__, self.fresh, self.seeds, folds=1)
 
 
-def _pooled(name: str, training: dict[str, Any] | None = None, **model: Any) -> Variant:
+def _pooled(name: str, training: dict[str, Any] | None = None, /, **model: Any) -> Variant:
     """`exact` training does not depend on the sites, and one site is the quickest."""
     return Variant(name, {"model": model, "training": training or {}}, pooled=True)
 

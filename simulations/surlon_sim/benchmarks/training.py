@@ -1,18 +1,23 @@
 """Training throughput beside the stock stack, and how a step's cost grows.
 
-python -m surlon_sim.benchmarks.training throughput|growth
+python -m surlon_sim.benchmarks.training throughput|growth|compiled
 """
 
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 import typer
 from flwr.app import ArrayRecord
 
 from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
+from surlon.models.batches import Batch
+from surlon.models.predictor import build_network
+from surlon.questions.site_inputs import prepared_chunks
 from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.terminal import print_table
@@ -89,6 +94,30 @@ def growth(device: str = "cpu") -> None:
         before, after = seconds(*small), seconds(*large)
         rows.append((small, large, f"{1000 * before:.0f}", f"{1000 * after:.0f}", f"{after / before:.1f}×"))
     print_table("(patients, visits, sites)", ("From", "To", "From ms", "To ms", "Ratio"), rows)
+
+
+@app.command()
+def compiled(case: int = 0, device: str = "cpu") -> None:
+    """What torch.compile would save in the network's passes, for a site of each size. It needs a C++ compiler."""
+    name, (patients, settings) = list(_CASES.items())[case]
+    study, everyone, rows = _study(**settings), Selection(role="all"), []
+    network = build_network(study, 16).to(device)
+    forwards = network, torch.compile(network, dynamic=True)
+    for size in (patients // 4, 10):
+        site = Workspace(study, random_records(study, size), device)
+        scaling = fit_scaling(site.ask, study.with_settings(privacy={"min_cell": 1}), everyone).scaling
+        batches = [chunk.batch for chunk in prepared_chunks(site, scaling, everyone)]
+        passes = [partial(_both_passes, forward, batches) for forward in forwards]
+        began = perf_counter()
+        passes[1]()
+        compiling, (plain, fused) = perf_counter() - began, median_seconds(*passes)
+        rows.append((size, f"{1000 * plain:.1f}", f"{1000 * fused:.1f}", f"{plain / fused:.2f}×", f"{compiling:.0f}"))
+    print_table(name, ("Patients", "Plain ms", "Compiled ms", "Ratio", "First pass s"), rows)
+
+
+def _both_passes(forward: Callable[..., torch.Tensor], batches: list[Batch]) -> None:
+    for batch in batches:
+        forward(batch, 1).sum().backward()
 
 
 if __name__ == "__main__":
