@@ -33,7 +33,7 @@ class ModelSettings(Section):
     sequence_layers: int = Field(1, ge=1, le=24, description="Transformer layers over a patient's visits.")
     patches: int = Field(8, ge=1, le=64, description="Patches along each axis of a scan.")
     convolutions: int = Field(3, ge=1, le=8, description="`cnn-lstm`: convolutional blocks. Each halves the scan.")
-    filters: int = Field(4, ge=1, le=512, description="`cnn-lstm`: the channels of each block.")
+    filters: int = Field(8, ge=1, le=512, description="`cnn-lstm`: the channels of each block.")
     components: int = Field(
         64, ge=1, le=1024, description="`fpca-cox`, `lofpca-cox`: the most components, and one for `min_cell` patients."
     )

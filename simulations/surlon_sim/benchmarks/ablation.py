@@ -74,7 +74,7 @@ def tuning(study: str, kind: str, seeds: int = 3) -> None:
     """The kind's defaults, then one setting changed at a time. Each fit still chooses its own penalty."""
     variants = [_pooled("default", kind=kind)]
     if kind == "cnn-lstm":
-        sizes = ("convolutions", 2), ("convolutions", 4), ("filters", 8), ("dropout", 0.4)
+        sizes = ("convolutions", 2), ("convolutions", 4), ("filters", 4), ("filters", 16), ("dropout", 0.4)
         variants += [_pooled(f"{key} {value}", kind=kind, **{key: value}) for key, value in sizes]
         variants.append(_pooled("learning_rate 0.003", {"learning_rate": 0.003}, kind=kind))
     else:

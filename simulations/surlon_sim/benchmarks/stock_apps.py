@@ -17,7 +17,8 @@ from surlon.models.patches import Patching
 from surlon.study.schema import Study
 from surlon_sim.benchmarks.stock import StockBatch, StockModel, local_epoch
 
-LOCAL_EPOCHS, RATE, SMOOTHNESS = 3, 0.003, 16
+# The best of seven pairs of epochs and rate, on a cohort that the race does not use.
+LOCAL_EPOCHS, RATE, SMOOTHNESS = 10, 0.01, 16
 
 
 class StockModelWithLinearPath(StockModel):
