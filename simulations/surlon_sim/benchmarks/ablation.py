@@ -1,9 +1,12 @@
 """What each addition to SurLonFormer is worth, and which settings suit the comparison methods.
 
 python -m surlon_sim.benchmarks.ablation linear|network|tuning STUDY
+
+STUDY is one of those in `accuracy`, or `table`: 400 people in ADNIMERGE's format, with no scans.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -14,7 +17,8 @@ import typer
 from surlon_server.training import fit, linear, scaling
 from surlon_server.training.network import NetworkFit
 from surlon_sim.benchmarks.accuracy import STUDIES
-from surlon_sim.benchmarks.fresh import FRESH_SEED, on_fresh_patients, print_paired
+from surlon_sim.benchmarks.fresh import FRESH_SEED, Cohort, on_fresh_patients, print_paired
+from surlon_sim.cohorts.adnimerge import adnimerge_cohort, adnimerge_study
 from surlon_sim.comparison.variants import Variant
 
 app = typer.Typer(add_completion=False)
@@ -36,10 +40,16 @@ _WITHOUT: dict[str, tuple[Any, str, Any]] = {
 
 class _Trial:
     def __init__(self, study: str, first_seed: int, seeds: int) -> None:
-        make, source = STUDIES[study]
-        self.study, self.seeds = make(seed=first_seed), seeds
-        self.cohorts = {seed: source.cohort(seed) for seed in range(first_seed, first_seed + seeds)}
-        self.fresh = source.make(_FRESH_PATIENTS, FRESH_SEED + first_seed, **dict(source.options))
+        made: Callable[[int, int], Cohort]
+        if study == "table":
+            self.study = adnimerge_study(seed=first_seed, model={"kind": "surlonformer"})
+            made, patients = partial(adnimerge_cohort, only="mci-ad"), 400
+        else:
+            make, source = STUDIES[study]
+            self.study = make(seed=first_seed)
+            made, patients = partial(source.make, **dict(source.options)), source.patients
+        self.seeds, self.fresh = seeds, made(_FRESH_PATIENTS, FRESH_SEED + first_seed)
+        self.cohorts = {seed: made(patients, seed) for seed in range(first_seed, first_seed + seeds)}
 
     def run(self, variants: Sequence[Variant]) -> pd.DataFrame:
         return on_fresh_patients(self.study, variants, self.cohorts.__getitem__, self.fresh, self.seeds, folds=1)
