@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import typer
 
+from surlon.study.schema import TrainingSettings
 from surlon_server.training import fit, linear, scaling
 from surlon_server.training.network import NetworkFit
 from surlon_sim.benchmarks.accuracy import STUDIES
@@ -35,6 +36,16 @@ _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "group relevance": (linear, "relevance", lambda gradients, groups: np.ones((len(gradients) + 1, len(groups)))),
     "patch relevance": (linear, "patch_relevance", lambda _, by_group, __: np.ones_like(by_group)),
     "stretch": (linear, "_STRETCHES", (1,)),
+}
+_TRIED: dict[str, list[tuple[str, float]]] = {
+    "cnn-lstm": [
+        *[("convolutions", 2), ("convolutions", 4), ("filters", 4), ("filters", 16)],
+        *[("dropout", 0.4), ("learning_rate", 0.003)],
+    ],
+    "paper": [
+        *[("width", 8), ("width", 64), ("vision_layers", 2), ("patches", 4), ("patches", 16)],
+        *[("dropout", 0.4), ("learning_rate", 0.003), ("learning_rate", 0.03), ("patience", 100)],
+    ],
 }
 
 
@@ -81,12 +92,13 @@ def of_the_network(study: str, first_seed: int = 0, seeds: int = 5) -> None:
 
 @app.command()
 def tuning(study: str, kind: str, seeds: int = 3) -> None:
-    """The kind's defaults, then one setting changed at a time. Each fit still chooses its own penalty."""
-    variants = [_pooled("default", kind=kind)]
-    if kind == "cnn-lstm":
-        sizes = ("convolutions", 2), ("convolutions", 4), ("filters", 4), ("filters", 16), ("dropout", 0.4)
-        variants += [_pooled(f"{key} {value}", kind=kind, **{key: value}) for key, value in sizes]
-        variants.append(_pooled("learning_rate 0.003", {"learning_rate": 0.003}, kind=kind))
+    """The defaults of a kind or of `paper`, then one setting changed at a time. Each fit chooses its own penalty."""
+    model = {"preset": kind} if kind == "paper" else {"kind": kind}
+    variants = [_pooled("default", **model)]
+    if kind in _TRIED:
+        for key, value in _TRIED[kind]:
+            training, own = ({key: value}, {}) if key in TrainingSettings.model_fields else ({}, {key: value})
+            variants.append(_pooled(f"{key} {value}", training, **model, **own))
     else:
         # With min_cell = 1, nothing limits the number of components.
         unlimited = Variant("", {"privacy": {"min_cell": 1}})
