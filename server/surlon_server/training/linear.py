@@ -1,5 +1,6 @@
 """The linear score: every candidate penalty on every inner fold in the same trips, then a refit of the best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from surlon.cohort.roles import INNER_FOLDS
 from surlon.models.features import feature_groups, feature_patches
 from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
+from surlon.models.prior import Prior
 from surlon.models.scaling import Scaling
 from surlon.questions.local_training import LocalLinearUpdate
 from surlon.questions.scorers import LinearScorer
@@ -16,6 +18,7 @@ from surlon.study.schema import Study
 from surlon.survival.likelihood import PooledLikelihood
 from surlon_server.training.aggregation import aggregate
 from surlon_server.training.job import Job, Stored
+from surlon_server.training.progression import fit_progression
 from surlon_server.training.quasi_newton import QuasiNewton
 from surlon_server.training.relevance import patch_relevance, relevance
 
@@ -53,44 +56,58 @@ class LinearFit:
 
 
 def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_validate: bool) -> LinearFit:
-    study, groups = job.study, np.array(feature_groups(job.study, scaling.detail))
+    study, features = job.study, len(scaling.feature_mean)
     alone = kind_of(study).network is None
     penalizers, ratios = _candidates(study, everyone.risk_sets[0].distinct_events)
-    scale, start = np.ones((INNER_FOLDS + 1, 1, len(groups))), np.zeros((INNER_FOLDS, len(groups)))
-    best, stretch, chosen = min(_WITHOUT_VALIDATION, len(penalizers) - 1), 1.0, {}
+    prior = Prior(mixes=np.zeros((0, features)), relevance=np.ones((INNER_FOLDS + 1, 1, features)))
+    start, best, stretch = np.zeros((INNER_FOLDS, 1, features)), min(_WITHOUT_VALIDATION, len(penalizers) - 1), 1.0
+    chosen: dict[str, str] = {}
 
     if can_validate and (len(penalizers) > 1 or not alone or study.model.calibrated):
         folds, validation = job.inner_folds(validation=False), job.inner_folds(validation=True)
-        if len(set(groups)) > 1:
-            at_zero = LinearScorer(scaling=scaling, weights=start[:, None])
-            gradients = job.checkpoint.remember(
-                job.stage("relevance"), Stored, lambda: Stored(array=folds.loss_and_gradient(at_zero)[1])
-            )
-            scale = relevance(gradients.array[:, 0], groups)[:, None]
-            trusted = sorted(set(zip(scale[-1, 0], groups, strict=True)), reverse=True)
-            chosen["most relevant inputs"] = ", ".join(f"{name} ({value:.2f})" for value, name in trusted[:4])
-            patches = feature_patches(study, scaling.detail)
-            scale = scale * patch_relevance(gradients.array[:, 0], scale[:, 0], patches)[:, None]
-        zeros = np.zeros((INNER_FOLDS, len(penalizers), len(groups)))
-        penalty = ElasticNet.of(penalizers[:, None], ratios[:, None])
-        fitted, _ = _minimise(job, _CHOICE, folds, scaling, scale[:-1], penalty, zeros)
+        if len(set(feature_groups(study, scaling.detail))) > 1:
+            prior, chosen["most relevant inputs"] = _fit_prior(job, scaling, folds)
+        of_folds, penalty = prior.only(slice(-1)), ElasticNet.of(penalizers[:, None], ratios[:, None])
+        zeros = np.zeros((INNER_FOLDS, len(penalizers), prior.relevance.shape[-1]))
+        fitted, _ = _minimise(job, _CHOICE, folds, scaling, of_folds, penalty, zeros)
         # A penalty shrinks the whole score. Stretching it back mends calibration, but is no longer a Cox fit.
         stretches = (1,) if alone else _STRETCHES
-        scorer = LinearScorer(scaling=scaling, weights=np.hstack([fitted * scale[:-1] * s for s in stretches]))
+        scorer = LinearScorer(scaling=scaling, weights=np.hstack([of_folds.weights(fitted) * s for s in stretches]))
         losses = job.checkpoint.remember(job.stage("validation"), Stored, lambda: Stored(array=validation.loss(scorer)))
         total = np.array([sets.event_terms for sets in validation.risk_sets]) @ losses.array
         which, best = divmod(int(total.round(6).argmin()), len(penalizers))
-        start, stretch = fitted[:, best], stretches[which]
+        start, stretch = fitted[:, best, None], stretches[which]
 
     effort, penalty = _TO_CONVERGENCE if alone else _REFIT, ElasticNet.of(penalizers[best, None], ratios[best])
-    final, converged = _minimise(job, effort, everyone, scaling, scale[-1:], penalty, start.mean(0)[None, None])
+    of_everyone = prior.only(slice(-1, None))
+    final, converged = _minimise(job, effort, everyone, scaling, of_everyone, penalty, start.mean(0)[None])
     unconverged = f"The Cox model had not converged after {effort.steps} steps. Set [training] penalizer higher."
     return LinearFit(
-        weights=(final * scale[-1] * stretch)[0, 0],
-        without_validation=start[0] * scale[0, 0] * stretch,
+        weights=of_everyone.weights(final)[0, 0] * stretch,
+        without_validation=prior.only(slice(-1)).weights(start)[0, 0] * stretch,
         chosen={"penalizer": f"{penalizers[best]:.3g}", "l1_ratio": f"{ratios[best]:g}"} | chosen,
         notes=(unconverged,) if alone and not converged else (),
     )
+
+
+def _fit_prior(job: Job, scaling: Scaling, folds: PooledLikelihood) -> tuple[Prior, str]:
+    """The prior for each inner fold and then for everyone, and the groups of features that it trusts most."""
+    study, features = job.study, len(scaling.feature_mean)
+
+    def remembered(what: str, compute: Callable[[], Floats]) -> Floats:
+        return job.checkpoint.remember(job.stage(what), Stored, lambda: Stored(array=compute())).array
+
+    patterns = remembered("progression", lambda: fit_progression(job.ask, study, job.training, scaling))
+    at_zero = LinearScorer(scaling=scaling, weights=np.zeros((INNER_FOLDS, 1, features)))
+    even = Prior(mixes=patterns.reshape(-1, features), relevance=np.ones(1))
+    gradients = even.by_coefficient(remembered("relevance", lambda: folds.loss_and_gradient(at_zero)[1]))[:, 0]
+    of_mixes = [f"progression pattern {number + 1}" for number, views in enumerate(patterns) for _ in views]
+    groups = np.array(feature_groups(study, scaling.detail) + of_mixes)
+    patches = np.append(feature_patches(study, scaling.detail), np.full(len(of_mixes), -1))
+    by_group = relevance(gradients, groups)
+    trusted = sorted(set(zip(by_group[-1], groups, strict=True)), reverse=True)[:4]
+    prior = even.replace(relevance=(by_group * patch_relevance(gradients, by_group, patches))[:, None])
+    return prior, ", ".join(f"{name} ({value:.2f})" for value, name in trusted)
 
 
 def _candidates(study: Study, events: float) -> tuple[Floats, Floats]:
@@ -110,18 +127,19 @@ def _minimise(
     effort: _Effort,
     likelihood: PooledLikelihood,
     scaling: Scaling,
-    scale: Floats,
+    prior: Prior,
     penalty: ElasticNet,
     start: Floats,
 ) -> tuple[Floats, bool]:
-    """The coefficients (selections, members, features), and whether the pooled fit reached its tolerance."""
+    """The coefficients (selections, members, coefficients), and whether the pooled fit reached its tolerance."""
     stage, training = job.stage(effort.stage), job.study.training
     if training.strategy == "exact":
 
         def step(state: QuasiNewton) -> QuasiNewton:
-            loss, gradient = likelihood.loss_and_gradient(LinearScorer(scaling=scaling, weights=state.trial * scale))
+            scorer = LinearScorer(scaling=scaling, weights=prior.weights(state.trial))
+            loss, gradient = likelihood.loss_and_gradient(scorer)
             job.watch(stage, state.steps + 1, effort.steps, float(loss.min()))
-            return state.step(loss, gradient * scale, penalty)
+            return state.step(loss, prior.by_coefficient(gradient), penalty)
 
         last = job.checkpoint.iterate(
             stage,
@@ -136,7 +154,7 @@ def _minimise(
     def local_round(state: Adam) -> Adam:
         update = LocalLinearUpdate(
             scaling=scaling,
-            relevance=scale,
+            prior=prior,
             coefficients=state.weights,
             penalty=penalty,
             edges=job.edges,

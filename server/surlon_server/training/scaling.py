@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from surlon.bundle import Bundle
 from surlon.cohort.roles import Selection
 from surlon.errors import UserError
-from surlon.models.features import feature_groups
-from surlon.models.history import VIEWS, view_count
+from surlon.models.features import feature_groups, view_columns
+from surlon.models.history import view_count
 from surlon.models.kinds import kind_of
 from surlon.models.scaling import Scaling
 from surlon.models.table import column_names
@@ -82,7 +82,7 @@ def _drift(ask: Ask, study: Study, training: Selection, scaling: Scaling) -> Flo
 
     def total_change(drift: float) -> Floats:
         question = FeatureSums(selection=training, scaling=scaling.replace(drift=np.full(1, drift)))
-        return ask(question)[1, scaling.table_gain.size :].reshape(view_count(study), -1)[VIEWS.index("change")]
+        return ask(question)[1, view_columns(study, scaling, "change")]
 
     change = total_change(0)
     elapsed = change - total_change(1)

@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from surlon.explanation.case import Case
+from surlon.models.features import view_columns
 from surlon.models.patches import Patching
 
 
@@ -27,8 +28,8 @@ def typical_scans(case: Case) -> NDArray[np.float32]:
     if not len(predictor.linear) or scaling.components is not None:
         return np.broadcast_to(scaling.scan_mean, case.scans.shape)
     own = _summaries(case, scaling.scan_mean)
-    levels = slice(scaling.table_gain.size, scaling.table_gain.size + len(own))
-    gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands(scaling.detail))), patching.patches)
+    levels = view_columns(case.study, scaling, "level")
+    gain = patching.each_summary(scaling.scan_gain[0], scaling.detail)
     known = gain * scaling.feature_gain[levels] > 0
     mean = np.divide(scaling.feature_mean[levels], gain, out=own, where=known)
     drift = 0 * mean if scaling.drift is None else scaling.drift * known

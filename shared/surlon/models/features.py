@@ -36,6 +36,13 @@ def feature_patches(study: Study, detail: Detail = None) -> NDArray[np.int64]:
     return patches
 
 
+def view_columns(study: Study, scaling: Scaling, view: str) -> slice:
+    """The features that hold one view of the patches' summaries."""
+    summaries = (len(scaling.feature_gain) - scaling.table_gain.size) // view_count(study)
+    start = scaling.table_gain.size + VIEWS.index(view) * summaries
+    return slice(start, start + summaries)
+
+
 def linear_features(
     study: Study, scaling: Scaling, records: Records, summaries: NDArray[np.floating], visits: NDArray[np.int64]
 ) -> NDArray[np.float64]:
@@ -49,8 +56,7 @@ def linear_features(
     if scaling.components is not None:
         scans[:] = component_scores(study, scaling, records, visits)
     elif study.scan_channels:
-        patching = Patching.of(study)
-        gain = np.tile(np.repeat(scaling.scan_gain[0], len(patching.bands(scaling.detail))), patching.patches)
+        gain = Patching.of(study).each_summary(scaling.scan_gain[0], scaling.detail)
         if scaling.drift is not None:
             # Otherwise a short history would pass for a slow change, and a single scan for none at all.
             summaries = summaries - records.visit_time[:, None] * scaling.drift

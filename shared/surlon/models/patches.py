@@ -49,6 +49,9 @@ class Patching:
         """What each of a patch's summaries measures."""
         return "mean", *["gradient"] * len(self.size), *["detail"] * (detail is not None), "roughness"
 
+    def each_summary(self, by_channel: NDArray[np.float64], detail: Detail) -> NDArray[np.float64]:
+        return np.tile(np.repeat(by_channel, len(self.bands(detail))), self.patches)
+
     def cut(self, scans: Tensor) -> Tensor:
         """(scans, channels, *size) → (scans, patches, channels, pixels). The edge is repeated to fill a last patch."""
         axes = len(self.size)

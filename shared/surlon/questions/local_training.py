@@ -12,6 +12,7 @@ from surlon.bundle import Array
 from surlon.cohort.roles import Selection
 from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
+from surlon.models.prior import Prior
 from surlon.models.scaling import Scaling
 from surlon.questions.base import Question
 from surlon.questions.scorers import LinearScorer, ModelScorer
@@ -43,13 +44,12 @@ def _proximal_mu(study: Study) -> float:
 
 
 class LocalLinearUpdate(Question):
-    """(selections, members, features) the change in the weights, times the site's number of events."""
+    """(selections, members, coefficients) their change, times the site's number of events."""
 
     reveals: ClassVar[str] = "how the linear score's weights changed in training on the site's patients"
 
     scaling: Scaling
-    relevance: Array
-    """(selections, 1, features) a feature's weight is its relevance times its penalised coefficient."""
+    prior: Prior
     coefficients: Array
     penalty: ElasticNet
     edges: Array
@@ -64,12 +64,12 @@ class LocalLinearUpdate(Question):
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         likelihood, mu = _own_likelihood(site, self.edges, self.selections), _proximal_mu(site.study)
-        key = self.scaling.contents(), self.relevance.tobytes(), self.selections
+        key = self.scaling.contents(), self.prior.contents(), self.selections
         step = 1 / (site.keep("curvature", key, lambda: self._curvature(site)) + mu)
         coefficients = self.coefficients
         for _ in range(site.study.training.local_epochs * _LINEAR_STEPS_IN_AN_EPOCH):
-            scorer = LinearScorer(scaling=self.scaling, weights=coefficients * self.relevance)
-            gradient = likelihood.loss_and_gradient(scorer)[1] * self.relevance
+            scorer = LinearScorer(scaling=self.scaling, weights=self.prior.weights(coefficients))
+            gradient = self.prior.by_coefficient(likelihood.loss_and_gradient(scorer)[1])
             coefficients = self.penalty.shrink(
                 coefficients - step * (gradient + mu * (coefficients - self.coefficients)), step
             )
@@ -82,7 +82,9 @@ class LocalLinearUpdate(Question):
         if not len(rows):
             return 1
         features = row_features(site, self.scaling)[rows]
-        features = (features - features.mean(0)) * torch.tensor(self.relevance.max(axis=(0, 1)), device=site.device)
+        features = torch.hstack([features, features @ torch.tensor(self.prior.mixes, device=site.device).T])
+        relevance = torch.tensor(self.prior.relevance.max(axis=(0, 1)), device=site.device)
+        features = (features - features.mean(0)) * relevance
         direction = features.new_ones(features.shape[1])
         for _ in range(20):
             direction = features.T @ (features @ torch.nn.functional.normalize(direction, dim=0)) / len(rows)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.cohort.records import Records
 from surlon.cohort.roles import Selection
 from surlon.models.batches import Batch, chunks, make_batch
 from surlon.models.devices import chunk_floats, may_keep, prefetched
@@ -54,14 +55,21 @@ def selected_visits(site: Workspace, selection: Selection) -> NDArray[np.int64]:
     return np.flatnonzero(np.arange(len(records.owner)) < (records.offsets[:-1] + visible)[records.owner])
 
 
+def seen_summaries(site: Workspace, scaling: Scaling) -> tuple[Records, NDArray[np.float32]]:
+    """Every patient's visits as far as a landmark sees them, and their `scan_summaries`."""
+
+    def build() -> tuple[Records, NDArray[np.float32]]:
+        seen = site.records.take(np.arange(len(site.records)), np.maximum(rows_of(site).visible.max(axis=1), 1))
+        return seen, scan_summaries(site.study, seen, scaling.detail)
+
+    return site.keep("scan summaries", None if scaling.detail is None else scaling.detail.tobytes(), build)
+
+
 def row_features(site: Workspace, scaling: Scaling) -> Tensor:
     """(rows, features) of the linear score, in float64."""
 
     def build() -> Tensor:
-        rows = rows_of(site)
-        seen = site.records.take(np.arange(len(site.records)), np.maximum(rows.visible.max(axis=1), 1))
-        patterns = None if scaling.detail is None else scaling.detail.tobytes()
-        summaries = site.keep("scan summaries", patterns, lambda: scan_summaries(site.study, seen, scaling.detail))
+        rows, (seen, summaries) = rows_of(site), seen_summaries(site, scaling)
         latest = rows.latest_visit + (seen.offsets - site.records.offsets)[rows.patient]
         return torch.from_numpy(linear_features(site.study, scaling, seen, summaries, latest)).to(site.device)
 

@@ -33,6 +33,7 @@ _NO_NETWORK = fit, "fit_network", lambda job, predictor, *_: NetworkFit(predicto
 _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "detail": (scaling, "fit_detail", lambda *_: None),
     "drift": (scaling, "_drift", lambda *_: None),
+    "progression": (linear, "fit_progression", lambda *given: np.zeros((0, 2, len(given[-1].feature_gain)))),
     "group relevance": (linear, "relevance", lambda gradients, groups: np.ones((len(gradients) + 1, len(groups)))),
     "patch relevance": (linear, "patch_relevance", lambda _, by_group, __: np.ones_like(by_group)),
     "stretch": (linear, "_STRETCHES", (1,)),

@@ -1,0 +1,29 @@
+"""From the coefficients that a penalty acts on to the weights of the linear score."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.bundle import Array, Bundle
+
+Floats = NDArray[np.float64]
+
+
+class Prior(Bundle):
+    """There is a coefficient for each feature, and then one for each mix of features."""
+
+    mixes: Array
+    """(mixes, features)"""
+    relevance: Array
+    """(selections, 1, coefficients) the larger, the less a coefficient is held back."""
+
+    def only(self, selections: slice) -> "Prior":
+        return self.replace(relevance=self.relevance[selections])
+
+    def weights(self, coefficients: Floats) -> Floats:
+        """(selections, members, coefficients) → (selections, members, features)"""
+        own, mixed = np.split(coefficients * self.relevance, [self.mixes.shape[1]], axis=-1)
+        return own + mixed @ self.mixes
+
+    def by_coefficient(self, by_feature: Floats) -> Floats:
+        """The transpose of `weights`, which carries a gradient back."""
+        return np.concatenate([by_feature, by_feature @ self.mixes.T], axis=-1) * self.relevance
