@@ -29,7 +29,6 @@ Floats = NDArray[np.float64]
 _PRECISIONS = 3.0 ** np.arange(1, 8)
 _THRESHOLDS = np.array([0.5, 0.8, 1.1, 1.5, 2, 2.6, 3.4])
 _WITHOUT_VALIDATION = 2
-_STRETCHES = (1, 0.85, 1.15, 1.3, 1.5)
 _FEDADAM_RATE = 0.03
 
 
@@ -60,7 +59,7 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
     alone = kind_of(study).network is None
     penalizers, ratios = _candidates(study, everyone.risk_sets[0].distinct_events)
     prior = Prior(mixes=np.zeros((0, features)), relevance=np.ones((INNER_FOLDS + 1, 1, features)))
-    start, best, stretch = np.zeros((INNER_FOLDS, 1, features)), min(_WITHOUT_VALIDATION, len(penalizers) - 1), 1.0
+    start, best = np.zeros((INNER_FOLDS, 1, features)), min(_WITHOUT_VALIDATION, len(penalizers) - 1)
     chosen: dict[str, str] = {}
 
     if can_validate and (len(penalizers) > 1 or not alone or study.model.calibrated):
@@ -70,21 +69,19 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
         of_folds, penalty = prior.only(slice(-1)), ElasticNet.of(penalizers[:, None], ratios[:, None])
         zeros = np.zeros((INNER_FOLDS, len(penalizers), prior.relevance.shape[-1]))
         fitted, _ = _minimise(job, _CHOICE, folds, scaling, of_folds, penalty, zeros)
-        # A penalty shrinks the whole score. Stretching it back mends calibration, but is no longer a Cox fit.
-        stretches = (1,) if alone else _STRETCHES
-        scorer = LinearScorer(scaling=scaling, weights=np.hstack([of_folds.weights(fitted) * s for s in stretches]))
+        scorer = LinearScorer(scaling=scaling, weights=of_folds.weights(fitted))
         losses = job.checkpoint.remember(job.stage("validation"), Stored, lambda: Stored(array=validation.loss(scorer)))
         total = np.array([sets.event_terms for sets in validation.risk_sets]) @ losses.array
-        which, best = divmod(int(total.round(6).argmin()), len(penalizers))
-        start, stretch = fitted[:, best, None], stretches[which]
+        best = int(total.round(6).argmin())
+        start = fitted[:, best, None]
 
     effort, penalty = _TO_CONVERGENCE if alone else _REFIT, ElasticNet.of(penalizers[best, None], ratios[best])
     of_everyone = prior.only(slice(-1, None))
     final, converged = _minimise(job, effort, everyone, scaling, of_everyone, penalty, start.mean(0)[None])
     unconverged = f"The Cox model had not converged after {effort.steps} steps. Set [training] penalizer higher."
     return LinearFit(
-        weights=of_everyone.weights(final)[0, 0] * stretch,
-        without_validation=prior.only(slice(-1)).weights(start)[0, 0] * stretch,
+        weights=of_everyone.weights(final)[0, 0],
+        without_validation=prior.only(slice(-1)).weights(start)[0, 0],
         chosen={"penalizer": f"{penalizers[best]:.3g}", "l1_ratio": f"{ratios[best]:g}"} | chosen,
         notes=(unconverged,) if alone and not converged else (),
     )

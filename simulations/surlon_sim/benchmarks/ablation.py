@@ -36,7 +36,6 @@ _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "progression": (linear, "fit_progression", lambda *given: np.zeros((0, 2, len(given[-1].feature_gain)))),
     "group relevance": (linear, "relevance", lambda gradients, groups: np.ones((len(gradients) + 1, len(groups)))),
     "patch relevance": (linear, "patch_relevance", lambda _, by_group, __: np.ones_like(by_group)),
-    "stretch": (linear, "_STRETCHES", (1,)),
 }
 _TRIED: dict[str, list[tuple[str, float]]] = {
     "cnn-lstm": [
