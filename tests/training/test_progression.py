@@ -11,6 +11,7 @@ import surlon
 from surlon.models.features import view_columns
 from surlon.models.patches import scan_summaries
 from surlon.models.prior import Prior
+from surlon.questions import progression
 from surlon.questions.progression import ProgressionCounts, ProgressionSums
 from surlon.questions.workspace import Workspace
 from surlon_server.training import linear
@@ -46,7 +47,8 @@ def patterns_of(study, records, ask=None):
     return fit_progression(ask, study, small.EVERYONE, small.scaling_of(study, records))
 
 
-def test_the_sums_equal_a_loop_over_patients():
+def test_the_sums_equal_a_loop_over_patients(monkeypatch):
+    monkeypatch.setattr(progression, "_PATIENTS_IN_A_BLOCK", 7)
     study = small.scan_study()
     records = small.with_scans(study, small.table(120))
     ask, scaling = Workspace(study, records).ask, small.scaling_of(study, records)

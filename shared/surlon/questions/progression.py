@@ -21,6 +21,7 @@ from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
 DIRECTIONS = 4
+_PATIENTS_IN_A_BLOCK = 128
 
 
 class _AboutLines(Question):
@@ -72,25 +73,30 @@ class ProgressionSums(_AboutLines):
         return 2, 1 + len(self.vectors), self.vectors.shape[1]
 
     def compute(self, site: Workspace) -> Floats:
-        parts = site.keep("lines", (self.scaling.contents(), self.selection), lambda: self._lines(site))
-        return np.stack([np.vstack([np.einsum("ij,ij->j", y, y), self.vectors @ y.T @ y]) for y in parts])
-
-    def _lines(self, site: Workspace) -> tuple[Floats, Floats]:
-        (seen, summaries), (visits, counts) = seen_summaries(site, self.scaling), self.scans(site)
-        scaling, starts = self.scaling, counts.cumsum() - counts
-        drift = np.zeros(1) if scaling.drift is None else scaling.drift
-
-        def total(values: Floats) -> Floats:
-            return np.add.reduceat(values, starts)
-
-        def centred(values: Floats) -> Floats:
-            return values - np.repeat(total(values) / counts[:, None], counts, axis=0)
-
+        scaling, sums = self.scaling, np.zeros(self.shape(site.study))
+        (seen, summaries), (visits, counts) = seen_summaries(site, scaling), self.scans(site)
         unit = Patching.of(site.study).each_summary(scaling.scan_gain[0], scaling.detail)
         unit = unit * scaling.feature_gain[view_columns(site.study, scaling, "change")]
-        time = seen.visit_time[visits, None]
-        values, time = centred((summaries[visits] - time * drift) * unit), centred(time)
-        time /= np.repeat(np.sqrt(total(time**2)), counts, axis=0)
-        slopes = total(time * values)
-        values -= time * np.repeat(slopes, counts, axis=0)
-        return slopes, values[np.repeat(counts > 2, counts)]
+        drift, offsets = np.zeros(1) if scaling.drift is None else scaling.drift, np.append(0, counts.cumsum())
+        for start in range(0, len(counts), _PATIENTS_IN_A_BLOCK):
+            own = counts[start : start + _PATIENTS_IN_A_BLOCK]
+            block = visits[offsets[start] : offsets[start + len(own)]]
+            time = seen.visit_time[block, None]
+            for total, y in zip(sums, _lines(time, (summaries[block] - time * drift) * unit, own), strict=True):
+                total += np.vstack([np.einsum("ij,ij->j", y, y), self.vectors @ y.T @ y])
+        return sums
+
+
+def _lines(time: Floats, values: Floats, counts: NDArray[np.int64]) -> tuple[Floats, Floats]:
+    """The scaled slope of each run of `counts` rows, and each row's departure from its line."""
+
+    def total(rows: Floats) -> Floats:
+        return np.add.reduceat(rows, counts.cumsum() - counts)
+
+    def centred(rows: Floats) -> Floats:
+        return rows - np.repeat(total(rows) / counts[:, None], counts, axis=0)
+
+    time, values = centred(time), centred(values)
+    time /= np.repeat(np.sqrt(total(time**2)), counts, axis=0)
+    slopes = total(time * values)
+    return slopes, values - time * np.repeat(slopes, counts, axis=0)
