@@ -92,5 +92,6 @@ Scorer = Annotated[LinearScorer | ModelScorer, Field(discriminator="kind")]
 
 def back_propagate(scored: Scored, parameters: list[Tensor], derivative: Tensor) -> Tensor:
     """The gradient, as one float64 vector, of a loss whose derivative in the scores is `derivative`."""
-    parts = torch.autograd.grad(scored.scores, parameters, derivative, materialize_grads=True)
+    # Given the derivative as an argument, torch would import sympy, which takes half a second.
+    parts = torch.autograd.grad((scored.scores * derivative).sum(), parameters, materialize_grads=True)
     return torch.cat([part.reshape(-1) for part in parts]).double()
