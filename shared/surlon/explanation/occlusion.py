@@ -42,11 +42,11 @@ class Occlusion:
 
     @property
     def sensitivity(self) -> dict[str, NDArray[np.float64]]:
-        """The size of each map's effects, smoothed by a Gaussian whose σ is a quarter of a region's side.
+        """The size of each map's effects, smoothed by a Gaussian whose σ is an eighth of a region's side.
 
         A region's edges come from the model's grid, and say nothing of where the anatomy ends.
         """
-        sigma = [(side.stop - side.start) / 4 for side in self.regions.boxes[0]]
+        sigma = [(side.stop - side.start) / 8 for side in self.regions.boxes[0]]
         return {name: ndimage.gaussian_filter(np.abs(effect), sigma) for name, effect in self.effect.items()}
 
     @property
