@@ -59,7 +59,7 @@ def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> N
         copies = masked_copies(case, versions.fills, masks)
         if len(predictor.linear):
             scores[:, chosen] = _linear_scores(case, versions, copies)[:, regions.patch[chosen]]
-        if network is not None:
+        if network is not None and not network.network.is_silent():
             scores[:, chosen] += within_memory(partial(network.scores, copies, regions.patch[chosen]), case.device)
     return bound_score(torch.from_numpy(scores)).numpy()
 

@@ -75,14 +75,17 @@ def _spread(values: NDArray[np.float64]) -> str:
 def speed() -> None:
     """CPU time for all of a patient's maps, against the whole model on batches of masked copies."""
     torch.set_num_threads(1)
-    # The time depends on the model's shape alone, so a brief training will do.
+    # The time depends on the model's shape alone, so a brief training will do. It leaves a network on a linear
+    # score at zero, which both methods skip.
     brief = {"training": {"max_steps": 1, "penalizer": 0.1, "l1_ratio": 0}}
     slices, volumes = paper_cohort(60), atrophy_cohort(40, size=VOLUME_SIZE)
     studies = [
         (paper_study(model={"smoothness": 16}, **brief), slices, 4),
+        (paper_study(model={"smoothness": 16, "linear_path": False}, **brief), slices, 4),
         (paper_study(model={"preset": "paper"}, **brief), slices, 4),
         (paper_study(model={"kind": "cnn-lstm"}, **brief), slices, 4),
         (atrophy_study(VOLUME_SIZE, model={"smoothness": 16}, **brief), volumes, 1),
+        (atrophy_study(VOLUME_SIZE, model={"smoothness": 16, "linear_path": False}, **brief), volumes, 1),
     ]
     rows = []
     for study, cohort, timed in studies:
@@ -96,7 +99,8 @@ def speed() -> None:
                 scores.append(method(case, fills, regions))
                 seconds[which] += (process_time() - start) / len(cases)
             apart = max(apart, np.abs(scores[0] - scores[1]).max())
-        name = f"{study.model.preset or study.model.kind}, {' × '.join(map(str, study.scans.size))}"
+        part = "linear score" if study.model.linear_path else "network"
+        name = f"{study.model.preset or study.model.kind}, {part}, {' × '.join(map(str, study.scans.size))}"
         times = [f"{each:.3f}" for each in seconds]
         rows.append((name, len(fills) * len(regions), *times, f"{seconds[0] / seconds[1]:.1f}×", f"{apart:.0e}"))
     print_table("CPU seconds a patient", ["Model", "Masks", "Whole model", "Reuse", "Speed-up", "Difference"], rows)

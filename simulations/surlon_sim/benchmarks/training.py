@@ -116,8 +116,9 @@ def compiled(case: int = 0, device: str = "cpu") -> None:
 
 
 def _both_passes(forward: Callable[..., torch.Tensor], batches: list[Batch]) -> None:
+    """Without dropout, whose integer hash torch 2.13 fails to compile."""
     for batch in batches:
-        forward(batch, 1).sum().backward()
+        forward(batch).sum().backward()
 
 
 if __name__ == "__main__":
