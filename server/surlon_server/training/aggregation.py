@@ -14,9 +14,6 @@ def aggregate(
 ) -> Adam:
     """FedAvg and FedProx add the change. FedAdam (Reddi et al., 2021) gives it to Adam in place of a gradient."""
     if training.strategy == "fedadam":
-        if momentum:
-            return state.step(-change, rate, epsilon=_ADAPTIVITY)
-        state = state.replace(square=0.99 * state.square + 0.01 * change**2)
-        change = rate * change / (np.sqrt(state.square / (1 - 0.99 ** (state.steps + 1))) + _ADAPTIVITY)
+        return state.step(-change, rate, epsilon=_ADAPTIVITY, momentum=momentum)
     with np.errstate(over="ignore"):  # The caller stops at weights that are not finite.
         return state.replace(weights=(state.weights + change).astype(state.weights.dtype), steps=state.steps + 1)

@@ -38,11 +38,20 @@ class Adam(Bundle):
     def start(cls, weights: NDArray[np.floating]) -> Self:
         return cls(weights=weights, mean=np.zeros(weights.shape), square=np.zeros(weights.shape))
 
-    def step(self, gradient: Floats, rate: float, penalty: ElasticNet | None = None, *, epsilon: float = 1e-6) -> Self:
+    def step(
+        self,
+        gradient: Floats,
+        rate: float,
+        penalty: ElasticNet | None = None,
+        *,
+        epsilon: float = 1e-6,
+        momentum: bool = True,
+    ) -> Self:
         """The default `epsilon` lies well above float32's rounding of a gradient, which Adam would amplify."""
         steps = self.steps + 1
         mean, square = 0.9 * self.mean + 0.1 * gradient, 0.99 * self.square + 0.01 * gradient**2
-        move = rate * mean / (1 - 0.9**steps) / (np.sqrt(square / (1 - 0.99**steps)) + epsilon)
+        push = rate * mean / (1 - 0.9**steps) if momentum else rate * gradient
+        move = push / (np.sqrt(square / (1 - 0.99**steps)) + epsilon)
         # The penalty is a step of its own. Inside Adam's gradient, any penalty however weak would drive to zero, at
         # full speed, each weight that the loss does not yet need, and a young network would die.
         weights = self.weights - move if penalty is None else penalty.shrink(self.weights - move, rate)
