@@ -1,6 +1,6 @@
 """What every stage of one model's training needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,11 +40,12 @@ class Job:
     def stage(self, what: str) -> str:
         return f"{self.name}: {what}"
 
+    def remember(self, what: str, compute: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
+        return self.checkpoint.remember(self.stage(what), Stored, lambda: Stored(array=compute())).array
+
     def likelihood(self, what: str, selections: Sequence[Selection]) -> PooledLikelihood:
-        counts = self.checkpoint.remember(
-            self.stage(f"counts for {what}"), Stored, lambda: Stored(array=count(self.ask, self.edges, selections))
-        )
-        return PooledLikelihood.from_counts(self.ask, self.study, self.edges, selections, counts.array)
+        counts = self.remember(f"counts for {what}", lambda: count(self.ask, self.edges, selections))
+        return PooledLikelihood.from_counts(self.ask, self.study, self.edges, selections, counts)
 
     def baseline(self, predictor: Predictor, selection: Selection) -> Baseline:
         """The Breslow baseline of the model's score. A mixture stands on that of the linear score alone."""

@@ -1,6 +1,5 @@
 """The linear score: every candidate penalty on every inner fold in the same trips, then a refit of the best."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,7 @@ from surlon.questions.scorers import LinearScorer
 from surlon.study.schema import Study
 from surlon.survival.likelihood import PooledLikelihood
 from surlon_server.training.aggregation import aggregate
-from surlon_server.training.job import Job, Stored
+from surlon_server.training.job import Job
 from surlon_server.training.progression import fit_progression
 from surlon_server.training.quasi_newton import QuasiNewton
 from surlon_server.training.relevance import patch_relevance, relevance
@@ -70,8 +69,8 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
         zeros = np.zeros((INNER_FOLDS, len(penalizers), prior.relevance.shape[-1]))
         fitted, _ = _minimise(job, _CHOICE, folds, scaling, of_folds, penalty, zeros)
         scorer = LinearScorer(scaling=scaling, weights=of_folds.weights(fitted))
-        losses = job.checkpoint.remember(job.stage("validation"), Stored, lambda: Stored(array=validation.loss(scorer)))
-        total = np.array([sets.event_terms for sets in validation.risk_sets]) @ losses.array
+        losses = job.remember("validation", lambda: validation.loss(scorer))
+        total = np.array([sets.event_terms for sets in validation.risk_sets]) @ losses
         best = int(total.round(6).argmin())
         start = fitted[:, best, None]
 
@@ -90,14 +89,10 @@ def fit_linear(job: Job, scaling: Scaling, everyone: PooledLikelihood, can_valid
 def _fit_prior(job: Job, scaling: Scaling, folds: PooledLikelihood) -> tuple[Prior, str]:
     """The prior for each inner fold and then for everyone, and the groups of features that it trusts most."""
     study, features = job.study, len(scaling.feature_mean)
-
-    def remembered(what: str, compute: Callable[[], Floats]) -> Floats:
-        return job.checkpoint.remember(job.stage(what), Stored, lambda: Stored(array=compute())).array
-
-    patterns = remembered("progression", lambda: fit_progression(job.ask, study, job.training, scaling))
+    patterns = job.remember("progression", lambda: fit_progression(job.ask, study, job.training, scaling))
     at_zero = LinearScorer(scaling=scaling, weights=np.zeros((INNER_FOLDS, 1, features)))
     even = Prior(mixes=patterns.reshape(-1, features), relevance=np.ones(1))
-    gradients = even.by_coefficient(remembered("relevance", lambda: folds.loss_and_gradient(at_zero)[1]))[:, 0]
+    gradients = even.by_coefficient(job.remember("relevance", lambda: folds.loss_and_gradient(at_zero)[1]))[:, 0]
     of_mixes = [f"progression pattern {number + 1}" for number, views in enumerate(patterns) for _ in views]
     groups = np.array(feature_groups(study, scaling.detail) + of_mixes)
     patches = np.append(feature_patches(study, scaling.detail), np.full(len(of_mixes), -1))
