@@ -5,7 +5,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +26,9 @@ _SCANS_CHECKED_AT_ONCE = 256
 
 def read_data(study: Study, data_set: DataSet, watch: Watcher = unwatched) -> tuple[Records, list[Path]]:
     """The records, and the files of their scans."""
-    findings = Findings()
-    reading = read(study, data_set.path, findings, local=data_set, watch=watch)
-    findings.raise_problems()
+    reading = read(study, data_set.path, Findings(), local=data_set, watch=watch)
     files = [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
-    return replace(reading.records, notes=tuple(findings.notes)), files
+    return reading.checked(), files
 
 
 def outside_bounds(study: Study, records: Records) -> Iterator[str]:

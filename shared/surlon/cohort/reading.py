@@ -38,6 +38,12 @@ class Reading:
     leaks: dict[str, str]
     """Each input that restates the outcome, and which part of it."""
 
+    def checked(self) -> Records:
+        """The records with their notes, or one `UserError` that lists every problem."""
+        findings = self.all_visits.findings
+        findings.raise_problems()
+        return replace(self.records, notes=tuple(findings.notes))
+
 
 def read_records(
     study: StudySource,
@@ -53,10 +59,8 @@ def read_records(
     Without `outcomes`, no outcome, site or split column is read. With `until`, no input or scan of a later visit is.
     `local` says how a site's table differs from the study's description.
     """
-    findings = Findings()
-    reading = read(load_study(study), source, findings, outcomes=outcomes, until=until, local=local, watch=watch)
-    findings.raise_problems()
-    return replace(reading.records, notes=tuple(findings.notes))
+    reading = read(load_study(study), source, Findings(), outcomes=outcomes, until=until, local=local, watch=watch)
+    return reading.checked()
 
 
 def read(
