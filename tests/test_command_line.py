@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import surlon
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 STUDY = """
 [data]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from surlon.lazy import lazy_exports
+from surlon.core.lazy import lazy_exports
 from surlon.protocol.offline import keep_flower_offline
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.study_file import StudySource, load_study
 from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import shared_settings, study_hash
 from surlon.service.database import databases_in
-from surlon.study.loading import StudySource, load_study
 from surlon.study.schema import Study
-from surlon.terminal import Watcher, unwatched
 from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy, SiteSettings, is_masked

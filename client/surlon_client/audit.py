@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from surlon.service.files import locked, writing_to
+from surlon.core.files import locked, writing_to
 
 _VERSION = 1
 _TAIL = 2**16

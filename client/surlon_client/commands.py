@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from surlon.cli import command_app
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 app = command_app("Take part in studies as a hospital.")
 
@@ -78,7 +78,7 @@ def approve(
     yes: Yes = False,
 ) -> None:
     """Check the local data, say what will leave the site, and approve a study."""
-    from surlon.terminal import progress_bars
+    from surlon.core.terminal import progress_bars
     from surlon_client.approval import approve as approve_study
 
     with ExitStack() as bars:

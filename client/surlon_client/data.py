@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from surlon.cohort.reading import read
-from surlon.cohort.records import Records
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.files import stamp
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.reading import read
+from surlon.data.cohort.records import Records
+from surlon.data.tables.findings import Findings
 from surlon.protocol.codes import Code, Refusal
-from surlon.service.files import stamp
 from surlon.study.schema import Study
-from surlon.tables.findings import Findings
-from surlon.terminal import Watcher, unwatched
 from surlon_client.settings import DataSet
 
 _LEAST_SECONDS_BETWEEN_READS = 30

@@ -29,7 +29,7 @@ from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Protobuf
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.protocol.messages import HOLD_SECONDS, MAX_HTTP_BYTES, MESSAGE_TYPE
 from surlon_client.folder import SiteFolder
 

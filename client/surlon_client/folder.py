@@ -5,10 +5,10 @@ from pathlib import Path
 
 import tomli_w
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.files import write_atomically
+from surlon.core.settings import validate
 from surlon.protocol.roster import EnrolmentRequest, FederationFile, Member
-from surlon.service.files import write_atomically
-from surlon.study.loading import validate
 from surlon_client.audit import AuditLog
 from surlon_client.keys import SiteKeys
 from surlon_client.ledger import Ledger

@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.errors import UserError
-from surlon.evaluation.site_figures import FiguresRequest, site_figures
+from surlon.core.errors import UserError
+from surlon.estimation.site_figures import FiguresRequest, site_figures
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
@@ -17,7 +18,6 @@ from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.base import Question
 from surlon.questions.private import PrivateQuestion
-from surlon.questions.workspace import Workspace
 from surlon_client.screening import Screen
 
 
@@ -115,7 +115,7 @@ def _answer(site: Site, request: Request, question: Question, admission: Admissi
 
 
 def _own_figures(request: Request, admission: Admission) -> Reply:
-    from surlon.evaluation.validation import require_same_inputs
+    from surlon.workflows.validation import require_same_inputs
 
     # A site's own figures carry no noise, so a private study never releases them.
     if not admission.shares_figures or admission.workspace.study.is_private:

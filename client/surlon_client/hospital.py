@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.scale import scale_warnings
-from surlon.models.devices import resolve_device
+from surlon.core.devices import resolve_device
+from surlon.core.files import drafting, stamp
+from surlon.data.cohort.scale import scale_warnings
+from surlon.features.scaling import Scaling
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.models.scaling import Scaling
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
@@ -21,8 +23,6 @@ from surlon.questions.cox import RiskSums
 from surlon.questions.moments import FeatureSums
 from surlon.questions.private import PrivateQuestion
 from surlon.questions.scorers import ModelScorer
-from surlon.questions.workspace import Workspace
-from surlon.service.files import drafting, stamp
 from surlon.service.logs import log
 from surlon.study.schema import Study
 from surlon_client.data import ApprovedData, patients_in_study

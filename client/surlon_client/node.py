@@ -11,10 +11,10 @@ from queue import Queue
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from surlon.errors import UserError
-from surlon.models.devices import resolve_device
+from surlon.core.devices import resolve_device
+from surlon.core.errors import UserError
+from surlon.core.files import locked, stamp
 from surlon.protocol.messages import HOLD_SECONDS
-from surlon.service.files import locked, stamp
 from surlon.service.logs import log, running_as_service
 from surlon.service.monitoring import monitored
 from surlon_client.app import client_app

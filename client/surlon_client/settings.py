@@ -5,14 +5,13 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
+from surlon.core.settings import Section, read_toml, validate
 from surlon.protocol.roster import FEWEST_SITES_TO_HIDE_AMONG
 from surlon.service.documents import Versioned
 from surlon.service.monitoring import MonitoringSettings
 from surlon.study.federation import SiteName
-from surlon.study.loading import read_toml, validate
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
-from surlon.study.section import Section
 
 TEMPLATE = """\
 version = 1

@@ -9,9 +9,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from surlon.cohort.records import LeftOut, Records
+from surlon.core.files import drafting
+from surlon.data.cohort.records import LeftOut, Records
 from surlon.protocol.codes import Code, Refusal
-from surlon.service.files import drafting
 from surlon_client.data import data_hash
 
 _VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from surlon.service.files import is_locked
+from surlon.core.files import is_locked
 from surlon.service.monitoring import Endpoints, is_healthy
 from surlon_client.folder import SiteFolder
 from surlon_client.ledger import Ledger

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from surlon.core.settings import Section
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import Reply, Request, Terms
 from surlon.protocol.roster import Member
 from surlon.service.database import open_database
-from surlon.study.section import Section
 
 _VERSION = 1
 _SCHEMA = """

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from surlon.estimation.checkpoint import Checkpoint
 from surlon.study.schema import Study
-from surlon_server.checkpoint import Checkpoint
 from surlon_server.courier import Courier
 from surlon_server.federation import Federation, greet_all
 

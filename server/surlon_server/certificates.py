@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _CERTIFICATE_LIFE = timedelta(days=397)

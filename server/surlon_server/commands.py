@@ -7,7 +7,7 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Evaluate, Recalibrate
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 if TYPE_CHECKING:
     from surlon.protocol.roster import FederationFile
@@ -108,8 +108,8 @@ def run(
     recalibrate: Recalibrate = False,
 ) -> None:
     """Train and evaluate a study on the sites. It waits for them; run again, it resumes."""
+    from surlon.core.terminal import console, progress_bars
     from surlon.reports.closing import print_summary
-    from surlon.terminal import console, progress_bars
     from surlon_server.deployed import run_deployed
 
     with progress_bars() as watch:

@@ -7,8 +7,8 @@ from typing import TypeVar
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from surlon.bundle import Bundle
-from surlon.errors import RunError
+from surlon.core.bundle import Bundle
+from surlon.core.errors import RunError
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Greeting, Header, Reply, Request, Terms
 from surlon.protocol.study_hash import settings_digest, study_hash

@@ -9,18 +9,18 @@ from typing import Any, Literal
 from flwr.app import Context
 from flwr.serverapp import Grid
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.files import locked, sync_tree
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.study_file import StudySource, load_study
+from surlon.estimation.checkpoint import Checkpoint
 from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import study_hash
 from surlon.service.database import databases_in
 from surlon.service.documents import Document
-from surlon.service.files import locked, sync_tree
-from surlon.study.loading import StudySource, load_study
 from surlon.study.schema import Study
-from surlon.terminal import Watcher, unwatched
 from surlon_server.app import server_app
-from surlon_server.checkpoint import Checkpoint
 from surlon_server.convening import agree_on_roster, possible_rosters
 from surlon_server.federation import Federation
 from surlon_server.folder import ServerFolder

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.files import locked, write_atomically
+from surlon.core.settings import validate
 from surlon.protocol.roster import EnrolmentRequest, FederationFile
-from surlon.service.files import locked, write_atomically
-from surlon.study.loading import validate
 from surlon_server import certificates
 from surlon_server.folder import ServerFolder, ServerSettings
 

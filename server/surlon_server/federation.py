@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.errors import RunError, UserError
+from surlon.core.errors import RunError, UserError
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import MEANINGS, Code
 from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Kind, Reply, Request, Terms
@@ -17,7 +17,7 @@ from surlon.study.schema import Study
 from surlon_server.courier import Courier, body_of
 
 if TYPE_CHECKING:
-    from surlon.evaluation.site_figures import FiguresRequest, SiteFigures
+    from surlon.estimation.site_figures import FiguresRequest, SiteFigures
     from surlon.models.fitted import FittedModel
 
 _MENDABLE = {
@@ -73,7 +73,7 @@ class Federation:
 
     def own_figures(self, request: "FiguresRequest") -> dict[str, "SiteFigures | None"]:
         """Each site's figures on its own patients, or None where it withholds them."""
-        from surlon.evaluation.site_figures import SiteFigures
+        from surlon.estimation.site_figures import SiteFigures
 
         replies = self._send("figures", *request.pack())
         given = {site: body_of(site, reply, SiteFigures) for site, reply in replies.items() if reply.code is Code.OK}

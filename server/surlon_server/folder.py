@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import Field, IPvAnyAddress
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.settings import read_toml, validate
 from surlon.protocol.roster import FederationFile
 from surlon.service.documents import Versioned
 from surlon.service.monitoring import MonitoringSettings, Port
-from surlon.study.loading import read_toml, validate
 
 
 class ServerSettings(Versioned):

@@ -3,9 +3,9 @@
 import os
 import shutil
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.files import write_atomically
 from surlon.protocol.messages import MAX_HTTP_BYTES
-from surlon.service.files import write_atomically
 from surlon.service.monitoring import address
 from surlon_server.folder import ServerFolder, ServerSettings
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from flwr.serverapp import Grid
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.files import is_locked
 from surlon.protocol.messages import Reply, Request
-from surlon.service.files import is_locked
 from surlon_server.courier import Courier
 from surlon_server.folder import ServerFolder
 from surlon_server.progress import ProgressFile

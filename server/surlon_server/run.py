@@ -5,30 +5,30 @@ from pathlib import Path
 
 import pandas as pd
 
-from surlon.bundle import Bundle
-from surlon.cohort.roles import Selection
-from surlon.errors import RunError, UserError
-from surlon.evaluation.federated import evaluate_held_out
-from surlon.evaluation.folds import combine
-from surlon.evaluation.results import Evaluation
-from surlon.evaluation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
+from surlon.core.bundle import Bundle
+from surlon.core.errors import RunError, UserError
+from surlon.core.files import writing_to
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.evaluation import evaluate_held_out
+from surlon.estimation.fit import Fit, fit_model
+from surlon.estimation.job import Job, Stored
+from surlon.estimation.network import Descent
+from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
+from surlon.features.table import column_names
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds import kind_of
-from surlon.models.table import column_names
 from surlon.questions.cohort_flow import CohortFlow, cohort_flow
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.mixture import mixture_sections
-from surlon.service.files import writing_to
 from surlon.study.schema import Study
 from surlon.survival.follow_up import shared_grid
-from surlon.terminal import Watcher, unwatched
-from surlon_server.checkpoint import Checkpoint
+from surlon.survival.metrics.folds import combine
+from surlon.survival.metrics.results import Evaluation
 from surlon_server.federation import Federation
 from surlon_server.private.study import run_private
 from surlon_server.run_folder import MODEL, write_results
-from surlon_server.training.fit import Fit, fit_model
-from surlon_server.training.job import Job, Stored
-from surlon_server.training.network import Descent
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from surlon.service.files import is_locked
+from surlon.core.files import is_locked
 from surlon.service.monitoring import Endpoints, is_healthy
 from surlon_server.certificates import expiry
 from surlon_server.folder import ServerFolder

@@ -4,9 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from sqlite3 import Connection
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.estimation.checkpoint import B, Checkpoint, Entry
 from surlon.service.database import open_database
-from surlon_server.checkpoint import B, Checkpoint, Entry
 from surlon_server.federation import Federation
 
 _VERSION = 1

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter
 
-from surlon.errors import RunError, UserError
+from surlon.core.errors import RunError, UserError
+from surlon.core.files import locked, stamp
 from surlon.protocol.offline import SWITCHES
-from surlon.service.files import locked, stamp
 from surlon.service.logs import log, running_as_service
 from surlon.service.monitoring import address, monitored, try_port
 from surlon_server.folder import ServerFolder, ServerSettings

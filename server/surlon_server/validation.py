@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from surlon.errors import UserError
-from surlon.evaluation.site_figures import FiguresRequest, shown
-from surlon.evaluation.validation import EVERYONE, Validation, require_same_inputs, validate_model
+from surlon.core.errors import UserError
+from surlon.core.files import writing_to
+from surlon.core.terminal import Watcher
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.site_figures import FiguresRequest, shown
 from surlon.models.fitted import FittedModel, load_model
-from surlon.service.files import writing_to
 from surlon.study.schema import Study
 from surlon.survival.follow_up import shared_grid
-from surlon.terminal import Watcher
-from surlon_server.checkpoint import Checkpoint
+from surlon.workflows.validation import EVERYONE, Validation, require_same_inputs, validate_model
 from surlon_server.federation import Federation
 from surlon_server.run import Run
 

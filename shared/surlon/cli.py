@@ -11,7 +11,7 @@ import click
 import typer
 from typer.core import TyperGroup
 
-from surlon.errors import RunError, UserError
+from surlon.core.errors import RunError, UserError
 
 _WORKFLOW_ORDER = ("demo", "init", "check", "simulate", "predict", "explain", "evaluate", "compare", "reproduce")
 

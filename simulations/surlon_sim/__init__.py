@@ -1,8 +1,8 @@
-"""Simulated federations, synthetic cohorts and benchmarks."""
+"""Simulated federations and synthetic cohorts."""
 
 from typing import TYPE_CHECKING
 
-from surlon.lazy import lazy_exports
+from surlon.core.lazy import lazy_exports
 from surlon.protocol.offline import keep_flower_offline
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.roles import Selection
-from surlon.evaluation.results import Evaluation, Metric
-from surlon.models.devices import resolve_device
+from surlon.core.devices import resolve_device
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.roles import Selection
+from surlon.data.study_file import load_study
 from surlon.reports.csv_files import write_csv
-from surlon.study.loading import load_study
-from surlon.terminal import Watcher, unwatched
+from surlon.survival.metrics.results import Evaluation, Metric
 from surlon_server.run_folder import claim
 from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort
 from surlon_sim.simulation import simulate

@@ -11,18 +11,18 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import Context
 from flwr.serverapp import Grid
 
-from surlon.cohort.records import Records
+from surlon.data.cohort.records import Records
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.features.workspace import Workspace
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request, Terms
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.base import Question
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon_client.app import client_app
 from surlon_client.gate import Admission, Gate
 from surlon_client.screening import Screen
 from surlon_server.app import name_nodes, server_app
-from surlon_server.checkpoint import Checkpoint
 from surlon_server.courier import Courier
 from surlon_server.federation import Federation
 from surlon_sim.grid import InProcessGrid, partition_of

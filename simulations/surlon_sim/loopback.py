@@ -12,10 +12,10 @@ from typing import Any
 
 import tomli_w
 
-from surlon.errors import RunError
-from surlon.service.files import write_atomically
+from surlon.core.errors import RunError
+from surlon.core.files import write_atomically
+from surlon.data.study_file import StudySource
 from surlon.service.monitoring import is_healthy
-from surlon.study.loading import StudySource
 from surlon_client.approval import approve
 from surlon_client.folder import SiteFolder, init_site, join
 from surlon_server.enrolment import enrol, init_server

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.records import Reason, Records
-from surlon.cohort.roles import Purpose, uniform
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.data.cohort.records import Reason, Records
+from surlon.data.cohort.roles import Purpose, uniform
 from surlon.study.schema import Study
 
 _OVERLAP = 0.25

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.records import Records
-from surlon.models.devices import resolve_device
+from surlon.core.devices import resolve_device
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.records import Records
+from surlon.data.study_file import StudySource, load_study
 from surlon.models.fitted import FittedModel
-from surlon.study.loading import StudySource, load_study
-from surlon.terminal import Watcher, unwatched
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
 from surlon_server.validation import ValidationTask

@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping
 
-from surlon.cohort.records import Records
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
-from surlon.evaluation.federated import evaluate_held_out
-from surlon.evaluation.results import Evaluation
+from surlon.core.errors import UserError
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.evaluation import evaluate_held_out
+from surlon.estimation.fit import Fit, fit_model
+from surlon.estimation.job import Job
 from surlon.models.fitted import FittedModel
 from surlon.privacy.plan import trainings
 from surlon.study.schema import Study
 from surlon.survival.follow_up import shared_grid
-from surlon.terminal import Watcher, unwatched
-from surlon_server.checkpoint import Checkpoint
+from surlon.survival.metrics.results import Evaluation
 from surlon_server.federation import Federation
 from surlon_server.private.fit import fit_private
 from surlon_server.private.job import PrivateJob
-from surlon_server.training.fit import Fit, fit_model
-from surlon_server.training.job import Job
 from surlon_sim.in_process import federate
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.roles import Selection
-from surlon.service.files import require_unused
-from surlon.study.loading import load_study
-from surlon.terminal import Watcher, unwatched
+from surlon.core.files import require_unused
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.roles import Selection
+from surlon.data.study_file import load_study
 from surlon_sim.cohorts.adnimerge import TITLES, adnimerge_cohort
 from surlon_sim.comparison.forecasters import evaluate_forecaster
 from surlon_sim.simulation import simulate

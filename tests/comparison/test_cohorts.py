@@ -5,15 +5,15 @@ from lifelines import WeibullAFTFitter
 from scipy.ndimage import binary_dilation
 from typer.testing import CliRunner
 
+from benchmarks.known_risk import summed
 from surlon.cli import app
-from surlon.cohort.reading import read_records
-from surlon.cohort.roles import Selection
-from surlon.models.features import feature_groups, feature_patches, linear_features
-from surlon.models.patches import scan_summaries
-from surlon.study.loading import load_study
-from surlon_server.training.relevance import patch_relevance
-from surlon_server.training.scaling import fit_scaling
-from surlon_sim.benchmarks.known_risk import summed
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.roles import Selection
+from surlon.data.study_file import load_study
+from surlon.estimation.relevance import patch_relevance
+from surlon.estimation.scaling import fit_scaling
+from surlon.features.design import feature_groups, feature_patches, linear_features
+from surlon.features.patches import scan_summaries
 from surlon_sim.cohorts.atrophy import atrophy_cohort, atrophy_study
 from surlon_sim.cohorts.brains import SLICE_SIZE, VOLUME_SIZE
 from surlon_sim.cohorts.texture import texture_cohort

@@ -6,15 +6,15 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
-from surlon.models.components import component_scores
+from benchmarks.known_risk import split, summed
+from surlon.core.errors import UserError
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.scaling import fit_scaling
+from surlon.features.components import component_scores
+from surlon.features.history import time_scale
+from surlon.features.patches import Patching
 from surlon.models.fitted import load_model
-from surlon.models.history import time_scale
 from surlon.models.kinds.cnn_lstm import PooledConvolution, Recurrence
-from surlon.models.patches import Patching
-from surlon_server.training.scaling import fit_scaling
-from surlon_sim.benchmarks.known_risk import split, summed
 from surlon_sim.cohorts.paper import paper_study
 from surlon_sim.cohorts.synthetic import SyntheticCohort
 from surlon_sim.subsets import train_on

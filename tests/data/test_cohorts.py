@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from data.made_up import STATED, assert_same, refusal, study_of, write
 from surlon import Study, UserError, read_records
-from surlon.cohort.records import Reason
+from surlon.data.cohort.records import Reason
+from surlon.features.workspace import Workspace
 from surlon.questions.cohort_flow import CountCohort, cohort_flow
-from surlon.questions.workspace import Workspace
 from surlon.study.local import LocalColumns
 
 TABLE = """id,month,end,died,age,site,part

@@ -8,8 +8,8 @@ import pytest
 import SimpleITK as sitk
 
 from data.made_up import blob, write
-from surlon.images.errors import ScanError
-from surlon.images.series import read_scan
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.series import read_scan
 
 
 def test_a_real_series_equals_dcm2niix_however_its_files_are_named(real_data, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import surlon
 from data.made_up import adni_table, bids_and_caps, study_of, write
-from surlon.prediction import predict
+from surlon.workflows.prediction import predict
 from surlon_sim.simulation import simulate
 
 

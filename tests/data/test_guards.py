@@ -6,7 +6,7 @@ import pytest
 
 from data.made_up import courses, refusal, study_of
 from surlon import UserError, read_records
-from surlon.cohort.scale import scale_warnings
+from surlon.data.cohort.scale import scale_warnings
 
 
 def cohort(patients, seed=0):

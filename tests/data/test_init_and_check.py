@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import surlon
 from data.made_up import adni_table, bids_and_caps, courses, refusal, save_volume, study_of, write
-from surlon.checking.pictures import kaplan_meier
 from surlon.cli import app
+from surlon.reports.contact_sheet import kaplan_meier
 
 
 def drafted(tmp_path, table, **options):

@@ -9,11 +9,11 @@ from scipy.spatial.transform import Rotation
 
 import surlon
 from data.made_up import blob, refusal, save_volume, study_of
-from surlon.checking.pictures import sheet_order
-from surlon.images import alignment, template
-from surlon.images.sampling import Sampler
-from surlon.images.series import read_scan
-from surlon.images.volumes import Volume
+from surlon.data.scans import alignment, template
+from surlon.data.scans.sampling import Sampler
+from surlon.data.scans.series import read_scan
+from surlon.data.scans.volumes import Volume
+from surlon.reports.contact_sheet import sheet_order
 from surlon.study.scans import ScanSettings
 
 MOVE = nibabel.affines.from_matvec(Rotation.from_euler("xyz", (9, -5, 7), degrees=True).as_matrix(), (6, -8, 5))

@@ -12,8 +12,8 @@ from PIL import Image
 
 from data.made_up import blob, refusal, save_volume, study_of, write
 from surlon import read_records
-from surlon.images import series
-from surlon.images.shaping import resize
+from surlon.data.scans import series
+from surlon.data.scans.shaping import resize
 
 AS_IT_LIES = {"align": False}
 

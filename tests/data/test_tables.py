@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 from data.made_up import assert_same, refusal, study_of, write
 from surlon import UserError, draft_study, read_records
-from surlon.tables import table
-from surlon.tables.dates import parse_date
-from surlon.tables.numbers import parse_number
+from surlon.data.tables import table
+from surlon.data.tables.dates import parse_date
+from surlon.data.tables.numbers import parse_number
 
 CLEAN = """id,month,end,died,volume,sex,remark
 007,0,30.5,1,6543.25,female,

@@ -22,8 +22,8 @@ from flwr.proto.fleet_pb2 import PullMessagesRequest, PullMessagesResponse
 import surlon
 import surlon_sim
 from deployment.cohort import MARKER, SITES, needs_nginx, write_cohort, write_study
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.data.cohort.roles import Selection
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import MAX_BYTES, MAX_HTTP_BYTES, RECORD, Header, Reply, Request, Terms
 from surlon.protocol.roster import roster_hash

@@ -8,16 +8,8 @@ from lifelines.utils import concordance_index
 from sksurv.metrics import brier_score
 from sksurv.util import Surv
 
-from surlon.evaluation import federated
-from surlon.evaluation.federated import evaluate_held_out
-from surlon.evaluation.folds import combine
-from surlon.evaluation.results import Evaluation
-from surlon.evaluation.table import metrics_frame
-from surlon.questions.evaluation import PredictionSums, Ranking, ScoreCounts, ScoreTables
-from surlon.survival.follow_up import shared_grid
-from surlon.survival.grid import on_grid
-from surlon_sim.benchmarks.evaluation import pooled_reference, values
-from surlon_sim.benchmarks.known_risk import (
+from benchmarks.evaluation import pooled_reference, values
+from benchmarks.known_risk import (
     EVERYONE,
     crossing_model,
     evaluate_everyone,
@@ -28,6 +20,14 @@ from surlon_sim.benchmarks.known_risk import (
     split,
     summed,
 )
+from surlon.estimation import evaluation as federated
+from surlon.estimation.evaluation import evaluate_held_out
+from surlon.questions.evaluation import PredictionSums, Ranking, ScoreCounts, ScoreTables
+from surlon.survival.follow_up import shared_grid
+from surlon.survival.grid import on_grid
+from surlon.survival.metrics.folds import combine
+from surlon.survival.metrics.results import Evaluation
+from surlon.survival.metrics.table import metrics_frame
 from surlon_sim.in_process import federate
 
 TOLERANCE = 0.002

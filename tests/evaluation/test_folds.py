@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from surlon.evaluation.folds import combine
-from surlon.evaluation.table import metrics_frame
-from surlon_sim.benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, known_study
+from benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, known_study
+from surlon.survival.metrics.folds import combine
+from surlon.survival.metrics.table import metrics_frame
 
 MODEL = known_model(known_study(landmarks=[0]))
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surlon.evaluation.groups import MAX_GROUPS, find_cuts, group_size
+from surlon.survival.metrics.groups import MAX_GROUPS, find_cuts, group_size
 
 
 def search(scores, size):

@@ -2,11 +2,7 @@ import numpy as np
 import pytest
 from lifelines import NelsonAalenFitter
 
-from surlon.evaluation.results import Evaluation
-from surlon.evaluation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown, site_figures
-from surlon.questions.workspace import Workspace
-from surlon.survival.follow_up import shared_grid
-from surlon_sim.benchmarks.known_risk import (
+from benchmarks.known_risk import (
     EVERYONE,
     evaluate_everyone,
     known_cohort,
@@ -14,6 +10,10 @@ from surlon_sim.benchmarks.known_risk import (
     known_study,
     records_of,
 )
+from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown, site_figures
+from surlon.features.workspace import Workspace
+from surlon.survival.follow_up import shared_grid
+from surlon.survival.metrics.results import Evaluation
 
 
 def figures_of(records, min_cell=10, effect=1):

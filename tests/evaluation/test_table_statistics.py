@@ -12,9 +12,9 @@ from sksurv import metrics as reference
 from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
-from surlon.evaluation import calibration, discrimination, life_table
-from surlon.evaluation.brier import brier_losses
-from surlon.evaluation.intervals import Z, jackknife, wilson
+from surlon.survival.metrics import calibration, discrimination, life_table
+from surlon.survival.metrics.brier import brier_losses
+from surlon.survival.metrics.intervals import Z, jackknife, wilson
 
 INTERVALS = 12
 seeds = st.integers(0, 2**32 - 1)

@@ -4,12 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import surlon
-from surlon.commands.evaluate import app
-from surlon.errors import UserError
-from surlon.models.fitted import load_model
-from surlon.questions.workspace import Workspace
-from surlon.reports.site import write_site_report
-from surlon_sim.benchmarks.known_risk import (
+from benchmarks.known_risk import (
     HAZARD,
     crossing_model,
     evaluate_everyone,
@@ -17,6 +12,11 @@ from surlon_sim.benchmarks.known_risk import (
     known_model,
     known_study,
 )
+from surlon.commands.evaluate import app
+from surlon.core.errors import UserError
+from surlon.features.workspace import Workspace
+from surlon.models.fitted import load_model
+from surlon.reports.site import write_site_report
 from surlon_sim.simulation import simulate
 
 STUDY = known_study(landmarks=[0, 6], horizons=[12, 24])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from surlon import load_study
-from surlon.cohort.roles import Selection
+from surlon.data.cohort.roles import Selection
 from surlon.models.predictor import build_network
 from surlon_sim.cohorts.synthetic import SyntheticCohort, Weibull
 from surlon_sim.subsets import train_on

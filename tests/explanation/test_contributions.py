@@ -7,7 +7,7 @@ from explanation.small import ODD_NAME, small_model, small_records, small_study
 from surlon.explanation.case import Case
 from surlon.explanation.contributions import _scans, contributions
 from surlon.explanation.occlusion import occlude
-from surlon.models.table import table_values
+from surlon.features.table import table_values
 
 
 @pytest.fixture(scope="module")

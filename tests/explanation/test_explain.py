@@ -14,10 +14,10 @@ import surlon
 from explanation.small import ODD_NAME, small_cohort, small_model, small_records, small_study
 from surlon import UserError
 from surlon.cli import app
+from surlon.core.terminal import unwatched
+from surlon.data.scans.preparing import VisitFiles, prepare_scans
 from surlon.explanation.spaces import spaces_of
-from surlon.images.preparing import VisitFiles, prepare_scans
-from surlon.models.features import feature_groups
-from surlon.terminal import unwatched
+from surlon.features.design import feature_groups
 
 ODD_ID = "=../<b>$x$"
 

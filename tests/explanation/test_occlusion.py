@@ -12,7 +12,7 @@ from surlon.explanation.case import Case
 from surlon.explanation.occlusion import occlude, questions
 from surlon.explanation.regions import Regions
 from surlon.explanation.typical import usual_course
-from surlon.models.patches import Patching
+from surlon.features.patches import Patching
 from surlon.models.vision import VisionEncoder
 from surlon.study.model import ModelSettings
 

@@ -1,6 +1,6 @@
 from explanation.small import small_study
 from surlon.explanation.statuses import in_sentences
-from surlon.prediction import PAST_FOLLOW_UP
+from surlon.workflows.prediction import PAST_FOLLOW_UP
 
 
 def test_each_status_becomes_a_sentence():

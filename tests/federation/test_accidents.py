@@ -10,8 +10,8 @@ import pytest
 
 from federation import toy
 from privacy.made_up import ordinary_patients, records_of
-from surlon.errors import RunError, UserError
-from surlon.service.files import write_atomically
+from surlon.core.errors import RunError, UserError
+from surlon.core.files import write_atomically
 from surlon_client import approve, site_status
 from surlon_client.audit import AuditLog
 from surlon_client.snapshot import write_snapshot

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from surlon.bundle import Array, Bundle
-from surlon.errors import UserError
-from surlon_server.checkpoint import Checkpoint
+from surlon.core.bundle import Array, Bundle
+from surlon.core.errors import UserError
+from surlon.estimation.checkpoint import Checkpoint
 from surlon_server.federation import NonFiniteError
 from surlon_server.stored_checkpoint import StoredCheckpoint
 

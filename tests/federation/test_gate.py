@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from federation import toy
-from surlon.cohort.roles import Selection
-from surlon.models.features import feature_groups
-from surlon.models.history import view_count
-from surlon.models.scaling import Scaling
+from surlon.data.cohort.roles import Selection
+from surlon.features.design import feature_groups
+from surlon.features.history import view_count
+from surlon.features.scaling import Scaling
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import MAX_BYTES, Header, Request, Terms

@@ -3,7 +3,7 @@ import pytest
 
 from federation import toy
 from privacy.made_up import table, table_study
-from surlon.errors import RunError
+from surlon.core.errors import RunError
 from surlon.protocol.codes import Refusal
 from surlon.protocol.messages import MAX_BYTES, Reply
 from surlon_server.federation import NonFiniteError

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from federation import toy
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting
 from surlon.protocol.study_hash import study_hash

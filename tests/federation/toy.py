@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from surlon.bundle import Array
-from surlon.cohort.records import Records
+from surlon.core.bundle import Array
+from surlon.data.cohort.records import Records
+from surlon.data.study_file import load_study
 from surlon.questions.base import Question
-from surlon.study.loading import load_study
 
 
 class Scaled(Question):

@@ -11,8 +11,9 @@ import pytest
 from pydantic import Field, create_model
 
 import surlon
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.settings import read_toml
+from surlon.data.cohort.roles import Selection
 from surlon.privacy.accounting import Release, epsilon_of
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting, Header, Request, Terms
@@ -20,7 +21,6 @@ from surlon.protocol.roster import EnrolmentRequest, roster_hash
 from surlon.protocol.study_hash import settings_digest, stored_study, study_hash
 from surlon.questions.cohort_flow import CohortFlow
 from surlon.questions.private import PrivateLifeTable
-from surlon.study.loading import read_toml
 from surlon.study.schema import Study, TrainingSettings
 from surlon_client import approve, site_status, withdraw
 from surlon_client.data import data_hash, read_data

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from surlon.cohort.records import Records
-from surlon.cohort.roles import scramble
-from surlon.study.loading import load_study
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import scramble
+from surlon.data.study_file import load_study
 
 PRIVACY = {"epsilon": 8, "expected_patients": 600, "bounds": {"x": [-4, 4], "y": [-4, 4]}}
 DATA = {"patient": "id", "time": "time", "event": "event", "time_unit": "months", "numeric": ["x", "y"]}

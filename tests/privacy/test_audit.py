@@ -1,4 +1,4 @@
-from surlon_sim.benchmarks.privacy_audit import audit
+from benchmarks.privacy_audit import audit
 
 
 def test_canaries_are_found_no_better_than_epsilon_allows():

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from privacy.made_up import table, table_study
-from surlon.cohort.reading import read_records
-from surlon.cohort.roles import Selection
-from surlon.evaluation.federated import evaluate_held_out, exact_workspace
+from surlon.core.terminal import unwatched
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.privacy.plan import plan_of
 from surlon.privacy.public import baseline_of, blank_predictor
-from surlon.questions.workspace import Workspace
 from surlon.survival.follow_up import shared_grid
-from surlon.terminal import unwatched
-from surlon_server.checkpoint import Checkpoint
 from surlon_server.private.evaluation import evaluate_privately
 from surlon_server.private.job import PrivateJob
 from surlon_server.private.noisy_tables import repaired

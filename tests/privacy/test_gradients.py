@@ -4,16 +4,16 @@ import torch
 from lifelines import CoxPHFitter
 
 from privacy.made_up import ordinary_patients, records_of, scan_study, table
-from surlon.cohort.roles import Selection
-from surlon.models.batches import make_batch
-from surlon.models.features import linear_features
-from surlon.models.patches import scan_summaries
+from surlon.data.cohort.roles import Selection
+from surlon.features.batches import make_batch
+from surlon.features.design import linear_features
+from surlon.features.patches import scan_summaries
+from surlon.features.workspace import Workspace
 from surlon.models.predictor import build_network
 from surlon.privacy.losses import Exposure, HasPatientLoss, cox_loss
 from surlon.privacy.plan import plan_of
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
 from surlon.questions.private_training import SHIFT_SCALE, PrivateLinearGradient, PrivateNetworkGradient
-from surlon.questions.workspace import Workspace
 
 TRAIN = Selection(role="train")
 RECORDS = records_of(ordinary_patients(24))

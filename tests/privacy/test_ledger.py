@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from privacy.made_up import ordinary_patients, records_of, table, table_study
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
-from surlon.evaluation.site_figures import FiguresRequest
+from surlon.core.errors import UserError
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.site_figures import FiguresRequest
 from surlon.models.fitted import FittedModel
 from surlon.privacy.plan import EVERYONE, plan_of
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor

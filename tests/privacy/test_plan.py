@@ -8,13 +8,13 @@ import tomli_w
 from typer.testing import CliRunner
 
 from privacy.made_up import DATA, PRIVACY, scan_study, table, table_study
-from surlon.checking.check import check
 from surlon.cli import app
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.data.study_file import load_study
+from surlon.features.workspace import Workspace
 from surlon.privacy.plan import plan_of
 from surlon.privacy.statement import write_statement
-from surlon.questions.workspace import Workspace
-from surlon.study.loading import load_study
+from surlon.workflows.check import check
 from surlon_sim.simulation import simulate
 
 
@@ -109,5 +109,5 @@ def test_the_plan_is_shown_without_any_data(tmp_path):
 
 
 def test_opacus_is_not_loaded_until_a_plan_is_needed():
-    modules = "surlon.prediction, surlon_client.hospital, surlon_sim.simulation"
+    modules = "surlon.workflows.prediction, surlon_client.hospital, surlon_sim.simulation"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'opacus' not in sys.modules"], check=True)

@@ -6,12 +6,12 @@ import pytest
 from lifelines import CoxPHFitter
 
 from privacy.made_up import ordinary_patients, records_of, scan_study, table, table_study
-from surlon.cohort.reading import read_records
-from surlon.errors import UserError
-from surlon.prediction import predict
+from surlon.core.errors import UserError
+from surlon.data.cohort.reading import read_records
 from surlon.privacy.public import blank_predictor
 from surlon.questions import private
 from surlon.questions.private import PrivateQuestion
+from surlon.workflows.prediction import predict
 from surlon_sim.simulation import simulate
 
 ONE_SITE = {"sites": 1}

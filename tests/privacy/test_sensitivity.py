@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import surlon
 from privacy import made_up
 from privacy.made_up import ordinary_patients, patient, records_of, scan_study
-from surlon.cohort.roles import Selection
+from surlon.data.cohort.roles import Selection
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds.surlonformer import SurLonFormer
 from surlon.models.optimisers import ElasticNet
@@ -24,7 +25,6 @@ from surlon.questions.private_training import (
     PrivateLocalUpdate,
     PrivateNetworkGradient,
 )
-from surlon.questions.workspace import Workspace
 
 TRAIN, TEST = Selection(role="train"), Selection(role="test")
 STUDIES = {kind: scan_study(model={"kind": kind}) for kind in ("surlonformer", "promise")}

@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from sklearn.isotonic import IsotonicRegression
 
 import surlon
-from surlon.evaluation.recalibration import fit_calibration
+from benchmarks.known_risk import HAZARD, known_cohort, known_model, known_study
+from surlon.estimation.calibration import fit_calibration
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import load_model
 from surlon.models.promise.insight import is_trained
-from surlon.questions.workspace import Workspace
 from surlon.survival.follow_up import shared_grid
 from surlon.survival.isotonic import Calibration, isotonic_knots
-from surlon_sim.benchmarks.known_risk import HAZARD, known_cohort, known_model, known_study
 from surlon_sim.simulation import simulate
 from training import small
 

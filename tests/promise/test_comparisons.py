@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import surlon
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.models.predictor import build_network
 from surlon_sim.cohorts.adnimerge import TITLES, adnimerge_cohort, adnimerge_study
 from surlon_sim.comparison.ablations import ablations_of

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import surlon
+from surlon.features.workspace import Workspace
 from surlon.models.predictor import build_network
 from surlon.models.promise.insight import insight
 from surlon.questions.mixture_insight import MixtureInsight
-from surlon.questions.workspace import Workspace
 from surlon.reports.mixture import mixture_sections
 from training import small
 

@@ -6,21 +6,21 @@ import pytest
 import torch
 
 import surlon
-from surlon.cohort.roles import Selection
-from surlon.models import devices
+from surlon.core import devices
+from surlon.core.terminal import unwatched
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.baseline import breslow_baseline
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.fit import fit_model
+from surlon.estimation.job import Job
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor, build_network
 from surlon.questions import mixture as mixture_questions
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import ModelScorer
-from surlon.questions.workspace import Workspace
-from surlon.survival.breslow import breslow_baseline
 from surlon.survival.follow_up import count, shared_grid
-from surlon.survival.likelihood import PooledLikelihood
 from surlon.survival.objective import objective
-from surlon.terminal import unwatched
-from surlon_server.checkpoint import Checkpoint
-from surlon_server.training.fit import fit_model
-from surlon_server.training.job import Job
 from surlon_sim.partitions import partition
 from surlon_sim.simulation import simulate
 from surlon_sim.subsets import train_on

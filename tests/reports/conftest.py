@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from surlon.evaluation.federated import evaluate_held_out
-from surlon.evaluation.site_figures import FiguresRequest, shown, site_figures
+from benchmarks.known_risk import EVERYONE, known_cohort, known_model, known_study, split, summed
+from surlon.estimation.evaluation import evaluate_held_out
+from surlon.estimation.site_figures import FiguresRequest, shown, site_figures
+from surlon.features.workspace import Workspace
 from surlon.questions.cohort_flow import cohort_flow
-from surlon.questions.workspace import Workspace
 from surlon.reports.content import RunSummary, TrainingCurve
 from surlon.survival.follow_up import shared_grid
-from surlon_sim.benchmarks.known_risk import EVERYONE, known_cohort, known_model, known_study, split, summed
 
 
 @pytest.fixture(scope="package")

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from lifelines.statistics import multivariate_logrank_test
 
-from surlon.questions.workspace import Workspace
+from benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, known_study, records_of
+from surlon.data.study_file import load_study
+from surlon.features.workspace import Workspace
 from surlon.reports.charts import chart_image
 from surlon.reports.closing import print_summary
 from surlon.reports.content import Chart, PrivacySummary, RunSummary, Section, Series, Table
@@ -13,8 +15,6 @@ from surlon.reports.metric_tables import remarks
 from surlon.reports.page import write_report
 from surlon.reports.sections import report_sections, study_text
 from surlon.reports.site import write_site_report
-from surlon.study.loading import load_study
-from surlon_sim.benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, known_study, records_of
 
 STUDY = known_study(landmarks=[6])
 

@@ -1,8 +1,8 @@
 import pytest
 
-from surlon.evaluation.results import Estimate, Evaluation
+from benchmarks.known_risk import HAZARD, evaluate_everyone, known_cohort, known_model, known_study
 from surlon.reports.verdict import verdict
-from surlon_sim.benchmarks.known_risk import HAZARD, evaluate_everyone, known_cohort, known_model, known_study
+from surlon.survival.metrics.results import Estimate, Evaluation
 
 STUDY = known_study(landmarks=[0, 6], horizons=[12, 24])
 

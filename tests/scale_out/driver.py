@@ -9,7 +9,7 @@ from pathlib import Path
 import ray
 
 from surlon.cli import app
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon_sim import Ray, simulate
 from surlon_sim.scale_out.session import ray_session
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surlon.cli import main
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon_sim.scale_out.allotment import Allotment, allot, balance
 
 NODES = st.lists(st.fixed_dictionaries({"CPU": st.integers(1, 16), "GPU": st.integers(0, 3)}), min_size=1, max_size=4)

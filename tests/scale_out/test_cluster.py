@@ -8,7 +8,7 @@ import pytest
 
 from deployment.cohort import write_study
 from scale_out.namespace import LOOPBACK, ROOT, run_isolated
-from surlon.study.loading import load_study
+from surlon.data.study_file import load_study
 from surlon_sim import compare, simulate
 from surlon_sim.comparison.variants import crossed
 

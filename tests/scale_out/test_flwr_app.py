@@ -3,7 +3,7 @@
 import pytest
 from flwr.clientapp import ClientApp
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon_sim.grid import InProcessGrid
 
 pytest.importorskip("ray")

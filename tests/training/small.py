@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 import surlon
-from surlon.cohort.roles import Selection
-from surlon.questions.workspace import Workspace
-from surlon_server.training.scaling import fit_scaling
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.scaling import fit_scaling
+from surlon.features.workspace import Workspace
 
 EVERYONE = Selection(role="all")
 

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from surlon.models import devices
+from surlon.core import devices
 
 DEVICE = "standin"
 waits = Counter()

@@ -8,9 +8,9 @@ from lifelines import NelsonAalenFitter
 from scipy.fft import dctn
 
 from surlon import load_model
-from surlon.models import patches
+from surlon.features import patches
+from surlon.features.workspace import Workspace
 from surlon.questions.detail import DetailSums
-from surlon.questions.workspace import Workspace
 from surlon_server.training.detail import fit_detail
 from surlon_sim import simulate
 from training import small

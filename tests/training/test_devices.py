@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from privacy import made_up
-from surlon.errors import RunError, UserError
-from surlon.models import devices, transformer, vision
+from surlon.core import devices
+from surlon.core.errors import RunError, UserError
+from surlon.features.workspace import Workspace
+from surlon.models import transformer, vision
 from surlon.models.transformer import EncoderLayer
 from surlon.questions.scorers import ModelScorer
-from surlon.questions.workspace import Workspace
 from training import small
 from training.test_likelihood import pooled, random_predictor
 

@@ -4,15 +4,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from surlon.models import devices
-from surlon.models.batches import make_batch
+from surlon.core import devices
+from surlon.features.batches import make_batch
+from surlon.features.workspace import Workspace
 from surlon.models.network import bound_score
 from surlon.models.predictor import Predictor, build_network
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
-from surlon.questions.workspace import Workspace
 from surlon.survival.cox import RiskSets, merge_small_cells
 from surlon.survival.follow_up import count, shared_grid
-from surlon.survival.likelihood import PooledLikelihood
 from surlon_sim.in_process import federate
 from training import small
 

@@ -5,15 +5,15 @@ import pytest
 import torch
 from scipy.fft import idctn
 
-from surlon.cohort.roles import Selection
-from surlon.models.batches import make_batch
-from surlon.models.history import slope_factor, views
+from benchmarks.stock import StockModel, stock_batches
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.scaling import fit_scaling
+from surlon.features.batches import make_batch
+from surlon.features.history import slope_factor, views
+from surlon.features.patches import Patching
+from surlon.features.workspace import Workspace
 from surlon.models.network import keyed_dropout
-from surlon.models.patches import Patching
 from surlon.models.predictor import build_network
-from surlon.questions.workspace import Workspace
-from surlon_server.training.scaling import fit_scaling
-from surlon_sim.benchmarks.stock import StockModel, stock_batches
 from training import small
 
 

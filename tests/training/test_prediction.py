@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import surlon
 from surlon.commands.predict import app
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.survival.baseline import Baseline
 from surlon_sim import simulate
 from training import small

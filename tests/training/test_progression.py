@@ -8,14 +8,14 @@ import pytest
 from scipy.linalg import eigh
 
 import surlon
-from surlon.models.features import view_columns
-from surlon.models.patches import scan_summaries
+from surlon.estimation import linear
+from surlon.estimation.progression import fit_progression, leading_ratios
+from surlon.features.design import view_columns
+from surlon.features.patches import scan_summaries
+from surlon.features.workspace import Workspace
 from surlon.models.prior import Prior
 from surlon.questions import progression
 from surlon.questions.progression import ProgressionCounts, ProgressionSums
-from surlon.questions.workspace import Workspace
-from surlon_server.training import linear
-from surlon_server.training.progression import fit_progression, leading_ratios
 from surlon_sim import simulate
 from training import small
 

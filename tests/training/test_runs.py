@@ -4,8 +4,8 @@ import pytest
 from lifelines.utils import concordance_index
 
 import surlon
-from surlon.errors import RunError, UserError
-from surlon_server.checkpoint import Checkpoint
+from surlon.core.errors import RunError, UserError
+from surlon.estimation.checkpoint import Checkpoint
 from surlon_server.run import run_study
 from surlon_sim import demo, demonstration, simulate
 from surlon_sim.in_process import federate

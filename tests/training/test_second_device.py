@@ -13,15 +13,15 @@ import torch
 import surlon
 from explanation.small import small_cohort, small_model, small_records, small_study
 from privacy import made_up
-from surlon.cohort.roles import Selection
-from surlon.models.batches import make_batch
-from surlon.models.devices import within_memory
+from surlon.core.devices import within_memory
+from surlon.data.cohort.roles import Selection
+from surlon.features.batches import make_batch
+from surlon.features.workspace import Workspace
 from surlon.models.promise.insight import insight
 from surlon.privacy import noise
 from surlon.privacy.public import blank_log_hazard, blank_predictor
 from surlon.questions.private_training import PrivateNetworkGradient
 from surlon.questions.scorers import ModelScorer
-from surlon.questions.workspace import Workspace
 from surlon.study.model import ModelSettings
 from surlon.study.privacy import PRIVATE_KINDS
 from surlon.study.schema import TrainingSettings

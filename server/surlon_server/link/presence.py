@@ -4,7 +4,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from surlon.service.files import is_locked
+from surlon.core.files import is_locked
 from surlon_server.folder import ServerFolder
 
 

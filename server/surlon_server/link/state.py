@@ -21,7 +21,7 @@ from flwr.supercore.utils import int64_to_uint64, uint64_to_int64
 from flwr.superlink.federation import NoOpFederationManager
 from sqlalchemy.pool import QueuePool
 
-from surlon.service.files import locked
+from surlon.core.files import locked
 from surlon_server.folder import ServerFolder
 
 _IDS = ["run_id", "src_node_id", "dst_node_id"]

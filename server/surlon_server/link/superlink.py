@@ -23,8 +23,8 @@ from starlette.middleware import Middleware
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from surlon.core.files import stamp
 from surlon.protocol.messages import HOLD_SECONDS, MAX_HTTP_BYTES
-from surlon.service.files import stamp
 from surlon_server.courier import poll_interval
 from surlon_server.folder import ServerFolder
 from surlon_server.link.state import LinkState

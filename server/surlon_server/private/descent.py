@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from surlon.bundle import Array, Bundle
+from surlon.core.bundle import Array, Bundle
 from surlon.models.optimisers import Adam
 from surlon.questions.private_training import (
     Descent,

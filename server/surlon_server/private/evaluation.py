@@ -5,10 +5,10 @@ from math import pi, sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from surlon.evaluation.life_table import EVENT
-from surlon.evaluation.results import Evaluation
 from surlon.models.fitted import FittedModel
 from surlon.questions.private_evaluation import PrivateScoreSpread, PrivateScoreTables
+from surlon.survival.metrics.life_table import EVENT
+from surlon.survival.metrics.results import Evaluation
 from surlon_server.private.job import PrivateJob
 from surlon_server.private.noisy_tables import NoisyTables
 

@@ -3,12 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.models.features import feature_groups
+from surlon.estimation.fit import Fit
+from surlon.estimation.job import Stored
+from surlon.features.design import feature_groups
+from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds import kind_of
 from surlon.models.optimisers import ElasticNet
 from surlon.models.predictor import Predictor, build_network
-from surlon.models.scaling import Scaling
 from surlon.privacy.plan import training_patients
 from surlon.privacy.public import baseline_of, blank_predictor
 from surlon.questions.private_training import Descent, PrivateLinearGradient, PrivateNetworkGradient
@@ -17,8 +19,6 @@ from surlon_server.private.descent import descend
 from surlon_server.private.job import PrivateJob
 from surlon_server.private.relevance import screen
 from surlon_server.private.scaling import fit_scaling
-from surlon_server.training.fit import Fit
-from surlon_server.training.job import Stored
 
 Floats = NDArray[np.float64]
 _LINEAR_RATE = 1.5

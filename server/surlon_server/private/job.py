@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from math import sqrt
 
-from surlon.cohort.roles import Selection
+from surlon.core.terminal import Watcher
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.checkpoint import Checkpoint
 from surlon.privacy.accounting import Release
 from surlon.privacy.plan import Plan, Stage, plan_of, planned
 from surlon.questions.base import Ask
 from surlon.study.schema import Study
-from surlon.terminal import Watcher
-from surlon_server.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)

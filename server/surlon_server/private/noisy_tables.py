@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.evaluation import calibration, discrimination
-from surlon.evaluation.intervals import wilson, with_interval
-from surlon.evaluation.life_table import CENSORED, EVENT, censoring_survival, is_known, kaplan_meier
-from surlon.evaluation.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
-from surlon.evaluation.scoring import no_estimates
+from surlon.survival.metrics import calibration, discrimination
+from surlon.survival.metrics.intervals import wilson, with_interval
+from surlon.survival.metrics.life_table import CENSORED, EVENT, censoring_survival, is_known, kaplan_meier
+from surlon.survival.metrics.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
+from surlon.survival.metrics.scoring import no_estimates
 
 Floats = NDArray[np.float64]
 _REPLICATES = 200

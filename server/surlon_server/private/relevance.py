@@ -8,7 +8,7 @@ ones.
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array, Bundle
+from surlon.core.bundle import Array, Bundle
 from surlon.questions.private_training import PrivateLinearGradient
 from surlon_server.private.job import PrivateJob
 

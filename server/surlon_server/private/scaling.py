@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array, Bundle
-from surlon.models.features import feature_groups
-from surlon.models.history import view_count
+from surlon.core.bundle import Array, Bundle
+from surlon.features.design import feature_groups
+from surlon.features.history import view_count
+from surlon.features.patches import Patching
+from surlon.features.scaling import Scaling
+from surlon.features.table import column_names
 from surlon.models.kinds import kind_of
-from surlon.models.patches import Patching
-from surlon.models.scaling import Scaling
-from surlon.models.table import column_names
 from surlon.privacy.public import public_scaling
 from surlon.questions.private import PrivateMoments, with_linear_path
 from surlon.study.schema import Study

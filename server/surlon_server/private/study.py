@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from surlon.evaluation.folds import combine
-from surlon.evaluation.results import Evaluation
+from surlon.core.terminal import Watcher
+from surlon.estimation.checkpoint import Checkpoint
 from surlon.models.fitted import FittedModel
 from surlon.privacy.plan import EVERYONE, require_enough_budget, tests, trainings
 from surlon.privacy.statement import release_table
@@ -14,8 +14,8 @@ from surlon.questions.cohort_flow import CohortFlow
 from surlon.questions.private import PrivateCohort
 from surlon.reports.content import PrivacySummary, RunSummary
 from surlon.study.schema import Study
-from surlon.terminal import Watcher
-from surlon_server.checkpoint import Checkpoint
+from surlon.survival.metrics.folds import combine
+from surlon.survival.metrics.results import Evaluation
 from surlon_server.federation import Federation
 from surlon_server.private.evaluation import evaluate_privately
 from surlon_server.private.fit import fit_private

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.data.cohort.roles import Selection
+from surlon.features.scaling import Components, Scaling
 from surlon.models.kinds import kind_of
-from surlon.models.scaling import Components, Scaling
 from surlon.questions.base import Ask
 from surlon.questions.components import (
     ONE,

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from surlon.models.patches import Patching
-from surlon.models.scaling import Scaling
+from surlon.features.patches import Patching
+from surlon.features.scaling import Scaling
 from surlon.questions.base import Ask
 from surlon.questions.detail import DetailSums
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.study.schema import Study
-from surlon.survival.likelihood import PooledLikelihood
 
 _FALSE_ALARM = 0.05
 """The chance that scans with no such signal get any pattern at all."""

@@ -5,7 +5,7 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Patients, StudyFile
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 app = command_app()
 
@@ -22,9 +22,9 @@ def check(
     ] = None,
 ) -> None:
     """Read everything, report every problem, and summarise the cohort."""
-    from surlon.checking.check import check
-    from surlon.study.loading import load_study
-    from surlon.terminal import print_table, progress_bars
+    from surlon.core.terminal import print_table, progress_bars
+    from surlon.data.study_file import load_study
+    from surlon.workflows.check import check
 
     loaded = load_study(study)
     if patients:

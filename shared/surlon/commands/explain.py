@@ -22,9 +22,9 @@ def explain(
     device: Device = "auto",
 ) -> None:
     """Show why a trained model gives one patient the risk that it does."""
+    from surlon.core.terminal import console, progress_bars
     from surlon.explanation import explaining
     from surlon.explanation.folder import PAGE, outlook
-    from surlon.terminal import console, progress_bars
 
     with progress_bars() as watch:
         found = explaining.explain(

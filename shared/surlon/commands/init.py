@@ -5,7 +5,7 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Patients, Table
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 app = command_app()
 
@@ -20,7 +20,7 @@ def init(
     encoding: Annotated[str, typer.Option(help="The encoding of a text table, such as cp1252.")] = "utf-8",
 ) -> None:
     """Draft a commented study file from a table, or a BIDS or CAPS folder."""
-    from surlon.drafting.draft import draft_study
+    from surlon.workflows.drafting.draft import draft_study
 
     if out.exists():
         raise UserError(f"{out} exists already. Give --out another name, or remove it.")

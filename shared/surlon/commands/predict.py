@@ -5,7 +5,7 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Device, Horizons, Landmark, ModelFolder, Patients, Table
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 app = command_app()
 _MOST_STATUSES = 12
@@ -22,10 +22,10 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Predict each patient's risk and survival from a trained model."""
-    from surlon import prediction
+    from surlon.core.terminal import console, print_table, progress_bars
     from surlon.models.fitted import load_model
     from surlon.reports.csv_files import write_csv
-    from surlon.terminal import console, print_table, progress_bars
+    from surlon.workflows import prediction
 
     if out.exists() and not (out.is_file() and out.read_bytes().startswith(",".join(prediction.COLUMNS).encode())):
         raise UserError(f"{out} exists and does not hold predictions. Give --out another name.")

@@ -22,11 +22,11 @@ def plan(
     ] = None,
 ) -> None:
     """Show how the budget would be spent. No data is read, and nothing is spent."""
-    from surlon.errors import UserError
+    from surlon.core.errors import UserError
+    from surlon.core.terminal import console, print_table
+    from surlon.data.study_file import load_study
     from surlon.privacy.plan import plan_of
     from surlon.privacy.statement import in_plain_words, release_table
-    from surlon.study.loading import load_study
-    from surlon.terminal import console, print_table
 
     loaded = load_study(study)
     try:

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.records import Records
+from surlon.data.cohort.records import Records
+from surlon.features.patches import read_scans
 from surlon.models.fitted import FittedModel
-from surlon.models.patches import read_scans
 from surlon.study.schema import Study
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from surlon.core.wording import number_text
 from surlon.explanation.case import Case
 from surlon.explanation.masks import Fill, masked_copies
-from surlon.reports.wording import number_text
 
 SCANS = "scans"
 MISSING = "missing"

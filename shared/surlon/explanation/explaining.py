@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from surlon.cohort.reading import read
-from surlon.cohort.records import Records
-from surlon.errors import UserError
+from surlon.core.devices import resolve_device
+from surlon.core.errors import UserError
+from surlon.core.files import require_unused
+from surlon.core.spelling import quoted, tidy
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.reading import read
+from surlon.data.cohort.records import Records
+from surlon.data.tables.findings import Findings
 from surlon.explanation.case import Case
 from surlon.explanation.contributions import contributions
 from surlon.explanation.folder import write_explanation
 from surlon.explanation.occlusion import occlude
 from surlon.explanation.results import Explanation
 from surlon.explanation.spaces import spaces_of
-from surlon.models.devices import resolve_device
 from surlon.models.fitted import FittedModel, load_model
-from surlon.prediction import Landmark, checked_request, prediction_rows
-from surlon.service.files import require_unused
 from surlon.survival.grid import snap
-from surlon.tables.findings import Findings
-from surlon.tables.spelling import quoted, tidy
-from surlon.terminal import Watcher, unwatched
+from surlon.workflows.prediction import Landmark, checked_request, prediction_rows
 
 _CURVE_POINTS = 100
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from surlon.core.wording import in_words
 from surlon.explanation.parts import PARTS, risk_text
 from surlon.explanation.results import Explanation
 from surlon.explanation.statuses import in_sentences
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_page
 from surlon.reports.verdict import Verdict, net_risk
-from surlon.reports.wording import in_words
 
 PAGE = "explanation.html"
 _NOTABLE_EFFECT = 0.05

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.records import Records
+from surlon.data.cohort.records import Records
 from surlon.explanation.case import Case
 from surlon.explanation.regions import Regions
 from surlon.explanation.typical import typical_scans, usual_course

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from surlon.core.devices import within_memory
 from surlon.explanation.results import Explanation
-from surlon.models.devices import within_memory
-from surlon.models.history import VIEWS
+from surlon.features.history import VIEWS
 from surlon.models.promise.insight import insight
 from surlon.reports.content import Section, Table
 from surlon.reports.mixture import SIZE_OF_CHANGE, attribution_section, components_section, network_sections

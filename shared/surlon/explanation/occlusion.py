@@ -11,7 +11,7 @@ from surlon.explanation.case import Case
 from surlon.explanation.masks import Fill, scores_by_whole_model
 from surlon.explanation.regions import Regions
 from surlon.explanation.reuse import scores_by_reuse
-from surlon.models.patches import Patching
+from surlon.features.patches import Patching
 
 ALL_VISITS, CHANGE = "all_visits", "change"
 

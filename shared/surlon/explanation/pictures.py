@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from surlon.data.scans.sampling import lengths
+from surlon.data.scans.shaping import PLANE_AXIS
+from surlon.data.scans.volumes import as_picture
 from surlon.explanation.spaces import Space
-from surlon.images.sampling import lengths
-from surlon.images.shaping import PLANE_AXIS
-from surlon.images.volumes import as_picture
 from surlon.reports.charts import COLOURS, STYLE
 from surlon.study.scans import ScanSettings
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from surlon.models.patches import Patching
+from surlon.features.patches import Patching
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,16 +14,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from surlon.cohort.records import Records
+from surlon.core.devices import chunk_floats, within_memory
+from surlon.data.cohort.records import Records
 from surlon.explanation.case import Case
 from surlon.explanation.masks import masked_copies
 from surlon.explanation.regions import Regions
-from surlon.models.batches import Batch, floats_per_visit, make_batch
-from surlon.models.devices import chunk_floats, within_memory
-from surlon.models.features import linear_features
-from surlon.models.history import view_count
+from surlon.features.batches import Batch, floats_per_visit, make_batch
+from surlon.features.design import linear_features
+from surlon.features.history import view_count
+from surlon.features.patches import Patching, scan_summaries
 from surlon.models.network import bound_score
-from surlon.models.patches import Patching, scan_summaries
 from surlon.models.predictor import build_network
 from surlon.models.vision import VisionEncoder
 

@@ -8,10 +8,10 @@ import numpy as np
 from nibabel.processing import resample_from_to
 from numpy.typing import NDArray
 
-from surlon.images.cache import ScanCache
-from surlon.images.preparing import VisitFiles
-from surlon.images.sampling import Matrix, box_of, grid_in
-from surlon.images.series import Recipe, Series
+from surlon.data.scans.cache import ScanCache
+from surlon.data.scans.preparing import VisitFiles
+from surlon.data.scans.sampling import Matrix, box_of, grid_in
+from surlon.data.scans.series import Recipe, Series
 from surlon.study.scans import ScanSettings
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from surlon.prediction import PAST_FOLLOW_UP
 from surlon.study.schema import Study
+from surlon.workflows.prediction import PAST_FOLLOW_UP
 
 _SENTENCES = {
     "imputed": "Never recorded for this patient, so the training patients' average stands in: {}.",

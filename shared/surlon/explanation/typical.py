@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 
 from surlon.explanation.case import Case
-from surlon.models.features import view_columns
-from surlon.models.patches import Patching
+from surlon.features.design import view_columns
+from surlon.features.patches import Patching
 
 
 def usual_course(case: Case) -> NDArray[np.float32]:

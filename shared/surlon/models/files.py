@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.models.predictor import build_network
 from surlon.study.schema import Study
 

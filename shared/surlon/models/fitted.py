@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from surlon.bundle import Bundle
-from surlon.cohort.records import Records
-from surlon.models.devices import within_memory
+from surlon.core.bundle import Bundle
+from surlon.core.devices import within_memory
+from surlon.data.cohort.records import Records
 from surlon.models.files import read_model, write_model
 from surlon.models.kinds import kind_of
 from surlon.models.predictor import Predictor

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from surlon.models.batches import Batch
+from surlon.features.batches import Batch
 
 SCORE_LIMIT = 15.0
 _SATURATION = 5.0

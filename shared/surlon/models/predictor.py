@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from surlon.bundle import Array, Bundle
-from surlon.cohort.records import Records
-from surlon.models.batches import chunks, make_batch
-from surlon.models.devices import chunk_floats
-from surlon.models.features import linear_features
+from surlon.core.bundle import Array, Bundle
+from surlon.core.devices import chunk_floats
+from surlon.data.cohort.records import Records
+from surlon.features.batches import chunks, make_batch
+from surlon.features.design import linear_features
+from surlon.features.patches import scan_summaries
+from surlon.features.scaling import Scaling
 from surlon.models.kinds import kind_of
 from surlon.models.network import Network, with_linear_score
-from surlon.models.patches import scan_summaries
-from surlon.models.scaling import Scaling
 from surlon.study.schema import Study
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array, Bundle
+from surlon.core.bundle import Array, Bundle
 
 Floats = NDArray[np.float64]
 

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from surlon.models.batches import Batch
-from surlon.models.history import view_count
-from surlon.models.patches import Patching
+from surlon.features.batches import Batch
+from surlon.features.history import view_count
+from surlon.features.patches import Patching
 from surlon.models.transformer import EncoderLayer
 from surlon.study.schema import Study
 

@@ -7,7 +7,7 @@ from math import hypot, sqrt
 import numpy as np
 from scipy.optimize import brentq
 
-from surlon.bundle import Bundle
+from surlon.core.bundle import Bundle
 
 
 class Release(Bundle):

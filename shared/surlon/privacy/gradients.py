@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from surlon.models.batches import Batch
+from surlon.features.batches import Batch
 from surlon.models.network import Network
 from surlon.privacy.losses import Exposure, HasPatientLoss, cox_loss
 

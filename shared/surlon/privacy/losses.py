@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.models.batches import Batch
+from surlon.features.batches import Batch
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.grid import snap

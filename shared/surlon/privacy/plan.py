@@ -6,9 +6,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from surlon.bundle import Bundle
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
+from surlon.core.bundle import Bundle
+from surlon.core.errors import UserError
+from surlon.data.cohort.roles import Selection
 from surlon.models.kinds import kind_of
 from surlon.models.predictor import build_network
 from surlon.privacy.accounting import Release, epsilon_of, mu_for

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Bundle
-from surlon.models.features import feature_groups
-from surlon.models.history import view_count
+from surlon.core.bundle import Bundle
+from surlon.features.design import feature_groups
+from surlon.features.history import view_count
+from surlon.features.scaling import Scaling
+from surlon.features.table import column_names
 from surlon.models.kinds import kind_of
 from surlon.models.predictor import Predictor, build_network
-from surlon.models.scaling import Scaling
-from surlon.models.table import column_names
 from surlon.privacy.plan import plan_of
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline

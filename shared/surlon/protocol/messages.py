@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import Field, ValidationError
 
-from surlon.bundle import Bundle
+from surlon.core.bundle import Bundle
 from surlon.protocol.codes import Code, Refusal
 
 PROTOCOL_VERSION = 1

@@ -14,12 +14,12 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import AfterValidator, field_validator, model_validator
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.settings import Section
 from surlon.protocol.messages import PROTOCOL_VERSION
 from surlon.service.documents import Document
 from surlon.service.monitoring import Port, address
 from surlon.study.federation import SiteName
-from surlon.study.section import Section
 
 FEWEST_SITES_TO_HIDE_AMONG = 3
 """Of two sites, each can subtract its own answer from the sum."""

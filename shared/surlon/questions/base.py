@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Bundle
+from surlon.core.bundle import Bundle
 from surlon.study.schema import Study
 
 if TYPE_CHECKING:
-    from surlon.questions.workspace import Workspace
+    from surlon.features.workspace import Workspace
 
 
 class Question(Bundle):

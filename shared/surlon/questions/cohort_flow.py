@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array, Bundle
-from surlon.cohort.records import Reason, Records
+from surlon.core.bundle import Array, Bundle
+from surlon.data.cohort.records import Reason, Records
 from surlon.questions.base import Ask, Question
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
 if TYPE_CHECKING:
-    from surlon.questions.workspace import Workspace
+    from surlon.features.workspace import Workspace
 
 _REASONS = (*(reason.text for reason in Reason), "event by the landmark", "censored by the landmark")
 _EARLY_EVENT, _EARLY_CENSORING, _EVENT, _CENSORED = range(len(Reason), len(Reason) + 4)

@@ -12,15 +12,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.bundle import Array
-from surlon.cohort.roles import Selection
-from surlon.models.components import curves
-from surlon.models.history import time_scale
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.components import curves
+from surlon.features.history import time_scale
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import selected_visits
+from surlon.features.workspace import Workspace
 from surlon.models.kinds import kind_of
-from surlon.models.scaling import Scaling
 from surlon.questions.base import Question
-from surlon.questions.site_inputs import selected_visits
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 PAIR_TERMS = 6

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from surlon.bundle import Array, Bundle
-from surlon.cohort.roles import Selection
-from surlon.models.batches import floats_per_visit
-from surlon.models.devices import may_keep
-from surlon.models.features import feature_groups
+from surlon.core.bundle import Array, Bundle
+from surlon.core.devices import may_keep
+from surlon.data.cohort.roles import Selection
+from surlon.features.batches import floats_per_visit
+from surlon.features.design import feature_groups
+from surlon.features.site_inputs import rows_of, selected_visits
+from surlon.features.workspace import Workspace
 from surlon.models.kinds import kind_of
 from surlon.questions.base import Question
 from surlon.questions.scorers import LinearScorer, Scored, Scorer, back_propagate
-from surlon.questions.site_inputs import rows_of, selected_visits
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import on_grid
 

@@ -7,15 +7,15 @@ import torch
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from surlon.bundle import Array
-from surlon.models.history import first_and_latest
+from surlon.core.bundle import Array
+from surlon.features.history import first_and_latest
+from surlon.features.patches import Patching, in_blocks, read_scans
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import rows_of, selected_rows
+from surlon.features.workspace import Workspace
 from surlon.models.kinds import kind_of
-from surlon.models.patches import Patching, in_blocks, read_scans
-from surlon.models.scaling import Scaling
 from surlon.questions.base import Question
 from surlon.questions.cox import Stratum
-from surlon.questions.site_inputs import rows_of, selected_rows
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 

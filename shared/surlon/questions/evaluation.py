@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, model_validator
 
-from surlon.bundle import Array, Bundle
-from surlon.cohort.roles import Selection
-from surlon.evaluation.brier import brier_losses
-from surlon.evaluation.groups import MAX_GROUPS, SCORE_LIMIT
+from surlon.core.bundle import Array, Bundle
+from surlon.data.cohort.roles import Selection
 from surlon.models.fitted import FittedModel
 from surlon.questions.base import Question
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import on_grid, snap
+from surlon.survival.metrics.brier import brier_losses
+from surlon.survival.metrics.groups import MAX_GROUPS, SCORE_LIMIT
 
 if TYPE_CHECKING:
-    from surlon.questions.workspace import Workspace
+    from surlon.features.workspace import Workspace
 
 
 @dataclass(frozen=True)

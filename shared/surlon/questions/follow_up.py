@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from surlon.bundle import Array
-from surlon.cohort.roles import Selection
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.workspace import Workspace
 from surlon.questions.base import Question
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import on_grid
 

@@ -8,20 +8,20 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
-from surlon.bundle import Array
-from surlon.cohort.roles import Selection
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import row_features, selected_rows
+from surlon.features.workspace import Workspace
 from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.prior import Prior
-from surlon.models.scaling import Scaling
 from surlon.questions.base import Question
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
-from surlon.questions.site_inputs import row_features, selected_rows
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.follow_up import count
-from surlon.survival.likelihood import PooledLikelihood
 from surlon.survival.objective import objective
 
 _LINEAR_STEPS_IN_AN_EPOCH = 3

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from surlon.features.site_inputs import rows_of
+from surlon.features.workspace import Workspace
 from surlon.models.kinds import kind_of
 from surlon.models.promise.losses import Outcomes, survival_loss, total_loss
 from surlon.models.promise.mixture import Mixture
 from surlon.questions.base import Question
 from surlon.questions.cox import Stratum, fits_in_memory
 from surlon.questions.scorers import ModelScorer, back_propagate
-from surlon.questions.site_inputs import rows_of
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 

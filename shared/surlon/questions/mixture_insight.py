@@ -5,14 +5,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array
-from surlon.cohort.roles import Selection
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.history import view_count
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.models.history import view_count
 from surlon.models.kinds import kind_of
 from surlon.models.promise.insight import Insight, insight
 from surlon.questions.base import Question
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from surlon.bundle import Array
-from surlon.cohort.roles import Selection
-from surlon.models.history import first_and_latest, slope_factor, view_count
-from surlon.models.patches import in_blocks, read_scans
-from surlon.models.scaling import Scaling
-from surlon.models.table import column_names, table_values, table_views
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.history import first_and_latest, slope_factor, view_count
+from surlon.features.patches import in_blocks, read_scans
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import row_features, selected_rows, selected_visits
+from surlon.features.table import column_names, table_values, table_views
+from surlon.features.workspace import Workspace
 from surlon.questions.base import Question
-from surlon.questions.site_inputs import row_features, selected_rows, selected_visits
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 

@@ -9,20 +9,20 @@ import torch
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
-from surlon.bundle import Array
-from surlon.cohort.records import Records
-from surlon.cohort.roles import Selection
-from surlon.models.features import feature_groups, linear_features
-from surlon.models.patches import scan_summaries
-from surlon.models.table import table_views
+from surlon.core.bundle import Array
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
+from surlon.features.design import feature_groups, linear_features
+from surlon.features.patches import scan_summaries
+from surlon.features.site_inputs import rows_of
+from surlon.features.table import table_views
+from surlon.features.workspace import Workspace
 from surlon.privacy.accounting import Release
 from surlon.privacy.noise import LARGEST_ANSWER, clipped_sum, with_noise
 from surlon.privacy.plan import Stage, plan_of, planned
 from surlon.privacy.public import blank_log_hazard, form, public_scaling
 from surlon.questions.base import Question
 from surlon.questions.cohort_flow import CountCohort
-from surlon.questions.site_inputs import rows_of
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import on_grid, snap
 

@@ -5,8 +5,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from surlon.bundle import Array
-from surlon.cohort.records import Records
+from surlon.core.bundle import Array
+from surlon.data.cohort.records import Records
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.kinds import kind_of
 from surlon.models.predictor import Predictor
@@ -16,7 +17,6 @@ from surlon.privacy.plan import Stage, plan_of
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
 from surlon.questions.private import Floats, PrivateQuestion, require_form, unpadded_cohorts
 from surlon.questions.private_inputs import cohort_of
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 

@@ -5,17 +5,17 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from surlon.cohort.records import Records
-from surlon.evaluation.groups import MAX_GROUPS
+from surlon.data.cohort.records import Records
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.privacy.accounting import Release
 from surlon.privacy.plan import Stage
 from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.private import Floats, PrivateQuestion, require_form, unpadded_cohorts
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import on_grid, snap
+from surlon.survival.metrics.groups import MAX_GROUPS
 
 MARKER_LIMIT = 3.0
 

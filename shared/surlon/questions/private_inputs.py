@@ -9,18 +9,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.cohort.roles import Selection
-from surlon.models.batches import floats_per_visit, make_batch
-from surlon.models.devices import chunk_floats, may_keep
+from surlon.core.devices import chunk_floats, may_keep
+from surlon.data.cohort.roles import Selection
+from surlon.features.batches import floats_per_visit, make_batch
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import row_features, rows_of
+from surlon.features.workspace import Workspace
 from surlon.models.predictor import Predictor
-from surlon.models.scaling import Scaling
 from surlon.privacy.gradients import Patients, alike
 from surlon.privacy.losses import Exposure, HasPatientLoss
 from surlon.privacy.plan import plan_of
 from surlon.privacy.public import baseline_of
 from surlon.questions.private import Floats
-from surlon.questions.site_inputs import row_features, rows_of
-from surlon.questions.workspace import Workspace
 
 LARGEST = 1e3
 """Far past any real feature or coefficient. Larger ones could blow rounding up until one patient moves the others."""

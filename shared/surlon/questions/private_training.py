@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from surlon.bundle import Array, Bundle
+from surlon.core.bundle import Array, Bundle
+from surlon.features.scaling import Scaling
+from surlon.features.workspace import Workspace
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.predictor import Predictor
-from surlon.models.scaling import Scaling
 from surlon.privacy.accounting import Release
 from surlon.privacy.gradients import PatientLoss
 from surlon.privacy.losses import HasPatientLoss, cox_residuals
@@ -23,7 +24,6 @@ from surlon.privacy.public import blank_log_hazard, blank_predictor, public_scal
 from surlon.questions.private import Floats, PrivateQuestion, require_form
 from surlon.questions.private_inputs import LARGEST, PreparedPatients, cohort_of, scaled_features
 from surlon.questions.scorers import ModelScorer
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 SHIFT_SCALE = 0.25

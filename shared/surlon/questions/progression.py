@@ -9,14 +9,14 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array
-from surlon.cohort.roles import Selection
-from surlon.models.features import view_columns
-from surlon.models.patches import Patching
-from surlon.models.scaling import Scaling
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.design import view_columns
+from surlon.features.patches import Patching
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import seen_summaries
+from surlon.features.workspace import Workspace
 from surlon.questions.base import Question
-from surlon.questions.site_inputs import seen_summaries
-from surlon.questions.workspace import Workspace
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]

@@ -7,13 +7,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from surlon.bundle import Array, Bundle
-from surlon.cohort.roles import Selection
+from surlon.core.bundle import Array, Bundle
+from surlon.data.cohort.roles import Selection
+from surlon.features.scaling import Scaling
+from surlon.features.site_inputs import prepared_chunks, row_features, selected_rows
+from surlon.features.workspace import Workspace
 from surlon.models.network import Network, bound_score, with_linear_score
 from surlon.models.predictor import Predictor, build_network
-from surlon.models.scaling import Scaling
-from surlon.questions.site_inputs import prepared_chunks, row_features, selected_rows
-from surlon.questions.workspace import Workspace
 
 
 class Scored(NamedTuple):

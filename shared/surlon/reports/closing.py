@@ -1,10 +1,10 @@
 """The table that closes a run in the terminal."""
 
-from surlon.evaluation.results import Metric
+from surlon.core.terminal import console, print_table
 from surlon.reports.content import Cell, RunSummary
 from surlon.reports.metric_tables import metric_table, remarks
 from surlon.reports.verdict import verdict
-from surlon.terminal import console, print_table
+from surlon.survival.metrics.results import Metric
 
 _METRICS: tuple[Metric, ...] = ("auc", "harrell_c", "brier", "reference_brier")
 _SHORT = {"Harrell's C": "C", "Brier score": "Brier", "Reference Brier": "Ref.", "Patients": "n"}

@@ -7,13 +7,13 @@ from typing import Literal
 import pandas as pd
 from pydantic import Field
 
-from surlon.bundle import Bundle
-from surlon.evaluation.results import Evaluation
-from surlon.evaluation.site_figures import SiteFigures
-from surlon.evaluation.table import metrics_frame
+from surlon.core.bundle import Bundle
+from surlon.estimation.site_figures import SiteFigures
 from surlon.questions.cohort_flow import CohortFlow
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
+from surlon.survival.metrics.results import Evaluation
+from surlon.survival.metrics.table import metrics_frame
 
 Colour = Literal["blue", "orange", "green", "purple", "red", "grey"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
 
-from surlon.evaluation.results import Estimate, Evaluation, Metric
+from surlon.core.wording import in_words
 from surlon.reports.content import Cell, Table
-from surlon.reports.wording import in_words
+from surlon.survival.metrics.results import Estimate, Evaluation, Metric
 
 NAMES: dict[Metric, str] = {
     "auc": "AUC",

@@ -7,9 +7,9 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.roles import Selection
+from surlon.data.cohort.roles import Selection
+from surlon.features.history import VIEWS
 from surlon.models.fitted import FittedModel
-from surlon.models.history import VIEWS
 from surlon.models.promise.insight import is_trained
 from surlon.questions.base import Ask
 from surlon.questions.mixture_insight import CHANGE_CUTS, RECENCY, MixtureInsight, VisitCounts

@@ -6,12 +6,12 @@ from typing import TypeVar
 import numpy as np
 import tomli_w
 
-from surlon.evaluation.results import RISK_TIERS, Evaluation, Metric
-from surlon.evaluation.site_figures import SHARED_METRICS
+from surlon.estimation.site_figures import SHARED_METRICS
 from surlon.questions.cohort_flow import CohortFlow
 from surlon.reports.content import Chart, Colour, RunSummary, Section, Series, Table
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
 from surlon.study.schema import Study
+from surlon.survival.metrics.results import RISK_TIERS, Evaluation, Metric
 
 Item = TypeVar("Item")
 TIER_COLOURS: tuple[Colour, ...] = ("blue", "orange", "red")

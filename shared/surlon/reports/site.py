@@ -8,15 +8,12 @@ import numpy as np
 from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
 
-from surlon.cohort.roles import Selection
-from surlon.evaluation.federated import evaluate_held_out, exact_workspace
-from surlon.evaluation.groups import quantile_labels
-from surlon.evaluation.results import RISK_TIERS
-from surlon.evaluation.table import metrics_frame
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.questions.cohort_flow import cohort_flow
 from surlon.questions.evaluation import ScoredCohort, scored_cohorts
-from surlon.questions.workspace import Workspace
 from surlon.reports import sections
 from surlon.reports.content import Section, Series, Table
 from surlon.reports.csv_files import write_csv
@@ -24,6 +21,9 @@ from surlon.reports.page import write_page
 from surlon.reports.verdict import verdict
 from surlon.survival.follow_up import shared_grid
 from surlon.survival.grid import snap
+from surlon.survival.metrics.groups import quantile_labels
+from surlon.survival.metrics.results import RISK_TIERS
+from surlon.survival.metrics.table import metrics_frame
 
 THIS_SITE = "this site"
 _CURVE_POINTS = 241

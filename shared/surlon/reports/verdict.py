@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from surlon.evaluation.results import Estimate, Evaluation, Metric
 from surlon.reports.metric_tables import with_cause
 from surlon.study.schema import Study
+from surlon.survival.metrics.results import Estimate, Evaluation, Metric
 
 _FEW_EVENTS = 100
 _CLEAR_OF_CHANCE, _USEFUL = 0.6, 0.7

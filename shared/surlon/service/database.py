@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from surlon.errors import RunError, UserError
+from surlon.core.errors import RunError, UserError
 
 
 def open_database(path: Path, version: int, schema: str, *, if_lost: str | None = None) -> sqlite3.Connection:

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from surlon.errors import UserError
-from surlon.service.files import write_atomically
-from surlon.study.loading import validate
-from surlon.study.section import Section
+from surlon.core.errors import UserError
+from surlon.core.files import write_atomically
+from surlon.core.settings import Section, validate
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 2**22

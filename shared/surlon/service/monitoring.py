@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import Field, IPvAnyAddress
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
+from surlon.core.settings import Section
 from surlon.service.documents import Document
 from surlon.service.logs import log
-from surlon.study.section import Section
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from surlon.core.settings import Section
+from surlon.core.spelling import column_key, listed, value_key
 from surlon.study.presets import Preset, adni_missing_codes, knows_the_future, preset_settings
-from surlon.study.section import Section
-from surlon.tables.spelling import column_key, listed, value_key
 
 FIRST_VISIT = "first_visit"
 DAYS_IN = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
-from surlon.study.section import Section
+from surlon.core.settings import Section
 
 
 def _site_name(name: str) -> str:

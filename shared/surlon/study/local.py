@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field, PositiveFloat
 
+from surlon.core.spelling import column_key, listed
 from surlon.study.data import DataSettings, TableFormat, TimeUnit, Value
-from surlon.tables.spelling import column_key, listed
 
 
 class LocalColumns(TableFormat):

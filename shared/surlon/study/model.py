@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
+from surlon.core.settings import Section
 from surlon.study.promise import PromiseSettings
-from surlon.study.section import Section
 
 _AS_PUBLISHED = {"smoothness": 0.0, "visit_times": False, "changes": False, "linear_path": False}
 _PUBLISHED_WITH = {"promise": {"visit_times": True, "changes": True}}

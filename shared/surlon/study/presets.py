@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from surlon.tables.spelling import column_key
+from surlon.core.spelling import column_key
 
 Preset = Literal["adnimerge-cn-mci", "adnimerge-mci-ad", "tadpole-cn-mci", "tadpole-mci-ad"]
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from surlon.study.section import Section
-from surlon.tables.spelling import listed
+from surlon.core.settings import Section
+from surlon.core.spelling import listed
 
 if TYPE_CHECKING:
     from surlon.study.schema import Study

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
-from surlon.study.section import Section
+from surlon.core.settings import Section
 
 View = Literal["global", "attention", "latest"]
 _InOrder = AfterValidator(lambda views: tuple(view for view in get_args(View) if view in views))

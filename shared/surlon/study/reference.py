@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from surlon.core.settings import Section
 from surlon.study.schema import Study
-from surlon.study.section import Section
 
 _INTRODUCTION = """\
 # The study file

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from surlon.study.section import Section
+from surlon.core.settings import Section
 
 MNI152 = "mni152"
 NO_TEMPLATE = "none"
@@ -19,7 +19,7 @@ def template_keys(template: str, folder: Path) -> dict[str, str | None]:
     """A study's own template is copied into it, so that sites and the model file need nothing beside the study."""
     if template in (MNI152, NO_TEMPLATE):
         return {"template": template, "template_image": None}
-    from surlon.images.template import pack_template
+    from surlon.data.scans.template import pack_template
 
     path = folder / Path(template).expanduser()
     return {"template": path.name, "template_image": pack_template(path)}

@@ -14,12 +14,12 @@ from pydantic import (
     model_validator,
 )
 
+from surlon.core.settings import Section
 from surlon.study.data import DataSettings
 from surlon.study.federation import FederationSettings
 from surlon.study.model import ModelSettings
 from surlon.study.privacy import PrivacySettings, require_private_design
 from surlon.study.scans import ScanSettings
-from surlon.study.section import Section
 
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
 _NEED_SCANS = ("fpca-cox", "lofpca-cox")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.cohort.roles import Selection
+from surlon.data.cohort.roles import Selection
 from surlon.questions.base import Ask
 from surlon.questions.follow_up import FollowUpCounts, FollowUpReach
 from surlon.study.schema import Study

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.study.schema import PredictionSettings
 
 MAX_INTERVALS = 50_000

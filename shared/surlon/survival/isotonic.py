@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.bundle import Array, Bundle
+from surlon.core.bundle import Array, Bundle
 from surlon.study.schema import PredictionSettings
 
 Floats = NDArray[np.float64]

@@ -5,10 +5,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.mixture import MixtureLoss
 from surlon.questions.scorers import ModelScorer, Scorer
 from surlon.survival.baseline import Baseline
-from surlon.survival.likelihood import PooledLikelihood
 
 Floats = NDArray[np.float64]
 

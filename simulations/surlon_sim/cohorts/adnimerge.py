@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.records import Records
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.records import Records
+from surlon.data.study_file import load_study
 from surlon.study.data import DAYS_IN
-from surlon.study.loading import load_study
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 

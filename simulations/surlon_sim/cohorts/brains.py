@@ -12,9 +12,9 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from surlon.images.sampling import grid_in, lengths, scaling
-from surlon.images.template import MNI152_BOX, mni152_path
-from surlon.images.volumes import Volume, as_picture, read_volume
+from surlon.data.scans.sampling import grid_in, lengths, scaling
+from surlon.data.scans.template import MNI152_BOX, mni152_path
+from surlon.data.scans.volumes import Volume, as_picture, read_volume
 
 SLICE_SIZE, VOLUME_SIZE = (64, 64), (40, 48, 40)
 _SLICE_MM = -22

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.study.loading import load_study
+from surlon.data.study_file import load_study
 from surlon.study.schema import Study
 from surlon_sim.cohorts.brains import SCANNERS, Anatomy
 from surlon_sim.cohorts.paper import HOSPITALS

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from surlon.study.loading import load_study
+from surlon.data.study_file import load_study
 from surlon.study.schema import Study
 from surlon_sim.cohorts.synthetic import SyntheticCohort, Weibull
 from surlon_sim.partitions import skewed_sites

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.records import Records
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 
 SCAN_COLUMN = "scan"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon_server.run_folder import claim
 from surlon_sim.cohorts.atrophy import atrophy_cohort
 from surlon_sim.cohorts.bids import write_bids

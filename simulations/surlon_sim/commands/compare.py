@@ -54,8 +54,8 @@ def compare(
 
     Lists are separated by commas, and every combination is run. Differences are from the first.
     """
-    from surlon.study.loading import load_study
-    from surlon.terminal import console, progress_bars
+    from surlon.core.terminal import console, progress_bars
+    from surlon.data.study_file import load_study
     from surlon_sim.scale_out.engine import RAY, chosen_ray
 
     chosen = chosen_ray(engine, cluster, workers if engine == RAY else None) or engine

@@ -19,7 +19,7 @@ def demo(
     device: Device = "auto",
 ) -> None:
     """Run a synthetic four-hospital study from end to end, with no downloads."""
-    from surlon.terminal import console, print_table, progress_bars
+    from surlon.core.terminal import console, print_table, progress_bars
     from surlon_sim import demonstration
 
     if adnimerge:
@@ -42,7 +42,7 @@ def demo(
 
 
 def _worked_example(out: Path, device: str) -> None:
-    from surlon.terminal import console, print_table, progress_bars
+    from surlon.core.terminal import console, print_table, progress_bars
     from surlon_sim.worked_example import adnimerge_example
 
     with progress_bars() as watch:

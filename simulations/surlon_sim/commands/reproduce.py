@@ -19,7 +19,7 @@ def reproduce(
     device: Device = "auto",
 ) -> None:
     """Run the SurLonFormer paper's Table 1 over four hospitals, and print it beside the published figures."""
-    from surlon.terminal import console, progress_bars
+    from surlon.core.terminal import console, progress_bars
     from surlon_sim.comparison import table_1
     from surlon_sim.comparison.workers import cell_map
 

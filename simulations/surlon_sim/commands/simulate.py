@@ -24,9 +24,9 @@ def simulate(
     ] = None,
 ) -> None:
     """Train and evaluate a study on a simulated federation."""
-    from surlon.cohort.reading import read_records
-    from surlon.study.loading import load_study
-    from surlon.terminal import console, print_table, progress_bars
+    from surlon.core.terminal import console, print_table, progress_bars
+    from surlon.data.cohort.reading import read_records
+    from surlon.data.study_file import load_study
     from surlon_sim.scale_out.engine import chosen_ray
 
     chosen = chosen_ray(engine, cluster, workers) or engine

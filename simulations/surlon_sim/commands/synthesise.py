@@ -18,7 +18,7 @@ def synthesise(
     volume: Annotated[bool, typer.Option("--volume", help="Whole brains, in place of one coronal slice.")] = False,
 ) -> None:
     """Write a synthetic study of repeated brain scans, whose true risk is known, as NIfTI in BIDS."""
-    from surlon.terminal import console
+    from surlon.core.terminal import console
     from surlon_sim.cohorts import writing
 
     study = writing.synthesise(name, out, patients=patients, seed=seed, volume=volume)

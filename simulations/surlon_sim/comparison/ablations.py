@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 from surlon.study.schema import Study
 from surlon_sim.comparison.variants import Variant
 

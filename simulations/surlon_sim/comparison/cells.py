@@ -11,13 +11,13 @@ from time import perf_counter
 import numpy as np
 from pydantic import Field
 
-from surlon.bundle import Bundle
-from surlon.cohort.records import Records
-from surlon.cohort.roles import Selection
-from surlon.errors import RunError, UserError
-from surlon.evaluation.results import Estimate
+from surlon.core.bundle import Bundle
+from surlon.core.errors import RunError, UserError
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
+from surlon.survival.metrics.results import Estimate
 from surlon_sim.comparison.forecasters import Forecaster, evaluate_forecaster
 from surlon_sim.comparison.latest_scan import train_on_latest_scan
 from surlon_sim.comparison.sources import Source, variant_records

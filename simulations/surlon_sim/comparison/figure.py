@@ -8,8 +8,8 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from surlon.evaluation.results import Metric
 from surlon.reports.charts import COLOURS, STYLE
+from surlon.survival.metrics.results import Metric
 
 
 def draw_summary(summary: pd.DataFrame, metrics: Mapping[Metric, str], path: Path) -> None:

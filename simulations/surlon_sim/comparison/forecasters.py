@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from surlon.cohort.records import Records
-from surlon.cohort.roles import Selection
-from surlon.errors import UserError
-from surlon.evaluation.federated import evaluate_held_out, exact_workspace
-from surlon.evaluation.results import Evaluation
+from surlon.core.errors import UserError
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.follow_up import shared_grid
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap
+from surlon.survival.metrics.results import Evaluation
 
 
 class Forecaster(Protocol):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from surlon.cohort.records import Records
+from surlon.data.cohort.records import Records
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from surlon.evaluation.results import Metric
+from surlon.survival.metrics.results import Metric
 
 SUMMARISED: tuple[Metric, ...] = ("auc", "harrell_c", "antolini_c", "brier", "integrated_brier", "calibration_error")
 _RUN = ["seed", "held_out"]

@@ -17,9 +17,9 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from surlon.cohort.records import Records
-from surlon.errors import UserError
-from surlon.models.table import table_views
+from surlon.core.errors import UserError
+from surlon.data.cohort.records import Records
+from surlon.features.table import table_views
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from surlon.errors import UserError
-from surlon.evaluation.results import Evaluation, Metric
-from surlon.evaluation.table import metrics_frame
+from surlon.core.errors import UserError
+from surlon.core.terminal import console, print_table
 from surlon.reports.csv_files import write_csv
-from surlon.terminal import console, print_table
+from surlon.survival.metrics.results import Evaluation, Metric
+from surlon.survival.metrics.table import metrics_frame
 from surlon_sim.comparison.cells import Cell, CellResult
 from surlon_sim.comparison.figure import draw_summary
 from surlon_sim.comparison.paired import Design, summarise

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from surlon.errors import UserError
-from surlon.models.devices import resolve_device
-from surlon.study.loading import StudySource, load_study
+from surlon.core.devices import resolve_device
+from surlon.core.errors import UserError
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.study_file import StudySource, load_study
 from surlon.study.schema import Study
-from surlon.terminal import Watcher, unwatched
 from surlon_sim.comparison.cells import Cell, run_cell
 from surlon_sim.comparison.paired import Design
 from surlon_sim.comparison.results import Comparison

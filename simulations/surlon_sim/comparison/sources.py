@@ -11,8 +11,8 @@ from typing import ClassVar, Protocol
 import numpy as np
 import pandas as pd
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.records import Records
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 from surlon_sim.cohorts.synthetic import SyntheticCohort
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from surlon.errors import UserError
-from surlon.service.files import locked, write_atomically
+from surlon.core.errors import UserError
+from surlon.core.files import locked, write_atomically
 from surlon_sim.comparison.cells import CellResult
 
 FORMAT_VERSION = 1

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from surlon.core.terminal import print_table
 from surlon.reports.csv_files import write_csv
-from surlon.terminal import print_table
 from surlon_sim.cohorts.paper import paper_cohort, paper_study
 from surlon_sim.comparison.results import Comparison
 from surlon_sim.comparison.running import compare

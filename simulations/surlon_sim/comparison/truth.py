@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from surlon.cohort.records import Records
+from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 from surlon_sim.cohorts.synthetic import SyntheticCohort

@@ -7,8 +7,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from surlon.errors import UserError
-from surlon.study.loading import read_toml, validate
+from surlon.core.errors import UserError
+from surlon.core.settings import read_toml, validate
 from surlon.study.model import ModelSettings
 from surlon.study.schema import Study
 from surlon_sim.comparison.forecasters import Fitter

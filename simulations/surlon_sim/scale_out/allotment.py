@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from surlon.errors import UserError
-from surlon.models.devices import resolve_device
+from surlon.core.devices import resolve_device
+from surlon.core.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import islice
 
 import ray
 
-from surlon.cohort.records import Records
+from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 from surlon_sim.comparison.cells import Cell, CellResult
 from surlon_sim.comparison.sources import TableSource, reading_of, variant_records

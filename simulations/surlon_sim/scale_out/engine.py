@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from surlon.errors import UserError
+from surlon.core.errors import UserError
 
 IN_PROCESS, RAY = "in-process", "ray"
 

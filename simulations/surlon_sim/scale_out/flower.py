@@ -17,7 +17,7 @@ from flwr.superlink.grid import InMemoryGrid
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from surlon.errors import RunError, UserError
+from surlon.core.errors import RunError, UserError
 from surlon_sim.grid import SimulatedGrid, partition_of
 from surlon_sim.scale_out.allotment import Allotment
 from surlon_sim.scale_out.session import ray_session

@@ -6,14 +6,14 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from surlon.cohort.reading import read_records
-from surlon.cohort.records import Records
-from surlon.errors import UserError
-from surlon.models.devices import resolve_device
+from surlon.core.devices import resolve_device
+from surlon.core.errors import UserError
+from surlon.core.terminal import progress_bars
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.records import Records
+from surlon.data.study_file import load_study
 from surlon.reports.closing import print_summary
-from surlon.study.loading import load_study
 from surlon.study.schema import Study
-from surlon.terminal import progress_bars
 from surlon_client.app import client_app
 from surlon_client.gate import Gate
 from surlon_server.run import run_study

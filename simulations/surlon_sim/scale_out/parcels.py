@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import ray
 
-from surlon.cohort.records import Records
-from surlon.images.cache import ScanCache
+from surlon.data.cohort.records import Records
+from surlon.data.scans.cache import ScanCache
 
 
 @dataclass(frozen=True)

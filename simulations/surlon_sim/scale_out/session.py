@@ -15,7 +15,7 @@ from ray._private import ray_constants
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from surlon.errors import RunError, UserError
+from surlon.core.errors import RunError, UserError
 from surlon.protocol.offline import SWITCHES
 
 _EVERY_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}

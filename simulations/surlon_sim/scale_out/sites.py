@@ -8,11 +8,11 @@ from typing import TypeVar
 import ray
 from flwr.clientapp import ClientApp
 
-from surlon.cohort.records import Records
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.records import Records
+from surlon.estimation.checkpoint import Checkpoint
 from surlon.study.schema import Study
-from surlon.terminal import Watcher, unwatched
 from surlon_client.app import client_app
-from surlon_server.checkpoint import Checkpoint
 from surlon_server.federation import Federation
 from surlon_sim.grid import partition_of
 from surlon_sim.in_process import coordinate, simulated_gates, simulated_terms

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from surlon.models.batches import Batch
-from surlon.models.history import view_count
+from surlon.features.batches import Batch
+from surlon.features.history import view_count
+from surlon.features.patches import Patching
+from surlon.features.table import column_names
 from surlon.models.kinds import Kind
 from surlon.models.network import Network, SurvivalHead, keyed_dropout
-from surlon.models.patches import Patching
-from surlon.models.table import column_names
 from surlon.study.schema import Study
 
 

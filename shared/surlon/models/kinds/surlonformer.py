@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from surlon.models.batches import Batch
-from surlon.models.history import view_count
+from surlon.features.batches import Batch
+from surlon.features.history import view_count
+from surlon.features.table import column_names
 from surlon.models.kinds import Kind
 from surlon.models.network import Network, SurvivalHead, keyed_dropout
 from surlon.models.sequence import SequenceEncoder, TimeEmbedding
-from surlon.models.table import column_names
 from surlon.models.vision import VisionEncoder
 from surlon.study.schema import Study
 

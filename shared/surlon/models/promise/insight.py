@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.cohort.records import Records
-from surlon.models.batches import Batch, chunks, make_batch
-from surlon.models.devices import chunk_floats
+from surlon.core.devices import chunk_floats
+from surlon.data.cohort.records import Records
+from surlon.features.batches import Batch, chunks, make_batch
+from surlon.features.history import view_count
+from surlon.features.table import column_names, table_views
 from surlon.models.fitted import FittedModel
-from surlon.models.history import view_count
 from surlon.models.predictor import build_network
 from surlon.models.promise.mixture import Floats, Mixture, exposure_until
 from surlon.models.promise.network import Promise
-from surlon.models.table import column_names, table_views
 
 _PATH_POINTS = 16
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from surlon.models.devices import to_device
+from surlon.core.devices import to_device
 from surlon.models.promise.mixture import Floats, Mixture, by_period, exposure_until, period_ends
 from surlon.study.promise import PromiseSettings
 from surlon.study.schema import Study

@@ -7,13 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from surlon.models.batches import Batch
-from surlon.models.history import view_count
+from surlon.features.batches import Batch
+from surlon.features.history import view_count
+from surlon.features.table import column_names
 from surlon.models.network import Network, keyed_dropout, with_linear_score
 from surlon.models.promise.losses import Outcomes, own_losses
 from surlon.models.promise.mixture import Mixture
 from surlon.models.sequence import TimeEmbedding
-from surlon.models.table import column_names
 from surlon.models.transformer import EncoderLayer
 from surlon.models.vision import VisionEncoder
 from surlon.study.schema import Study

@@ -1,0 +1,110 @@
+"""What each addition to SurLonFormer is worth, and which settings suit the comparison methods.
+
+python -m benchmarks.ablation linear|network|tuning STUDY
+
+STUDY is one of those in `accuracy`, or `table`: 400 people in ADNIMERGE's format, with no scans.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import typer
+
+from benchmarks.accuracy import STUDIES
+from benchmarks.fresh import FRESH_SEED, Cohort, on_fresh_patients, print_paired
+from surlon.estimation import fit, linear, scaling
+from surlon.estimation.network import NetworkFit
+from surlon.study.schema import TrainingSettings
+from surlon_sim.cohorts.adnimerge import adnimerge_cohort, adnimerge_study
+from surlon_sim.comparison.variants import Variant
+
+app = typer.Typer(add_completion=False)
+
+FIRST_TUNING_SEED = 100
+"""Defaults are chosen on seeds from here on, and figures are reported on seeds from 0."""
+_FRESH_PATIENTS = 2000
+
+# Additions that have no setting are taken out by replacing the function that makes them.
+_NO_NETWORK = fit, "fit_network", lambda job, predictor, *_: NetworkFit(predictor, {}, {}, None)
+_WITHOUT: dict[str, tuple[Any, str, Any]] = {
+    "detail": (scaling, "fit_detail", lambda *_: None),
+    "drift": (scaling, "_drift", lambda *_: None),
+    "progression": (linear, "fit_progression", lambda *given: np.zeros((0, 2, len(given[-1].feature_gain)))),
+    "group relevance": (linear, "relevance", lambda gradients, groups: np.ones((len(gradients) + 1, len(groups)))),
+    "patch relevance": (linear, "patch_relevance", lambda _, by_group, __: np.ones_like(by_group)),
+}
+_TRIED: dict[str, list[tuple[str, float]]] = {
+    "cnn-lstm": [
+        *[("convolutions", 2), ("convolutions", 4), ("filters", 4), ("filters", 16)],
+        *[("dropout", 0.4), ("learning_rate", 0.003)],
+    ],
+    "paper": [
+        *[("width", 8), ("width", 64), ("vision_layers", 2), ("patches", 4), ("patches", 16)],
+        *[("dropout", 0.4), ("learning_rate", 0.003), ("learning_rate", 0.03), ("patience", 100)],
+    ],
+}
+
+
+class _Trial:
+    def __init__(self, study: str, first_seed: int, seeds: int) -> None:
+        made: Callable[[int, int], Cohort]
+        if study == "table":
+            self.study = adnimerge_study(seed=first_seed, model={"kind": "surlonformer"})
+            made, patients = partial(adnimerge_cohort, only="mci-ad"), 400
+        else:
+            make, source = STUDIES[study]
+            self.study = make(seed=first_seed)
+            made, patients = partial(source.make, **dict(source.options)), source.patients
+        self.seeds, self.fresh = seeds, made(_FRESH_PATIENTS, FRESH_SEED + first_seed)
+        self.cohorts = {seed: made(patients, seed) for seed in range(first_seed, first_seed + seeds)}
+
+    def run(self, variants: Sequence[Variant]) -> pd.DataFrame:
+        return on_fresh_patients(self.study, variants, self.cohorts.__getitem__, self.fresh, self.seeds, folds=1)
+
+
+def _pooled(name: str, training: dict[str, Any] | None = None, /, **model: Any) -> Variant:
+    """`exact` training does not depend on the sites, and one site is the quickest."""
+    return Variant(name, {"model": model, "training": training or {}}, pooled=True)
+
+
+@app.command("linear")
+def of_the_linear_score(study: str, first_seed: int = 0, seeds: int = 10) -> None:
+    trial = _Trial(study, first_seed, seeds)
+    with patch.object(*_NO_NETWORK):
+        found = [trial.run([_pooled("linear score"), _pooled("no changes", changes=False)])]
+        for name, replacement in _WITHOUT.items():
+            with patch.object(*replacement):
+                found.append(trial.run([_pooled(f"no {name}")]))
+    print_paired(f"The linear score alone: {study}", pd.concat(found))
+
+
+@app.command("network")
+def of_the_network(study: str, first_seed: int = 0, seeds: int = 5) -> None:
+    additions = {"smoothness": 0, "visit_times": False, "changes": False}
+    variants = [_pooled(f"no {name}", linear_path=False, **{name: off}) for name, off in additions.items()]
+    variants = [_pooled("network", linear_path=False), *variants, _pooled("with the linear score")]
+    print_paired(f"The network alone: {study}", _Trial(study, first_seed, seeds).run(variants))
+
+
+@app.command()
+def tuning(study: str, kind: str, seeds: int = 3) -> None:
+    """The defaults of a kind or of `paper`, then one setting changed at a time. Each fit chooses its own penalty."""
+    model = {"preset": kind} if kind == "paper" else {"kind": kind}
+    variants = [_pooled("default", **model)]
+    if kind in _TRIED:
+        for key, value in _TRIED[kind]:
+            training, own = ({key: value}, {}) if key in TrainingSettings.model_fields else ({}, {key: value})
+            variants.append(_pooled(f"{key} {value}", training, **model, **own))
+    else:
+        # With min_cell = 1, nothing limits the number of components.
+        unlimited = Variant("", {"privacy": {"min_cell": 1}})
+        variants += [_pooled(f"components {n}", kind=kind, components=n).joined(unlimited) for n in (16, 160, 400)]
+    print_paired(f"{kind}: {study}", _Trial(study, FIRST_TUNING_SEED, seeds).run(variants))
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,115 @@
+"""The time and the memory of whole commands, each in a new process.
+
+python -m benchmarks.commands small|large|prediction
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+import torch
+import typer
+
+from benchmarks.stock import StockModel, stock_batches
+from benchmarks.workloads import median_seconds
+from surlon.core.errors import RunError
+from surlon.core.terminal import print_table
+from surlon.workflows.prediction import predict
+from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort, paper_study
+from surlon_sim.simulation import simulate
+
+app = typer.Typer(add_completion=False)
+
+_PATIENTS_IN_A_PART = 5000
+_AFTER_THE_DATA = (
+    "surlon init visits.csv --out draft.toml",
+    "surlon check study.toml",
+    "surlon simulate study.toml --out model-run",
+    "surlon predict model-run/model one.csv --landmark 12 --out one-prediction.csv",
+    "surlon predict model-run/model visits.csv --landmark 12 --out predictions.csv",
+    "surlon explain model-run/model visits.csv --patient PATIENT --landmark 12 --out explained",
+    "surlon evaluate model-run/model visits.csv --out evaluated",
+)
+
+
+def _measure(folder: Path, command: str, repeats: int = 1) -> tuple[str, str, str]:
+    """The command, its least wall time, and its peak resident memory."""
+    name, *arguments = command.split()
+    program = ["-m", name, *arguments] if name == "surlon" else ["-c", command]
+    seconds = []
+    for _ in range(repeats):
+        with (folder / "output.txt").open("w") as output:
+            began, environment = perf_counter(), os.environ | {"SURLON_CACHE": str(folder / "cache")}
+            process = subprocess.Popen(
+                [sys.executable, *program], cwd=folder, env=environment, stdout=output, stderr=output
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds.append(perf_counter() - began)
+        if status:
+            raise RunError(f"{command} failed:\n{(folder / 'output.txt').read_text()[-2000:]}")
+    return " ".join(command.split(" --")[0].split()[:4]), f"{min(seconds):.2f}", f"{usage.ru_maxrss / 2**20:.2f}"
+
+
+def _write_study(folder: Path, patients: int) -> str:
+    """The paper's simulation as files, made in parts to keep this process small. Returns one patient's id."""
+    parts = []
+    for seed, start in enumerate(range(0, patients, _PATIENTS_IN_A_PART)):
+        paper_cohort(min(_PATIENTS_IN_A_PART, patients - start), seed, last_visit=18).write(folder / f"part{seed}")
+        part = pd.read_csv(folder / f"part{seed}" / "visits.csv")
+        parts.append(part.assign(patient=f"{seed}" + part["patient"], scan=f"part{seed}/" + part["scan"]))
+    visits = pd.concat(parts)
+    patient = visits.loc[visits["month"] == 12, "patient"].iloc[0]
+    visits.to_csv(folder / "visits.csv", index=False)
+    visits[visits["patient"] == patient].to_csv(folder / "one.csv", index=False)
+    (folder / "study.toml").write_text(STUDY_FILE)
+    return str(patient)
+
+
+def _print(title: str, rows: list[tuple[str, str, str]]) -> None:
+    print_table(title, ("Command", "Seconds", "Peak GB"), rows)
+
+
+@app.command()
+def small() -> None:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        rows = [_measure(folder, command, repeats=3) for command in ("surlon --help", "import torch")]
+        patient = _write_study(folder, 700)
+        rows += [_measure(folder, command.replace("PATIENT", patient)) for command in _AFTER_THE_DATA]
+        _print("700 patients", [*rows, _measure(folder, "surlon demo")])
+
+
+@app.command()
+def large(patients: int = 50_000) -> None:
+    with TemporaryDirectory() as name:
+        patient = _write_study(Path(name), patients)
+        _print(f"{patients:,} patients", [_measure(Path(name), c.replace("PATIENT", patient)) for c in _AFTER_THE_DATA])
+
+
+@app.command()
+def prediction(patients: int = 10_000, device: str = "cpu") -> None:
+    """Scores at three landmarks from scans in memory. The stock models do without a linear score and a baseline."""
+    study = paper_study(prediction={"landmarks": [12, 18, 24]}, model={"linear_path": False, "smoothness": 16})
+    study = study.with_settings(training={"max_steps": 5, "penalizer": 0.1})
+    model = simulate(study, data=paper_cohort().records(study), device=device).model
+    records, stock = paper_cohort(patients, seed=1).records(study), StockModel(study).to(device).eval()
+
+    @torch.inference_mode()
+    def stock_scores() -> list[np.ndarray]:
+        scaling, landmarks = model.predictor.scaling, study.prediction.landmarks
+        return [
+            stock(b).cpu().numpy() for at in landmarks for b in stock_batches(study, scaling, records, at, 32, device)
+        ]
+
+    own, theirs = median_seconds(lambda: predict(model, records, device=device), stock_scores, repeats=2)
+    rows = [(f"{theirs:.2f}", f"{own:.2f}", f"{theirs / own:.1f}×")]
+    print_table(f"Predicting {patients:,} patients on {device}", ("Stock s", "surlon s", "Ratio"), rows)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,125 @@
+"""An empirical lower bound on ε, from a coordinator that spends a whole plan on finding canary patients.
+
+python -m benchmarks.privacy_audit
+"""
+
+from math import log
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import typer
+from numpy.typing import NDArray
+from opacus.accountants.analysis.gdp import eps_from_mu
+from scipy.stats import beta, norm
+
+from surlon.core.terminal import print_table
+from surlon.data.cohort.reading import read_records
+from surlon.data.study_file import load_study
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.privacy import noise
+from surlon.privacy.plan import EVERYONE, plan_of
+from surlon.privacy.public import blank_log_hazard, public_scaling
+from surlon.questions.private import PrivateMoments, PrivateQuestion
+from surlon.questions.private_training import PrivateLinearGradient
+from surlon.study.schema import Study
+from surlon_server.federation import Federation
+from surlon_sim.in_process import federate
+
+CANARIES, _OTHERS = 200, 50
+_WRONG_ONCE_IN = 1000
+_COLUMNS = [f"x{index}" for index in range(CANARIES)]
+
+
+class LowerBound(NamedTuple):
+    """Each holds with a confidence of 99.9%."""
+
+    any_mechanism: float
+    """From the attack's two error rates alone."""
+    gaussian: float
+    """If the trade-off between them is that of Gaussian noise, as the plan says. It is much tighter."""
+
+
+def canary_study(epsilon: float) -> Study:
+    data = {"time": "time", "event": "event", "time_unit": "years", "numeric": _COLUMNS}
+    return load_study(
+        {
+            "data": data,
+            "model": {"kind": "cox"},
+            "prediction": {"landmarks": [0], "horizons": [1]},
+            "evaluation": {"test_fraction": 0},
+            "privacy": {"epsilon": epsilon, "expected_patients": 200, "bounds": dict.fromkeys(_COLUMNS, (-1, 1))},
+        }
+    )
+
+
+def _attack(study: Study, present: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """For each canary, how much of it the site's answers hold: 1 if it is there and 0 if not, plus noise.
+
+    A canary has an early event, and a huge value in a column of its own in which everyone else has 0.
+    """
+    values = np.vstack([1e6 * np.eye(CANARIES)[present], np.zeros((_OTHERS, CANARIES))])
+    table = pd.DataFrame(values, columns=_COLUMNS).assign(
+        time=np.linspace(0.1, 3, len(values)), event=np.arange(len(values)) < present.sum()
+    )
+    zeros, ones = np.zeros(CANARIES), np.ones(CANARIES)
+    gradient = PrivateLinearGradient(
+        selection=EVERYONE,
+        purpose="relevance",
+        scaling=public_scaling(study),
+        scale=ones,
+        coefficients=zeros,
+        log_hazard=blank_log_hazard(study) - 50,
+    )
+    moments = PrivateMoments(selection=EVERYONE, centre=zeros, gain=ones, group=np.zeros(CANARIES, np.int64))
+    probes: list[tuple[PrivateQuestion, float]] = [
+        (moments, moments.MEAN_PART),
+        (gradient, -1),
+        (gradient.replace(purpose="linear score"), -1),
+    ]
+
+    def job(federation: Federation, _: Checkpoint) -> NDArray[np.float64]:
+        found, precision = np.zeros(CANARIES), 0.0
+        for question, share in probes:
+            release = question.release(study)
+            effect = share * release.sensitivity
+            for step in range(release.answers):
+                found += federation.ask(question.replace(step=step))[:CANARIES] * effect / release.noise**2
+                precision += (effect / release.noise) ** 2
+        return found / precision
+
+    return federate(study, {"site": read_records(study, table)}, job)
+
+
+def audit(epsilon: float, runs: int, noise_factor: float = 1) -> LowerBound:
+    """Each run tosses a coin for each canary. `noise_factor` below 1 is a fault that the audit should catch."""
+    study, present = canary_study(epsilon), np.random.default_rng(0).random((runs, CANARIES)) < 0.5
+
+    def faulty(values: NDArray[np.float64], deviation: float) -> NDArray[np.float64]:
+        return noise.with_noise(values, deviation * noise_factor)
+
+    with patch("surlon.questions.private.with_noise", faulty):
+        guessed = np.array([_attack(study, coins) for coins in present]) > 0.5
+    # Clopper and Pearson's upper limits on the rates of false alarms and of misses.
+    alarms, misses = (
+        beta.ppf(1 - 0.5 / _WRONG_ONCE_IN, wrong.sum() + 1, (~wrong).sum())
+        for wrong in (guessed[~present], ~guessed[present])
+    )
+    delta, mu = plan_of(study).delta, -norm.ppf(alarms) - norm.ppf(misses)
+    ratio = max((1 - delta - misses) / alarms, (1 - delta - alarms) / misses, 1)
+    return LowerBound(log(ratio), eps_from_mu(mu=mu, delta=delta) if mu > 1e-3 else 0)
+
+
+def main(runs: int = 20) -> None:
+    cases = [(1, 1), (3, 1), (8, 1), (3, 0.5), (3, 0)]
+    rows = [
+        (epsilon, f"{factor:.0%}", *(f"{bound:.2f}" for bound in audit(epsilon, runs, factor)))
+        for epsilon, factor in cases
+    ]
+    header = "Claimed ε", "Noise", "Lower bound, any mechanism", "Lower bound, Gaussian"
+    print_table(f"{runs * CANARIES:,} canaries", header, rows)
+
+
+if __name__ == "__main__":
+    typer.run(main)

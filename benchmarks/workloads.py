@@ -1,0 +1,68 @@
+"""Random cohorts of any size and shape, for timing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection, scramble
+from surlon.estimation.scaling import fit_scaling
+from surlon.models.predictor import Predictor, build_network
+from surlon.questions.base import Ask
+from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.scorers import ModelScorer
+from surlon.study.schema import Study
+from surlon.survival.follow_up import count, shared_grid
+
+_DISTINCT_SCANS = 512
+
+
+def random_records(study: Study, patients: int, visits: int = 5) -> Records:
+    """Regular visits up to the last landmark, a tenth of them missed, and follow-up as in the paper's simulation."""
+    random, last = np.random.default_rng(0), study.prediction.starts[-1]
+    time, schedule = random.exponential(100, patients), np.linspace(0, last, visits).round(6)
+    attended = (schedule < time[:, None]) & ((random.random((patients, visits)) < 0.9) | (schedule == 0))
+    total = int(attended.sum())
+    records = Records(
+        patients=np.arange(patients).astype(str),
+        keys=scramble(np.arange(1, patients + 1, dtype=np.uint64)),
+        offsets=np.append(0, attended.sum(1).cumsum()),
+        visit_time=schedule[np.nonzero(attended)[1]],
+        numeric=np.zeros((total, 0)),
+        categorical=np.zeros((total, 0), np.int32),
+        scan_index=np.arange(total) % _DISTINCT_SCANS,
+        time=np.minimum(time, 120),
+        event=time < 120,
+    )
+    return replace(records, scans=random.standard_normal((_DISTINCT_SCANS, 1, *study.scans.size), np.float32))
+
+
+def exact_gradient(ask: Ask, study: Study) -> Callable[[], object]:
+    """Both trips of one `exact` step over every patient, with new weights each time."""
+    everyone, edges = Selection(role="all"), shared_grid(ask, study)
+    scaling = fit_scaling(ask, study, everyone).scaling
+    likelihood = PooledLikelihood.from_counts(ask, study, edges, [everyone], count(ask, edges, [everyone]))
+    weights = build_network(study, 16).vector()
+    predictor = Predictor(scaling=scaling, linear=np.zeros(len(scaling.feature_mean)), network=weights, smoothness=16)
+
+    def step() -> None:
+        weights[:] -= 0.01 * likelihood.loss_and_gradient(ModelScorer(predictor=predictor, dropout_seed=1))[1][0, 0]
+
+    return step
+
+
+def median_seconds(*jobs: Callable[[], object], repeats: int = 5) -> list[float]:
+    """After a warm-up. The jobs take turns, so that a change in the machine's load falls on all alike."""
+    seconds: list[list[float]] = [[] for _ in jobs]
+    for _ in range(1 + repeats):
+        for job, times in zip(jobs, seconds, strict=True):
+            began = perf_counter()
+            job()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            times.append(perf_counter() - began)
+    return [median(times[1:]) for times in seconds]

@@ -1,1 +1,0 @@
-"""Everything that can be learnt about the data before training."""

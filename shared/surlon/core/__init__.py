@@ -1,0 +1,1 @@
+"""What every layer uses: errors, bundles, settings files, devices and the terminal."""

@@ -1,0 +1,83 @@
+"""Settings files: the base of their tables, and reading them with messages that name the file and the key."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from surlon.core.errors import UserError
+from surlon.core.spelling import quoted
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+_IN_TOML_TERMS = {"missing": "is required.", "tuple_type": "must be a list: put [ and ] around it."}
+
+
+class Section(BaseModel):
+    """Frozen settings. An unknown key is an error that suggests the nearest."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        serialize_by_alias=True,
+        validate_by_name=True,
+    )
+    switches: ClassVar[tuple[str, ...]] = ()
+    """The keys that fill in others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known and key not in cls.model_fields:
+                    nearest = get_close_matches(str(key).lower(), known, n=1)
+                    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The keys are: {', '.join(known)}."
+                    raise ValueError(f"unknown key '{key}'. {hint}")
+        return given
+
+    def keys_after(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The keys that were given, with `changes` over them. What a changed switch had filled in is dropped."""
+        given, old = self.model_dump(exclude_unset=True), {name: getattr(self, name) for name in self.switches}
+        if any(old.values()) and any(changes.get(name, value) != value for name, value in old.items()):
+            filled = self.model_validate(old).model_dump(exclude_unset=True, exclude=set(old))
+            given = {key: value for key, value in given.items() if key not in filled or filled[key] != value}
+        return given | changes
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1] if at else ""
+        # As Python writes it, a no-break space shows.
+        shown = f" The line is {quoted(line)}." if line else ""
+        hint = " Write a path with / in place of \\." if "\\" in line else ""
+        raise UserError(f"{path} is not valid TOML: {error}.{shown}{hint}") from error
+
+
+def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | str) -> Settings:
+    """`given` as a `schema`, or a `UserError` with one line for each wrong key."""
+    try:
+        return schema.model_validate(dict(given))
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = ".".join(str(part) for part in problem["loc"])
+            message = _IN_TOML_TERMS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+            lines.append(f"{source}, {key}: {message}" if key else f"{source}: {message}")
+        raise UserError("\n".join(lines)) from error

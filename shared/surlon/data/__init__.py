@@ -1,0 +1,1 @@
+"""From tables and scans on disk to a cohort of patients and visits."""

@@ -1,0 +1,111 @@
+"""Inputs that restate the outcome under another name, such as a status in words or an age at death.
+
+Only a match that is both almost exact and far too good for chance is refused, so a strong predictor passes, and so
+does a coincidence at a small site.
+"""
+
+from collections.abc import Iterator
+from math import lgamma, log
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.study.data import DataSettings
+
+_CHANCE = 1e-7
+_EXCEPTIONS = 0.02
+"""The share of the rarer outcome that a restatement may get wrong."""
+_FEW_VALUES = 12
+_EXACT = 0.999
+_SAMPLE = 20_000
+
+
+def find_leaks(records: Records, data: DataSettings, reached: NDArray[np.float64] | None) -> dict[str, str]:
+    """Each input that restates something, and what. `reached` is 1 at a visit whose diagnosis is the event's, 0 at
+    one with another diagnosis, and NaN without one."""
+    return {name: restated for name, restated in _leaks(records, data, reached) if name not in data.trusted}
+
+
+def _stride(values: NDArray[np.generic]) -> int:
+    return len(values) // _SAMPLE + 1
+
+
+def _inputs_at(records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
+    categories = records.categorical[visits]
+    return np.column_stack([records.numeric[visits], np.where(categories < 0, np.nan, categories)])
+
+
+def _leaks(records: Records, data: DataSettings, reached: NDArray[np.float64] | None) -> Iterator[tuple[str, str]]:
+    time, event = records.outcome
+    patients = np.flatnonzero(np.isfinite(time))[:: _stride(time)]
+    first = records.offsets[patients]
+    time, event, inputs = time[patients], event[patients], _inputs_at(records, first)
+    ending, happening = (f"'{name}'" for name in (data.outcome_columns[0], data.outcome_columns[-1]))
+    for position, (name, values) in enumerate(zip(data.inputs, inputs.T, strict=True)):
+        numeric = position < len(data.numeric)
+        if tells(values, event) or tells(np.isnan(values) * 1.0, event) or (numeric and divides(values, event)):
+            yield name, f"the event ({happening})"
+        elif numeric and ranks_alike(values, time):
+            yield name, f"the follow-up time ({ending})"
+    for position in adds_up_to(inputs[:, : len(data.numeric)], time):
+        yield data.numeric[position], f"the follow-up time ({ending})"
+    if reached is not None:
+        visits = np.flatnonzero(~np.isnan(reached))[:: _stride(reached)]
+        for name, values in zip(data.inputs, _inputs_at(records, visits).T, strict=True):
+            known = ~np.isnan(values)
+            if tells(values[known], reached[visits][known] == 1):
+                yield name, f"the diagnosis ({happening})"
+
+
+def _log_choose(n: int, k: int) -> float:
+    return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
+
+
+def _beyond_chance(outcome: NDArray[np.bool_], wrong: int, log_rules: float) -> bool:
+    """By a union bound: of all ways to deal out the outcomes, hardly any fit one of the rules this well."""
+    count, rarer = len(outcome), int(min(outcome.sum(), (~outcome).sum()))
+    if wrong > _EXCEPTIONS * rarer:
+        return False
+    return log_rules + log(wrong + 1) + _log_choose(count, wrong) - _log_choose(count, rarer) < log(_CHANCE)
+
+
+def tells(values: NDArray[np.float64], outcome: NDArray[np.bool_]) -> bool:
+    """Whether each of a few values, missing among them, goes with one outcome."""
+    levels, codes = np.unique(values, return_inverse=True)
+    if len(levels) > _FEW_VALUES:
+        return False
+    table = np.bincount(2 * codes + outcome, minlength=2 * len(levels)).reshape(-1, 2)
+    return _beyond_chance(outcome, int(table.min(axis=1).sum()), len(levels) * log(2))
+
+
+def divides(values: NDArray[np.float64], outcome: NDArray[np.bool_]) -> bool:
+    """Whether one threshold parts the outcomes without exception."""
+    known = ~np.isnan(values)
+    one, other = values[known & outcome], values[known & ~outcome]
+    apart = len(one) and len(other) and (one.max() < other.min() or other.max() < one.min())
+    return bool(apart) and _beyond_chance(outcome[known], 0, log(2))
+
+
+def ranks_alike(values: NDArray[np.float64], time: NDArray[np.float64]) -> bool:
+    """Whether the values put patients in the order of their follow-up, whatever the unit or the curve."""
+    ranks = []
+    for series in (values[~np.isnan(values)], time[~np.isnan(values)]):
+        levels, codes, counts = np.unique(series, return_inverse=True, return_counts=True)
+        if len(levels) <= _FEW_VALUES:
+            return False
+        ranks.append((np.cumsum(counts) - counts / 2)[codes])
+    return abs(np.corrcoef(ranks[0], ranks[1])[0, 1]) > _EXACT
+
+
+def adds_up_to(inputs: NDArray[np.float64], time: NDArray[np.float64]) -> list[int]:
+    """The columns of a weighted sum that equals the follow-up, as an age at death less an age at entry does."""
+    usable = np.flatnonzero(np.isnan(inputs).sum(axis=0) <= 0.05 * len(inputs))
+    complete = ~np.isnan(inputs[:, usable]).any(axis=1)
+    inputs, time = inputs[complete][:, usable], time[complete]
+    if len(time) < 2 * len(usable) + 20 or len(np.unique(time)) <= _FEW_VALUES or np.abs(inputs).max(initial=0) > 1e100:
+        return []
+    spread = inputs.std(axis=0)
+    inputs, time = (inputs - inputs.mean(axis=0)) / np.where(spread > 0, spread, 1), (time - time.mean()) / time.std()
+    weights = np.linalg.lstsq(inputs.T @ inputs, inputs.T @ time)[0]
+    return usable[np.abs(weights) > 0.1].tolist() if np.var(time - inputs @ weights) < 1 - _EXACT else []

@@ -1,0 +1,230 @@
+"""From a table, a folder or a data frame to `Records`."""
+
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.errors import UserError
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.leakage import find_leaks
+from surlon.data.cohort.outcomes import KEPT, derived_outcomes, diagnoses, stated_outcomes
+from surlon.data.cohort.records import LeftOut, Reason, Records
+from surlon.data.cohort.scan_files import VisitScans, read_scans
+from surlon.data.cohort.sites import NO_SITE, patient_sites
+from surlon.data.cohort.timeline import one_row_a_visit, order_in_time
+from surlon.data.cohort.unmatched import report_unmatched, with_visitless
+from surlon.data.cohort.visits import Visits, open_visits
+from surlon.data.study_file import StudySource, load_study
+from surlon.data.tables.findings import Findings
+from surlon.data.tables.reading import TableSource
+from surlon.study.data import DataSettings
+from surlon.study.local import LocalColumns
+from surlon.study.schema import Study
+from surlon.survival.grid import snap
+
+_TRAIN, _TEST = ("train", "training"), ("test", "testing")
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Records with what a check also needs. Where there are problems, values are missing and nothing may train."""
+
+    records: Records
+    all_visits: Visits
+    scans: VisitScans | None
+    leaks: dict[str, str]
+    """Each input that restates the outcome, and which part of it."""
+
+    def checked(self) -> Records:
+        """The records with their notes, or one `UserError` that lists every problem."""
+        findings = self.all_visits.findings
+        findings.raise_problems()
+        return replace(self.records, notes=tuple(findings.notes))
+
+
+def read_records(
+    study: StudySource,
+    source: "TableSource | None" = None,
+    *,
+    outcomes: bool = True,
+    until: float | None = None,
+    local: LocalColumns | None = None,
+    watch: Watcher = unwatched,
+) -> Records:
+    """A study's patients, from `source` or else from the study's own path. One `UserError` lists every problem.
+
+    Without `outcomes`, no outcome, site or split column is read. With `until`, no input or scan of a later visit is.
+    `local` says how a site's table differs from the study's description.
+    """
+    reading = read(load_study(study), source, Findings(), outcomes=outcomes, until=until, local=local, watch=watch)
+    return reading.checked()
+
+
+def read(
+    study: Study,
+    source: "TableSource | None",
+    findings: Findings,
+    *,
+    outcomes: bool = True,
+    until: float | None = None,
+    local: LocalColumns | None = None,
+    only: str | None = None,
+    watch: Watcher = unwatched,
+) -> Reading:
+    """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read.
+
+    With `only`, a patient's id, no other patient's visits or scans are read.
+    """
+    data = study.data if local is None else _localised(study, local)
+    if local is None and study.simulation.partition == "scanner":
+        data = data.model_copy(update={"site": study.simulation.scanner})
+    findings.notes += local.unused(study.data) if local else []
+    everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
+    data, count = everyone.data, len(everyone.ids)
+    if only is not None:
+        everyone = everyone.of_patient(only)
+    reason = np.full(count, KEPT)
+    if everyone.patient_table is not None:
+        reason[everyone.patient_rows < 0] = Reason.NOT_IN_PATIENT_TABLE
+        if outcomes:
+            report_unmatched(everyone)
+
+    def leave_out(visits: Visits, why: NDArray[np.int64]) -> Visits:
+        reason[visits.owner[visits.starts]] = why
+        return visits.take(reason[visits.owner] == KEPT)
+
+    all_visits, clock = order_in_time(everyone.take(reason[everyone.owner] == KEPT))
+    assert all_visits.time is not None
+    visits = all_visits
+    if until is not None and not outcomes:
+        visits = visits.take(~(all_visits.time > snap(until)))
+    site = _spread(visits, patient_sites(visits), NO_SITE) if outcomes and data.site else None
+    single = one_row_a_visit(visits)
+    single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
+    time = event = held_out = None
+    if outcomes:
+        # Rows that gave way to another at the same time still have a say in the outcome.
+        visits = visits.take(reason[visits.owner] == KEPT)
+        first_landmark = study.prediction.starts[0]
+        found = (
+            derived_outcomes(visits, data.outcome, first_landmark) if data.outcome else stated_outcomes(visits, clock)
+        )
+        time, event = _spread(visits, found.time, np.nan), _spread(visits, found.event, False)
+        held_out = _spread(visits, _held_out(visits), False) if data.split else None
+        single = leave_out(single, found.reason)
+    assert single.time is not None
+    visits = single if until is None else single.take(~(single.time > snap(until)))
+    assert visits.time is not None
+    kept = visits.owner[visits.starts]
+    reason[(reason == KEPT) & (np.bincount(kept, minlength=count) == 0)] = Reason.NO_VISIT
+
+    def of_kept(values: NDArray[Any] | None) -> NDArray[Any] | None:
+        return None if values is None else values[kept]
+
+    numeric, categorical = _inputs(visits)
+    scans = read_scans(visits, study.scans, watch) if data.images else None
+    gone = reason != KEPT
+    left_out = LeftOut(everyone.ids[gone], reason[gone], None if site is None else site[gone])
+    records = Records(
+        patients=everyone.ids[kept],
+        keys=np.empty(0, np.uint64),
+        offsets=np.append(visits.starts, len(visits.rows)),
+        visit_time=visits.time,
+        numeric=numeric,
+        categorical=categorical,
+        scan_index=np.full(len(visits.rows), -1) if scans is None else scans.index,
+        scans=None if scans is None else scans.arrays,
+        time=of_kept(time),
+        event=of_kept(event),
+        site=of_kept(site),
+        held_out=of_kept(held_out),
+        left_out=with_visitless(left_out, everyone) if outcomes else left_out,
+    )
+    leaks = _refuse_leaks(records, visits) if outcomes else {}
+    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks)
+
+
+def _refuse_leaks(records: Records, visits: Visits) -> dict[str, str]:
+    reached = None
+    if visits.data.outcome:
+        known, _, at_event = diagnoses(visits, visits.data.outcome)
+        reached = np.where(known, at_event, np.nan)
+    leaks = find_leaks(records, visits.data, reached)
+    for name, restated in leaks.items():
+        visits.findings.problem(
+            f"{visits.column(name).table.name}: the input '{name}' restates {restated}, so a model would only seem to "
+            "predict. Take it off the inputs or, if it was truly known at the visit, list it in [data] trusted."
+        )
+    return leaks
+
+
+def _localised(study: Study, local: LocalColumns) -> DataSettings:
+    data = local.applied_to(study.data)
+    if len(data.images) != len(study.data.images):
+        raise UserError(
+            f"the site's image setting has {len(data.images)} contrasts; the study has {study.data.images}."
+        )
+    return data
+
+
+def _spread(visits: Visits, values: NDArray[Any], fill: object) -> NDArray[Any]:
+    """Values of the visits' patients, as an array over every id."""
+    spread = np.full(len(visits.ids), fill, values.dtype)
+    spread[visits.owner[visits.starts]] = values
+    return spread
+
+
+def _held_out(visits: Visits) -> NDArray[np.bool_]:
+    column = visits.column(visits.data.split or "")
+    positions = column.positions((*_TRAIN, *_TEST))
+    column.refuse(positions < 0, "which is neither train nor test. Correct it, or recode it.")
+    test = np.where(positions < 0, np.nan, positions >= len(_TRAIN))
+    return visits.per_patient(column, test, "A patient in both train and test would flatter the model: pick one.") == 1
+
+
+def _numbers(visits: Visits, name: str) -> NDArray[np.float64]:
+    values = visits.column(name).numbers(visits.data.decimal, limits=visits.data.detection_limits)
+    return values * visits.local.factor(name)
+
+
+def _eligible(visits: Visits, outcomes: bool) -> NDArray[np.bool_]:
+    first = visits.take(visits.starts)
+    eligible = np.ones(len(first.rows), bool)
+    available = visits.data.columns(outcomes=outcomes)
+    for name, rule in visits.data.include.items():
+        if name not in available or first.column(name).absent:
+            continue
+        if rule.values is not None:
+            eligible &= first.column(name).positions(rule.values) >= 0
+        else:
+            values = _numbers(first, name)
+            eligible &= values >= (-np.inf if rule.min is None else rule.min)
+            eligible &= values <= (np.inf if rule.max is None else rule.max)
+    return eligible
+
+
+def _inputs(visits: Visits) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+    data = visits.data
+    numeric = np.empty((len(visits.rows), len(data.numeric)))
+    for position, name in enumerate(data.numeric):
+        numeric[:, position] = _numbers(visits, name)
+    categorical = np.empty((len(visits.rows), len(data.categorical)), np.int32)
+    for position, (name, levels) in enumerate(data.categorical.items()):
+        categorical[:, position] = visits.column(name).categories(levels)
+    return numeric, categorical
+
+
+def _keys(records: Records, has_ids: bool, scans: VisitScans | None) -> NDArray[np.uint64]:
+    if has_ids:
+        contents = [patient.encode() for patient in records.patients]
+    else:
+        outcome = [] if records.time is None else list(records.outcome)
+        parsed = np.column_stack([records.visit_time, records.numeric, records.categorical, *outcome])
+        # One bit pattern for NaN and one for zero, however they were written.
+        parsed = np.where(np.isnan(parsed), np.inf, parsed + 0.0).astype("<f8")
+        names = scans.names if scans else [""] * len(parsed)
+        contents = [row.tobytes() + name.encode() for row, name in zip(parsed, names, strict=True)]
+    return np.frombuffer(b"".join([blake2b(content).digest()[:8] for content in contents]), "<u8").astype(np.uint64)

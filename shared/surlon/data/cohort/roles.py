@@ -1,0 +1,75 @@
+"""Who trains, validates and tests. A role depends on the study's seed and the patient alone, never on the site."""
+
+from enum import IntEnum
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from surlon.core.bundle import Bundle
+from surlon.data.cohort.records import Records
+from surlon.study.schema import Study
+
+INNER_FOLDS = 5
+
+
+class Purpose(IntEnum):
+    """Independent streams of a patient's pseudo-random numbers."""
+
+    TEST = 1
+    VALIDATION = 2
+    BATCH = 3
+    SITE = 4
+
+
+def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's output function: a bijection in which every input bit affects every output bit."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def uniform(keys: NDArray[np.uint64], seed: int, purpose: Purpose) -> NDArray[np.float64]:
+    """One number in [0, 1) for each patient."""
+    salt = scramble(scramble(np.array([seed], np.uint64)) + np.uint64(purpose))
+    return (scramble(keys ^ salt) >> np.uint64(11)) * 2.0**-53
+
+
+class Selection(Bundle):
+    """A set of patients that every site can work out for itself."""
+
+    role: Literal["train", "test", "all"]
+    fold: int = Field(0, ge=0)
+    """Which test set `train` and `test` refer to."""
+    inner: int | None = Field(None, ge=0, lt=INNER_FOLDS)
+    """Leave out this inner fold or, with `validation`, keep only it."""
+    validation: bool = False
+    batch: int = Field(0, ge=0)
+    batches: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.batch >= self.batches or (self.validation and self.inner is None):
+            raise ValueError("no such batch or inner fold")
+        return self
+
+    def mask(self, records: Records, study: Study) -> NDArray[np.bool_]:
+        def part(purpose: Purpose, parts: int) -> NDArray[np.int64]:
+            return (uniform(records.keys, study.seed, purpose) * parts).astype(np.int64)
+
+        if self.role == "all":
+            chosen = np.ones(len(records), bool)
+        else:
+            if records.held_out is not None:
+                test = records.held_out
+            elif study.evaluation.folds:
+                test = part(Purpose.TEST, study.evaluation.folds) == self.fold
+            else:
+                test = uniform(records.keys, study.seed, Purpose.TEST) < study.evaluation.test_fraction
+            chosen = test == (self.role == "test")
+        if self.inner is not None:
+            chosen &= (part(Purpose.VALIDATION, INNER_FOLDS) == self.inner) == self.validation
+        if self.batches > 1:
+            chosen &= part(Purpose.BATCH, self.batches) == self.batch
+        return chosen

@@ -1,0 +1,105 @@
+"""Dates, ages and elapsed times as time since each patient's origin, in the study's unit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.spelling import quoted
+from surlon.data.cohort.visits import Visits
+from surlon.data.tables.column import Column
+from surlon.data.tables.dates import date_order_shown
+from surlon.data.tables.numbers import parse_number
+from surlon.study.data import DAYS_IN, FIRST_VISIT
+from surlon.survival.grid import snap
+
+_SPREADSHEET_DAYS = (25_000, 60_000)
+"""The numbers that a spreadsheet holds for dates from 1968 to 2064."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    origin: NDArray[np.float64]
+    """For each id, in the table's own terms."""
+    dated: bool
+    date_order: str | None
+
+    def written(self, visits: Visits, column: Column, needed: str) -> NDArray[np.float64]:
+        """Days for a column of dates, and otherwise the numbers as they stand."""
+        if column.holds_dates:
+            return column.dates(self.date_order, needed=needed)
+        values = column.numbers(visits.data.decimal, needed=needed)
+        in_days = (visits.local.time_unit or visits.data.time_unit) == "days"
+        if (self.dated or not in_days) and np.all((values > _SPREADSHEET_DAYS[0]) & (values < _SPREADSHEET_DAYS[1])):
+            column.refuse(np.arange(len(values)) == 0, "a spreadsheet's number for a date. Format the column as dates.")
+        # A code such as 99 or -1 can be a true time too, so it is neither refused nor blanked.
+        if len(
+            coded := np.flatnonzero(np.isin(values, [parse_number(code) or np.nan for code in visits.data.missing]))
+        ):
+            visits.findings.note(
+                f"{column.place(coded[0])}: '{column.name}' is {quoted(column.cell(coded[0]))}, a code in [data] "
+                f"missing. Such rows ({len(coded):,}) are read as true times: correct those that are not."
+            )
+        return values
+
+    def elapsed(self, visits: Visits, column: Column, written: NDArray[np.float64]) -> NDArray[np.float64]:
+        data = visits.data
+        if column.holds_dates and not self.dated:
+            visits.findings.problem(
+                f"{column.table.name}: '{column.name}' holds dates, so time needs a date to count from. Set [data] "
+                f'origin to a column of dates, or to "{FIRST_VISIT}" if visit_time holds dates.'
+            )
+            return np.full(len(written), np.nan)
+        # Beside an origin that is a date, a column of numbers can only be time that has passed since.
+        origin = self.origin[visits.owner] if column.holds_dates == self.dated else 0
+        unit = "days" if column.holds_dates else visits.local.time_unit or data.time_unit
+        return snap((written - origin) * (DAYS_IN[unit] / DAYS_IN[data.time_unit]))
+
+
+def order_in_time(visits: Visits) -> tuple[Visits, Clock]:
+    """The visits with their times, each patient's in order."""
+    data = visits.data
+    origin_name = data.visit_time if data.origin == FIRST_VISIT else data.origin
+    dated = [column for name in (data.visit_time, origin_name, data.time) if name for column in [visits.column(name)]]
+    dated = [column for column in dated if column.holds_dates]
+    shown = {date_order_shown(column.table, [column.name]) for column in dated} - {None}
+    clock = Clock(
+        np.zeros(len(visits.ids)),
+        dated=bool(origin_name and visits.column(origin_name).holds_dates),
+        date_order=data.date_order or (shown.pop() if len(shown) == 1 else None),
+    )
+    if data.origin and data.origin != FIRST_VISIT:
+        column = visits.column(data.origin)
+        written = clock.written(visits, column, "but the patient's times count from it. Fill it in.")
+        clock.origin[visits.owner[visits.starts]] = visits.per_patient(column, written, "A patient has one origin.")
+    time = np.zeros(len(visits.rows))
+    if data.visit_time:
+        column = visits.column(data.visit_time)
+        written = clock.written(visits, column, "but every visit needs a time. Fill it in, or remove the row.")
+        if data.origin == FIRST_VISIT:
+            clock.origin[visits.owner[visits.starts]] = np.fmin.reduceat(written, visits.starts)
+        time = clock.elapsed(visits, column, written)
+    return replace(visits, time=time).take(np.lexsort((time, visits.owner))), clock
+
+
+def one_row_a_visit(visits: Visits) -> Visits:
+    assert visits.time is not None
+    repeated = np.flatnonzero((np.diff(visits.owner) == 0) & (np.diff(visits.time) == 0))
+    if not len(repeated):
+        return visits
+    table = visits.table
+    if visits.data.same_time == "last":
+        visits.findings.note(
+            f"{table.name}: {len(repeated):,} rows give way to a lower row of the same patient and time, such as "
+            f"{table.place(visits.rows[repeated[0]])}."
+        )
+    else:
+        remedy = 'Keep one, or set [data] same_time = "last".' if visits.data.visit_time else "Set [data] visit_time."
+        visits.findings.problem_at_each(
+            repeated,
+            lambda at: (
+                f"{visits.place(at + 1)}: {table.place(visits.rows[at])} is of the "
+                f"same patient at the same time. {remedy}"
+            ),
+        )
+    return visits.take(np.delete(np.arange(len(visits.rows)), repeated))

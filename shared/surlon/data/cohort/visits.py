@@ -1,0 +1,209 @@
+"""A study's tables as one list of visits, each with its patient."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.errors import UserError
+from surlon.core.spelling import MISSING, listed, nearest, quoted, value_key
+from surlon.data.tables.column import Column
+from surlon.data.tables.findings import Findings
+from surlon.data.tables.reading import TableSource, read_patient_table, read_table
+from surlon.data.tables.table import Table
+from surlon.study.data import DataSettings
+from surlon.study.local import LocalColumns
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    data: DataSettings
+    local: LocalColumns
+    findings: Findings
+    table: Table
+    patient_table: Table | None
+    ids: NDArray[Any]
+    """Every patient in the visit table, sorted."""
+    patient_rows: NDArray[np.int64]
+    """Each id's row in the patient table; -1 without one."""
+    rows: NDArray[np.int64]
+    """The visits' rows in the visit table, with each patient's together."""
+    owner: NDArray[np.int64]
+    """Each visit's position in `ids`."""
+    time: NDArray[np.float64] | None = None
+    """Each visit's time from the origin, once it is known."""
+
+    def take(self, visits: NDArray[Any]) -> Self:
+        time = None if self.time is None else self.time[visits]
+        return replace(self, rows=self.rows[visits], owner=self.owner[visits], time=time)
+
+    def of_patient(self, patient: str) -> Self:
+        own = self.ids == patient
+        if not own.any():
+            alike = [other for other in self.ids if value_key(other).lstrip("0") == value_key(patient).lstrip("0")]
+            hint = f"Did you mean {quoted(alike[0])}?" if alike else f"Its ids are {listed(self.ids, 3)}."
+            raise UserError(f"{self.table.name} has no patient {quoted(patient)}. {hint}")
+        return self.take(own[self.owner])
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """The position of each patient's first visit."""
+        return np.flatnonzero(np.diff(self.owner, prepend=-1))
+
+    @cached_property
+    def group(self) -> NDArray[np.int64]:
+        """Each visit's position in `starts`."""
+        return np.cumsum(np.diff(self.owner, prepend=-1) != 0) - 1
+
+    def who(self, at: int) -> str:
+        if not self.data.patient:
+            return ""
+        timed = self.data.visit_time and self.time is not None and np.isfinite(self.time[at])
+        when = f", {self.data.time_unit[:-1]} {self.time[at]:.4g}" if timed and self.time is not None else ""
+        return f"patient {quoted(self.ids[self.owner[at]])[1:-1]}{when}"
+
+    def place(self, at: int) -> str:
+        return self.table.place(self.rows[at]) + (f" ({self.who(at)})" if self.data.patient else "")
+
+    def column(self, name: str) -> Column:
+        """A column by the study's name for it, from the visit table or else the patient table."""
+        title, table, rows = self.local.title(name), self.table, self.rows
+        if title not in table.cells and self.patient_table and title in self.patient_table.cells:
+            table, rows = self.patient_table, self.patient_rows[self.owner]
+        return Column(table, title, rows, self.findings, self.data.replacements(name), self.who)
+
+    def per_patient(self, column: Column, values: NDArray[np.float64], remedy: str) -> NDArray[np.float64]:
+        """Each patient's one value, from the rows that have it. Rows that disagree are a problem."""
+        known = np.flatnonzero(~np.isnan(values))
+        firsts = known[np.diff(self.group[known], prepend=-1) != 0]
+        first = self.starts.copy()
+        first[self.group[firsts]] = firsts
+        other = first[self.group]
+        column.refuse(
+            np.abs(values - values[other]) > 1e-9 * np.abs(values),
+            lambda at: (
+                f"but {quoted(column.cell(other[at]))} in {column.table.place(column.rows[other[at]])}. {remedy}"
+            ),
+        )
+        return values[first]
+
+
+def open_visits(
+    data: DataSettings, source: "TableSource | None", local: LocalColumns, findings: Findings, *, outcomes: bool
+) -> Visits:
+    source = data.path if source is None else source
+    if source is None:
+        raise UserError("the study names no data. Set [data] path, or give the table.")
+    folder = Path(source) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
+    if folder and not data.patient:
+        data = data.model_copy(update={"patient": "participant_id"})
+    wanted = [local.title(name) for name in data.columns(outcomes=outcomes)]
+    patients = data.patients
+    if folder:
+        from surlon.data.tables.bids import PARTICIPANTS_FILE, read_bids
+
+        clinical = patients if patients and patients.is_dir() else None
+        # A join names participants.tsv's own rows in messages, but there is room for only one table of patients.
+        joined = bool(clinical or not patients)
+        table = read_bids(folder, clinical, wanted, data, findings, with_participants=not joined)
+        if joined:
+            listing = (clinical or folder) / PARTICIPANTS_FILE
+            patients = listing if listing.exists() else None
+            data = data.model_copy(update={"patients": patients})
+    else:
+        table = read_table(source, wanted, data, findings)
+    lacking = [name for name in wanted if name not in table.cells]
+    patient_table = None
+    # For new patients, the table of the training patients matters only if it is still there and still needed.
+    if patients and (outcomes or (lacking and patients.exists())):
+        if not data.patient:
+            raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
+        patient_table = read_patient_table(patients, source, wanted, data, findings)
+    tables = [table] if patient_table is None else [table, patient_table]
+    for name in lacking:
+        if name not in tables[-1].cells and name != local.title(data.patient or ""):
+            _report_absent(name, tables, findings)
+    if not table.cells and not data.patient:
+        findings.raise_problems()
+    if table.cells and not len(table):
+        findings.problem(f"{table.name} has a header but no rows. Export it again.")
+        findings.raise_problems()
+
+    if data.patient:
+        ids, owner = read_ids(table, data, local, findings)
+    else:
+        ids, owner = (np.arange(len(table)) + 1).astype(str).astype(object), np.arange(len(table))
+        if data.visit_time:
+            findings.note(
+                f"{table.name}: each row is read as another patient. If a patient can have several, set [data] patient."
+            )
+    if not len(ids):
+        findings.raise_problems()
+    rows = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
+    patient_rows = np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings)
+    return Visits(data, local, findings, table, patient_table, ids, patient_rows, rows, owner[rows])
+
+
+def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
+    titles = dict.fromkeys(title for table in tables for title in table.header if title.strip())
+    guess = nearest(name, titles)
+    hint = f"Did you mean {quoted(guess)}?" if guess else f"The columns are {listed(titles, 30)}."
+    subject = f"{tables[0].name} has" if len(tables) == 1 else f"{tables[0].name} and {tables[1].name} have"
+    findings.problem(f"{subject} no column '{name}'. {hint}")
+
+
+def read_ids(
+    table: Table, data: DataSettings, local: LocalColumns, findings: Findings
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The sorted ids, and each row's position among them; -1 for a row without one."""
+    name = data.patient or ""
+    column = Column(table, local.title(name), np.arange(len(table)), findings, data.replacements(name))
+    if column.absent:
+        _report_absent(column.name, [table], findings)
+        findings.raise_problems()
+    codes, values = column.spellings
+    used = np.flatnonzero(np.bincount(codes)).tolist()
+    ids = sorted({values[code] for code in used if values[code].lower() not in MISSING})
+    positions = dict(zip(ids, range(len(ids)), strict=True))
+    owner = np.array([positions.get(value, -1) for value in values], np.int64)[codes]
+    column.refuse(owner < 0, "so the row belongs to nobody. Fill in the id on every row, or remove the row.")
+    column.refuse(
+        np.array([bool(_ROUNDED.fullmatch(value)) for value in values])[codes],
+        "a long number that was rounded, so patients may have merged. Export the ids again, as text.",
+    )
+    column.refuse(
+        np.array(["\0" in value for value in values])[codes],
+        "with a NUL byte, so the file is damaged. Export it again.",
+    )
+    if len(spelled := {patient.lower(): patient for patient in ids}) < len(ids):
+        twin = np.array([spelled[patient.lower()] != patient for patient in ids] + [False])
+        column.refuse(
+            twin[owner],
+            lambda at: (
+                f"and another row has {quoted(spelled[ids[owner[at]].lower()])}. If they are one patient, spell them "
+                "alike; if not, make them differ by more than letter case."
+            ),
+        )
+    return np.array(ids, object), owner
+
+
+def _join(ids: NDArray[Any], table: Table, data: DataSettings, local: LocalColumns, findings: Findings) -> NDArray:
+    own_ids, owner = read_ids(table, data, local, findings)
+    rows = np.flatnonzero(owner >= 0)
+    first = rows[np.unique(owner[rows], return_index=True)[1]]
+    findings.problem_at_each(
+        np.setdiff1d(rows, first),
+        lambda row: (
+            f"{table.place(row)}: patient {quoted(own_ids[owner[row]])} is also in row "
+            f"{table.rows[first[owner[row]]]}. The table of patients has one row each: keep one."
+        ),
+    )
+    row_of = dict(zip(own_ids, first.tolist(), strict=True))
+    return np.array([row_of.get(patient, -1) for patient in ids], np.int64)

@@ -1,0 +1,107 @@
+"""One patient's volumes in the study's space: the first by way of the template, later ones by way of the first."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.registration import Target, foreground, register
+from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
+from surlon.data.scans.shaping import PLANE_AXIS, normalised, resize
+from surlon.data.scans.template import template_box, template_target
+from surlon.data.scans.volumes import Volume, as_picture
+from surlon.study.scans import MNI152, NO_TEMPLATE, ScanSettings
+
+# Other programs' affine registrations differ from ours by a few millimetres, so a header's word counts for that much.
+_TOLERANCE_MM, _TOLERANCE_IF_DECLARED_MM = 0.75, 3.0
+_OVERVIEW_SHAPE = (40, 48, 40)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    box: Matrix
+    """Where the study's field of view lies in the scan."""
+    fit: float = np.nan
+    moved: bool = False
+    """Whether it was registered, and not taken as it lay."""
+
+    def to_bytes(self) -> bytes:
+        return np.array([*self.box.ravel(), self.fit, self.moved]).tobytes()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Placement":
+        numbers = np.frombuffer(content)
+        return cls(numbers[:16].reshape(4, 4), float(numbers[16]), bool(numbers[17]))
+
+
+def place_as_it_lies(path: str, scan: Sampler, settings: ScanSettings) -> Placement | None:
+    """The placement of a scan that needs no registration, being in the template's space already."""
+    if settings.template == NO_TEMPLATE:
+        return None if settings.align else Placement(scan.box)
+    if not scan.volume.oriented:
+        raise ScanError(path, "does not say which side is left", ": its sform and qform are unset. Convert it again.")
+    is_mni152 = settings.template == MNI152
+    if not settings.align or (is_mni152 and "_space-MNI152" in Path(path).name):
+        box = template_box(settings)
+        middle = (np.linalg.inv(scan.box) @ box @ [0.5, 0.5, 0.5, 1])[:3]
+        if np.any((middle < 0) | (middle > 1)) or lengths(scan.box).max() < lengths(box).min() / 2:
+            raise ScanError(
+                path,
+                "is not in the template's space",
+                ', by its header. Have it registered, or set [scans] template = "none" and align = false.',
+            )
+        return Placement(box)
+    template = template_target(settings)
+    tolerance = _TOLERANCE_IF_DECLARED_MM if is_mni152 and scan.volume.says_mni152 else _TOLERANCE_MM
+    if template.holds(scan.overview, tolerance):
+        return Placement(template.box, template.fit(scan.overview, np.eye(4)))
+    return None
+
+
+def place_first(scan: Sampler, settings: ScanSettings) -> Placement:
+    if settings.template == NO_TEMPLATE:
+        return Placement(scan.box)
+    template = template_target(settings)
+    found = register(template, scan.overview, rigid=False)
+    return Placement(found @ template.box, template.fit(scan.overview, found), moved=True)
+
+
+def target_of(first: Sampler, placement: Placement, settings: ScanSettings) -> Target:
+    """A first scan as the target of later ones. Only the brain is compared: the jaw and the neck move."""
+    if settings.template == NO_TEMPLATE:
+        return Target(first.overview, foreground(first.overview, lengths(first.box).mean() / 85), placement.box)
+    template = template_target(settings)
+    brain = template.region.volume
+    region = Sampler(Volume(brain.values, placement.box @ np.linalg.inv(template.box) @ brain.affine))
+    return Target(first.overview, region, placement.box)
+
+
+def place_later(scan: Sampler, first: Target) -> Placement:
+    found = register(first, scan.overview, rigid=True)
+    return Placement(found @ first.box, first.fit(scan.overview, found), moved=True)
+
+
+def shape_volume(scan: Sampler, box: Matrix, settings: ScanSettings) -> NDArray[np.float32]:
+    """(channels, *size): the volume or its slices, sampled about as finely as the scan and then averaged down."""
+    source = scan
+    if settings.volume and lengths(scan.overview.volume.affine).max() <= (lengths(box) / settings.size).min():
+        source = scan.overview
+    fine = np.clip(np.ceil(lengths(box) / lengths(source.volume.affine).min()), 1, 1024).astype(int)
+    if settings.volume:
+        fine = np.clip(fine, settings.size, np.multiply(settings.size, 2))
+        channels = resize(source.on(grid_in(box, fine.tolist()), fine.tolist()), settings.size)[None]
+    else:
+        axis = PLANE_AXIS[settings.plane]
+        fine[axis] = 1
+        # Just inside the faces, a cut at 0 or 1 still meets the scan.
+        grids = [
+            grid_in(box @ scaling(1, np.eye(3)[axis] * 0.999 * (position - 0.5)), fine.tolist())
+            for position in settings.slices
+        ]
+        cuts = [as_picture(source.on(grid, fine.tolist()).squeeze(axis)) for grid in grids]
+        channels = np.stack([resize(cut, settings.size) for cut in cuts])
+    if settings.normalise == "none":
+        return channels
+    return normalised(channels, scan.overview.on(grid_in(box, _OVERVIEW_SHAPE), _OVERVIEW_SHAPE))

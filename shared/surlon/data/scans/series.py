@@ -1,0 +1,141 @@
+"""One patient's scans in order, each from the cache if it is there."""
+
+import hashlib
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.scans.cache import ScanCache, fingerprint
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.pictures import PICTURE_SUFFIXES, read_array, read_picture
+from surlon.data.scans.shaping import shape_plain
+from surlon.study.scans import ScanSettings
+
+if TYPE_CHECKING:
+    from surlon.data.scans.alignment import Placement
+    from surlon.data.scans.registration import Target
+    from surlon.data.scans.sampling import Sampler
+    from surlon.data.scans.volumes import Volume
+
+_SMALL_ARRAY_BYTES = 2**19
+"""Up to this size, an array's own file is as quick to read as a copy in the cache."""
+
+
+def read_scan(path: str) -> "Volume | NDArray[np.float32]":
+    """A volume with its place in space, or else a plain array. Each library is imported when a file needs it."""
+    if path.lower().endswith(".npy"):
+        return read_array(path)
+    if path.lower().endswith(PICTURE_SUFFIXES):
+        return read_picture(path)
+    from surlon.data.scans.volumes import VOLUME_SUFFIXES, read_volume
+
+    if path.lower().endswith(VOLUME_SUFFIXES):
+        return read_volume(path)
+    from surlon.data.scans.dicom import read_dicom
+
+    return read_dicom(path)
+
+
+class Recipe:
+    """The settings, and the two hashes of them that entries in the cache depend on."""
+
+    def __init__(self, settings: ScanSettings, cache: ScanCache) -> None:
+        self.settings, self.cache = settings, cache
+        self.whole = hashlib.sha256(settings.model_dump_json(exclude={"min_fit"}).encode()).hexdigest()
+        # Registration is the slow part, and another size or slice need not repeat it.
+        placing = settings.model_dump_json(include={"template", "template_image", "align"})
+        self.placing = hashlib.sha256(placing.encode()).hexdigest()
+
+
+class Series:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.settings, self.cache = recipe, recipe.settings, recipe.cache
+        self.first: tuple[str, str] | None = None
+        """The path and fingerprint of the first volume, which later ones are aligned to."""
+
+    def prepare(self, path: str) -> tuple[float, bytes]:
+        """The fit of the scan's registration, or NaN, and its channels as float32."""
+        try:
+            if path.endswith(".npy") and os.stat(path).st_size <= _SMALL_ARRAY_BYTES:  # noqa: PTH116
+                return np.nan, shape_plain(path, read_array(path), self.settings).tobytes()
+            mark = fingerprint(path)
+        except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+            raise ScanError(path, "does not exist", ". Correct the path, or leave the cell blank.") from error
+        except OSError as error:
+            raise ScanError(path, "cannot be opened", f": {error.strerror}.") from error
+        key = f"{self.recipe.whole} {mark} {self.first and self.first[1]}"
+        if (content := self.cache.get(key)) is None:
+            content = self._work_out(path, mark)
+            self.cache.put(key, content)
+        fit, is_volume = np.frombuffer(content, np.float32, 2)
+        # A scan that failed would take all later ones with it.
+        if is_volume and self.first is None and not fit < self.settings.min_fit:
+            self.first = path, mark
+        return float(fit), content[8:]
+
+    def locate(self, path: str) -> "tuple[Volume, Placement] | NDArray[np.float32]":
+        """In place of `prepare`: the scan as it was read and, for a volume, where the prepared scan lies in it."""
+        first = self.first
+        self.prepare(path)
+        scan = _opened(path)
+        if isinstance(scan, np.ndarray):
+            return scan
+        return scan.volume, self._placement(path, fingerprint(path), scan, first)
+
+    def _work_out(self, path: str, mark: str) -> bytes:
+        scan = _opened(path)
+        if isinstance(scan, np.ndarray):
+            return np.array([np.nan, 0], np.float32).tobytes() + shape_plain(path, scan, self.settings).tobytes()
+        from surlon.data.scans.alignment import shape_volume
+
+        placement = self._placement(path, mark, scan, self.first)
+        channels = shape_volume(scan, placement.box, self.settings)
+        return np.array([placement.fit, 1], np.float32).tobytes() + channels.tobytes()
+
+    def _placement(self, path: str, mark: str, scan: "Sampler | None", first: tuple[str, str] | None) -> "Placement":
+        from surlon.data.scans.alignment import Placement, place_as_it_lies, place_first, place_later
+
+        key = f"{self.recipe.placing} {mark} {first and first[1]}"
+        if content := self.cache.get(key):
+            return Placement.from_bytes(content)
+        scan = scan or _opened_volume(path)
+        follows_first = first is not None and self._first_placement.moved
+        placement = None if follows_first else place_as_it_lies(path, scan, self.settings)
+        if placement is None:
+            placement = place_later(scan, self._first_target) if first else place_first(scan, self.settings)
+        self.cache.put(key, placement.to_bytes())
+        return placement
+
+    @cached_property
+    def _first_placement(self) -> "Placement":
+        assert self.first is not None
+        return self._placement(*self.first, None, None)
+
+    @cached_property
+    def _first_target(self) -> "Target":
+        from surlon.data.scans.alignment import target_of
+
+        assert self.first is not None
+        return target_of(_opened_volume(self.first[0]), self._first_placement, self.settings)
+
+
+def _opened(path: str) -> "Sampler | NDArray[np.float32]":
+    try:
+        scan = read_scan(path)
+    except OSError as error:
+        raise ScanError(path, "cannot be opened", f": {error.strerror or error} ({error.filename}).") from error
+    if isinstance(scan, np.ndarray):
+        return scan
+    from surlon.data.scans.sampling import Sampler
+
+    return Sampler(scan)
+
+
+def _opened_volume(path: str) -> "Sampler":
+    scan = _opened(path)
+    if isinstance(scan, np.ndarray):
+        raise ScanError(path, "changed while it was being read", ". Run the command again.")
+    return scan

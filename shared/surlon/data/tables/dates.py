@@ -1,0 +1,86 @@
+"""Dates in the usual spellings, as days since 1970. The time of day is not used."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from surlon.core.spelling import MISSING, value_key
+from surlon.data.tables.numbers import Numbers
+from surlon.data.tables.table import Table, as_numpy
+
+_TIME_OF_DAY = r"(?i)([T:]|,? +)[0-9]{1,2}:[0-9]{2}.*$"
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, len(name))}
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|((?:19|20)\d\d)(\d\d)(\d\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
+_DAY_THEN_NAME = re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>[a-z]+)[-/., ]*(?P<year>\d{4}|\d\d)")
+_NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)")
+_EPOCH = date(1970, 1, 1).toordinal()
+_SAMPLE = 1000
+_NO_DATE = {date(1, 1, 1), date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date.max}
+"""What databases and spreadsheets write for an empty date."""
+
+
+def _day_number(year: str, month: str | int, day: str) -> float | None:
+    number = int(year)
+    if len(year) == 2:
+        number += 2000 if 2000 + number <= date.today().year + 1 else 1900
+    try:
+        found = date(number, int(month), int(day))
+    except ValueError:
+        return None
+    return np.nan if found in _NO_DATE else found.toordinal() - _EPOCH
+
+
+def parse_date(text: str) -> tuple[float | None, float | None]:
+    """The date if the day comes first, and if the month does. `None` where that is no date; NaN if it is missing."""
+    text = value_key(text)
+    if text in MISSING:
+        return np.nan, np.nan
+    if match := _YEAR_LAST.fullmatch(text):
+        first, separator, second, year = match.groups()
+        day_first = _day_number(year, second, first)
+        # Nobody writes the month first with dots.
+        return day_first, day_first if separator == "." else _day_number(year, first, second)
+    day = None
+    if match := _YEAR_FIRST.fullmatch(text):
+        day = _day_number(*filter(None, match.groups()))
+    elif match := _DAY_THEN_NAME.fullmatch(text) or _NAME_THEN_DAY.fullmatch(text):
+        day = _day_number(match["year"], _MONTH_NUMBERS.get(match["month"], 0), match["day"])
+    return day, day
+
+
+def _readings(cells: pa.Array) -> tuple[np.ndarray, list[tuple[float | None, float | None]]]:
+    text = cells.cast(pa.string())
+    if pc.match_substring(text, ":").true_count:
+        text = pc.replace_substring_regex(text, _TIME_OF_DAY, "")
+    encoded = pc.dictionary_encode(text, null_encoding="encode")
+    return as_numpy(encoded.indices), [parse_date(value or "") for value in encoded.dictionary.to_pylist()]
+
+
+def holds_dates(table: Table, column: str) -> bool:
+    """Whether most of a column's first values are dates."""
+    _, readings = _readings(table.cells[column].drop_null()[:_SAMPLE])
+    dated = [reading != (None, None) for reading in readings if reading[0] is None or not np.isnan(reading[0])]
+    return 2 * sum(dated) > len(dated)
+
+
+def date_order_shown(table: Table, columns: Iterable[str]) -> str | None:
+    """`dmy` or `mdy`, if some date in these columns can only be read that way and none only the other way."""
+    readings = [reading for column in columns for reading in _readings(table.cells[column])[1]]
+    orders = {"dmy" if mdy is None else "mdy" for dmy, mdy in readings if (dmy is None) != (mdy is None)}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def read_dates(table: Table, column: str, order: str | None) -> Numbers:
+    codes, readings = _readings(table.cells[column])
+    first, last = {"dmy": (0, 1), "mdy": (1, 2), None: (0, 2)}[order]
+    unreadable = np.array([all(day is None for day in reading[first:last]) for reading in readings], bool)
+    dmy, mdy = np.array(readings, float).reshape(-1, 2).T
+    days = {"dmy": dmy, "mdy": mdy, None: np.fmin(dmy, mdy)}[order]
+    ambiguous = (np.abs(dmy - mdy) > 0) & (order is None)
+    return Numbers(days[codes], unreadable[codes], ambiguous[codes])

@@ -1,0 +1,140 @@
+"""CSV and TSV files: any usual delimiter, a title above the header, empty rows."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from surlon.core.errors import UserError
+from surlon.core.spelling import quoted
+from surlon.data.tables.findings import Findings
+from surlon.data.tables.table import (
+    HEADER_SEARCH_ROWS,
+    Table,
+    header_score,
+    locate_columns,
+    refuse_oversized,
+    without_empty_rows,
+)
+
+_DELIMITERS = ",;\t|"
+_LONGEST_LINE = 2**22
+
+
+def read_delimited(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Findings) -> Table:
+    try:
+        return _read(path, wanted, encoding, findings)
+    except LookupError as error:
+        raise UserError(f"encoding = {quoted(encoding)} is not a known encoding. Try 'cp1252' or 'utf-16'.") from error
+    except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise UserError(
+                f"{path} is not {encoding} text. Save it as 'CSV UTF-8', or name its encoding, such as "
+                'encoding = "cp1252" or "utf-16".'
+            ) from error
+        raise UserError(f"{path} cannot be read as a table ({error}). Look for a quote that is not closed.") from error
+
+
+def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Findings) -> Table:
+    with path.open(encoding=encoding, newline="") as file:
+        lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), HEADER_SEARCH_ROWS))
+    if not any(line.strip("\ufeff \t\r\n") for line in lines):
+        raise UserError(f"{path} is empty. It needs a header row, and a row for each visit.")
+    lines[0] = lines[0].removeprefix("\ufeff")
+    delimiter, position, header, width = _find_header(lines, wanted)
+    columns = locate_columns(str(path), header, wanted)
+    ragged: dict[int, tuple[int, str]] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged[row.number] = row.actual_columns, row.text[:200]
+        return "skip"
+
+    def parse(numbers: Iterable[int]) -> pa.Table:
+        names = [str(number) for number in numbers]
+        reader = pyarrow.csv.open_csv(
+            pa.OSFile(str(path)),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(width))),
+                encoding=encoding,
+                use_threads=False,
+                # Arrow clears a whole block for each file, and BIDS has a tiny one for each patient.
+                block_size=min(4 * path.stat().st_size, _LONGEST_LINE),
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=names,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        batches, count = [], 0
+        for batch in reader:
+            batches.append(batch)
+            count += len(batch)
+            refuse_oversized(str(path), count + len(ragged), len(names))
+        return pa.Table.from_batches(batches, reader.schema)
+
+    # The title and header go through the same parser as the rest, so that row numbers are a spreadsheet's.
+    parsed = parse(sorted(set(columns.values())) or [0])
+    count = len(parsed) + len(ragged)
+    _refuse_open_quote(path, encoding, delimiter, count)
+    rows = np.delete(np.arange(1, count + 1), np.array(list(ragged), int) - 1)
+    first = int(np.searchsorted(rows, position + 1, side="right"))
+    findings.problem_at_each(
+        [row for row, (_, text) in ragged.items() if row > position + 1 and text.strip(_DELIMITERS + ' "\x1a')],
+        lambda row: (
+            f"{path}, row {row} has {ragged[row][0]} cells where the header has {width}: {quoted(ragged[row][1])}. "
+            f"Complete or remove the row, and put quotes around any value with {delimiter!r} in it."
+        ),
+    )
+    cells = {column: parsed[str(number)][first:].combine_chunks() for column, number in columns.items()}
+    filled = without_empty_rows(
+        cells, rows[first:], lambda: (values[first:].combine_chunks() for values in parse(range(width)).columns)
+    )
+    return Table(str(path), header, *filled, path.parent, delimiter=delimiter)
+
+
+def _refuse_open_quote(path: Path, encoding: str, delimiter: str, rows: int) -> None:
+    """A quote that is never closed takes the rows below it into one cell, and Arrow does not object."""
+    with path.open(encoding=encoding, newline="") as file:
+        if sum(1 for _ in file) == rows:
+            return
+        file.seek(0)
+        done = 0
+        try:
+            for _ in csv.reader(file, delimiter=delimiter, strict=True):
+                done += 1
+        except csv.Error as error:
+            raise UserError(
+                f"{path}, row {done + 1} has a quote that is not closed ({error}). Close it, or remove it."
+            ) from error
+
+
+def _find_header(lines: list[str], wanted: Sequence[str] | None) -> tuple[str, int, list[str], int]:
+    """The delimiter, the header's position and cells, and the number of cells in a row."""
+    readings = {}
+    for delimiter in _DELIMITERS:
+        if delimiter == "," or any(delimiter in line for line in lines):
+            try:
+                readings[delimiter] = list(csv.reader(lines, delimiter=delimiter))
+            except csv.Error:
+                # Under the wrong delimiter, a wide table's row is one overlong cell.
+                continue
+    if not readings:
+        raise csv.Error("a cell is too long")
+    delimiter, position = max(
+        ((delimiter, position) for delimiter, rows in readings.items() for position in range(len(rows))),
+        key=lambda candidate: header_score(readings[candidate[0]][candidate[1]], wanted),
+    )
+    header, *below = readings[delimiter][position:]
+    # Some programs end every row but the header, or only the header, with a delimiter.
+    first = next((row for row in below if any(row)), header)
+    named = max((number + 1 for number, title in enumerate(header) if title.strip()), default=1)
+    return delimiter, position, header, len(first) if len(first) >= named and not any(first[named:]) else len(header)

@@ -1,0 +1,1 @@
+"""Fitting and evaluation, written against "ask a question, get a sum"."""

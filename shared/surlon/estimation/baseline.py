@@ -1,0 +1,32 @@
+"""The global Breslow baseline, from the sites' risk sets."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.roles import Selection
+from surlon.models.fitted import FittedModel
+from surlon.models.predictor import Predictor
+from surlon.questions.base import Ask
+from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.scorers import ModelScorer
+from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
+from surlon.survival.follow_up import count
+
+
+def breslow_baseline(
+    ask: Ask, study: Study, predictor: Predictor, selection: Selection, edges: NDArray[np.float64]
+) -> Baseline:
+    """H(t) = Σ_{k ≤ t} D_k / R_k at each landmark. One with fewer than `min_cell` patients gets no follow-up."""
+    likelihood = PooledLikelihood.from_counts(ask, study, edges, [selection], count(ask, edges, [selection]))
+    (sets,), (fit,) = likelihood.risk_sets, likelihood.fits(ModelScorer(predictor=predictor))
+    steps = np.pad(fit.cumulative_hazard[0], ((0, 0), (1, 0)))
+    follow_up = np.maximum(((sets.exits > 0) * sets.edges).max(axis=1, initial=0), study.prediction.starts)
+    edges = edges[: np.searchsorted(edges, follow_up.max()) + 1]
+    hazard = steps[:, np.searchsorted(sets.edges, edges, side="right")]
+    return Baseline(edges=edges, cumulative_hazard=hazard, follow_up=follow_up)
+
+
+def fit_baseline(ask: Ask, model: FittedModel, selection: Selection, edges: NDArray[np.float64]) -> Baseline:
+    """A new baseline for a trained model's scores."""
+    return breslow_baseline(ask, model.study, model.predictor, selection, edges)

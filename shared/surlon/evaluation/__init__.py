@@ -1,1 +1,0 @@
-"""How good a model is, worked out from sums over the sites."""

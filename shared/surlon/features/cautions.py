@@ -1,0 +1,51 @@
+"""What a reader of a prediction should know about its inputs."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.features.history import first_and_latest
+from surlon.features.patches import in_blocks, read_scans
+from surlon.features.scaling import Scaling
+from surlon.features.table import table_views
+from surlon.study.schema import Study
+
+_UNUSUAL_VALUE = 6
+_UNUSUAL_SCAN = 3
+
+
+def cautions(study: Study, scaling: Scaling, records: Records, at: NDArray[np.float64]) -> NDArray[np.object_]:
+    """(n,) "ok", or which inputs were imputed, stale or out of range. `records` holds the visits that were used."""
+    last, numeric = records.offsets[1:] - 1, study.data.numeric
+    observed = np.column_stack([~np.isnan(records.numeric), records.categorical >= 0, records.scan_index >= 0])
+    latest = first_and_latest(records, observed)[1][last]
+    standardised = scaling.standardise_table(table_views(study, records, last))[:, 0, : len(numeric)]
+
+    flags = {("imputed", name): latest[:, column] < 0 for column, name in enumerate(study.data.inputs)}
+    flags |= {("out of range", name): abs(z) > _UNUSUAL_VALUE for name, z in zip(numeric, standardised.T, strict=True)}
+    oldest = at - study.prediction.horizons[0]
+    if study.data.visit_time:
+        flags["stale", "last visit"] = records.visit_time[last] < oldest
+    if study.scan_channels:
+        scan = latest[:, -1]
+        flags["imputed", "scan"] = scan < 0
+        flags["stale", "scan"] = (scan >= 0) & (scan < last) & (records.visit_time[scan] < oldest)
+        flags["out of range", "scan"] = np.isin(scan, _unusual_scans(study, scaling, records, scan[scan >= 0]))
+
+    patterns, which = np.unique(np.packbits(np.column_stack(list(flags.values())), axis=1), axis=0, return_inverse=True)
+    texts = [_describe([flag for flag, on in zip(flags, np.unpackbits(p), strict=False) if on]) for p in patterns]
+    return np.array(texts, object)[which.ravel()]
+
+
+def _unusual_scans(study: Study, scaling: Scaling, records: Records, visits: NDArray[np.int64]) -> list[int]:
+    mean, unusual = torch.tensor(scaling.scan_mean), []
+    for block in in_blocks(study, visits):
+        distance = read_scans(records, block).sub_(mean).flatten(2).square_().mean(2).sqrt().numpy()
+        unusual.extend(block[(distance * scaling.scan_gain[0]).max(axis=1) > _UNUSUAL_SCAN])
+    return unusual
+
+
+def _describe(flags: list[tuple[str, str]]) -> str:
+    kinds = dict.fromkeys(kind for kind, _ in flags)
+    return "; ".join(f"{kind}: {', '.join(name for k, name in flags if k == kind)}" for kind in kinds) or "ok"

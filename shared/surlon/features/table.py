@@ -1,0 +1,28 @@
+"""A study's table columns as numbers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.features.history import views
+from surlon.study.schema import Study
+
+
+def column_names(study: Study) -> list[str]:
+    """The numeric columns, then one indicator for each level of a category but its first."""
+    levels = [f"{name} = {level}" for name, all_levels in study.data.categorical.items() for level in all_levels[1:]]
+    return [*study.data.numeric, *levels]
+
+
+def table_values(study: Study, records: Records) -> NDArray[np.float64]:
+    """(visits, columns), NaN where missing."""
+    blocks = [records.numeric]
+    for codes, levels in zip(records.categorical.T, study.data.categorical.values(), strict=True):
+        blocks.append(np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(1, len(levels))))
+    return np.concatenate(blocks, axis=1)
+
+
+def table_views(study: Study, records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
+    """(len(visits), views, columns), with the last observed value carried forward."""
+    values = table_values(study, records)
+    return views(study, records, values, ~np.isnan(values), visits)

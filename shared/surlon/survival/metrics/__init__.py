@@ -1,0 +1,1 @@
+"""Discrimination, calibration and their intervals, as functions of count tables."""

@@ -1,0 +1,1 @@
+"""Checking, drafting, predicting and validating, from input files to results."""

@@ -1,0 +1,200 @@
+"""The draft itself: inputs, scans, landmarks and horizons, as a commented study file."""
+
+import os
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surlon.core.errors import UserError
+from surlon.core.spelling import column_key
+from surlon.data.cohort.reading import read
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.visits import read_ids
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.series import read_scan
+from surlon.data.study_file import load_study
+from surlon.data.tables.bids import PARTICIPANT, SESSION, SESSION_MONTH, read_bids
+from surlon.data.tables.column import Column
+from surlon.data.tables.findings import Findings
+from surlon.data.tables.reading import TableSource, read_patient_table, read_table
+from surlon.data.tables.table import Table
+from surlon.study.data import DataSettings, TableFormat
+from surlon.study.local import LocalColumns
+from surlon.study.presets import preset_settings
+from surlon.workflows.drafting.profile import MOST_LEVELS, Profile, words
+from surlon.workflows.drafting.roles import Guesses, guess_roles
+from surlon.workflows.drafting.text import study_text
+from surlon.workflows.drafting.times import guess_times
+
+_SMALLEST_HEAD_MM = 100
+_CODINGS = ("event_values", "censored_values")
+_UNTIMED = {"landmarks": [0], "horizons": [1]}
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    """The study file."""
+    questions: tuple[str, ...]
+    """What the data could not settle. Each also stands in the text."""
+
+
+def draft_study(
+    table: TableSource,
+    *,
+    patients: "str | PathLike[str] | None" = None,
+    relative_to: "str | PathLike[str]" = ".",
+    sheet: str | None = None,
+    patients_sheet: str | None = None,
+    encoding: str = "utf-8",
+) -> Draft:
+    """A study guessed from the columns' names and values. Its paths are relative to the folder `relative_to`."""
+    form, findings = TableFormat(sheet=sheet, patients_sheet=patients_sheet, encoding=encoding), Findings()
+    path = Path(table) if isinstance(table, str | PathLike) else None
+    second = None if patients is None else Path(patients)
+    clinical = second if second and second.is_dir() else None
+    if path and path.is_dir():
+        visits = read_bids(path, clinical, None, form, Findings())
+    else:
+        visits = read_table(table, None, form, findings)
+    patient_table = read_patient_table(second, table, None, form, findings) if second and not clinical else None
+    findings.raise_problems()
+    if not len(visits):
+        raise UserError(f"{visits.name} has a header but no rows. Export it again.")
+
+    guesses = _profiles(visits, patient_table)
+    omitted: dict[str, str] = {}
+    if preset := _adni_preset(visits):
+        present = set(map(column_key, visits.header))
+        usual = preset_settings(preset)
+        guesses.data = {"preset": preset, "numeric": [name for name in usual["numeric"] if column_key(name) in present]}
+        guesses.data |= {} if "ptgender" in present else {"categorical": {}}
+        guesses.data |= {} if "site" in present else {"site": ""}
+    else:
+        guess_roles(guesses)
+        _guess_inputs(guesses, omitted)
+    data = guesses.data | form.model_dump(exclude_defaults=True)
+
+    prediction: dict[str, Any] = dict(_UNTIMED)
+    # Times and leaks are the same whichever way round an undecided coding is.
+    undecided = {key: guesses.questions[key][0] for key in _CODINGS if key in guesses.questions}
+    records = _trial(data | undecided | ({"patients": second} if second else {}), table, omitted)
+    if records is None:
+        guesses.questions["horizons"] = None, "choose the landmarks and horizons, in the table's unit of time."
+    else:
+        prediction = guess_times(records, data.get("time_unit", "months"))
+    data["numeric"] = [name for name in data["numeric"] if name not in omitted]
+    if not preset and (levels := {name: each for name, each in data.pop("categorical").items() if name not in omitted}):
+        data["categorical"] = levels
+    located = {
+        key: os.path.relpath(place.parent.resolve() / place.name, Path(relative_to).resolve())
+        for key, place in (("path", path), ("patients", second))
+        if place
+    }
+    scans = _guess_scans(guesses.chosen["image"]) if "image" in guesses.chosen else {}
+    name = path.resolve().stem[:200] if path else "study"
+    text = study_text(name, located | data, scans, prediction, guesses.questions, omitted)
+    return Draft(text, tuple(f"{key}: {question}" for key, (_, question) in guesses.questions.items()))
+
+
+def _profiles(visits: Table, patients: Table | None) -> Guesses:
+    """Every column, with each patient's rows together."""
+    quiet, everyone = Findings(), np.arange(len(visits))
+    named = {name: Profile(Column(visits, name, everyone, quiet)) for name in visits.cells}
+    guesses = Guesses(named, everyone)
+
+    def identifies(each: Profile) -> bool:
+        shared = patients is None or column_key(each.name) in map(column_key, patients.cells)
+        return shared and each.kind not in ("empty", "scan") and each.rank("site") is None
+
+    if not (ids := guesses.take("patient", identifies)):
+        if patients is not None:
+            raise UserError(
+                f"{visits.name} and {patients.name} share no id column. Name it alike in both, such as 'id'."
+            )
+        guesses.questions["patient"] = "", "if a patient can have several rows, name the id column."
+        return guesses
+
+    def owners(table: Table) -> tuple[np.ndarray, np.ndarray]:
+        title = next(name for name in table.cells if column_key(name) == column_key(ids.name))
+        return read_ids(table, DataSettings.model_construct(patient=title, time_unit="days"), LocalColumns(), quiet)
+
+    known, owner = owners(visits)
+    rows = np.argsort(owner, kind="stable")
+    columns = {}
+    if patients is not None:
+        theirs, their_owner = owners(patients)
+        row_of = {theirs[at]: row for row, at in enumerate(their_owner) if at >= 0}
+        partner = np.array([row_of.get(patient, -1) for patient in known] + [-1])[owner]
+        rows = rows[partner[rows] >= 0]
+        columns = {name: Column(patients, name, partner[rows], quiet) for name in patients.cells}
+    columns |= {name: Column(visits, name, rows, quiet) for name in visits.cells}
+    free = {name: Profile(column) for name, column in columns.items() if column_key(name) != column_key(ids.name)}
+    return Guesses(free, owner[rows], guesses.data)
+
+
+def _adni_preset(table: Table) -> str | None:
+    titles = set(map(column_key, table.header))
+    if not {"rid", "examdate", "dx", "viscode"} <= titles:
+        return None
+    return "tadpole-mci-ad" if "dxchange" in titles else "adnimerge-mci-ad"
+
+
+def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
+    numeric, categorical, data = [], {}, guesses.data
+    patients = len(np.unique(guesses.owner))
+    scans = sorted((each for each in guesses.free.values() if each.kind == "scan"), key=lambda each: each.name != "T1w")
+    if scans:
+        guesses.chosen["image"] = guesses.free.pop(scans[0].name)
+        data["image"] = scans[0].name
+    for name, each in guesses.free.items():
+        spoken = words(name)
+        levels = each.levels + (each.column.possible_levels() if each.kind == "text" else [])
+        if name in (PARTICIPANT, SESSION, SESSION_MONTH) or {"id", "unnamed"} & set(spoken.split()):
+            omitted[name] = "it looks like an id"
+        elif each.rank("split") is not None:
+            omitted[name] = "it looks like a split of the patients"
+        elif each.kind == "scan":
+            omitted[name] = "more scans: make image a list to add them"
+        elif each.kind in ("empty", "date") or len(levels) == 1:
+            omitted[name] = {"empty": "it is empty", "date": "it holds dates"}.get(each.kind, "it has one value")
+        elif {"death", "died", "dead", "censor", "censored", "outcome", "event", "followup", "dx"} & set(
+            spoken.split()
+        ):
+            omitted[name] = "its name suggests that it is not known at the visit"
+        elif each.kind == "number":
+            numeric.append(name)
+            data |= {"detection_limits": True} if each.has_limits else {}
+            data |= {"missing": ["inf", "-inf"]} if each.has(r"(?i)^\s*-?inf\s*$") else {}
+        elif len(levels) <= min(MOST_LEVELS, max(patients // 2, 3)):
+            categorical[name] = levels
+        else:
+            omitted[name] = "it is text with many different values"
+    data |= {"numeric": numeric, "categorical": categorical}
+
+
+def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) -> Records | None:
+    """Reads the draft without its scans, to learn the times and which inputs give the outcome away."""
+    data = {key: value for key, value in data.items() if key != "image"}
+    findings = Findings()
+    try:
+        reading = read(load_study({"data": data, "prediction": _UNTIMED}), table, findings)
+    except UserError:
+        return None
+    omitted |= {name: f"it restates {restated}" for name, restated in reading.leaks.items()}
+    return reading.records if (reading.records.outcome[0] > 0).any() else None
+
+
+def _guess_scans(images: Profile) -> dict[str, Any]:
+    try:
+        scan = read_scan(str(images.column.table.folder / images.levels[-1]))
+    except (ScanError, OSError):
+        return {"size": [64, 64]}
+    if isinstance(scan, np.ndarray):
+        return {"size": [64, 64]}
+    widest = (np.linalg.norm(scan.affine[:3, :3], axis=0) * scan.values.shape).max()
+    space = {"template": "mni152"} if widest >= _SMALLEST_HEAD_MM else {"template": "none", "align": False}
+    return {"size": [64, 64], "plane": "axial", "slices": [0.5], **space, "normalise": "all"}

@@ -1,0 +1,149 @@
+"""Dynamic survival prediction for new patients."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from surlon.core.devices import resolve_device
+from surlon.core.errors import UserError
+from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.records import Reason, Records
+from surlon.features.cautions import cautions
+from surlon.models.fitted import FittedModel, load_model
+from surlon.study.schema import Study
+from surlon.survival.grid import snap
+
+LATEST = "latest"
+TOO_EARLY = "unscored: last visit before the first landmark"
+TOO_LATE = "unscored: last visit after the last landmark"
+PAST_FOLLOW_UP = "unscored: horizon past follow-up"
+Landmark = float | Literal["latest"]
+COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_used", "last_visit", "status"]
+
+
+def predict(
+    model: FittedModel | Path | str,
+    table: pd.DataFrame | Records | Path | str,
+    landmark: Landmark | Sequence[float] | None = None,
+    horizons: float | Sequence[float] | None = None,
+    *,
+    patients: Path | str | None = None,
+    device: str = "cpu",
+    watch: Watcher = unwatched,
+) -> pd.DataFrame:
+    """One row for each patient, landmark and horizon.
+
+    `survival` is the probability of staying event-free to landmark + horizon, given event-free at the landmark.
+    `landmark` is one or several times within the trained range, or "latest" for each patient's last visit.
+    Both it and `horizons` default to the study's. `patients` is a second table, with one row a patient.
+    """
+    model, device = load_model(model), resolve_device(device)
+    landmarks, ahead = checked_request(model, landmark, horizons)
+    window = model.study.prediction.visit_window
+    until = None if landmarks is None else landmarks.max() + window
+    study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})
+    if not isinstance(table, Records):
+        table = read_records(study, table, outcomes=False, until=until, watch=watch)
+    return prediction_rows(model, table, landmarks, ahead, device)
+
+
+def checked_request(
+    model: FittedModel, landmark: Landmark | Sequence[float] | None, horizons: float | Sequence[float] | None
+) -> tuple[NDArray[np.float64] | None, NDArray[np.float64]]:
+    """The landmarks (None for each patient's latest visit) and the horizons, if the model can speak for them."""
+    prediction, unit = model.study.prediction, model.study.data.time_unit
+    ahead = _times("horizons", prediction.horizons if horizons is None else horizons)
+    if (ahead <= 0).any():
+        raise UserError("Horizons are counted from the landmark, so they must be above 0.")
+    latest = isinstance(landmark, str) and landmark.strip().lower() == LATEST
+    landmarks = None if latest else _times("landmark", prediction.landmarks if landmark is None else landmark)
+    first, last = prediction.landmarks[0], prediction.landmarks[-1]
+    for time in [first] if landmarks is None else landmarks:
+        if not snap(first) <= time <= snap(last):
+            trained = trained_range(model.study)
+            raise UserError(f"Landmark {time:g} is outside what the model knows: it was trained {trained}.")
+        reach = float(_reach(model, np.array([time + prediction.visit_window]))[0])
+        if ahead[-1] > reach:
+            raise UserError(
+                f"Horizon {ahead[-1]:g} is past the training patients' follow-up, which ends {reach:g} {unit} after "
+                f"landmark {time:g}. Ask for shorter horizons."
+            )
+    return landmarks, ahead
+
+
+def trained_range(study: Study) -> str:
+    """Such as "from 12 to 18 months"."""
+    first, last = study.prediction.landmarks[0], study.prediction.landmarks[-1]
+    return (f"at {first:g}" if first == last else f"from {first:g} to {last:g}") + f" {study.data.time_unit}"
+
+
+def _times(name: str, given: object) -> NDArray[np.float64]:
+    try:
+        times = np.unique(snap(given.split(",") if isinstance(given, str) else given))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        times = np.array([])
+    if not len(times) or not np.isfinite(times).all():
+        raise UserError(f"{name}: '{given}' is not a list of numbers such as 12,24.")
+    return times
+
+
+def _reach(model: FittedModel, at: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The longest horizon that follow-up supports from each time."""
+    landmark = np.searchsorted(snap(model.study.prediction.starts), snap(at), side="right") - 1
+    return snap(model.baseline.follow_up[np.maximum(landmark, 0)] - at)
+
+
+def prediction_rows(
+    model: FittedModel,
+    records: Records,
+    landmarks: NDArray[np.float64] | float | None,
+    horizons: NDArray[np.float64],
+    device: str,
+) -> pd.DataFrame:
+    """`predict`'s rows at these landmarks, or with None at each patient's latest visit."""
+    prediction, known = model.study.prediction, len(records)
+    shape = known + len(records.left_out), np.size(landmarks)  # type: ignore[arg-type]
+    status = np.full(shape, "", object)
+    status[known:, :] = np.array([f"unscored: {Reason(why).text}" for why in records.left_out.reason], object)[:, None]
+    shown = np.full(shape, np.nan if landmarks is None else landmarks)
+    if landmarks is None:
+        last = records.visit_time[records.offsets[1:, None] - 1]
+        at = np.maximum(last, prediction.starts[0])
+        status[:known][last < snap(prediction.landmarks[0])] = TOO_EARLY
+        status[:known][last > snap(prediction.starts[-1])] = TOO_LATE
+        # As in every other row, the horizons count from landmark + window.
+        shown[:known] = np.where(status[:known] == "", snap(at - prediction.visit_window), last)
+    else:
+        at = shown[:known] + prediction.visit_window
+    visits = np.stack([records.visits_by(time) for time in at.T], axis=1)
+    status[:known][visits == 0] = f"unscored: {Reason.NO_VISIT.text}"
+
+    score, last_visit, used = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, np.int64)
+    survival, beyond = np.full((*shape, len(horizons)), np.nan), np.zeros((*shape, len(horizons)), bool)
+    wanted = np.flatnonzero((status == "").any(axis=1))
+    forecasts = model.forecasts(records.take(wanted), at[wanted], device) if len(wanted) else []
+    for column, forecast in enumerate(forecasts):
+        if (has_visit := status[wanted, column] == "").any():
+            rows = wanted[has_visit], column
+            history = records.take(rows[0], visits[rows])
+            score[rows], survival[rows] = forecast.score[has_visit], forecast.survival(horizons)[has_visit]
+            used[rows], last_visit[rows] = visits[rows], history.visit_time[history.offsets[1:] - 1]
+            status[rows] = cautions(model.study, model.predictor.scaling, history, at[rows])
+            beyond[rows] = horizons > _reach(model, at[rows])[:, None]
+
+    columns = np.broadcast_arrays(
+        np.concatenate([records.patients, records.left_out.patients])[:, None, None],
+        shown[..., None],
+        horizons,
+        score.round(10)[..., None],
+        np.where(beyond, np.nan, survival.round(10)),
+        used[..., None],
+        last_visit[..., None],
+        np.where(beyond, PAST_FOLLOW_UP, status[..., None]),
+    )
+    return pd.DataFrame({name: column.ravel() for name, column in zip(COLUMNS, columns, strict=True)})

@@ -1,1 +1,0 @@
-"""Measurements behind docs/benchmarks.md. Run one with `python -m surlon_sim.benchmarks.NAME`."""
