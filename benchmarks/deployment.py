@@ -20,11 +20,11 @@ from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
 from surlon.protocol.study_hash import study_hash
 from surlon.questions.follow_up import FollowUpReach
-from surlon_server.courier import Courier
 from surlon_server.deployed import run_deployed
 from surlon_server.federation import Federation
 from surlon_server.link.grid import LinkGrid
 from surlon_server.progress import all_progress
+from surlon_server.transport import Transport
 from surlon_sim.cohorts.paper import paper_cohort, paper_study
 from surlon_sim.loopback import LoopbackFederation, edit_toml, write_three_hospitals
 from surlon_sim.relay import Relay
@@ -54,7 +54,7 @@ def own_round_trips(trips: int) -> list[float]:
     with running(100) as sites, closing(LinkGrid(sites.server)) as grid:
         roster = roster_hash(sites.server.federation().sites)
         terms = Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
-        federation = Federation(study, terms, Courier(grid, grid.sites))
+        federation = Federation(study, terms, Transport(grid, grid.sites))
         for _ in range(1 + trips):
             began = perf_counter()
             federation.ask(FollowUpReach())

@@ -38,7 +38,7 @@ _STUDIES_KEPT_WARM = 2
 
 
 @dataclass
-class _Warm:
+class _LoadedStudy:
     source: object
     """The approval and the files from which this was made."""
     approval: Approval
@@ -58,7 +58,7 @@ class Hospital:
         settings = folder.settings()
         self._name = settings.name
         self._ledger, self._store = Ledger(folder.ledger), Store(folder.database)
-        self._warm: dict[str, _Warm] = {}
+        self._warm: dict[str, _LoadedStudy] = {}
         self._show_budget(settings.policy)
 
     def shut_down(self) -> None:
@@ -162,7 +162,7 @@ class Hospital:
             raise Refusal(Code.NOT_APPROVED, f"no approved study has the hash {study[:12]}")
         return approval
 
-    def _warmed(self, study: str) -> _Warm:
+    def _warmed(self, study: str) -> _LoadedStudy:
         approval = self._approval(study)
         source = approval, stamp(self._folder.settings_file), stamp(self._folder.federation_file)
         warm = self._warm.pop(study, None)
@@ -174,7 +174,7 @@ class Hospital:
         self._warm[study] = warm
         return warm
 
-    def _load(self, approval: Approval, source: object) -> _Warm:
+    def _load(self, approval: Approval, source: object) -> _LoadedStudy:
         settings, study = self._folder.settings(), _approved_study(approval)
         if gone := set(approval.roster).difference(self._folder.federation().sites):
             names = ", ".join(sorted(member.name for member in gone))
@@ -196,7 +196,7 @@ class Hospital:
             masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})
         log.info("Study %r (%s) is loaded on %s.", study.name, approval.study[:12], workspace.device)
         admission = Admission(workspace, approval.sites, masks, settings.policy.share_metrics)
-        return _Warm(source, approval, roster_hash(approval.roster), data, admission, settings.policy)
+        return _LoadedStudy(source, approval, roster_hash(approval.roster), data, admission, settings.policy)
 
     def _warn(self, header: Header, topic: str, warnings: list[str]) -> None:
         for warning in warnings:

@@ -21,12 +21,12 @@ from surlon.service.database import databases_in
 from surlon.service.documents import Document
 from surlon.study.schema import Study
 from surlon_server.app import server_app
-from surlon_server.convening import agree_on_roster, possible_rosters
 from surlon_server.federation import Federation
 from surlon_server.folder import ServerFolder
 from surlon_server.link.grid import LinkGrid
-from surlon_server.patient_courier import GOING_ON_WITHOUT, PatientCourier
 from surlon_server.progress import ProgressFile
+from surlon_server.retrying_transport import GOING_ON_WITHOUT, RetryingTransport
+from surlon_server.roster_agreement import agree_on_roster, possible_rosters
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
 from surlon_server.stored_checkpoint import StoredCheckpoint
@@ -87,9 +87,9 @@ def run_deployed(
         progress = ProgressFile(folder, record.terms.run, study.name, out)
         record.write(record_file)
 
-        def convene(grid_: Grid, _: Context) -> tuple[Federation, Checkpoint]:
+        def connect(grid_: Grid, _: Context) -> tuple[Federation, Checkpoint]:
             nodes = {site: grid.sites[site] for site in record.sites}
-            federation = Federation(study, record.terms, PatientCourier(grid_, nodes, folder, tell, progress))
+            federation = Federation(study, record.terms, RetryingTransport(grid_, nodes, folder, tell, progress))
             inherited = folder.checkpoint(record.started_from.run) if record.started_from else None
             checkpoint = StoredCheckpoint(folder.checkpoint(record.terms.run), federation, inherited)
             return federation, stack.enter_context(closing(checkpoint))
@@ -106,7 +106,7 @@ def run_deployed(
                 record.model_copy(update={"state": "delivered"}).write(record_file)
 
         try:
-            server_app(convene, job)(grid, grid.server_context())
+            server_app(connect, job)(grid, grid.server_context())
         except BaseException:
             progress.note(state="stopped", at_once=True)
             raise
@@ -123,8 +123,8 @@ def _new_run(
     if not invited:
         raise UserError(f"No site is enrolled. Run `surlon server enrol {folder.path}` on their request.json files.")
     rosters = [frozenset(named)] if named else possible_rosters([site.name for site in federation.sites])
-    courier = PatientCourier(grid, {site: grid.sites[site] for site in invited}, folder, tell)
-    sites = tuple(sorted(agree_on_roster(courier.greet(study), rosters)))
+    transport = RetryingTransport(grid, {site: grid.sites[site] for site in invited}, folder, tell)
+    sites = tuple(sorted(agree_on_roster(transport.greet(study), rosters)))
     if later := sorted(set(invited).difference(sites)):
         tell(f"Not taking part: {', '.join(later)}. The others approved this study without them.")
     terms = Terms(study=study_hash(study), roster=roster_hash(federation.roster(sites)), run=secrets.token_hex(16))

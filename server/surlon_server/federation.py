@@ -14,7 +14,7 @@ from surlon.protocol.codes import MEANINGS, Code
 from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Kind, Reply, Request, Terms
 from surlon.questions.base import Question
 from surlon.study.schema import Study
-from surlon_server.courier import Courier, body_of
+from surlon_server.transport import Transport, body_of
 
 if TYPE_CHECKING:
     from surlon.estimation.site_figures import FiguresRequest, SiteFigures
@@ -36,11 +36,11 @@ class NonFiniteError(RunError):
 
 
 class Federation:
-    def __init__(self, study: Study, terms: Terms, courier: Courier) -> None:
+    def __init__(self, study: Study, terms: Terms, transport: Transport) -> None:
         self._study = study
         self._terms = terms
-        self._courier = courier
-        self.sites = tuple(courier.nodes)
+        self._transport = transport
+        self.sites = tuple(transport.nodes)
         self.asked = 0
         """How many questions the run has asked, and so the number of the next."""
         self.settled = 0
@@ -81,7 +81,7 @@ class Federation:
 
     def epsilon_left(self) -> dict[str, float]:
         """What each real site's cap still allows, in a private study. A site that cannot pay for the study refuses."""
-        greetings = greet_all(self._courier, self._study)
+        greetings = greet_all(self._transport, self._study)
         return {site: said.epsilon_left for site, said in greetings.items() if said.epsilon_left is not None}
 
     def deliver(self, model: "FittedModel") -> None:
@@ -99,15 +99,15 @@ class Federation:
         subject = request.header.question or f"The {request.header.kind} message"
         if request.size > MAX_BYTES:
             raise _too_large(subject, request.size)
-        replies = dict(self._courier.exchange(request))
+        replies = dict(self._transport.exchange(request))
         raise_refusals({site: replies[site].code for site in self.sites}, subject)
         return replies
 
 
-def greet_all(courier: Courier, study: Study) -> dict[str, Greeting]:
-    heard = dict(courier.greet(study))
+def greet_all(transport: Transport, study: Study) -> dict[str, Greeting]:
+    heard = dict(transport.greet(study))
     raise_refusals({site: said for site, said in heard.items() if isinstance(said, Code)}, "The study")
-    return {site: said for site in courier.nodes if isinstance(said := heard[site], Greeting)}
+    return {site: said for site in transport.nodes if isinstance(said := heard[site], Greeting)}
 
 
 def raise_refusals(codes: Mapping[str, Code], subject: str) -> None:

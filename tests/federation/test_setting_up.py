@@ -15,9 +15,9 @@ from surlon_client.approval import approve, withdraw
 from surlon_client.folder import SiteFolder, init_site, join
 from surlon_client.status import site_status
 from surlon_server import certificates
-from surlon_server.convening import agree_on_roster, possible_rosters
 from surlon_server.enrolment import OwnCertificate, enrol, init_server, renew, revoke
 from surlon_server.folder import ServerFolder
+from surlon_server.roster_agreement import agree_on_roster, possible_rosters
 from surlon_server.status import server_status
 from surlon_sim.loopback import edit_toml
 

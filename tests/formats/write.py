@@ -22,10 +22,10 @@ from surlon_client.app import client_app
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
 from surlon_client.metrics import SiteMetrics
-from surlon_server.courier import Courier
 from surlon_server.federation import Federation
 from surlon_server.run import run_study
 from surlon_server.stored_checkpoint import StoredCheckpoint
+from surlon_server.transport import Transport
 from surlon_sim import compare, simulate
 from surlon_sim.comparison.variants import crossed
 from surlon_sim.grid import InProcessGrid, partition_of
@@ -114,7 +114,7 @@ def write_interrupted_run(study, scratch):
     north, members = folders.sites["north"], folders.server.federation().sites
     terms, heard = Terms(study=study_hash(study), roster=roster_hash(members), run="1" * 32), {}
 
-    class Listening(Courier):
+    class Listening(Transport):
         def exchange(self, request):
             replies = dict(super().exchange(request))
             heard[request.header.question] = replies["north"].blob.hex()

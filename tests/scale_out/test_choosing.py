@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from surlon.cli import main
 from surlon.core.errors import UserError
-from surlon_sim.scale_out.allotment import Allotment, allot, balance
+from surlon_sim.scale_out.allocation import Allocation, allocate, balance
 
 NODES = st.lists(st.fixed_dictionaries({"CPU": st.integers(1, 16), "GPU": st.integers(0, 3)}), min_size=1, max_size=4)
 
@@ -47,25 +47,25 @@ def test_wrong_options_are_refused_before_anything_is_read(command, remedy, monk
 @pytest.mark.parametrize(
     ("nodes", "jobs", "workers", "device", "expected"),
     [
-        ([{"CPU": 16}], 4, None, "auto", Allotment(4, 4, 0, "cpu")),
-        ([{"CPU": 16}], 100, None, "auto", Allotment(16, 1, 0, "cpu")),
-        ([{"memory": 1}, {"CPU": 2}, {"CPU": 4}], 9, 2, "auto", Allotment(2, 2, 0, "cpu")),
-        ([{"CPU": 8, "GPU": 2}, {"CPU": 32}], 9, None, "auto", Allotment(2, 4, 1, "auto")),
-        ([{"CPU": 8, "GPU": 2}], 9, 4, "cuda", Allotment(4, 2, 0.5, "cuda")),
-        ([{"CPU": 8, "GPU": 2}], 9, None, "cpu", Allotment(8, 1, 0, "cpu")),
+        ([{"CPU": 16}], 4, None, "auto", Allocation(4, 4, 0, "cpu")),
+        ([{"CPU": 16}], 100, None, "auto", Allocation(16, 1, 0, "cpu")),
+        ([{"memory": 1}, {"CPU": 2}, {"CPU": 4}], 9, 2, "auto", Allocation(2, 2, 0, "cpu")),
+        ([{"CPU": 8, "GPU": 2}, {"CPU": 32}], 9, None, "auto", Allocation(2, 4, 1, "auto")),
+        ([{"CPU": 8, "GPU": 2}], 9, 4, "cuda", Allocation(4, 2, 0.5, "cuda")),
+        ([{"CPU": 8, "GPU": 2}], 9, None, "cpu", Allocation(8, 1, 0, "cpu")),
     ],
 )
 def test_what_each_worker_gets(nodes, jobs, workers, device, expected):
-    assert allot(nodes, jobs, workers, device) == expected
+    assert allocate(nodes, jobs, workers, device) == expected
 
 
 @given(NODES, st.integers(1, 60), st.none() | st.integers(1, 60), st.sampled_from(["auto", "cpu"]))
 def test_all_workers_fit_at_once(nodes, jobs, workers, device):
-    allotment = allot(nodes, jobs, workers, device)
-    assert 1 <= allotment.workers <= min(jobs, workers or jobs)
+    allocation = allocate(nodes, jobs, workers, device)
+    assert 1 <= allocation.workers <= min(jobs, workers or jobs)
     free = [[node["CPU"], node["GPU"] * 10_000] for node in nodes]
-    need = allotment.cpus, round(allotment.gpus * 10_000)
-    for _ in range(allotment.workers):
+    need = allocation.cpus, round(allocation.gpus * 10_000)
+    for _ in range(allocation.workers):
         node = next(node for node in free if node[0] >= need[0] and node[1] >= need[1])
         node[:] = node[0] - need[0], node[1] - need[1]
 
@@ -76,7 +76,7 @@ def test_all_workers_fit_at_once(nodes, jobs, workers, device):
 )
 def test_a_cluster_that_cannot_serve_is_refused(nodes, device, remedy):
     with pytest.raises(UserError, match=remedy):
-        allot(nodes, 4, None, device)
+        allocate(nodes, 4, None, device)
 
 
 def test_a_large_site_has_a_worker_to_itself():

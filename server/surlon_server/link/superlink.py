@@ -25,19 +25,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surlon.core.files import stamp
 from surlon.protocol.messages import HOLD_SECONDS, MAX_HTTP_BYTES
-from surlon_server.courier import poll_interval
 from surlon_server.folder import ServerFolder
 from surlon_server.link.state import LinkState
+from surlon_server.transport import poll_interval
 
 _CALLS = {
     f"/v1/fleet/{call}"
     for call in ("activate-node", "deactivate-node", "send-node-heartbeat", "pull-messages", "push-messages")
 }
-_READ_FROM_STRANGERS = 2**20
+_MAX_UNAUTHENTICATED_BYTES = 2**20
 _HANG_UP = "surlon.hang_up"
 
 
-class _Door:
+class _RequestFilter:
     """Stands before Flower, which reads a whole request before it checks who sent it."""
 
     def __init__(self, app: ASGIApp, state: LinkState, folder: ServerFolder) -> None:
@@ -60,7 +60,7 @@ class _Door:
             return _refuse(411, "A call must state its length.")
         if (length := int(headers["content-length"])) > MAX_HTTP_BYTES:
             return _refuse(413, "The message is over the size limit.")
-        if length > _READ_FROM_STRANGERS and not self._signed_by_a_site(headers):
+        if length > _MAX_UNAUTHENTICATED_BYTES and not self._signed_by_a_site(headers):
             return _refuse(401, "Only an enrolled site may send a large message.")
         return None
 
@@ -76,7 +76,7 @@ class _Door:
             return False
 
 
-class _Desk:
+class _FleetMiddleware:
     """Stands between Flower's authentication and its handlers, and mends three of their habits.
 
     A call for messages is held until there is one, where Flower would have the site poll. A site's lease ends when it
@@ -161,7 +161,7 @@ async def _serve(folder: ServerFolder, listener: socket.socket) -> None:
     flower = [
         m for m in app.user_middleware if not getattr(m.cls, "__name__", "").startswith(("Control", "FleetEvent"))
     ]
-    app.user_middleware = [Middleware(_Door, state, folder), *flower, Middleware(_Desk, state)]
+    app.user_middleware = [Middleware(_RequestFilter, state, folder), *flower, Middleware(_FleetMiddleware, state)]
     # SQLite has one writer, and a second thread would only sleep in its busy handler.
     anyio.to_thread.current_default_thread_limiter().total_tokens = 1
     config = uvicorn.Config(

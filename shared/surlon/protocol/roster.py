@@ -88,7 +88,7 @@ class Member(Section):
         return self
 
 
-class _Spoken(Document):
+class _ProtocolDocument(Document):
     protocol: int = PROTOCOL_VERSION
 
     @field_validator("protocol")
@@ -99,11 +99,11 @@ class _Spoken(Document):
         return protocol
 
 
-class EnrolmentRequest(_Spoken):
+class EnrolmentRequest(_ProtocolDocument):
     site: Member
 
 
-class FederationFile(_Spoken):
+class FederationFile(_ProtocolDocument):
     host: Host
     port: Port
     ca: str

@@ -10,26 +10,26 @@ from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 from surlon_sim.comparison.cells import Cell, CellResult
 from surlon_sim.comparison.sources import TableSource, reading_of, variant_records
-from surlon_sim.scale_out.allotment import Allotment, allot
+from surlon_sim.scale_out.allocation import Allocation, allocate
 from surlon_sim.scale_out.engine import Ray
-from surlon_sim.scale_out.parcels import Parcel
 from surlon_sim.scale_out.session import node_resources, ray_session
+from surlon_sim.scale_out.shards import Shard
 
 
 @dataclass(frozen=True)
-class _Shipped(TableSource):
+class _ShardedSource(TableSource):
     """A source that reads in this process, once for each way of reading, and gives workers what it read."""
 
     source: TableSource | None = None
     """None in a worker."""
-    parcels: dict[str, Parcel] = field(default_factory=dict)
+    shards: dict[str, Shard] = field(default_factory=dict)
 
     def records(self, study: Study) -> Records:
         if self.source is None:
-            return self.parcels[reading_of(study)].open()
+            return self.shards[reading_of(study)].open()
         records = self.source.records(study)
-        if reading_of(study) not in self.parcels:
-            self.parcels[reading_of(study)] = Parcel.of(records)
+        if reading_of(study) not in self.shards:
+            self.shards[reading_of(study)] = Shard.of(records)
         return records
 
 
@@ -38,10 +38,10 @@ def map_on_ray(engine: Ray, run: Callable[[Cell], CellResult], cells: Sequence[C
     if not cells:
         return
     with ray_session(engine.cluster):
-        allotment = allot(node_resources(), len(cells), engine.workers, cells[0].device)
-        task = ray.remote(_run).options(num_cpus=allotment.cpus, num_gpus=allotment.gpus)
-        calls = (task.remote(run, cell, allotment) for cell in _portable(cells))
-        running = list(islice(calls, allotment.workers))
+        allocation = allocate(node_resources(), len(cells), engine.workers, cells[0].device)
+        task = ray.remote(_run).options(num_cpus=allocation.cpus, num_gpus=allocation.gpus)
+        calls = (task.remote(run, cell, allocation) for cell in _portable(cells))
+        running = list(islice(calls, allocation.workers))
         try:
             while running:
                 done, running = ray.wait(running)
@@ -58,11 +58,11 @@ def _portable(cells: Sequence[Cell]) -> Iterator[Cell]:
     if not isinstance(source, TableSource):
         yield from cells
         return
-    shipped = _Shipped(source=source)
+    sharded = _ShardedSource(source=source)
     for cell in cells:
-        variant_records(shipped, cell.study, cell.variant.applied_to(cell.study))
-        yield replace(cell, source=replace(shipped, source=None))
+        variant_records(sharded, cell.study, cell.variant.applied_to(cell.study))
+        yield replace(cell, source=replace(sharded, source=None))
 
 
-def _run(run: Callable[[Cell], CellResult], cell: Cell, allotment: Allotment) -> CellResult:
-    return run(replace(cell, device=allotment.occupy()))
+def _run(run: Callable[[Cell], CellResult], cell: Cell, allocation: Allocation) -> CellResult:
+    return run(replace(cell, device=allocation.claim_device()))

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from surlon.core.errors import RunError, UserError
 from surlon_sim.grid import SimulatedGrid, partition_of
-from surlon_sim.scale_out.allotment import Allotment
+from surlon_sim.scale_out.allocation import Allocation
 from surlon_sim.scale_out.session import ray_session
 
 _RESTARTS = 3
@@ -63,19 +63,19 @@ def _reporting(load_app: Callable[[], ClientApp]) -> Callable[[Message, Context]
 
 
 @contextmanager
-def flower_actors(allotment: Allotment) -> Iterator[list[Any]]:
+def flower_actors(allocation: Allocation) -> Iterator[list[Any]]:
     """One that dies is started again, and gets the messages that it had not answered."""
     # Reserved all at once, or two runs on a busy cluster could each hold some and wait for the other's.
-    group = placement_group([{"CPU": allotment.cpus, "GPU": allotment.gpus}] * allotment.workers)
+    group = placement_group([{"CPU": allocation.cpus, "GPU": allocation.gpus}] * allocation.workers)
     try:
         actor = ClientAppActor.options(  # type: ignore[attr-defined]
-            num_cpus=allotment.cpus,
-            num_gpus=allotment.gpus,
+            num_cpus=allocation.cpus,
+            num_gpus=allocation.gpus,
             max_restarts=_RESTARTS,
             max_task_retries=_RESTARTS,
             scheduling_strategy=PlacementGroupSchedulingStrategy(group),
         )
-        yield [actor.remote() for _ in range(allotment.workers)]
+        yield [actor.remote() for _ in range(allocation.workers)]
     finally:
         remove_placement_group(group)
 

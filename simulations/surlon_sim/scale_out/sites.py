@@ -16,11 +16,11 @@ from surlon_client.app import client_app
 from surlon_server.federation import Federation
 from surlon_sim.grid import partition_of
 from surlon_sim.in_process import coordinate, simulated_gates, simulated_terms
-from surlon_sim.scale_out.allotment import Allotment, allot, balance
+from surlon_sim.scale_out.allocation import Allocation, allocate, balance
 from surlon_sim.scale_out.engine import Ray
 from surlon_sim.scale_out.flower import RayGrid, flower_actors
-from surlon_sim.scale_out.parcels import Parcel
 from surlon_sim.scale_out.session import node_resources, ray_session
+from surlon_sim.scale_out.shards import Shard
 
 T = TypeVar("T")
 
@@ -31,17 +31,17 @@ class _Host:
 
     study: Study
     roster: list[str]
-    parcels: dict[str, Parcel]
+    shards: dict[str, Shard]
     run: str
-    allotment: Allotment
+    allocation: Allocation
 
 
 @lru_cache(maxsize=1)
 def _hosted_app(stored: "ray.ObjectRef[_Host]") -> ClientApp:
     """Built at a worker's first message, so its gates stay warm and a message carries only a reference."""
     host = ray.get(stored)
-    sites = {name: parcel.open() for name, parcel in host.parcels.items()}
-    gates = simulated_gates(host.study, host.roster, sites, host.run, host.allotment.occupy())
+    sites = {name: shard.open() for name, shard in host.shards.items()}
+    gates = simulated_gates(host.study, host.roster, sites, host.run, host.allocation.claim_device())
     return client_app(lambda context: gates[partition_of(context)])
 
 
@@ -58,13 +58,13 @@ def federate_on_ray(
     roster, terms = list(sites), simulated_terms(study, sites)
     watch("Starting Ray", 0, 1)
     with ray_session(engine.cluster):
-        allotment = allot(node_resources(), len(sites), engine.workers, device)
-        worker_of = balance([len(records.visit_time) for records in sites.values()], allotment.workers)
-        hosts = [_Host(study, roster, {}, terms.run, allotment) for _ in range(allotment.workers)]
+        allocation = allocate(node_resources(), len(sites), engine.workers, device)
+        worker_of = balance([len(records.visit_time) for records in sites.values()], allocation.workers)
+        hosts = [_Host(study, roster, {}, terms.run, allocation) for _ in range(allocation.workers)]
         for name, worker in zip(roster, worker_of, strict=True):
-            hosts[worker].parcels[name] = Parcel.of(sites[name])
-        watch(f"Waiting for Ray's workers ({allotment.workers})", 0, 1)
+            hosts[worker].shards[name] = Shard.of(sites[name])
+        watch(f"Waiting for Ray's workers ({allocation.workers})", 0, 1)
         apps = [partial(_hosted_app, ray.put(host)) for host in hosts]
-        with flower_actors(allotment) as actors:
+        with flower_actors(allocation) as actors:
             grid = RayGrid([(actors[worker], apps[worker]) for worker in worker_of])
             return coordinate(study, terms, grid, grid.server_context(), job)

@@ -11,7 +11,7 @@ from surlon.data.scans.cache import ScanCache
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Shard:
     """Small to send. A node fetches the contents once, and its workers share one copy of the scans."""
 
     table: "ray.ObjectRef[Records]"

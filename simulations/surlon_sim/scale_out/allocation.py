@@ -11,20 +11,20 @@ from surlon.core.errors import UserError
 
 
 @dataclass(frozen=True)
-class Allotment:
+class Allocation:
     workers: int
     cpus: int
     """Each worker's, as are `gpus` and `device`."""
     gpus: float
     device: str
 
-    def occupy(self) -> str:
+    def claim_device(self) -> str:
         """In a worker: keep to its cores, and find its device."""
         torch.set_num_threads(min(torch.get_num_threads(), self.cpus))
         return resolve_device(self.device)
 
 
-def allot(nodes: Sequence[Mapping[str, float]], jobs: int, workers: int | None, device: str) -> Allotment:
+def allocate(nodes: Sequence[Mapping[str, float]], jobs: int, workers: int | None, device: str) -> Allocation:
     """For `jobs` that could all run at once, on nodes with these Ray resources.
 
     As many workers as fit, up to `workers`, and then as many cores for each as still fit.
@@ -46,7 +46,7 @@ def allot(nodes: Sequence[Mapping[str, float]], jobs: int, workers: int | None, 
     count = min(wanted, fitting(1))
     cpus = max(cpus for cpus in range(1, max(usable)[0] + 1) if fitting(cpus) >= count)
     # Ray counts resources in ten-thousandths, and a share that it rounded up would not fit.
-    return Allotment(count, cpus, 10_000 // sharing / 10_000, device) if gpus else Allotment(count, cpus, 0, "cpu")
+    return Allocation(count, cpus, 10_000 // sharing / 10_000, device) if gpus else Allocation(count, cpus, 0, "cpu")
 
 
 def balance(sizes: Sequence[int], workers: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""A courier for real links. It waits for a missing site, names it, and sends again what may have been lost.
+"""A transport for real links. It waits for a missing site, names it, and sends again what may have been lost.
 
 Sending twice is harmless: a site replays its stored answer.
 """
@@ -11,16 +11,16 @@ from flwr.serverapp import Grid
 from surlon.core.errors import UserError
 from surlon.core.files import is_locked
 from surlon.protocol.messages import Reply, Request
-from surlon_server.courier import Courier
 from surlon_server.folder import ServerFolder
 from surlon_server.progress import ProgressFile
+from surlon_server.transport import Transport
 
 _LOOK_EVERY = 0.5
 _FIRST_RESEND, _RAREST_RESEND = 60.0, 900.0
 _SLOW = 15.0
 
 
-class PatientCourier(Courier):
+class RetryingTransport(Transport):
     def __init__(
         self,
         grid: Grid,

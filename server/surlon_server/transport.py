@@ -22,8 +22,8 @@ def poll_interval(waited: float) -> float:
     return min(max(waited / 50, 0.001), 0.1)
 
 
-class Courier:
-    """For a grid that loses nothing. `PatientCourier` is for real links."""
+class Transport:
+    """For a grid that loses nothing. `RetryingTransport` is for real links."""
 
     def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
         self.grid = grid
