@@ -83,7 +83,7 @@ def read(
         data = data.model_copy(update={"site": study.simulation.scanner})
     findings.notes += local.unused(study.data) if local else []
     everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
-    data, count = everyone.data, len(everyone.ids)
+    data, count, cohort = everyone.data, len(everyone.ids), everyone
     if only is not None:
         everyone = everyone.of_patient(only)
     reason = np.full(count, KEPT)
@@ -96,7 +96,9 @@ def read(
         reason[visits.owner[visits.starts]] = why
         return visits.take(reason[visits.owner] == KEPT)
 
-    all_visits, clock = order_in_time(everyone.take(reason[everyone.owner] == KEPT))
+    all_visits, clock = order_in_time(
+        everyone.take(reason[everyone.owner] == KEPT), cohort.take(reason[cohort.owner] == KEPT)
+    )
     assert all_visits.time is not None
     visits = all_visits
     if until is not None and not outcomes:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.spelling import quoted
+from surlon.data.cohort.centuries import in_their_centuries
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 from surlon.data.tables.dates import date_order_shown
@@ -23,11 +24,21 @@ class Clock:
     """For each id, in the table's own terms."""
     dated: bool
     date_order: str | None
+    settled: dict[str, NDArray[np.float64]]
+    """For each column with two-digit years, the date in each row of its table. NaN if the century is in doubt."""
 
     def written(self, visits: Visits, column: Column, needed: str) -> NDArray[np.float64]:
         """Days for a column of dates, and otherwise the numbers as they stand."""
         if column.holds_dates:
-            return column.dates(self.date_order, needed=needed)
+            days = column.dates(self.date_order, needed=needed)
+            if column.name not in self.settled:
+                return days
+            settled = self.settled[column.name][column.rows]
+            column.refuse(
+                np.isnan(settled) & ~np.isnan(days),
+                "and the other dates do not show its century. Write the year with four digits.",
+            )
+            return settled
         values = column.numbers(visits.data.decimal, needed=needed)
         in_days = (visits.local.time_unit or visits.data.time_unit) == "days"
         if (self.dated or not in_days) and np.all((values > _SPREADSHEET_DAYS[0]) & (values < _SPREADSHEET_DAYS[1])):
@@ -56,17 +67,19 @@ class Clock:
         return snap((written - origin) * (DAYS_IN[unit] / DAYS_IN[data.time_unit]))
 
 
-def order_in_time(visits: Visits) -> tuple[Visits, Clock]:
-    """The visits with their times, each patient's in order."""
+def order_in_time(visits: Visits, cohort: Visits) -> tuple[Visits, Clock]:
+    """The visits with their times, each patient's in order. They are part of `cohort`, which shows the centuries."""
     data = visits.data
     origin_name = data.visit_time if data.origin == FIRST_VISIT else data.origin
     dated = [column for name in (data.visit_time, origin_name, data.time) if name for column in [visits.column(name)]]
     dated = [column for column in dated if column.holds_dates]
     shown = {date_order_shown(column.table, [column.name]) for column in dated} - {None}
+    order = data.date_order or (shown.pop() if len(shown) == 1 else None)
     clock = Clock(
         np.zeros(len(visits.ids)),
         dated=bool(origin_name and visits.column(origin_name).holds_dates),
-        date_order=data.date_order or (shown.pop() if len(shown) == 1 else None),
+        date_order=order,
+        settled=in_their_centuries(cohort, order) if dated else {},
     )
     if data.origin and data.origin != FIRST_VISIT:
         column = visits.column(data.origin)

@@ -1,4 +1,7 @@
-"""Dates in the usual spellings, as days since 1970. The time of day is not used."""
+"""Dates in the usual spellings, as days since 1970. The time of day is not used.
+
+A two-digit year is put in 1969 to 2068, as `strptime` puts it, until a cohort's other dates settle its century.
+"""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +19,7 @@ _TIME_OF_DAY = r"(?i)([T:]|,? +)[0-9]{1,2}:[0-9]{2}.*$"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, len(name))}
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|((?:19|20)\d\d)(\d\d)(\d\d)")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?P<year>\d{4}|\d\d)")
 _DAY_THEN_NAME = re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>[a-z]+)[-/., ]*(?P<year>\d{4}|\d\d)")
 _NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)")
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -28,7 +31,7 @@ _NO_DATE = {date(1, 1, 1), date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 
 def _day_number(year: str, month: str | int, day: str) -> float | None:
     number = int(year)
     if len(year) == 2:
-        number += 2000 if 2000 + number <= date.today().year + 1 else 1900
+        number += 2000 if number < 69 else 1900
     try:
         found = date(number, int(month), int(day))
     except ValueError:
@@ -54,12 +57,29 @@ def parse_date(text: str) -> tuple[float | None, float | None]:
     return day, day
 
 
-def _readings(cells: pa.Array) -> tuple[np.ndarray, list[tuple[float | None, float | None]]]:
+def _has_short_year(text: str) -> bool:
+    text = value_key(text)
+    match = _YEAR_LAST.fullmatch(text) or _DAY_THEN_NAME.fullmatch(text) or _NAME_THEN_DAY.fullmatch(text)
+    return match is not None and len(match["year"]) == 2
+
+
+def _spellings(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
     text = cells.cast(pa.string())
     if pc.match_substring(text, ":").true_count:
         text = pc.replace_substring_regex(text, _TIME_OF_DAY, "")
     encoded = pc.dictionary_encode(text, null_encoding="encode")
-    return as_numpy(encoded.indices), [parse_date(value or "") for value in encoded.dictionary.to_pylist()]
+    return as_numpy(encoded.indices), [value or "" for value in encoded.dictionary.to_pylist()]
+
+
+def _readings(cells: pa.Array) -> tuple[np.ndarray, list[tuple[float | None, float | None]]]:
+    codes, values = _spellings(cells)
+    return codes, list(map(parse_date, values))
+
+
+def short_years(table: Table, column: str) -> np.ndarray:
+    """Which rows write the year with two digits."""
+    codes, values = _spellings(table.cells[column])
+    return np.array(list(map(_has_short_year, values)), bool)[codes]
 
 
 def holds_dates(table: Table, column: str) -> bool:
