@@ -64,7 +64,8 @@ def in_their_centuries(visits: Visits, order: str | None) -> dict[str, Floats]:
         days = np.where(dates.ambiguous, np.nan, dates.values)[column.rows]
         return _Dates(column, days, short[column] & ~np.isnan(days))
 
-    follow_up, origin = [read(column) for column in columns[:2] if column], columns[2] and read(columns[2])
+    follow_up = [read(column) for column in columns[:2] if column]
+    origin = read(columns[2]) if columns[2] else None
     if any(dates.short.any() for dates in follow_up):
         last = _last_year(visits, follow_up, origin)
         follow_up = [dates.moved(dates.years_until(last) - dates.years) for dates in follow_up]
