@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from surlon_sim.comparison.running import compare as compare
     from surlon_sim.comparison.variants import Variant as Variant
     from surlon_sim.demonstration import demo as demo
+    from surlon_sim.estimator.federated_survival import FederatedSurvival as FederatedSurvival
     from surlon_sim.scale_out.engine import Ray as Ray
     from surlon_sim.simulation import simulate as simulate
 
 keep_flower_offline()
 
 _EXPORTS = {
+    "FederatedSurvival": "surlon_sim.estimator.federated_survival",
     "Ray": "surlon_sim.scale_out.engine",
     "Variant": "surlon_sim.comparison.variants",
     "compare": "surlon_sim.comparison.running",

@@ -1,0 +1,1 @@
+"""A simulated federation as a scikit-learn estimator."""
