@@ -7,7 +7,7 @@ import surlon
 from surlon.core.errors import RunError, UserError
 from surlon.estimation.checkpoint import Checkpoint
 from surlon_server.run import run_study
-from surlon_sim import demo, demonstration, simulate
+from surlon_sim import demo, simulate
 from surlon_sim.in_process import federate
 from training import small
 
@@ -173,10 +173,11 @@ def test_columns_that_cannot_be_used_are_named():
     assert run.model.predictor.scaling.table_mean[1] == 0, "the mean of a few patients must not be released"
 
 
-def test_the_demo_leaves_a_study_that_runs(tmp_path, monkeypatch):
-    quick = demonstration.STUDY_FILE.replace('kind = "surlonformer"', 'kind = "cox"')
-    monkeypatch.setattr(demonstration, "STUDY_FILE", quick.replace("[training]", "[training]\npenalizer = 0.1"))
-    comparison = demo(tmp_path, patients=700).set_index("training")
+def test_the_demo_leaves_a_study_that_runs(tmp_path):
+    comparison = demo(tmp_path, patients=450).set_index("training")
+    model = surlon.load_model(tmp_path / "run/model")
+    assert model.study.model.kind == "surlonformer"
+    assert comparison.auc["Federated, exact"] > comparison.auc.filter(like="alone").max() + 0.1
     assert len(comparison) == 7
     assert comparison.auc["Federated, exact"] == pytest.approx(comparison.auc["All records pooled"], abs=1e-3)
     assert surlon.load_study(tmp_path / "study.toml").data.path == tmp_path / "visits.csv"
