@@ -16,7 +16,18 @@ class Finding:
 
 
 def diagnose(path: Path | str) -> list[Finding]:
-    """One finding for each stage, up to the first that fails. A running node is not disturbed."""
+    """Test the link to the coordinator, stage by stage. A running node is not disturbed.
+
+    Args:
+        path: The folder of a site that has joined.
+
+    Returns:
+        One finding for each stage, from the name look-up to the enrolment, up to the first that fails.
+
+    Example:
+        >>> [finding.detail for finding in diagnose("site") if not finding.passed]  # doctest: +SKIP
+        []
+    """
     folder = SiteFolder.existing(path)
     with closing(Fleet(folder)) as fleet:
         try:

@@ -68,7 +68,22 @@ class SiteFolder:
 
 
 def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_listen: str = "127.0.0.1") -> Member:
-    """Make a site's folder, with its settings, its keys and the request.json that the coordinator needs."""
+    """Make a site's folder, with its settings, its keys and the request.json that the coordinator needs.
+
+    Args:
+        path: The folder to make.
+        name: What the coordinator and the other sites call this site.
+        data: The site's visit table, or its BIDS folder.
+        monitoring_listen: The address on which health and metrics are served.
+
+    Returns:
+        The site's name and public keys, with their `fingerprint`.
+
+    Example:
+        >>> Path("visits.csv").touch()
+        >>> init_site("site", "St Mary", "visits.csv").name
+        'St Mary'
+    """
     folder, data = SiteFolder(path), Path(data).expanduser().absolute()
     for file in (folder.settings_file, folder.keys_file):
         if file.exists():
@@ -96,7 +111,27 @@ def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_liste
 
 
 def join(path: Path | str, federation_file: Path | str, confirm: Confirm) -> bool:
-    """Pin the coordinator's address and authority, and the other sites' keys, if `confirm` agrees."""
+    """Pin the coordinator's address and authority, and the other sites' keys, if `confirm` agrees.
+
+    Args:
+        path: The site's folder.
+        federation_file: The federation.json that the coordinator sent after enrolling this site.
+        confirm: Is shown the address and the fingerprints, and says whether to accept them.
+
+    Returns:
+        Whether the site joined.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from surlon_client import init_site
+        >>> Path("visits.csv").touch()
+        >>> site = init_site("site", "St Mary", "visits.csv")
+        >>> from surlon_server import enrol, init_server
+        >>> _ = init_server("coordinator", "localhost", 8443)
+        >>> read_out_by_phone = enrol("coordinator", ["site/request.json"]).fingerprint
+        >>> join("site", "coordinator/federation.json", confirm=lambda shown: read_out_by_phone in shown)
+        True
+    """
     folder = SiteFolder.existing(path)
     federation = FederationFile.read(Path(federation_file))
     _require_member(federation, folder, Path(federation_file))

@@ -30,7 +30,14 @@ _LONGEST_PAUSE = 10
 
 
 def start_site(path: Path | str) -> None:
-    """Answer the coordinator until interrupted."""
+    """Answer the coordinator until interrupted. The site connects outward, and answers only for studies it approved.
+
+    Args:
+        path: The folder of a site that has joined.
+
+    Example:
+        >>> start_site("site")  # doctest: +SKIP
+    """
     folder = SiteFolder.existing(path)
     settings, metrics = folder.settings(), SiteMetrics()
     resolve_device(settings.device)

@@ -12,6 +12,23 @@ from surlon_client.store import Store
 
 
 def site_status(path: Path | str) -> str:
+    """The state of a site's node, its privacy budget and its studies.
+
+    Args:
+        path: The site's folder.
+
+    Returns:
+        The text that `surlon site status` prints.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from surlon_client import init_site
+        >>> Path("visits.csv").touch()
+        >>> site = init_site("site", "St Mary", "visits.csv")
+        >>> print(site_status("site"))  # doctest: +ELLIPSIS
+        Site: St Mary, keys ...
+        No study is approved.
+    """
     folder = SiteFolder.existing(path)
     return "\n".join([*_node(folder), *_budget(folder), *_studies(folder)])
 

@@ -59,7 +59,24 @@ def run_deployed(
     watch: Watcher = unwatched,
     tell: Callable[[str], None] = lambda notice: None,
 ) -> Run | None:
-    """Train and evaluate on the sites, waiting for any that is missing. None if `out` already held the results."""
+    """Train and evaluate on the real sites, waiting for any that is missing. `start_server` must be running.
+
+    Args:
+        path: The coordinator's folder.
+        study: A study that every site has approved, its TOML file, or a mapping of the same shape.
+        out: The run folder. If it holds an unfinished run, that run is resumed.
+        start_from: The folder of an earlier run to start from. Not for a private study.
+        evaluate: The folder of a trained model to test on every patient, in place of training one.
+        recalibrate: With `evaluate`, also give that model these patients' level of risk.
+        watch: Called with the stage, the steps done and their total, to show progress.
+        tell: Called with each notice, such as which site is being waited for.
+
+    Returns:
+        The run, with its `model` and `metrics`. None if `out` already held the results.
+
+    Example:
+        >>> run = run_deployed("coordinator", "study.toml", "run", tell=print)  # doctest: +SKIP
+    """
     folder, study, out = ServerFolder.existing(path), load_study(study), Path(out)
     task = ValidationTask.of(study, evaluate, recalibrate)
     evaluates = task.identity if task else None

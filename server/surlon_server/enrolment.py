@@ -29,7 +29,18 @@ listen = "{monitoring}"
 
 @dataclass(frozen=True)
 class OwnCertificate:
-    """PEM files from the institution: the certificate with its intermediates, its key, and the root."""
+    """PEM files from the institution, for `init_server` and `renew` to use in place of an authority of their own.
+
+    Args:
+        certificate: The coordinator's certificate, with its intermediates.
+        key: Its private key.
+        ca: The root that sites are to trust.
+
+    Example:
+        >>> own = OwnCertificate(certificate=Path("chain.pem"), key=Path("key.pem"), ca=Path("root.pem"))
+        >>> own.ca.name
+        'root.pem'
+    """
 
     certificate: Path
     key: Path
@@ -49,7 +60,23 @@ def init_server(
     monitoring_listen: str = "127.0.0.1",
     own: OwnCertificate | None = None,
 ) -> FederationFile:
-    """Make a coordinator's folder, for sites that will connect to `host` and `port`."""
+    """Make a coordinator's folder, with its settings, its certificate and federation.json.
+
+    Args:
+        path: The folder to make.
+        host: The name or address that sites will connect to.
+        port: The port that they will connect to.
+        listen: The address to listen on. By default it follows from `host`.
+        monitoring_listen: The address on which health and metrics are served.
+        own: The institution's certificate. By default the coordinator makes an authority of its own.
+
+    Returns:
+        What federation.json holds. It has no sites yet.
+
+    Example:
+        >>> init_server("coordinator", "localhost", 8443).address
+        'localhost:8443'
+    """
     folder = ServerFolder(path)
     for file in (folder.settings_file, folder.federation_file):
         if file.exists():
@@ -74,7 +101,23 @@ def init_server(
 
 
 def enrol(path: Path | str, requests: Iterable[Path | str]) -> FederationFile:
-    """Add the sites whose request.json files are given: all of them, or on any error none."""
+    """Add sites to the federation: all of them, or on any error none.
+
+    Args:
+        path: The coordinator's folder.
+        requests: The request.json of each site.
+
+    Returns:
+        What federation.json now holds. Every site joins with that file.
+
+    Example:
+        >>> from surlon_client import init_site
+        >>> Path("visits.csv").touch()
+        >>> site = init_site("site", "St Mary", "visits.csv")
+        >>> _ = init_server("coordinator", "localhost", 8443)
+        >>> [site.name for site in enrol("coordinator", ["site/request.json"]).sites]
+        ['St Mary']
+    """
     folder = ServerFolder.existing(path)
     with locked(folder.state):
         federation = folder.federation()
@@ -97,7 +140,24 @@ def enrol(path: Path | str, requests: Iterable[Path | str]) -> FederationFile:
 
 
 def revoke(path: Path | str, name: str) -> FederationFile:
-    """Shut a site out for good. A running SuperLink refuses its next call."""
+    """Shut a site out for good. A running SuperLink refuses its next call.
+
+    Args:
+        path: The coordinator's folder.
+        name: The enrolled site's name.
+
+    Returns:
+        What federation.json now holds.
+
+    Example:
+        >>> from surlon_client import init_site
+        >>> Path("visits.csv").touch()
+        >>> site = init_site("site", "St Mary", "visits.csv")
+        >>> _ = init_server("coordinator", "localhost", 8443)
+        >>> _ = enrol("coordinator", ["site/request.json"])
+        >>> [site.name for site in revoke("coordinator", "St Mary").revoked]
+        ['St Mary']
+    """
     folder = ServerFolder.existing(path)
     with locked(folder.state):
         federation = folder.federation()
@@ -112,7 +172,21 @@ def revoke(path: Path | str, name: str) -> FederationFile:
 
 
 def renew(path: Path | str, own: OwnCertificate | None = None) -> tuple[datetime, bool]:
-    """Replace the certificate. Returns its expiry, and whether the root has changed, so that sites must join again."""
+    """Replace the coordinator's certificate. A running coordinator takes up the new one.
+
+    Args:
+        path: The coordinator's folder.
+        own: The institution's new certificate. By default the coordinator's own authority issues one.
+
+    Returns:
+        When it expires, and whether the root has changed, so that sites must join again.
+
+    Example:
+        >>> _ = init_server("coordinator", "localhost", 8443)
+        >>> expiry, must_join_again = renew("coordinator")
+        >>> must_join_again
+        False
+    """
     folder = ServerFolder.existing(path)
     with locked(folder.state):
         before = after = folder.federation()

@@ -15,6 +15,21 @@ _RENEW_WITHIN_DAYS = 30
 
 
 def server_status(path: Path | str) -> str:
+    """The state of a coordinator's service, its sites and its runs.
+
+    Args:
+        path: The coordinator's folder.
+
+    Returns:
+        The text that `surlon server status` prints.
+
+    Example:
+        >>> from surlon_server import init_server
+        >>> federation = init_server("coordinator", "localhost", 8443)
+        >>> print(server_status("coordinator"))  # doctest: +ELLIPSIS
+        Federation: localhost:8443, fingerprint ...
+        No site is enrolled.
+    """
     return "\n".join(_lines(ServerFolder.existing(path)))
 
 

@@ -56,7 +56,14 @@ class _Child:
 
 
 def start_server(path: Path | str) -> None:
-    """Serve the sites until interrupted."""
+    """Serve the sites until interrupted, with Flower's SuperLink behind nginx. Either is restarted if it stops.
+
+    Args:
+        path: The coordinator's folder.
+
+    Example:
+        >>> start_server("coordinator")  # doctest: +SKIP
+    """
     folder = ServerFolder.existing(path)
     settings, federation = folder.settings(), folder.federation()
     registry = CollectorRegistry()

@@ -22,10 +22,23 @@ _SHOWN: tuple[Metric, ...] = ("auc", "harrell_c", "brier")
 def demo(
     out: Path | str = "surlon-demo", *, patients: int = 700, device: str = "auto", watch: Watcher = unwatched
 ) -> pd.DataFrame:
-    """Write the data, study.toml, the federated run and comparison.csv to `out`, and return that comparison.
+    """Simulate four hospitals' scans, and train at each alone, federated and pooled.
 
-    Every model is tested on the same held-out patients of all four hospitals. Figures are means over the landmarks
-    and horizons.
+    Every model is tested on the same held-out patients of all four hospitals.
+
+    Args:
+        out: A new or empty folder for the data, study.toml, the federated run and comparison.csv.
+        patients: How many to simulate. The smallest hospital has 15% of them, and must be able to train alone.
+        device: "auto", "cpu" or "cuda".
+        watch: Called with the stage, the steps done and their total, to show progress.
+
+    Returns:
+        The comparison: a row for each way of training, with means over the landmarks and horizons.
+
+    Example:
+        >>> comparison = demo("surlon-demo")
+        >>> comparison.columns.tolist()
+        ['training', 'patients', 'auc', 'harrell_c', 'brier']
     """
     folder, device = Path(out), resolve_device(device)
     claim(folder)

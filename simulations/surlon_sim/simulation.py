@@ -32,9 +32,33 @@ def simulate(
 ) -> Run:
     """Train and evaluate `study`, with its patients shared out among simulated sites.
 
-    `data` takes the place of `[data] path`. With `out`, which must be new or empty, the run folder is written there.
-    `evaluate` is a trained model to test on every patient instead, and with `recalibrate` to give their level of risk.
-    With `engine="ray"`, or a `Ray` that names a cluster, the sites work side by side in processes of their own.
+    Args:
+        study: A study, its TOML file, or a mapping of the same shape.
+        out: A new or empty folder for the model, the metrics and the report. By default nothing is written.
+        data: The visit table, in place of `[data] path`.
+        evaluate: A trained model, or its folder, to test on every patient in place of training one.
+        recalibrate: With `evaluate`, also give that model these patients' level of risk.
+        device: "auto", "cpu" or "cuda".
+        engine: With "ray", or a `Ray` that names a cluster, the sites work side by side in processes of their own.
+        watch: Called with the stage, the steps done and their total, to show progress.
+
+    Returns:
+        The run: its `model`, its `metrics` as a data frame, and the `summary` that the report shows.
+
+    Example:
+        >>> import numpy as np, pandas as pd
+        >>> rng = np.random.default_rng(0)
+        >>> age = rng.normal(70, 8, 400)
+        >>> months = rng.exponential(30 * np.exp((70 - age) / 8))
+        >>> table = pd.DataFrame({"age": age, "months": months.clip(max=60), "died": months < 60})
+        >>> study = {
+        ...     "data": {"time": "months", "event": "died", "time_unit": "months", "numeric": ["age"]},
+        ...     "model": {"kind": "cox"},
+        ...     "prediction": {"landmarks": [0], "horizons": [12]},
+        ... }
+        >>> run = simulate(study, data=table)
+        >>> print(run.summary.evaluation.mean("auc") > 0.7)
+        True
     """
     settings = load_study(study)
     if ray := chosen_ray(engine):

@@ -42,10 +42,38 @@ def compare(
 ) -> Comparison:
     """Train every variant on a simulated federation, and test them all on the same held-out patients.
 
-    Seeds count up from the study's. The test sets are `folds`, by default the study's or else 4, or each site in
-    turn. `references` are `pooled` and `alone`, for the first variant. With `out`, finished runs are kept there, and
-    the same call again runs only those that are missing. With `engine="ray"`, or a `Ray` that names a cluster, Ray
-    runs them side by side, in place of `map_cells`.
+    Args:
+        study: A study, its TOML file, or a mapping of the same shape.
+        variants: What to compare. Differences are from the first. By default, the study as it stands.
+        out: A folder that keeps the finished runs, so that the same call again runs only those that are missing.
+        data: The visit table, in place of `[data] path`, or a source of synthetic cohorts.
+        references: "pooled" and "alone" add the first variant with every record at one site, and at each site alone.
+        seeds: How many seeds to run, counting up from the study's.
+        folds: How many test sets. By default the study's folds, or else 4.
+        leave_one_site_out: Make each site in turn the test set, in place of folds.
+        device: "auto", "cpu" or "cuda".
+        engine: With "ray", or a `Ray` that names a cluster, the runs go side by side.
+        map_cells: Without Ray, the `map` that does the runs, such as a process pool's.
+        watch: Called with the stage, the steps done and their total, to show progress.
+
+    Returns:
+        The comparison, whose `summary`, `metrics` and `runs` are data frames.
+
+    Example:
+        >>> import numpy as np, pandas as pd
+        >>> rng = np.random.default_rng(0)
+        >>> age = rng.normal(70, 8, 400)
+        >>> months = rng.exponential(30 * np.exp((70 - age) / 8))
+        >>> table = pd.DataFrame({"age": age, "months": months.clip(max=60), "died": months < 60})
+        >>> study = {
+        ...     "data": {"time": "months", "event": "died", "time_unit": "months", "numeric": ["age"]},
+        ...     "model": {"kind": "cox"},
+        ...     "prediction": {"landmarks": [0], "horizons": [12]},
+        ... }
+        >>> variants = [Variant("exact"), Variant("fedavg", {"training": {"strategy": "fedavg"}})]
+        >>> comparison = compare(study, variants, data=table, folds=2)
+        >>> len(comparison.runs)
+        4
     """
     base = _with_folds(load_study(study), folds, leave_one_site_out)
     if ray := chosen_ray(engine):

@@ -23,19 +23,28 @@ REFERENCES = ("pooled", "alone", *LIBRARY_MODELS, *(name + _LAST_VALUES for name
 
 @dataclass(frozen=True)
 class Variant:
-    """A name, and how its training differs from the study's."""
+    """A name, and how its training differs from the study's.
+
+    Args:
+        name: What the results call it.
+        settings: Keys to change, by table.
+        pooled: Train with every record at one site.
+        alone: Train on this site's patients only.
+        latest_scan: Show each landmark only the patient's latest scan.
+        fit: A function to use in place of surlon's training. It must pickle: a module's function, or a `partial`.
+
+    Example:
+        >>> fedavg = Variant("fedavg", {"training": {"strategy": "fedavg"}})
+        >>> fedavg.joined(Variant("cox", {"model": {"kind": "cox"}})).name
+        'fedavg, cox'
+    """
 
     name: str
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Keys to change, by table: `{"training": {"strategy": "fedavg"}}`."""
     pooled: bool = False
-    """Train with every record at one site."""
     alone: str | None = None
-    """Train on this site's patients only."""
     latest_scan: bool = False
-    """Show each landmark only the patient's latest scan."""
     fit: Fitter | None = None
-    """Use this function in place of surlon's training. It must pickle: a module's function, or a `partial` of one."""
 
     def joined(self, other: Self) -> Self:
         """Both sets of changes, under both names."""

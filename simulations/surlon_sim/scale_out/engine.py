@@ -10,12 +10,19 @@ IN_PROCESS, RAY = "in-process", "ray"
 
 @dataclass(frozen=True)
 class Ray:
-    """The Ray engine. `engine="ray"` stands for `Ray()`."""
+    """The Ray engine, for `simulate` and `compare`. `engine="ray"` stands for `Ray()`.
+
+    Args:
+        cluster: HOST:PORT of a running cluster's head, or "auto". By default a private Ray is started on this machine.
+        workers: The most processes to use. By default one for each GPU, or without GPUs one for each core.
+
+    Example:
+        >>> Ray(workers=2)
+        Ray(cluster=None, workers=2)
+    """
 
     cluster: str | None = None
-    """HOST:PORT of a running cluster's head, or `auto`. By default a private Ray is started on this machine."""
     workers: int | None = None
-    """The most processes to use. By default one for each GPU, or without GPUs one for each core."""
 
     def __post_init__(self) -> None:
         if find_spec("ray") is None:
