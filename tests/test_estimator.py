@@ -94,7 +94,7 @@ def test_curves_are_those_of_the_pooled_cox_model(fitted, reference, method):
     assert (one(one.x) == one.y).all()
     assert np.ndim(one(20)) == 0
     assert one(0) == ("survival" in method)
-    with pytest.raises(ValueError, match="outside the training patients' follow-up"):
+    with pytest.raises(ValueError, match="outside the follow-up that the model knows"):
         one(one.x[-1] + 1)
 
 

@@ -28,7 +28,7 @@ class StepFunction:
         at = snap(times)
         if not 0 <= at.min() <= at.max() <= self.x[-1]:
             raise InputError(
-                f"Time {at.min() if at.min() < 0 else at.max():g} is outside the training patients' follow-up. "
+                f"Time {at.min() if at.min() < 0 else at.max():g} is outside the follow-up that the model knows. "
                 f"Ask for times from 0 to {self.x[-1]:g}."
             )
         values = np.concatenate([[self.initial], self.y])[self.x.searchsorted(at, side="right")]
