@@ -16,8 +16,10 @@ import typer
 
 from benchmarks.accuracy import STUDIES
 from benchmarks.fresh import FRESH_SEED, Cohort, on_fresh_patients, print_paired
-from surlon.estimation import fit, linear, scaling
+from surlon.estimation import fit, linear
 from surlon.estimation.network import NetworkFit
+from surlon.features.group import FeatureGroup
+from surlon.features.groups.patches import PatchSummaries
 from surlon.study.schema import TrainingSettings
 from surlon_sim.cohorts.adnimerge import adnimerge_cohort, adnimerge_study
 from surlon_sim.comparison.variants import Variant
@@ -29,13 +31,13 @@ FIRST_TUNING_SEED = 100
 _FRESH_PATIENTS = 2000
 
 # Additions that have no setting are taken out by replacing the function that makes them.
-_NO_NETWORK = fit, "fit_network", lambda job, predictor, *_: NetworkFit(predictor, {}, {}, None)
+_NO_NETWORK = fit, "fit_network", lambda _, predictor, validated: NetworkFit(predictor, validated)
 _WITHOUT: dict[str, tuple[Any, str, Any]] = {
-    "detail": (scaling, "fit_detail", lambda *_: None),
-    "drift": (scaling, "_drift", lambda *_: None),
-    "progression": (linear, "fit_progression", lambda *given: np.zeros((0, 2, len(given[-1].feature_gain)))),
-    "group relevance": (linear, "relevance", lambda gradients, groups: np.ones((len(gradients) + 1, len(groups)))),
-    "patch relevance": (linear, "patch_relevance", lambda _, by_group, __: np.ones_like(by_group)),
+    "screening": (PatchSummaries, "screen", FeatureGroup.screen),
+    "drift": (PatchSummaries, "fit", lambda *_: {"drift": np.zeros(1)}),
+    "slope components": (PatchSummaries, "slope_components", FeatureGroup.slope_components),
+    "block scales": (linear, "block_scale", lambda gradients, blocks: np.ones((len(gradients) + 1, len(blocks)))),
+    "patch scales": (linear, "patch_scale", lambda _, by_block, __: np.ones_like(by_block)),
 }
 _TRIED: dict[str, list[tuple[str, float]]] = {
     "cnn-lstm": [

@@ -18,8 +18,8 @@ from benchmarks.deployment_stock import stock_round_trips
 from surlon.core.terminal import print_table
 from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import study_hash
 from surlon.questions.follow_up import FollowUpReach
+from surlon.study.hashing import study_hash
 from surlon_server.deployed import run_deployed
 from surlon_server.federation import Federation
 from surlon_server.link.grid import LinkGrid

@@ -28,10 +28,11 @@ from surlon.core.terminal import print_table
 from surlon.data.cohort.records import Records
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.models.fitted import FittedModel
-from surlon.survival.follow_up import shared_grid
-from surlon.survival.grid import on_grid, snap
+from surlon.questions.follow_up import shared_grid
+from surlon.survival.grid import snap
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation, Metric
+from surlon.survival.outcome import Outcome
 from surlon_sim.in_process import federate
 
 Cell = tuple[Metric, float, float | None]
@@ -49,7 +50,7 @@ def pooled_reference(
         cohort = records.take(np.flatnonzero(records.at_risk(start)))
         time, event = cohort.outcome
         if edges is not None:
-            interval, event = on_grid(edges, time, event)
+            interval, event = Outcome(time, event).on_grid(edges)
             time = edges[interval]
         time, forecast = snap(time - start), model.forecast(cohort, start)
         outcome, survival = Surv.from_arrays(event, time), forecast.survival(horizons)

@@ -11,14 +11,14 @@ from surlon.data.cohort.roles import Selection, scramble
 from surlon.data.study_file import load_study
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.features.history import view_count
+from surlon.features.question import Ask
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
-from surlon.questions.base import Ask
+from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-from surlon.survival.follow_up import shared_grid
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap, time_grid
 from surlon.survival.metrics.results import Evaluation

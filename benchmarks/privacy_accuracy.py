@@ -16,8 +16,8 @@ from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.models.fitted import FittedModel
+from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
-from surlon.survival.follow_up import shared_grid
 from surlon.survival.metrics.results import Evaluation
 from surlon_sim.cohorts.paper import paper_cohort, paper_study
 from surlon_sim.simulation import simulate

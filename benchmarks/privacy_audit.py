@@ -16,13 +16,16 @@ from scipy.stats import beta, norm
 
 from surlon.core.terminal import print_table
 from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.roles import EVERYONE
 from surlon.data.study_file import load_study
 from surlon.estimation.checkpoint import Checkpoint
+from surlon.features.design import Design
 from surlon.privacy import noise
-from surlon.privacy.plan import EVERYONE, plan_of
-from surlon.privacy.public import blank_log_hazard, public_scaling
-from surlon.questions.private import PrivateMoments, PrivateQuestion
-from surlon.questions.private_training import PrivateLinearGradient
+from surlon.questions.allocation import budget_of
+from surlon.questions.bounded import BoundedQuestion
+from surlon.questions.clipped_moments import ClippedMoments
+from surlon.questions.gradients import LinearGradient
+from surlon.questions.plan import plan_of, private_plan
 from surlon.study.schema import Study
 from surlon_server.federation import Federation
 from surlon_sim.in_process import federate
@@ -64,16 +67,16 @@ def _attack(study: Study, present: NDArray[np.bool_]) -> NDArray[np.float64]:
         time=np.linspace(0.1, 3, len(values)), event=np.arange(len(values)) < present.sum()
     )
     zeros, ones = np.zeros(CANARIES), np.ones(CANARIES)
-    gradient = PrivateLinearGradient(
+    gradient = LinearGradient(
         selection=EVERYONE,
         purpose="relevance",
-        scaling=public_scaling(study),
+        scaling=Design.blank(study).scaling,
         scale=ones,
         coefficients=zeros,
-        log_hazard=blank_log_hazard(study) - 50,
+        log_hazard=plan_of(study).blank_hazard().log_hazard - 50,
     )
-    moments = PrivateMoments(selection=EVERYONE, centre=zeros, gain=ones, group=np.zeros(CANARIES, np.int64))
-    probes: list[tuple[PrivateQuestion, float]] = [
+    moments = ClippedMoments(selection=EVERYONE, centre=zeros, gain=ones, group=np.zeros(CANARIES, np.int64))
+    probes: list[tuple[BoundedQuestion, float]] = [
         (moments, moments.MEAN_PART),
         (gradient, -1),
         (gradient.replace(purpose="linear score"), -1),
@@ -82,7 +85,7 @@ def _attack(study: Study, present: NDArray[np.bool_]) -> NDArray[np.float64]:
     def job(federation: Federation, _: Checkpoint) -> NDArray[np.float64]:
         found, precision = np.zeros(CANARIES), 0.0
         for question, share in probes:
-            release = question.release(study)
+            release = private_plan(study).release(question.planned_stage(), EVERYONE)
             effect = share * release.sensitivity
             for step in range(release.answers):
                 found += federation.ask(question.replace(step=step))[:CANARIES] * effect / release.noise**2
@@ -99,14 +102,14 @@ def audit(epsilon: float, runs: int, noise_factor: float = 1) -> LowerBound:
     def faulty(values: NDArray[np.float64], deviation: float) -> NDArray[np.float64]:
         return noise.with_noise(values, deviation * noise_factor)
 
-    with patch("surlon.questions.private.with_noise", faulty):
+    with patch("surlon.privacy.release.with_noise", faulty):
         guessed = np.array([_attack(study, coins) for coins in present]) > 0.5
     # Clopper and Pearson's upper limits on the rates of false alarms and of misses.
     alarms, misses = (
         beta.ppf(1 - 0.5 / _WRONG_ONCE_IN, wrong.sum() + 1, (~wrong).sum())
         for wrong in (guessed[~present], ~guessed[present])
     )
-    delta, mu = plan_of(study).delta, -norm.ppf(alarms) - norm.ppf(misses)
+    delta, mu = budget_of(study).delta, -norm.ppf(alarms) - norm.ppf(misses)
     ratio = max((1 - delta - misses) / alarms, (1 - delta - alarms) / misses, 1)
     return LowerBound(log(ratio), eps_from_mu(mu=mu, delta=delta) if mu > 1e-3 else 0)
 

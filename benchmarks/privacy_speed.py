@@ -4,6 +4,7 @@ python -m benchmarks.privacy_speed
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
 from time import process_time
 from typing import Any
@@ -15,15 +16,17 @@ from opacus.optimizers import DPOptimizer
 
 from benchmarks.workloads import exact_gradient, random_records
 from surlon.core.terminal import print_table
+from surlon.data.cohort.roles import EVERYONE
 from surlon.features.batches import make_batch
-from surlon.features.site_inputs import rows_of
+from surlon.features.scaling import public_scaling
 from surlon.features.workspace import Workspace
+from surlon.models.objectives.full_likelihood import FullLikelihood
+from surlon.models.patient_gradients import PatientLoss
 from surlon.models.predictor import build_network
-from surlon.privacy.gradients import PatientLoss
-from surlon.privacy.losses import Exposure
-from surlon.privacy.plan import EVERYONE, plan_of
-from surlon.privacy.public import blank_log_hazard, blank_predictor, public_scaling
-from surlon.questions.private_training import PrivateNetworkGradient
+from surlon.questions.bounded import blank_predictor
+from surlon.questions.gradients import NetworkGradient
+from surlon.questions.patient_inputs import patient_targets
+from surlon.questions.plan import plan_of, private_plan
 from surlon_sim.cohorts.paper import paper_study
 
 _CASES: dict[str, tuple[int, dict[str, Any]]] = {
@@ -35,11 +38,14 @@ _CASES: dict[str, tuple[int, dict[str, Any]]] = {
 
 def _private_step(site: Workspace) -> Callable[[], object]:
     """Sampling, gradients, clipping and noise."""
-    log_hazard = blank_log_hazard(site.study) - 2
-    question = PrivateNetworkGradient(
-        selection=EVERYONE, predictor=blank_predictor(site.study, 16), log_hazard=log_hazard, dropout_seed=1
+    log_hazard = plan_of(site.study).blank_hazard().log_hazard - 2
+    question = NetworkGradient(
+        selection=EVERYONE,
+        predictor=blank_predictor(site.study).replace(smoothness=16),
+        log_hazard=log_hazard,
+        dropout_seed=1,
     )
-    assert question.release(site.study).sample_rate == 1
+    assert private_plan(site.study).release("network", EVERYONE).sample_rate == 1
     return lambda: site.ask(question)
 
 
@@ -48,15 +54,16 @@ def _opacus_step(site: Workspace) -> Callable[[], object]:
 
     Opacus's hooks would take each scan for a patient, so each patient has a backward pass of their own.
     """
-    study, rows = site.study, rows_of(site)
-    loss = PatientLoss(build_network(study, 16), torch.tensor(blank_log_hazard(study) - 2).float(), dropout_seed=1)
+    study, rows = site.study, site.rows
+    blank = plan_of(study).blank_hazard()
+    objective = FullLikelihood.on(study, replace(blank, log_hazard=blank.log_hazard - 2))
+    loss = PatientLoss(build_network(study, 16), objective, len(blank.pieces) - 1, dropout_seed=1)
     starts, patients = np.array([study.prediction.starts]), []
     for patient in np.flatnonzero(site.at_risk.any(axis=1))[:, None]:
         history, in_cohort = site.records.take(patient, rows.visible[patient].max(axis=1)), site.at_risk[patient]
-        time, event = history.outcome
-        exposure = Exposure.of((time[:, None] - starts) * in_cohort, event[:, None], plan_of(study).pieces)
+        targets = tuple(part.float() for part in patient_targets(objective, history.outcome))
         batch = make_batch(study, public_scaling(study), history, starts, rows.visible[patient])
-        patients.append((batch, 0, torch.tensor(in_cohort), tuple(part.float() for part in exposure)))
+        patients.append((batch, torch.zeros(in_cohort.shape), torch.tensor(in_cohort), targets))
     optimiser = DPOptimizer(
         torch.optim.SGD(loss.parameters(), lr=0), noise_multiplier=1, max_grad_norm=1, expected_batch_size=len(patients)
     )

@@ -23,7 +23,7 @@ from surlon.core.terminal import print_table
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
-from surlon.models.fitted import load_model
+from surlon.models.files import read_model
 from surlon_server.deployed import run_deployed
 from surlon_sim.cohorts.paper import paper_cohort, paper_study
 
@@ -53,7 +53,7 @@ def main(allowance: float = 4) -> None:
         with running(700) as sites:
             began = perf_counter()
             run_deployed(sites.server.path, study, sites.root / "run")
-            seconds, model = perf_counter() - began, load_model(sites.root / "run" / "model")
+            seconds, model = perf_counter() - began, read_model(sites.root / "run" / "model")
             scaling = model.predictor.scaling
             for number, table in enumerate(sorted(sites.root.glob("data-*/visits.csv"))):
                 records = read_records(study, table)

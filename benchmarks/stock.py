@@ -18,7 +18,7 @@ from surlon.features.batches import make_batch
 from surlon.features.history import view_count
 from surlon.features.patches import Patching
 from surlon.features.scaling import Scaling
-from surlon.models.sequence import TimeEmbedding
+from surlon.models.networks.sequence import TimeEmbedding
 from surlon.study.schema import Study
 
 

@@ -21,7 +21,7 @@ from surlon.data.cohort.roles import Selection
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.scaling import fit_scaling
 from surlon.features.batches import Batch
-from surlon.features.site_inputs import prepared_chunks
+from surlon.features.chunks import prepared_chunks
 from surlon.features.workspace import Workspace
 from surlon.models.predictor import build_network
 from surlon.study.schema import Study

@@ -11,12 +11,12 @@ import torch
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection, scramble
 from surlon.estimation.scaling import fit_scaling
+from surlon.features.question import Ask
 from surlon.models.predictor import Predictor, build_network
-from surlon.questions.base import Ask
+from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import ModelScorer
 from surlon.study.schema import Study
-from surlon.survival.follow_up import count, shared_grid
 
 _DISTINCT_SCANS = 512
 

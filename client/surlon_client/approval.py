@@ -10,8 +10,8 @@ from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.study_file import StudySource, load_study
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import shared_settings, study_hash
 from surlon.service.database import databases_in
+from surlon.study.hashing import shared_settings, study_hash
 from surlon.study.schema import Study
 from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.ledger import Ledger
@@ -23,6 +23,7 @@ def approve(
     path: Path | str, study: StudySource, confirm: Confirm, *, data_set: str | None = None, watch: Watcher = unwatched
 ) -> str | None:
     """Check the site's data and policy against a study, and approve it if `confirm` agrees. Returns its hash."""
+    from surlon.models.conformance import check_network
     from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
     from surlon_client.snapshot import write_snapshot
 
@@ -31,6 +32,7 @@ def approve(
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
     data_set = _chosen_data_set(folder, settings, data_set)
+    check_network(study)
     records, _ = read_data(study, settings.data[data_set], watch)
     patients = patients_in_study(study, records)
     if objections := settings.policy.objections(study, len(roster), patients):
@@ -96,13 +98,13 @@ def _chosen_data_set(folder: SiteFolder, settings: SiteSettings, name: str | Non
 
 
 def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
-    from surlon.questions.catalogue import QUESTIONS
+    from surlon.questions.catalogue import questions_of
 
     inputs = [*study.data.inputs, *(["scans"] if study.data.images else [])]
     yield f"Used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
     how_often = "only as often as the privacy plan allows" if study.is_private else "as often as it likes"
     yield f"\nThe coordinator may ask, {how_often}, for these sums over this site's patients:"
-    for reveals in (question.reveals for question in QUESTIONS.values() if question.applies_to(study)):
+    for reveals in (question.reveals for question in questions_of(study).values()):
         yield f"  - {reveals[0].upper()}{reveals[1:].rstrip('.')}."
     if is_masked(study, sites):
         yield f"\nEvery sum is masked: the coordinator can read only the total over all {sites} sites."
@@ -128,7 +130,7 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
 
 def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: Policy) -> Iterator[str]:
     """Raises `UserError` if the site cannot pay it."""
-    from surlon.privacy.statement import in_plain_words
+    from surlon.reports.privacy import in_plain_words
 
     yield from in_plain_words(study, len(approval.roster))
     with closing(Ledger(folder.ledger)) as ledger:

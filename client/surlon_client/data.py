@@ -53,7 +53,8 @@ def data_hash(records: Records) -> str:
     columns = (records.keys, records.offsets, records.visit_time, records.numeric, records.categorical)
     for column in (
         *columns,
-        *records.outcome,
+        records.outcome.time,
+        records.outcome.event,
         records.held_out,
         records.scan_index >= 0,
         np.sort(records.left_out.reason),

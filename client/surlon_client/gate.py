@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.estimation.site_figures import FiguresRequest, site_figures
+from surlon.estimation.validation import require_same_inputs
+from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
-from surlon.protocol.study_hash import study_hash
-from surlon.questions.base import Question
-from surlon.questions.private import PrivateQuestion
+from surlon.questions.bounded import BoundedQuestion
+from surlon.study.hashing import study_hash
 from surlon_client.screening import Screen
 
 
@@ -47,7 +48,7 @@ class Site(Protocol):
         """The reply stored under the request's number; failing that, `answer()`, stored before it is returned."""
 
     def spend(
-        self, header: Header, question: PrivateQuestion, draw: Callable[[], NDArray[np.float64]]
+        self, header: Header, question: BoundedQuestion, draw: Callable[[], NDArray[np.float64]]
     ) -> NDArray[np.float64]:
         """The noisy answer that the ledger holds for this step of the plan; failing that, `draw()`, charged to it."""
 
@@ -98,7 +99,8 @@ class Gate:
 
 
 def _answer(site: Site, request: Request, question: Question, admission: Admission) -> Reply:
-    if isinstance(question, PrivateQuestion):
+    if admission.workspace.study.is_private:
+        assert isinstance(question, BoundedQuestion)
         values = site.spend(request.header, question, lambda: admission.workspace.ask(question))
     else:
         values = admission.workspace.ask(question)
@@ -115,8 +117,6 @@ def _answer(site: Site, request: Request, question: Question, admission: Admissi
 
 
 def _own_figures(request: Request, admission: Admission) -> Reply:
-    from surlon.workflows.validation import require_same_inputs
-
     # A site's own figures carry no noise, so a private study never releases them.
     if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)

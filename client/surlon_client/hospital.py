@@ -10,20 +10,21 @@ from numpy.typing import NDArray
 from surlon.core.devices import resolve_device
 from surlon.core.files import drafting, stamp
 from surlon.data.cohort.scale import scale_warnings
+from surlon.features.moments import FeatureSums
+from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
+from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import settings_digest, stored_study
-from surlon.questions.base import Question
+from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.cox import RiskSums
-from surlon.questions.moments import FeatureSums
-from surlon.questions.private import PrivateQuestion
 from surlon.questions.scorers import ModelScorer
 from surlon.service.logs import log
+from surlon.study.hashing import settings_digest, stored_study
 from surlon.study.schema import Study
 from surlon_client.data import ApprovedData, patients_in_study
 from surlon_client.folder import SiteFolder
@@ -103,7 +104,7 @@ class Hospital:
             return self._store.once(request, answer)
 
     def spend(
-        self, header: Header, question: PrivateQuestion, draw: Callable[[], NDArray[np.float64]]
+        self, header: Header, question: BoundedQuestion, draw: Callable[[], NDArray[np.float64]]
     ) -> NDArray[np.float64]:
         warm = self._warm[header.terms.study]
         values = self._ledger.once(warm.admission.workspace.study, warm.approval.data, warm.policy, question, draw)
@@ -121,7 +122,7 @@ class Hospital:
             return
         delivered = model()
         with drafting(folder) as draft:
-            delivered.save(draft / "model")
+            write_model(draft / "model", delivered)
             try:
                 write_site_report(admission.workspace, delivered, draft)
             except Exception:

@@ -11,22 +11,23 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import fsum
 from pathlib import Path
+from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surlon.protocol.codes import Code, Refusal
-from surlon.protocol.study_hash import shared_settings, stored_study, study_hash
 from surlon.service.database import open_database
+from surlon.study.hashing import shared_settings, stored_study, study_hash
 from surlon.study.schema import Study
 from surlon_client.settings import Policy
 
 if TYPE_CHECKING:
-    from surlon.privacy.plan import Plan
-    from surlon.questions.private import PrivateQuestion
+    from surlon.privacy.budget import Budget
+    from surlon.questions.bounded import BoundedQuestion
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS charges (
     study TEXT PRIMARY KEY,
@@ -48,6 +49,7 @@ CREATE TABLE IF NOT EXISTS answers (
     PRIMARY KEY (study, stage, step)
 );
 CREATE UNIQUE INDEX IF NOT EXISTS unanswered ON answers (study) WHERE noisy IS NULL"""
+_ANY_QUESTION = "format 1"
 _IF_LOST = (
     "The site no longer knows what it has spent, and would spend it again. Move the file back. Failing that, make a "
     "new site, and lower its max_epsilon and max_delta by what the audit log's approvals come to."
@@ -70,7 +72,9 @@ class Charge:
 
 class Ledger:
     def __init__(self, path: Path, *, new: bool = False) -> None:
-        self._database = open_database(path, _VERSION, _SCHEMA, if_lost=None if new else _IF_LOST)
+        self._database = open_database(
+            path, _VERSION, _SCHEMA, upgrades={1: _from_version_1}, if_lost=None if new else _IF_LOST
+        )
 
     def close(self) -> None:
         self._database.close()
@@ -91,9 +95,9 @@ class Ledger:
 
     def objection(self, study: Study, data: str, policy: Policy) -> str | None:
         """Why the site cannot answer for this private study, from the records with the hash `data`."""
-        from surlon.privacy.plan import plan_of
+        from surlon.questions.allocation import budget_of
 
-        plan, hashed = plan_of(study), study_hash(study)
+        plan, hashed = budget_of(study), study_hash(study)
         row = self._database.execute("SELECT data, settings, plan FROM charges WHERE study = ?", (hashed,)).fetchone()
         if row and not (row[0] == data and stored_study(json.loads(row[1]), hashed) and _is_plan(row[2], plan)):
             return (
@@ -112,18 +116,27 @@ class Ledger:
         study: Study,
         data: str,
         policy: Policy,
-        question: "PrivateQuestion",
+        question: "BoundedQuestion",
         draw: Callable[[], NDArray[np.float64]],
     ) -> NDArray[np.float64]:
         """The answer that this step of the plan has had; failing that `draw()`, on the disk before it is returned."""
-        slot = study_hash(study), question.release(study).name, question.step
+        from surlon.questions.plan import private_plan
+
+        slot = (
+            study_hash(study),
+            private_plan(study).release(question.planned_stage(), question.selection).name,
+            question.step,
+        )
         # A model's study has been checked to have this hash, and its text varies with paths and releases.
         digest = question.digest(exclude={"model": {"study"}})
         asked, noisy = self._database.execute(f"SELECT question, noisy FROM answers {_AT}", slot).fetchone() or (
             None,
             None,
         )
-        if asked not in (None, digest):
+        if asked == _ANY_QUESTION:
+            with self._database:
+                self._database.execute(f"UPDATE answers SET question = ? {_AT}", (digest, *slot))
+        elif asked not in (None, digest):
             raise Refusal(Code.BUDGET, f"step {slot[2]} of the plan's {slot[1]} was spent on another question")
         if noisy is None:
             with self._database:
@@ -146,9 +159,9 @@ class Ledger:
         self._database.execute("INSERT INTO answers VALUES (?, ?, ?, ?, NULL)", (*slot, digest))
 
     def _charge(self, study: Study, hashed: str, data: str) -> None:
-        from surlon.privacy.plan import plan_of
+        from surlon.questions.allocation import budget_of
 
-        plan, now = plan_of(study), datetime.now(UTC).isoformat(timespec="seconds")
+        plan, now = budget_of(study), datetime.now(UTC).isoformat(timespec="seconds")
         answers, settings = sum(release.answers for release in plan.releases), json.dumps(shared_settings(study))
         self._database.execute(
             "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (study) DO NOTHING",
@@ -156,9 +169,17 @@ class Ledger:
         )
 
 
-def _is_plan(stored: str, plan: "Plan") -> bool:
+def _is_plan(stored: str, plan: "Budget") -> bool:
     """Compared as values, so that a later release may add a field with a default."""
     try:
         return plan.model_validate_json(stored) == plan
     except ValueError:
         return False
+
+
+def _from_version_1(database: Connection) -> None:
+    """Format 1 hashed questions in another encoding, so each used step goes to the first that is now asked for it.
+
+    Repeating a stored answer reveals nothing new.
+    """
+    database.execute("UPDATE answers SET question = ?", (_ANY_QUESTION,))

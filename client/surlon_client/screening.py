@@ -2,12 +2,11 @@
 
 import math
 
+from surlon.features.question import Question
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import MAX_BYTES, Request
-from surlon.questions.base import Question
-from surlon.questions.catalogue import QUESTIONS
-from surlon.questions.private import PrivateQuestion
+from surlon.questions.catalogue import questions_of
 from surlon.study.schema import Study
 
 
@@ -16,24 +15,21 @@ class Screen:
 
     def __init__(self) -> None:
         self._last: tuple[object, Question] | None = None
+        self._approved: tuple[Study, dict[str, type[Question]]] | None = None
 
     def permitted(self, request: Request, study: Study) -> Question:
         asked = request.header.question, request.description, request.blob, study
         if self._last is None or self._last[0] != asked:
-            self._last = asked, _permitted(request, study)
+            if self._approved is None or self._approved[0] != study:
+                self._approved = study, questions_of(study)
+            self._last = asked, _permitted(request, study, self._approved[1])
         return self._last[1]
 
 
-def _permitted(request: Request, study: Study) -> Question:
-    name = request.header.question
-    if name not in QUESTIONS:
-        raise Refusal(Code.POLICY, f"'{name}' is not in the catalogue of questions")
-    # Not left to `applies_to`, which any question may override.
-    if study.is_private and not issubclass(QUESTIONS[name], PrivateQuestion):
-        raise Refusal(Code.POLICY, f"{name} has no bound on one patient's effect, and the study is private")
-    if not QUESTIONS[name].applies_to(study):
-        raise Refusal(Code.POLICY, f"{name} is not among the sums that were approved for this study")
-    question = request.body(QUESTIONS[name])
+def _permitted(request: Request, study: Study, approved: dict[str, type[Question]]) -> Question:
+    if (name := request.header.question) not in approved:
+        raise Refusal(Code.POLICY, f"'{name}' is not among the sums that were approved for this study")
+    question = request.body(approved[name])
     try:
         question.check(study)
     except ValueError as error:

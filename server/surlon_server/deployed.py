@@ -16,9 +16,9 @@ from surlon.data.study_file import StudySource, load_study
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import study_hash
 from surlon.service.database import databases_in
 from surlon.service.documents import Document
+from surlon.study.hashing import study_hash
 from surlon.study.schema import Study
 from surlon_server.app import server_app
 from surlon_server.federation import Federation

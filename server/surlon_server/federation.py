@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.errors import RunError, UserError
+from surlon.core.errors import NonFiniteError, RunError, UserError
+from surlon.features.question import Question
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import MEANINGS, Code
 from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Kind, Reply, Request, Terms
-from surlon.questions.base import Question
 from surlon.study.schema import Study
 from surlon_server.transport import Transport, body_of
 
@@ -29,10 +29,6 @@ _MENDABLE = {
     Code.DATA_CHANGED,
     Code.BUDGET,
 }
-
-
-class NonFiniteError(RunError):
-    """An answer that is not finite, or too large for fixed point, as a diverging model's is. The run may go on."""
 
 
 class Federation:

@@ -1,39 +1,41 @@
 """A whole study: each fold's training and evaluation, the final model, and the run folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
+from surlon.api.model import Model
 from surlon.core.bundle import Bundle
 from surlon.core.errors import RunError, UserError
 from surlon.core.files import writing_to
 from surlon.core.terminal import Watcher, unwatched
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.flow import CohortFlow
+from surlon.data.cohort.roles import Selection, trainings
 from surlon.estimation.checkpoint import Checkpoint
-from surlon.estimation.evaluation import evaluate_held_out
+from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
+from surlon.estimation.descent import Descent
 from surlon.estimation.fit import Fit, fit_model
-from surlon.estimation.job import Job, Stored
-from surlon.estimation.network import Descent
+from surlon.estimation.job import Job
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
+from surlon.models.conformance import check_network
+from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
-from surlon.models.kinds import kind_of
-from surlon.questions.cohort_flow import CohortFlow, cohort_flow
+from surlon.questions.allocation import require_enough_budget
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.mixture import mixture_sections
+from surlon.reports.privacy import privacy_summary
 from surlon.study.schema import Study
-from surlon.survival.follow_up import shared_grid
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
 from surlon_server.federation import Federation
-from surlon_server.private.study import run_private
 from surlon_server.run_folder import MODEL, write_results
 
 
 @dataclass(frozen=True)
 class Run:
-    model: FittedModel
+    model: Model
     summary: RunSummary
 
     @property
@@ -61,48 +63,39 @@ def run_study(
             "or an image."
         )
     if study.is_private:
-        return _delivered(*run_private(study, federation, checkpoint, watch), federation, out, watch)
-    ask = federation.ask
-    flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(ask, study))
-    edges = checkpoint.remember("time grid", Stored, lambda: Stored(array=shared_grid(ask, study))).array
+        check_network(study)
+        require_enough_budget(study, len(federation.sites))
+        federation.epsilon_left()  # A site that cannot pay refuses now, before any other is charged.
+    whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch)
+    noise = whole.noise("cohort flow")
+    flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 
-    def trained(name: str, training: Selection) -> tuple[Job, Fit]:
-        job = Job(study, ask, checkpoint, watch, edges, training, name)
-        return job, _finished(fit_model(job), out)
-
-    tests = []
-    for fold in range(study.held_out_folds):
-        job, fit = trained(
-            f"Fold {fold + 1}" if study.evaluation.folds else "Model", Selection(role="train", fold=fold)
-        )
-        tests.append(_test(job, federation, fit.model))
-    if len(tests) == 1:
-        sites = tests[0].sites
+    tested = []
+    for training in trainings(study):
+        job = replace(whole, training=training)
+        fit = _finished(fit_model(job), out)
+        if training.role == "train":
+            tested.append(_test(fit, federation))
+    if len(tested) == 1:
+        sites = tested[0].sites
     else:
-        job, fit = trained("Final model", Selection(role="all"))
-        sites = combine_figures([test.sites for test in tests], _site_figures(job, federation, fit.model, None))
+        sites = combine_figures([test.sites for test in tested], _site_figures(job, federation, fit.model, None))
 
+    model, lacks_scans = Model.of(fit.model), study.kind.without_scans and not study.scan_channels
+    notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise)
     summary = RunSummary(
-        study=fit.model.study,
+        study=model.study,
         sites=federation.sites,
         flow=flow,
-        curves=tuple(_curve(name, descent) for name, descent in fit.curves.items()),
+        curves=tuple(_curve(name, descent) for name, descent in fit.curves.items() if descent.training_loss),
         chosen=fit.chosen,
-        notes=fit.notes + _unsupported_horizons(fit.model),
-        evaluation=combine([test.evaluation for test in tests]) if tests else None,
-        baseline=fit.model.baseline,
+        notes=(study.kind.without_scans, *notes) if lacks_scans else notes,
+        evaluation=combine([test.evaluation for test in tested]) if tested else None,
+        baseline=model.baseline,
         site_figures=sites,
-        extra_sections=_about_the_model(job, fit.model) if kind_of(study).mixture else (),
+        privacy=privacy_summary(study, federation.epsilon_left()) if study.is_private else None,
+        extra_sections=_about_the_model(job, model) if study.kind.insight and not study.is_private else (),
     )
-    return _delivered(fit.model, summary, federation, out, watch)
-
-
-def _delivered(
-    model: FittedModel, summary: RunSummary, federation: Federation, out: Path | None, watch: Watcher
-) -> Run:
-    if model.study.model.kind == "cnn-lstm" and not model.study.scan_channels:
-        note = "The study has no scans, so this cnn-lstm model has no CNN: it is an LSTM over the table's visits."
-        summary = summary.replace(notes=(note, *summary.notes))
     if out is not None:
         watch("Writing the results", 0, 1)
         with writing_to(out):
@@ -117,25 +110,26 @@ def _finished(fit: Fit, out: Path | None) -> Fit:
         return fit
     kept = ""
     if out is not None:
-        fit.model.save(out / MODEL)
+        write_model(out / MODEL, fit.model)
         kept = f" The last good model is in {out / MODEL}."
     raise RunError(f"{fit.stopped}{kept} Lower [training] learning_rate, and run again.")
 
 
-def _test(job: Job, federation: Federation, model: FittedModel) -> _Tested:
+def _test(fit: Fit, federation: Federation) -> _Tested:
+    job, model = fit.estimator.job, fit.model
     test = job.training.replace(role="test")
 
     def compute() -> _Tested:
-        evaluation = evaluate_held_out(job.ask, job.study, model, test, job.edges)
+        evaluation = fit.estimator.evaluate(model, test)
         return _Tested(evaluation=evaluation, sites=_site_figures(job, federation, model, test))
 
-    job.watch(job.stage("evaluating"), 0, 1)
+    job.begin("evaluating")
     return job.checkpoint.remember(job.stage("evaluation"), _Tested, compute)
 
 
 def _about_the_model(job: Job, model: FittedModel) -> tuple[Section, ...]:
     patients = int(job.likelihood("the training patients", [job.training]).risk_sets[0].exits[-1].sum())
-    job.watch(job.stage("attributions"), 0, 1)
+    job.begin("attributions")
     return job.checkpoint.remember(
         job.stage("attributions"),
         _Sections,
@@ -146,7 +140,7 @@ def _about_the_model(job: Job, model: FittedModel) -> tuple[Section, ...]:
 def _site_figures(
     job: Job, federation: Federation, model: FittedModel, test: Selection | None
 ) -> dict[str, SiteFigures]:
-    if len(federation.sites) == 1:
+    if len(federation.sites) == 1 or job.study.is_private:
         return {}
     return shown(federation.own_figures(FiguresRequest(model=model, test=test, training=job.training, edges=job.edges)))
 

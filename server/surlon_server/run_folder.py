@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from surlon.core.files import require_unused
-from surlon.privacy.statement import write_statement
 from surlon.reports.content import RunSummary
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_report
+from surlon.reports.privacy import write_statement
 from surlon.survival.metrics.table import GLOBAL, site_scope
 
 MODEL = "model"

@@ -7,9 +7,10 @@ from sqlite3 import Connection
 from surlon.core.errors import UserError
 from surlon.estimation.checkpoint import B, Checkpoint, Entry
 from surlon.service.database import open_database
+from surlon_server.checkpoint_upgrade import EARLIER, upgrade_version_1
 from surlon_server.federation import Federation
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS steps (
     key TEXT PRIMARY KEY,
@@ -23,15 +24,16 @@ CREATE TABLE IF NOT EXISTS steps (
 class StoredCheckpoint(Checkpoint):
     def __init__(self, path: Path, federation: Federation, ancestor: Path | None = None) -> None:
         super().__init__()
-        self._database = open_database(path, _VERSION, _SCHEMA)
+        self._database = _opened(path)
         self._federation, self._ancestor = federation, ancestor
         (asked,) = self._database.execute("SELECT coalesce(max(asked), 0) FROM steps").fetchone()
         federation.asked = federation.settled = asked
 
     def inherited(self, key: str, kind: type[B]) -> B | None:
-        if self._ancestor is None:
-            return None
-        with closing(open_database(self._ancestor, _VERSION, _SCHEMA)) as database:
+        earlier = _read(self._database, EARLIER + key, kind).state
+        if earlier is not None or self._ancestor is None:
+            return earlier
+        with closing(_opened(self._ancestor)) as database:
             return _read(database, key, kind).state
 
     def close(self) -> None:
@@ -49,6 +51,10 @@ class StoredCheckpoint(Checkpoint):
                 "REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", (key, self._federation.asked, entry.failure, *packed)
             )
         self._federation.settled = self._federation.asked
+
+
+def _opened(path: Path) -> Connection:
+    return open_database(path, _VERSION, _SCHEMA, upgrades={1: upgrade_version_1})
 
 
 def _read(database: Connection, key: str, kind: type[B]) -> Entry[B]:

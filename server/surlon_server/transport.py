@@ -11,7 +11,7 @@ from surlon.core.bundle import Bundle
 from surlon.core.errors import RunError
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Greeting, Header, Reply, Request, Terms
-from surlon.protocol.study_hash import settings_digest, study_hash
+from surlon.study.hashing import settings_digest, study_hash
 from surlon.study.schema import Study
 
 Body = TypeVar("Body", bound=Bundle)

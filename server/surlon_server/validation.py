@@ -4,15 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from surlon.api.evaluation import Validation, validate_model
+from surlon.api.model import Model
 from surlon.core.errors import UserError
 from surlon.core.files import writing_to
 from surlon.core.terminal import Watcher
+from surlon.data.cohort.roles import EVERYONE
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.site_figures import FiguresRequest, shown
-from surlon.models.fitted import FittedModel, load_model
+from surlon.estimation.validation import require_same_inputs
+from surlon.models.files import read_model
+from surlon.models.fitted import FittedModel
+from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
-from surlon.survival.follow_up import shared_grid
-from surlon.workflows.validation import EVERYONE, Validation, require_same_inputs, validate_model
 from surlon_server.federation import Federation
 from surlon_server.run import Run
 
@@ -34,7 +38,7 @@ class ValidationTask:
                 "--evaluate asks for exact counts, which a study with [privacy] epsilon never releases. "
                 "Have each site run `surlon evaluate` itself, or remove epsilon."
             )
-        task = cls(load_model(model), recalibrate)
+        task = cls(read_model(model), recalibrate)
         require_same_inputs(study, task.model)
         return task
 
@@ -61,4 +65,4 @@ class ValidationTask:
         if out is not None:
             with writing_to(out):
                 found.save(out)
-        return Run(found.recalibrated or self.model, found.summary)
+        return Run(found.recalibrated or Model.of(self.model), found.summary)

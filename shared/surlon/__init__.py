@@ -5,28 +5,40 @@ from typing import TYPE_CHECKING
 from surlon.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from surlon.api.checking import check as check
+    from surlon.api.evaluation import evaluate as evaluate
+    from surlon.api.model import Model as Model
+    from surlon.api.model import load_model as load_model
     from surlon.core.errors import UserError as UserError
     from surlon.data.cohort.reading import read_records as read_records
     from surlon.data.study_file import load_study as load_study
     from surlon.explanation.explaining import explain as explain
-    from surlon.models.fitted import load_model as load_model
+    from surlon.features.batches import Batch as Batch
+    from surlon.features.group import Column as Column
+    from surlon.features.group import FeatureGroup as FeatureGroup
+    from surlon.features.table import table_width as table_width
+    from surlon.study.kinds import ModelKind as ModelKind
     from surlon.study.schema import Study as Study
-    from surlon.workflows.check import check as check
     from surlon.workflows.drafting.draft import draft_study as draft_study
     from surlon.workflows.prediction import predict as predict
-    from surlon.workflows.validation import evaluate as evaluate
 
 _EXPORTS = {
-    "check": "surlon.workflows.check",
-    "draft_study": "surlon.workflows.drafting.draft",
-    "read_records": "surlon.data.cohort.reading",
+    "Batch": "surlon.features.batches",
+    "Column": "surlon.features.group",
+    "FeatureGroup": "surlon.features.group",
+    "Model": "surlon.api.model",
+    "ModelKind": "surlon.study.kinds",
     "Study": "surlon.study.schema",
     "UserError": "surlon.core.errors",
-    "evaluate": "surlon.workflows.validation",
+    "check": "surlon.api.checking",
+    "draft_study": "surlon.workflows.drafting.draft",
+    "evaluate": "surlon.api.evaluation",
     "explain": "surlon.explanation.explaining",
-    "load_model": "surlon.models.fitted",
+    "load_model": "surlon.api.model",
     "load_study": "surlon.data.study_file",
     "predict": "surlon.workflows.prediction",
+    "read_records": "surlon.data.cohort.reading",
+    "table_width": "surlon.features.table",
 }
 __all__ = list(_EXPORTS)
 __getattr__ = lazy_exports(__name__, _EXPORTS)

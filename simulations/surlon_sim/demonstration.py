@@ -54,7 +54,7 @@ def demo(
     ways["All records pooled"] = study, {"pooled": records}
     rows = []
     for name, (settings, sites) in ways.items():
-        model = train_on(settings, sites, training, name=name, device=device, watch=watch).model
+        model = train_on(settings, sites, training, device=device, watch=_named(watch, name)).model
         evaluation = evaluate_on(study, hospitals, model, Selection(role="test"), device=device)
         rows.append(_row(name, sum(training.mask(own, study).sum() for own in sites.values()), evaluation))
     run = simulate(study, folder / "run", data=records, device=device, watch=watch)
@@ -68,3 +68,10 @@ def demo(
 
 def _row(name: str, patients: int, evaluation: Evaluation) -> list[object]:
     return [name, int(patients), *(evaluation.mean(metric) for metric in _SHOWN)]
+
+
+def _named(watch: Watcher, name: str) -> Watcher:
+    def renamed(stage: str, done: int, total: int, loss: float | None = None) -> None:
+        watch(stage.replace("Model", name, 1), done, total, loss)
+
+    return renamed

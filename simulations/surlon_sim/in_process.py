@@ -13,11 +13,11 @@ from flwr.serverapp import Grid
 
 from surlon.data.cohort.records import Records
 from surlon.estimation.checkpoint import Checkpoint
+from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request, Terms
-from surlon.protocol.study_hash import study_hash
-from surlon.questions.base import Question
+from surlon.study.hashing import study_hash
 from surlon.study.schema import Study
 from surlon_client.app import client_app
 from surlon_client.gate import Admission, Gate

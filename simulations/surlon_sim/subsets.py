@@ -5,19 +5,16 @@ from collections.abc import Mapping
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.records import Records
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import Selection, trainings
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
 from surlon.models.fitted import FittedModel
-from surlon.privacy.plan import trainings
+from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
-from surlon.survival.follow_up import shared_grid
 from surlon.survival.metrics.results import Evaluation
 from surlon_server.federation import Federation
-from surlon_server.private.fit import fit_private
-from surlon_server.private.job import PrivateJob
 from surlon_sim.in_process import federate
 
 
@@ -26,27 +23,18 @@ def train_on(
     sites: Mapping[str, Records],
     training: Selection,
     *,
-    name: str = "Model",
     device: str = "cpu",
     watch: Watcher = unwatched,
 ) -> Fit:
-    def job(federation: Federation, checkpoint: Checkpoint) -> Fit:
-        if study.is_private:
-            return fit_private(
-                PrivateJob(study, federation.ask, len(sites), checkpoint, watch, _planned(study, training))
-            )
-        edges = shared_grid(federation.ask, study)
-        return fit_model(Job(study, federation.ask, checkpoint, watch, edges, training, name))
-
-    return federate(study, sites, job, device=device)
-
-
-def _planned(study: Study, training: Selection) -> Selection:
-    if training not in trainings(study):
+    if study.is_private and training not in trainings(study):
         raise UserError(
             "A private study trains only on its plan's patients. Set [evaluation] test_fraction = 0 for all."
         )
-    return training
+
+    def job(federation: Federation, checkpoint: Checkpoint) -> Fit:
+        return fit_model(Job(study, federation.ask, len(sites), checkpoint, watch, training))
+
+    return federate(study, sites, job, device=device)
 
 
 def evaluate_on(

@@ -10,7 +10,7 @@ from surlon.cli import app
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
 from surlon.data.study_file import load_study
-from surlon.estimation.relevance import patch_relevance
+from surlon.estimation.prior_scale import patch_relevance
 from surlon.estimation.scaling import fit_scaling
 from surlon.features.design import feature_groups, feature_patches, linear_features
 from surlon.features.patches import scan_summaries

@@ -10,9 +10,8 @@ from typer.testing import CliRunner
 from surlon.cli import app
 from surlon.core.errors import UserError
 from surlon.data.cohort.reading import read_records
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import Selection, trainings
 from surlon.data.study_file import load_study
-from surlon.privacy.plan import trainings
 from surlon.survival.forecast import Forecast
 from surlon_sim import Variant, compare, simulate
 from surlon_sim.cohorts.paper import paper_cohort, paper_study

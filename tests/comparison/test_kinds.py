@@ -10,11 +10,11 @@ from benchmarks.known_risk import split, summed
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.scaling import fit_scaling
-from surlon.features.components import component_scores
+from surlon.features.groups.components import component_scores
 from surlon.features.history import time_scale
 from surlon.features.patches import Patching
-from surlon.models.fitted import load_model
-from surlon.models.kinds.cnn_lstm import PooledConvolution, Recurrence
+from surlon.models.files import read_model
+from surlon.models.networks.cnn_lstm import PooledConvolution, Recurrence
 from surlon_sim.cohorts.paper import paper_study
 from surlon_sim.cohorts.synthetic import SyntheticCohort
 from surlon_sim.subsets import train_on
@@ -53,7 +53,7 @@ def scaled(study, records):
 
 @pytest.fixture
 def converged(monkeypatch):
-    monkeypatch.setattr("surlon_server.training.components._TOLERANCE", 1e-8)
+    monkeypatch.setattr("surlon.features.groups.component_sums._TOLERANCE", 1e-8)
 
 
 def test_fpca_is_the_pooled_analysis_of_mean_scans(converged):
@@ -111,7 +111,7 @@ def test_it_learns_across_sites_and_scores_a_patient_from_their_past_alone(kind,
     study, cohort = study_of(kind, size, training={"penalizer": 0.01, "max_steps": 25}), cohort_of(size=size)
     records = cohort.records(study)
     train_on(study, split(records, np.arange(len(records)) % 2), EVERYONE).model.save(tmp_path)
-    model = load_model(tmp_path)
+    model = read_model(tmp_path)
     assert np.corrcoef(model.forecast(records, 12).score, cohort.risk)[0, 1] > 0.5
     alone = records.take(np.array([7]), records.visits_by(4)[7:8])
     assert model.forecast(alone, 4).score[0] == pytest.approx(model.forecast(records, 4).score[7], abs=1e-9)

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from data.made_up import STATED, assert_same, refusal, study_of, write
 from surlon import Study, UserError, read_records
 from surlon.data.cohort.records import Reason
+from surlon.estimation.cohort_flow import cohort_flow
 from surlon.features.workspace import Workspace
-from surlon.questions.cohort_flow import CountCohort, cohort_flow
+from surlon.questions.follow_up import CountCohort
 from surlon.study.local import LocalColumns
 
 TABLE = """id,month,end,died,age,site,part

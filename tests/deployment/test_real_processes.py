@@ -27,9 +27,9 @@ from surlon.data.cohort.roles import Selection
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import MAX_BYTES, MAX_HTTP_BYTES, RECORD, Header, Reply, Request, Terms
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import study_hash
 from surlon.questions.follow_up import FollowUpCounts, FollowUpReach
 from surlon.service.monitoring import Endpoints, is_healthy
+from surlon.study.hashing import study_hash
 from surlon_client import diagnose, init_site, join, site_status
 from surlon_client.fleet import Fleet, LinkProblem, Stage
 from surlon_client.folder import SiteFolder

@@ -23,7 +23,7 @@ from benchmarks.known_risk import (
 from surlon.estimation import evaluation as federated
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.questions.evaluation import PredictionSums, Ranking, ScoreCounts, ScoreTables
-from surlon.survival.follow_up import shared_grid
+from surlon.questions.follow_up import shared_grid
 from surlon.survival.grid import on_grid
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation

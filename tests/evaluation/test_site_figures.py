@@ -12,7 +12,7 @@ from benchmarks.known_risk import (
 )
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown, site_figures
 from surlon.features.workspace import Workspace
-from surlon.survival.follow_up import shared_grid
+from surlon.questions.follow_up import shared_grid
 from surlon.survival.metrics.results import Evaluation
 
 

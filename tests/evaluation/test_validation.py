@@ -15,7 +15,7 @@ from benchmarks.known_risk import (
 from surlon.commands.evaluate import app
 from surlon.core.errors import UserError
 from surlon.features.workspace import Workspace
-from surlon.models.fitted import load_model
+from surlon.models.files import read_model
 from surlon.reports.site import write_site_report
 from surlon_sim.simulation import simulate
 
@@ -43,7 +43,7 @@ def test_the_command_finds_a_low_baseline_and_recalibration_mends_it(tmp_path):
     old, new = (surlon.evaluate(tmp_path / name, table(3000, 1)).summary.evaluation for name in ("model", "out/model"))
     assert new.mean("observed_over_expected") == pytest.approx(1, abs=0.08)
     assert new.mean("auc") == old.mean("auc")
-    assert load_model(tmp_path / "out" / "model").study == trained_with_sites
+    assert read_model(tmp_path / "out" / "model").study == trained_with_sites
 
 
 def test_a_table_of_ones_own_is_evaluated_without_small_cells():
@@ -72,7 +72,7 @@ def test_a_federation_gives_the_pooled_validation(tmp_path):
     metrics = apart.metrics
     pd.testing.assert_frame_equal(metrics[metrics["scope"] == "global"], pooled.metrics, atol=1e-7)
     assert (metrics["scope"].nunique(), metrics["patients"].max()) == (5, 400)
-    saved = load_model(tmp_path / "model").baseline.cumulative_hazard
+    saved = read_model(tmp_path / "model").baseline.cumulative_hazard
     np.testing.assert_allclose(saved, pooled.model.baseline.cumulative_hazard, atol=1e-7)
 
 

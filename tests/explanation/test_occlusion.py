@@ -13,7 +13,7 @@ from surlon.explanation.occlusion import occlude, questions
 from surlon.explanation.regions import Regions
 from surlon.explanation.typical import usual_course
 from surlon.features.patches import Patching
-from surlon.models.vision import VisionEncoder
+from surlon.models.networks.vision import VisionEncoder
 from surlon.study.model import ModelSettings
 
 KINDS = get_args(ModelSettings.model_fields["kind"].annotation)

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from surlon.core.bundle import Array, Bundle
-from surlon.core.errors import UserError
+from surlon.core.errors import NonFiniteError, UserError
 from surlon.estimation.checkpoint import Checkpoint
-from surlon_server.federation import NonFiniteError
 from surlon_server.stored_checkpoint import StoredCheckpoint
 
 

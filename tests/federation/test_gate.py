@@ -13,13 +13,13 @@ from federation import toy
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import feature_groups
 from surlon.features.history import view_count
+from surlon.features.moments import FeatureSums
 from surlon.features.scaling import Scaling
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import MAX_BYTES, Header, Request, Terms
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import study_hash
-from surlon.questions.moments import FeatureSums
+from surlon.study.hashing import study_hash
 from surlon_client.approval import approve, withdraw
 from surlon_client.folder import join
 from surlon_client.gate import Gate

@@ -3,10 +3,9 @@ import pytest
 
 from federation import toy
 from privacy.made_up import table, table_study
-from surlon.core.errors import RunError
+from surlon.core.errors import NonFiniteError, RunError
 from surlon.protocol.codes import Refusal
 from surlon.protocol.messages import MAX_BYTES, Reply
-from surlon_server.federation import NonFiniteError
 from surlon_sim import simulate
 from surlon_sim.in_process import federate
 

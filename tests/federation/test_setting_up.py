@@ -9,8 +9,8 @@ from federation import toy
 from surlon.core.errors import UserError
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting
-from surlon.protocol.study_hash import study_hash
 from surlon.questions.catalogue import QUESTIONS
+from surlon.study.hashing import study_hash
 from surlon_client.approval import approve, withdraw
 from surlon_client.folder import SiteFolder, init_site, join
 from surlon_client.status import site_status
@@ -169,7 +169,7 @@ def test_approval_first_says_all_that_may_leave(folders):
     assert approve(north, toy.study(), shown.append) is None
     listed = {name for name, question in QUESTIONS.items() if question.reveals[1:].rstrip(".") + ".\n" in shown[0]}
     assert {"InputSums", "CoxGradient", "ScoreTables"} <= listed
-    assert not listed & {"PairSums", "MixtureLoss", "DetailSums", "LocalLinearUpdate", "PrivateMoments"}
+    assert not listed & {"PairSums", "MixtureLoss", "ScoreTestSums", "LocalLinearUpdate", "PrivateMoments"}
     assert "scan" not in shown[0]
     assert "only the total over all 3 sites" in shown[0]
     assert "No study is approved" in site_status(north)

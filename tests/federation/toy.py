@@ -7,7 +7,7 @@ import numpy as np
 from surlon.core.bundle import Array
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import load_study
-from surlon.questions.base import Question
+from surlon.features.question import Question
 
 
 class Scaled(Question):

@@ -13,14 +13,15 @@ from pydantic import Field, create_model
 import surlon
 from surlon.core.errors import UserError
 from surlon.core.settings import read_toml
+from surlon.data.cohort.flow import CohortFlow
 from surlon.data.cohort.roles import Selection
-from surlon.privacy.accounting import Release, epsilon_of
+from surlon.privacy.accounting import epsilon_of
+from surlon.privacy.release import Gaussian
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting, Header, Request, Terms
 from surlon.protocol.roster import EnrolmentRequest, roster_hash
-from surlon.protocol.study_hash import settings_digest, stored_study, study_hash
-from surlon.questions.cohort_flow import CohortFlow
-from surlon.questions.private import PrivateLifeTable
+from surlon.questions.follow_up import LifeTable
+from surlon.study.hashing import settings_digest, stored_study, study_hash
 from surlon.study.schema import Study, TrainingSettings
 from surlon_client import approve, site_status, withdraw
 from surlon_client.data import data_hash, read_data
@@ -37,7 +38,7 @@ from surlon_sim.comparison.store import open_store
 STORED = Path(__file__).parent / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 TERMS = Terms(**EXPECTED["terms"])
-LIFE_TABLE = PrivateLifeTable(selection=Selection(role="train"))
+LIFE_TABLE = LifeTable(selection=Selection(role="train"))
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def greet(site, study):
 
 
 def ask_life_table(site, terms=TERMS):
-    header = Header(terms=terms, kind="question", question="PrivateLifeTable", number=1, settled=1)
+    header = Header(terms=terms, kind="question", question="LifeTable", number=1, settled=1)
     return reply_to(site, Request(header, *LIFE_TABLE.pack()))
 
 
@@ -114,7 +115,7 @@ def test_the_model_predicts_the_stored_numbers(stored, study, tmp_path):
 def test_the_privacy_statement_adds_up_to_its_epsilon():
     statement = json.loads((STORED / "privacy.json").read_text())
     assert (statement["format_version"], statement["epsilon"], statement["delta"]) == (1, 8, 1e-5)
-    releases = [Release(**release) for release in statement["releases"]]
+    releases = [Gaussian(**release) for release in statement["releases"]]
     for role in ("train", "test"):
         assert 7.9 < epsilon_of([each for each in releases if role in each.roles], 1e-5, 0.01) <= 8
 
@@ -166,7 +167,7 @@ def test_the_audit_chain_is_whole_and_goes_on(site):
         "approved",
         "greet",
         "PrivateCohort",
-        "PrivateLifeTable",
+        "LifeTable",
     ]
     ask_life_table(site)
     assert "6 entries, chain intact" in site_status(site.path)

@@ -16,8 +16,8 @@ import pandas as pd
 import surlon
 from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import study_hash
-from surlon.questions.private import PrivateCohort, PrivateLifeTable
+from surlon.questions.follow_up import CountCohort, LifeTable
+from surlon.study.hashing import study_hash
 from surlon_client.app import client_app
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
@@ -118,7 +118,7 @@ def write_interrupted_run(study, scratch):
         def exchange(self, request):
             replies = dict(super().exchange(request))
             heard[request.header.question] = replies["north"].blob.hex()
-            if request.header.question == PrivateLifeTable.__name__:
+            if request.header.question == LifeTable.__name__:
                 raise Interrupted
             yield from replies.items()
 
@@ -141,8 +141,8 @@ def write_interrupted_run(study, scratch):
         "terms": terms.model_dump(),
         "site_fingerprint": north.member().fingerprint,
         "federation_fingerprint": folders.server.federation().fingerprint,
-        "masked_life_table": heard[PrivateLifeTable.__name__],
-        "in_the_cohort": np.rint(totals[PrivateCohort][0, -2:]).tolist(),
+        "masked_life_table": heard[LifeTable.__name__],
+        "in_the_cohort": np.rint(totals[CountCohort][0, -2:]).tolist(),
     }
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from surlon_server.private.job import PrivateJob
 
 from privacy.made_up import table, table_study
 from surlon.core.terminal import unwatched
@@ -7,14 +8,13 @@ from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
+from surlon.estimation.noisy_evaluation import evaluate_privately
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.privacy.plan import plan_of
-from surlon.privacy.public import baseline_of, blank_predictor
-from surlon.survival.follow_up import shared_grid
-from surlon_server.private.evaluation import evaluate_privately
-from surlon_server.private.job import PrivateJob
-from surlon_server.private.noisy_tables import repaired
+from surlon.questions.allocation import budget_of
+from surlon.questions.bounded import blank_predictor
+from surlon.questions.follow_up import shared_grid
+from surlon.survival.metrics.noisy_tables import repaired
 
 TEST = Selection(role="test")
 METRICS = "auc", "harrell_c", "uno_c", "brier", "reference_brier", "observed_risk", "observed_over_expected"
@@ -22,7 +22,7 @@ RECORDS = read_records(table_study(), table(24_000))
 
 
 def true_model(study):
-    baseline = baseline_of(study, np.log(np.diff(plan_of(study).pieces) / 20)[None])
+    baseline = baseline_of(study, np.log(np.diff(budget_of(study).pieces) / 20)[None])
     return FittedModel(
         study=study, predictor=blank_predictor(study).replace(linear=np.array([2.0, -1])), baseline=baseline
     )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from lifelines import CoxPHFitter
+from surlon.privacy.losses import Exposure, HasPatientLoss, cox_loss
 
 from privacy.made_up import ordinary_patients, records_of, scan_study, table
 from surlon.data.cohort.roles import Selection
@@ -10,10 +11,10 @@ from surlon.features.design import linear_features
 from surlon.features.patches import scan_summaries
 from surlon.features.workspace import Workspace
 from surlon.models.predictor import build_network
-from surlon.privacy.losses import Exposure, HasPatientLoss, cox_loss
-from surlon.privacy.plan import plan_of
-from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
-from surlon.questions.private_training import SHIFT_SCALE, PrivateLinearGradient, PrivateNetworkGradient
+from surlon.questions.allocation import budget_of
+from surlon.questions.bounded import blank_predictor
+from surlon.questions.gradients import SHIFT_SCALE, LinearGradient, NetworkGradient
+from surlon.questions.plan import plan_of
 
 TRAIN = Selection(role="train")
 RECORDS = records_of(ordinary_patients(24))
@@ -27,7 +28,7 @@ def one_by_one(study, scaling):
         own = RECORDS.take(np.array([index]))
         visible, reached = np.concatenate([own.visits_by(start) for start in starts]), own.time > starts
         features = linear_features(study, scaling, own, scan_summaries(study, own), visible - 1)
-        exposure = Exposure.of((own.time - starts)[None], own.event[None], plan_of(study).pieces)
+        exposure = Exposure.of((own.time - starts)[None], own.event[None], budget_of(study).pieces)
         yield own, visible, torch.tensor(reached), torch.tensor(features), exposure
 
 
@@ -45,10 +46,13 @@ def test_a_networks_gradients_equal_a_loop_over_single_patients(model):
     study = scan_study(privacy={"train_network": None}, model=model).with_settings(
         privacy={"train_network": has_both or None}
     )
-    blank, log_hazard = blank_predictor(study, 16), RANDOM.normal(-2, 0.5, blank_log_hazard(study).shape)
+    blank, log_hazard = (
+        blank_predictor(study, 16),
+        RANDOM.normal(-2, 0.5, plan_of(study).blank_hazard().log_hazard.shape),
+    )
     weights = (blank.network + RANDOM.normal(0, 0.2, blank.network.shape)).astype(np.float32)
     predictor = blank.replace(network=weights, linear=RANDOM.normal(0, 0.1, blank.linear.shape))
-    question = PrivateNetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=5)
+    question = NetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=5)
     positions, gradients = zip(*question.per_patient(Workspace(study, RECORDS), rate=1), strict=True)
     fast = torch.cat([torch.cat(parts, 1) for parts in gradients])[np.argsort(np.concatenate(positions))]
 
@@ -71,9 +75,9 @@ def test_a_networks_gradients_equal_a_loop_over_single_patients(model):
 
 def test_the_linear_scores_closed_form_equals_autograd_on_single_patients():
     study = scan_study()
-    blank, log_hazard = blank_predictor(study), RANDOM.normal(-2, 0.5, blank_log_hazard(study).shape)
+    blank, log_hazard = blank_predictor(study), RANDOM.normal(-2, 0.5, plan_of(study).blank_hazard().log_hazard.shape)
     scale, coefficients = RANDOM.normal(0, 0.3, (2, len(blank.linear))) * (RANDOM.random(len(blank.linear)) < 0.8)
-    question = PrivateLinearGradient(
+    question = LinearGradient(
         selection=TRAIN,
         purpose="linear score",
         scaling=blank.scaling,

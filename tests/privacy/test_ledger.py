@@ -7,19 +7,19 @@ import pytest
 
 from privacy.made_up import ordinary_patients, records_of, table, table_study
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import EVERYONE, Selection
 from surlon.estimation.site_figures import FiguresRequest
 from surlon.models.fitted import FittedModel
-from surlon.privacy.plan import EVERYONE, plan_of
-from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Header, Request, Terms
 from surlon.protocol.roster import roster_hash
-from surlon.protocol.study_hash import study_hash
-from surlon.questions.cohort_flow import CountCohort
-from surlon.questions.private import PrivateCohort, PrivateLifeTable
-from surlon.questions.private_baseline import PrivateResiduals
-from surlon.questions.private_evaluation import PrivateScoreSpread
+from surlon.questions.allocation import budget_of
+from surlon.questions.bounded import blank_predictor
+from surlon.questions.follow_up import CountCohort, LifeTable
+from surlon.questions.horizon_tables import ScoreSpread
+from surlon.questions.plan import plan_of
+from surlon.questions.residuals import HazardResiduals
+from surlon.study.hashing import study_hash
 from surlon_client.app import client_app
 from surlon_client.approval import approve, withdraw
 from surlon_client.data import data_hash
@@ -37,9 +37,9 @@ from surlon_sim.loopback import LoopbackFederation, edit_toml
 
 STUDY = table_study(privacy={"epsilon": 6})
 TRAIN, TEST = Selection(role="train"), Selection(role="test")
-FLOW = PrivateCohort(selection=EVERYONE)
+FLOW = CountCohort(selection=EVERYONE)
 BLANK = blank_predictor(STUDY)
-RESIDUALS = PrivateResiduals(selection=TRAIN, predictor=BLANK, log_hazard=blank_log_hazard(STUDY))
+RESIDUALS = HazardResiduals(selection=TRAIN, predictor=BLANK, log_hazard=plan_of(STUDY).blank_hazard().log_hazard)
 MODEL = FittedModel(study=STUDY, predictor=BLANK, baseline=baseline_of(STUDY, RESIDUALS.log_hazard))
 
 
@@ -106,7 +106,7 @@ def test_a_study_run_again_gets_the_same_answers_and_nothing_back(sites):
     assert len(list((sites.north.path / "results").iterdir())) == 1
     assert first.summary.evaluation == second.summary.evaluation
     assert second.summary.privacy.left == {"north": 4, "east": 4, "west": 4}
-    assert sites.charges() == [(6, sum(release.answers for release in plan_of(STUDY).releases))]
+    assert sites.charges() == [(6, sum(release.answers for release in budget_of(STUDY).releases))]
     assert "Privacy budget left: ε = 4 of 10" in site_status(sites.north.path)
     assert sites.metrics.registry.get_sample_value("surlon_node_epsilon_left") == 4
 
@@ -147,7 +147,7 @@ def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site
     """Otherwise questions that fail for some data would be a free and exact test of the data."""
     other = RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
     with monkeypatch.context() as patched:
-        patched.setattr(PrivateResiduals, "before_noise", lambda *_: 1 / 0)
+        patched.setattr(HazardResiduals, "before_noise", lambda *_: 1 / 0)
         assert site.ask(RESIDUALS).code is Code.SITE_ERROR
     assert site.charges() == [(6, 0)]
     assert [site.ask(question).code for question in (other, other.replace(step=1), FLOW)] == [Code.BUDGET] * 3
@@ -155,7 +155,7 @@ def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site
 
 
 def test_a_setting_outside_the_hash_does_not_make_another_question(site):
-    spread = PrivateScoreSpread(selection=TEST, model=MODEL)
+    spread = ScoreSpread(selection=TEST, model=MODEL)
     first = site.ask(spread)
     assert first.code is Code.OK
     assert site.ask(spread.replace(model=MODEL.replace(study=STUDY.with_settings(simulation={"sites": 9})))) == first
@@ -165,15 +165,15 @@ def test_nothing_outside_the_plan_is_answered_or_charged(site):
     wide = BLANK.replace(scaling=BLANK.scaling.replace(table_gain=np.ones((150, 1, 2))))
     outside = [
         CountCohort(),
-        PrivateLifeTable(selection=TEST),
-        PrivateLifeTable(selection=EVERYONE),
-        PrivateLifeTable(selection=TRAIN.replace(batches=100)),
-        PrivateLifeTable(selection=TRAIN.replace(fold=1)),
+        LifeTable(selection=TEST),
+        LifeTable(selection=EVERYONE),
+        LifeTable(selection=TRAIN.replace(batches=100)),
+        LifeTable(selection=TRAIN.replace(fold=1)),
         RESIDUALS.replace(predictor=wide),
         RESIDUALS.replace(log_hazard=np.zeros(3)),
-        PrivateScoreSpread(selection=TRAIN, model=MODEL),
-        PrivateScoreSpread(selection=TEST, model=MODEL.replace(study=STUDY.with_settings(seed=1))),
-        PrivateScoreSpread(selection=TEST, model=MODEL.replace(predictor=wide)),
+        ScoreSpread(selection=TRAIN, model=MODEL),
+        ScoreSpread(selection=TEST, model=MODEL.replace(study=STUDY.with_settings(seed=1))),
+        ScoreSpread(selection=TEST, model=MODEL.replace(predictor=wide)),
     ]
     assert [site.ask(question).code for question in outside] == [Code.POLICY] * len(outside)
     edit_toml(site.north.settings_file, policy={"share_metrics": True})

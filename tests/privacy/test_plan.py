@@ -8,13 +8,13 @@ import tomli_w
 from typer.testing import CliRunner
 
 from privacy.made_up import DATA, PRIVACY, scan_study, table, table_study
+from surlon.api.checking import check
 from surlon.cli import app
 from surlon.core.errors import UserError
 from surlon.data.study_file import load_study
 from surlon.features.workspace import Workspace
-from surlon.privacy.plan import plan_of
-from surlon.privacy.statement import write_statement
-from surlon.workflows.check import check
+from surlon.questions.allocation import budget_of
+from surlon.reports.privacy import write_statement
 from surlon_sim.simulation import simulate
 
 
@@ -54,7 +54,7 @@ def test_the_model_grows_with_the_budget():
         study = scan_study(
             privacy={"train_network": None, "expected_patients": patients}, training={"batch_size": 10**5}
         )
-        return "network" in [release.name for release in plan_of(study).releases]
+        return "network" in [release.name for release in budget_of(study).releases]
 
     assert (trains_network(600), trains_network(20_000)) == (False, True)
 

@@ -8,9 +8,8 @@ from lifelines import CoxPHFitter
 from privacy.made_up import ordinary_patients, records_of, scan_study, table, table_study
 from surlon.core.errors import UserError
 from surlon.data.cohort.reading import read_records
-from surlon.privacy.public import blank_predictor
-from surlon.questions import private
-from surlon.questions.private import PrivateQuestion
+from surlon.questions import bounded as private
+from surlon.questions.bounded import BoundedQuestion, blank_predictor
 from surlon.workflows.prediction import predict
 from surlon_sim.simulation import simulate
 
@@ -23,7 +22,7 @@ def weights_of(model):
 
 @pytest.mark.parametrize("strategy", ["exact", "fedavg", "fedprox", "fedadam"])
 def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strategy, tmp_path, monkeypatch):
-    drawn, noisy, with_noise = Counter(), PrivateQuestion.noisy, private.with_noise
+    drawn, noisy, with_noise = Counter(), BoundedQuestion.noisy, private.with_noise
 
     def counted(question, site, release):
         def noted(values, deviation):
@@ -33,7 +32,7 @@ def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strat
         monkeypatch.setattr(private, "with_noise", noted)
         return noisy(question, site, release)
 
-    monkeypatch.setattr(PrivateQuestion, "noisy", counted)
+    monkeypatch.setattr(BoundedQuestion, "noisy", counted)
     if strategy != "exact":
         monkeypatch.setattr("surlon_server.run_folder.write_report", lambda *arguments: None)
     study = table_study(training={"strategy": strategy}, simulation={"sites": 2})

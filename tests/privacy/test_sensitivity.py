@@ -7,24 +7,22 @@ from hypothesis import strategies as st
 import surlon
 from privacy import made_up
 from privacy.made_up import ordinary_patients, patient, records_of, scan_study
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import EVERYONE, Selection, trainings
+from surlon.features.scaling import public_scaling
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.models.kinds.surlonformer import SurLonFormer
-from surlon.models.optimisers import ElasticNet
+from surlon.models.networks.surlonformer import SurLonFormer
+from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.privacy.noise import clipped_sum, poisson_sample
-from surlon.privacy.plan import EVERYONE, plan_of, trainings
-from surlon.privacy.public import baseline_of, blank_log_hazard, blank_predictor, public_scaling
+from surlon.questions.allocation import budget_of
+from surlon.questions.bounded import BoundedQuestion, blank_predictor
 from surlon.questions.catalogue import QUESTIONS
-from surlon.questions.private import PrivateCohort, PrivateLifeTable, PrivateMoments, PrivateQuestion
-from surlon.questions.private_baseline import PrivateResiduals
-from surlon.questions.private_evaluation import PrivateScoreSpread, PrivateScoreTables
-from surlon.questions.private_training import (
-    Descent,
-    PrivateLinearGradient,
-    PrivateLocalUpdate,
-    PrivateNetworkGradient,
-)
+from surlon.questions.clipped_moments import ClippedMoments
+from surlon.questions.follow_up import CountCohort, LifeTable
+from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
+from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
+from surlon.questions.plan import plan_of
+from surlon.questions.residuals import HazardResiduals
 
 TRAIN, TEST = Selection(role="train"), Selection(role="test")
 STUDIES = {kind: scan_study(model={"kind": kind}) for kind in ("surlonformer", "promise")}
@@ -50,9 +48,9 @@ def questions(study, seed=0, wildness=1.0):
         return (wildness * random.normal(size=array.shape)).astype(array.dtype)
 
     predictor = blank.replace(linear=like(blank.linear) / 10, network=like(blank.network))
-    log_hazard = random.normal(size=blank_log_hazard(study).shape) - 2
+    log_hazard = random.normal(size=plan_of(study).blank_hazard().log_hazard.shape) - 2
     model = FittedModel(study=study, predictor=predictor, baseline=baseline_of(study, log_hazard))
-    linear = PrivateLinearGradient(
+    linear = LinearGradient(
         selection=TRAIN,
         purpose="relevance",
         scaling=blank.scaling,
@@ -61,18 +59,18 @@ def questions(study, seed=0, wildness=1.0):
         log_hazard=log_hazard,
     )
     nothing = np.zeros(linear.shape(study))
-    descent = Descent(normaliser=1, rate=1, penalty=ElasticNet(l1=nothing, l2=nothing), adaptive=False)
+    descent = StepRule(normaliser=1, rate=1, penalty=ElasticNet(l1=nothing, l2=nothing), adaptive=False)
     group = random.integers(-1, 4, len(blank.linear))
     return [
-        PrivateCohort(selection=EVERYONE),
-        PrivateLifeTable(selection=TRAIN),
-        PrivateMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),
+        CountCohort(selection=EVERYONE),
+        LifeTable(selection=TRAIN),
+        ClippedMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),
         linear,
-        PrivateLocalUpdate(selection=TRAIN, gradient=linear.replace(purpose="linear score"), descent=descent),
-        PrivateNetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=3),
-        PrivateResiduals(selection=TRAIN, predictor=predictor, log_hazard=log_hazard),
-        PrivateScoreSpread(selection=TEST, model=model),
-        PrivateScoreTables(selection=TEST, model=model, cuts=(-1, 0, 1)),
+        LocalSteps(selection=TRAIN, gradient=linear.replace(purpose="linear score"), descent=descent),
+        NetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=3),
+        HazardResiduals(selection=TRAIN, predictor=predictor, log_hazard=log_hazard),
+        ScoreSpread(selection=TEST, model=model),
+        HorizonTables(selection=TEST, model=model, cuts=(-1, 0, 1)),
     ]
 
 
@@ -89,13 +87,13 @@ def movement(value, sites):
 def share_of_bound(question, sites):
     question.check(sites[0].study)
     release = question.release(sites[0].study)
-    return round(movement(lambda site: question.before_noise(site, release), sites) / release.sensitivity, 12)
+    return round(movement(lambda site: question.total(site, release), sites) / release.sensitivity, 12)
 
 
 def test_the_property_covers_every_private_question_and_every_release():
     study = STUDIES["surlonformer"]
-    assert set(map(type, questions(study))) == {q for q in QUESTIONS.values() if issubclass(q, PrivateQuestion)}
-    assert {question.release(study) for question in questions(study)} == set(plan_of(study).releases)
+    assert set(map(type, questions(study))) == {q for q in QUESTIONS.values() if issubclass(q, BoundedQuestion)}
+    assert {question.release(study) for question in questions(study)} == set(budget_of(study).releases)
 
 
 @pytest.mark.parametrize("kind", STUDIES)
@@ -178,11 +176,11 @@ def test_samples_are_poisson_and_do_not_follow_any_seed():
 
 def test_the_network_sees_only_the_plans_sample():
     study = scan_study(training={"batch_size": 45, "max_steps": 2})
-    question = next(each for each in questions(study, wildness=0.3) if isinstance(each, PrivateNetworkGradient))
+    question = next(each for each in questions(study, wildness=0.3) if isinstance(each, NetworkGradient))
     release, site = question.release(study), Workspace(study, records_of([patient(1)]))
     assert release.sample_rate == 0.1
-    assert [each.name for each in plan_of(study).releases if each.sample_rate < 1] == ["network"]
-    assert 0 < sum(question.before_noise(site, release).any() for _ in range(150)) < 40
+    assert [each.name for each in budget_of(study).releases if each.sample_rate < 1] == ["network"]
+    assert 0 < sum(question.total(site, release).any() for _ in range(150)) < 40
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -195,17 +193,17 @@ def test_weights_made_to_amplify_rounding_do_not_pass_the_linear_gradients_bound
     records = surlon.read_records(study, table.assign(**{name: random.normal(size=len(table)) for name in columns}))
     cancelling = random.normal(size=40)
     cancelling[-1] -= cancelling.sum()
-    question = PrivateLinearGradient(
+    question = LinearGradient(
         selection=trainings(study)[0],
         purpose="linear score",
         scaling=public_scaling(study).replace(feature_mean=np.full(40, -1e30), feature_gain=np.full(40, 1e-30)),
         scale=np.ones(40),
         coefficients=3e16 * cancelling,
-        log_hazard=blank_log_hazard(study),
+        log_hazard=plan_of(study).blank_hazard().log_hazard,
     )
     release = question.release(study)
     for size in range(392, 400):
         without, with_one = (
-            question.before_noise(Workspace(study, records.take(np.arange(first, size))), release) for first in (1, 0)
+            question.total(Workspace(study, records.take(np.arange(first, size))), release) for first in (1, 0)
         )
         assert np.linalg.norm(with_one - without) <= release.sensitivity

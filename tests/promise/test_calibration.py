@@ -8,9 +8,9 @@ import surlon
 from benchmarks.known_risk import HAZARD, known_cohort, known_model, known_study
 from surlon.estimation.calibration import fit_calibration
 from surlon.features.workspace import Workspace
-from surlon.models.fitted import load_model
-from surlon.models.promise.insight import is_trained
-from surlon.survival.follow_up import shared_grid
+from surlon.models.files import read_model
+from surlon.models.insight import is_trained
+from surlon.questions.follow_up import shared_grid
 from surlon.survival.isotonic import Calibration, isotonic_knots
 from surlon_sim.simulation import simulate
 from training import small
@@ -67,7 +67,7 @@ def test_a_wrong_model_is_mended_under_censoring_and_saved(tmp_path):
     wrong.replace(calibration=calibration).save(tmp_path)
     at, horizons = study.prediction.starts[0], np.array(study.prediction.horizons)
     true, before, after = (
-        model.forecast(records, at).survival(horizons) for model in (known_model(study), wrong, load_model(tmp_path))
+        model.forecast(records, at).survival(horizons) for model in (known_model(study), wrong, read_model(tmp_path))
     )
     assert np.abs(before - true).mean() > 0.1 and np.abs(after - true).mean() < 0.025
 

@@ -4,8 +4,8 @@ import pytest
 
 import surlon
 from surlon.features.workspace import Workspace
+from surlon.models.insight import insight
 from surlon.models.predictor import build_network
-from surlon.models.promise.insight import insight
 from surlon.questions.mixture_insight import MixtureInsight
 from surlon.reports.mixture import mixture_sections
 from training import small

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from surlon.models.promise import losses
-from surlon.models.promise.mixture import Mixture, exposure_until
+from surlon.models.objectives import mixture as losses
+from surlon.models.objectives.hazard_mixture import Mixture, exposure_until
 from surlon.survival.baseline import Baseline
 from training import small
 

@@ -17,10 +17,9 @@ from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor, build_network
 from surlon.questions import mixture as mixture_questions
-from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.follow_up import count, shared_grid
+from surlon.questions.likelihood import PooledLikelihood, on_baseline
 from surlon.questions.scorers import ModelScorer
-from surlon.survival.follow_up import count, shared_grid
-from surlon.survival.objective import objective
 from surlon_sim.partitions import partition
 from surlon_sim.simulation import simulate
 from surlon_sim.subsets import train_on
@@ -43,7 +42,7 @@ class Model:
         self.baseline = breslow_baseline(self.site.ask, self.study, self.linear, small.EVERYONE, self.edges)
         self.fitted = FittedModel(study=self.study, predictor=self.predictor, baseline=self.baseline)
 
-    def objective(self, sites=1, selection=small.EVERYONE, cox=False):
+    def on_baseline(self, sites=1, selection=small.EVERYONE, cox=False):
         shares = np.array_split(np.arange(len(self.records)), sites)
         parts = [Workspace(self.study, self.records.take(share)) for share in shares]
 
@@ -52,7 +51,7 @@ class Model:
 
         counts = count(ask, self.edges, [selection])
         likelihood = PooledLikelihood.from_counts(ask, self.study, self.edges, [selection], counts)
-        return objective(likelihood, None if cox else self.baseline)
+        return on_baseline(likelihood, None if cox else self.baseline)
 
     def gradient(self, **how):
         return self.objective(**how).loss_and_gradient(ModelScorer(predictor=self.predictor, dropout_seed=1))[1][0, 0]

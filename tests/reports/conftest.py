@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from benchmarks.known_risk import EVERYONE, known_cohort, known_model, known_study, split, summed
+from surlon.estimation.cohort_flow import cohort_flow
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.estimation.site_figures import FiguresRequest, shown, site_figures
 from surlon.features.workspace import Workspace
-from surlon.questions.cohort_flow import cohort_flow
+from surlon.questions.follow_up import shared_grid
 from surlon.reports.content import RunSummary, TrainingCurve
-from surlon.survival.follow_up import shared_grid
 
 
 @pytest.fixture(scope="package")

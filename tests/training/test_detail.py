@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from lifelines import NelsonAalenFitter
 from scipy.fft import dctn
+from surlon_server.training.detail import fit_detail
 
 from surlon import load_model
 from surlon.features import patches
+from surlon.features.groups.screening import ScoreTestSums
 from surlon.features.workspace import Workspace
-from surlon.questions.detail import DetailSums
-from surlon_server.training.detail import fit_detail
 from surlon_sim import simulate
 from training import small
 from training.test_likelihood import pooled
@@ -39,7 +39,7 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
     ask, scaling, (time, event) = Workspace(study, records).ask, small.scaling_of(study, records), records.outcome
     likelihood = pooled(ask, study)
     hazard = likelihood.risk_sets[0].null_hazard
-    found = ask(DetailSums(stratum=likelihood.strata[0], cell_hazard=hazard, scaling=scaling))
+    found = ask(ScoreTestSums(stratum=likelihood.strata[0], cell_hazard=hazard, scaling=scaling))
 
     terms = np.zeros((len(records), 3, 4))
     for start in study.prediction.starts:
@@ -68,7 +68,7 @@ def test_noise_seldom_gets_a_pattern():
 def test_a_pattern_that_few_patients_have_is_never_kept():
     study = small.scan_study()
     records = striped(study, 0)
-    first_to_die = np.flatnonzero(records.at_risk(8) & records.outcome[1] & (records.outcome[0] < 12))[:9]
+    first_to_die = np.flatnonzero(records.at_risk(8) & records.outcome.event & (records.outcome.time < 12))[:9]
     scans = np.zeros_like(records.scans)
     scans[np.isin(records.owner, first_to_die), 0, 3:6, 4:8] = 100 * STRIPES
     assert len(first_to_die) == 9 and detail_of(study, replace(records, scans=scans)) is None

@@ -12,7 +12,7 @@ from surlon.core import devices
 from surlon.core.errors import RunError, UserError
 from surlon.features.workspace import Workspace
 from surlon.models import transformer, vision
-from surlon.models.transformer import EncoderLayer
+from surlon.models.networks.transformer import EncoderLayer
 from surlon.questions.scorers import ModelScorer
 from training import small
 from training.test_likelihood import pooled, random_predictor

@@ -9,10 +9,10 @@ from surlon.features.batches import make_batch
 from surlon.features.workspace import Workspace
 from surlon.models.network import bound_score
 from surlon.models.predictor import Predictor, build_network
+from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
 from surlon.survival.cox import RiskSets, merge_small_cells
-from surlon.survival.follow_up import count, shared_grid
 from surlon_sim.in_process import federate
 from training import small
 

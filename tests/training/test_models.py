@@ -12,7 +12,7 @@ from surlon.features.batches import make_batch
 from surlon.features.history import slope_factor, views
 from surlon.features.patches import Patching
 from surlon.features.workspace import Workspace
-from surlon.models.network import keyed_dropout
+from surlon.models.networks.layers import KeyedDropout
 from surlon.models.predictor import build_network
 from training import small
 
@@ -88,7 +88,7 @@ def test_dropout_drops_its_rate_independently():
     keys = torch.arange(2000)
 
     def dropped(seed, place=0):
-        return (keyed_dropout(torch.ones(2000, 4, 8), 0.25, keys, seed, place) == 0).flatten(1).double()
+        return (KeyedDropout(torch.ones(2000, 4, 8), 0.25, keys, seed, place) == 0).flatten(1).double()
 
     assert dropped(1).mean() == pytest.approx(0.25, abs=0.01)
     correlation = torch.corrcoef(torch.cat([dropped(1), dropped(2), dropped(1, place=1)], dim=1).T)

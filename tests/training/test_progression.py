@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import eigh
+from surlon.estimation.progression import fit_progression, leading_ratios
 
 import surlon
 from surlon.estimation import linear
-from surlon.estimation.progression import fit_progression, leading_ratios
 from surlon.features.design import view_columns
+from surlon.features.groups import slope_components as progression
+from surlon.features.groups.slope_components import SlopeCounts, SlopeCovariances
 from surlon.features.patches import scan_summaries
 from surlon.features.workspace import Workspace
 from surlon.models.prior import Prior
-from surlon.questions import progression
-from surlon.questions.progression import ProgressionCounts, ProgressionSums
 from surlon_sim import simulate
 from training import small
 
@@ -67,11 +67,11 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
     vectors = np.random.default_rng(0).normal(size=(3, len(unit)))
     expected = [np.vstack([np.diag(y.T @ y), vectors @ y.T @ y]) for y in map(np.array, (slopes, departures))]
     asked = {"selection": small.EVERYONE, "scaling": scaling}
-    np.testing.assert_allclose(ask(ProgressionSums(vectors=vectors, **asked)), expected, atol=1e-8)
-    assert ask(ProgressionCounts(**asked)).tolist() == counts.tolist() and counts[1] > 10
+    np.testing.assert_allclose(ask(SlopeCovariances(vectors=vectors, **asked)), expected, atol=1e-8)
+    assert ask(SlopeCounts(**asked)).tolist() == counts.tolist() and counts[1] > 10
 
     alone = Workspace(study, records.take(np.arange(5), np.ones(5, int))).ask
-    assert not alone(ProgressionSums(vectors=vectors, **asked)).any()
+    assert not alone(SlopeCovariances(vectors=vectors, **asked)).any()
 
 
 @pytest.mark.parametrize("size", [2, 5, 30, 200])
@@ -104,7 +104,7 @@ def test_nothing_is_summed_over_too_few_patients_with_three_scans(patients, mont
         asked.append(type(question))
         return Workspace(study, records).ask(question)
 
-    assert not len(patterns_of(study, records, ask)) and asked == [ProgressionCounts]
+    assert not len(patterns_of(study, records, ask)) and asked == [SlopeCounts]
 
 
 def test_scans_that_never_change_have_no_pattern():

@@ -17,15 +17,16 @@ from surlon.core.devices import within_memory
 from surlon.data.cohort.roles import Selection
 from surlon.features.batches import make_batch
 from surlon.features.workspace import Workspace
-from surlon.models.promise.insight import insight
+from surlon.models.insight import insight
 from surlon.privacy import noise
-from surlon.privacy.public import blank_log_hazard, blank_predictor
-from surlon.questions.private_training import PrivateNetworkGradient
+from surlon.questions.bounded import blank_predictor
+from surlon.questions.gradients import NetworkGradient
+from surlon.questions.likelihood import on_baseline
+from surlon.questions.plan import plan_of
 from surlon.questions.scorers import ModelScorer
 from surlon.study.model import ModelSettings
 from surlon.study.privacy import PRIVATE_KINDS
 from surlon.study.schema import TrainingSettings
-from surlon.survival.objective import objective
 from surlon_sim import simulate
 from training import small, stand_in
 from training.test_likelihood import pooled
@@ -86,7 +87,7 @@ def test_every_kind_under_every_strategy(model, strategy):
 
 def mixture_gradient(device, model, records):
     site, scorer = Workspace(model.study, records, device), ModelScorer(predictor=model.predictor, dropout_seed=1)
-    return objective(pooled(site.ask, model.study), model.baseline).loss_and_gradient(scorer)[1]
+    return on_baseline(pooled(site.ask, model.study), model.baseline).loss_and_gradient(scorer)[1]
 
 
 @pytest.fixture(scope="module")
@@ -117,17 +118,17 @@ def clipped_gradient(device, study, question, release):
     records = made_up.records_of([made_up.patient(seed, visits=2) for seed in range(8)])
     with patch.object(noise, "_secure_generator", lambda: np.random.default_rng(0)):
         site = Workspace(study, records, device)
-        return within_memory(lambda: question.before_noise(site, release), device)
+        return within_memory(lambda: question.total(site, release), device)
 
 
 @pytest.mark.parametrize("kind", ["surlonformer", "promise", "cnn-lstm"])
 def test_a_samples_private_gradient(agrees, kind):
     blank = blank_predictor(study := private_study(kind))
     weights = blank.network + np.random.default_rng(0).normal(0, 0.2, len(blank.network)).astype(np.float32)
-    question = PrivateNetworkGradient(
+    question = NetworkGradient(
         selection=Selection(role="train"),
         predictor=blank.replace(network=weights),
-        log_hazard=blank_log_hazard(study) - 2,
+        log_hazard=plan_of(study).blank_hazard().log_hazard - 2,
         dropout_seed=1,
     )
     agrees(clipped_gradient, study, question, question.release(study).replace(sample_rate=0.7))

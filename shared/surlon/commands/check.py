@@ -22,9 +22,9 @@ def check(
     ] = None,
 ) -> None:
     """Read everything, report every problem, and summarise the cohort."""
+    from surlon.api.checking import check
     from surlon.core.terminal import print_table, progress_bars
     from surlon.data.study_file import load_study
-    from surlon.workflows.check import check
 
     loaded = load_study(study)
     if patients:

@@ -22,9 +22,9 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Test a trained model on new patients whose outcomes are known."""
+    from surlon.api import evaluation as validation
     from surlon.core.terminal import console, progress_bars
     from surlon.reports.closing import print_summary
-    from surlon.workflows import validation
 
     with progress_bars() as watch:
         found = validation.evaluate(

@@ -23,13 +23,13 @@ def predict(
 ) -> None:
     """Predict each patient's risk and survival from a trained model."""
     from surlon.core.terminal import console, print_table, progress_bars
-    from surlon.models.fitted import load_model
+    from surlon.models.files import read_model
     from surlon.reports.csv_files import write_csv
     from surlon.workflows import prediction
 
     if out.exists() and not (out.is_file() and out.read_bytes().startswith(",".join(prediction.COLUMNS).encode())):
         raise UserError(f"{out} exists and does not hold predictions. Give --out another name.")
-    fitted = load_model(model)
+    fitted = read_model(model)
     with progress_bars() as watch:
         rows = prediction.predict(fitted, table, landmark, horizons, patients=patients, device=device, watch=watch)  # type: ignore[arg-type]
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -25,15 +25,15 @@ def plan(
     from surlon.core.errors import UserError
     from surlon.core.terminal import console, print_table
     from surlon.data.study_file import load_study
-    from surlon.privacy.plan import plan_of
-    from surlon.privacy.statement import in_plain_words, release_table
+    from surlon.questions.plan import private_plan
+    from surlon.reports.privacy import in_plain_words, release_table
 
     loaded = load_study(study)
     try:
         lines = list(in_plain_words(loaded, sites or len(loaded.federation.sites) or loaded.simulation.sites))
     except UserError as error:
         raise UserError(f"{study}: {error}") from error
-    table = release_table(plan_of(loaded))
+    table = release_table(private_plan(loaded).budget)
     print_table("Everything that each site sends", table.header, table.rows)
     for line in lines:
         console().print(line)

@@ -71,3 +71,17 @@ def _frozen(value: Any) -> Hashable:
     if isinstance(value, dict):
         return tuple((name, _frozen(item)) for name, item in value.items())
     return tuple(map(_frozen, value)) if isinstance(value, tuple | list) else value
+
+
+def form(value: Any) -> Hashable:
+    """The shapes and types of the arrays in a value.
+
+    An array of another shape could broadcast along the patients, or fail only at a site that has some.
+    """
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype.str
+    if isinstance(value, Bundle):
+        return tuple(form(item) for _, item in value)
+    if isinstance(value, dict):
+        return tuple((name, form(item)) for name, item in value.items())
+    return tuple(map(form, value)) if isinstance(value, tuple) else value is None

@@ -99,6 +99,16 @@ def _float32_convolutions() -> Iterator[None]:
         settings.fp32_precision = before
 
 
+@contextmanager
+def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
+    """torch's random numbers follow `seed` within the block, and go on as before after it."""
+    gpus = [torch.empty(0, device=device).device] if torch.device(device).type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu.index] for gpu in gpus)):
+            generator.manual_seed(seed)
+        yield
+
+
 def to_device(values: Tensor, device: str) -> Tensor:
     """From pinned memory, the host need not wait for the work that is already queued on a GPU."""
     return values if device == "cpu" else values.pin_memory().to(device, non_blocking=True)

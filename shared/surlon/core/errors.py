@@ -11,3 +11,7 @@ class RunError(Exception):
     """A run that could not finish although its input was in order."""
 
     exit_code = 1
+
+
+class NonFiniteError(RunError):
+    """An answer that is not finite, or too large for fixed point, as a diverging model's is. The run may go on."""

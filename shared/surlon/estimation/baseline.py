@@ -4,14 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
+from surlon.features.question import Ask
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
-from surlon.questions.base import Ask
+from surlon.questions.follow_up import count
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import ModelScorer
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-from surlon.survival.follow_up import count
 
 
 def breslow_baseline(

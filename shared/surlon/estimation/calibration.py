@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.evaluation import evaluate_held_out
+from surlon.features.question import Ask
 from surlon.models.fitted import FittedModel
-from surlon.questions.base import Ask
 from surlon.study.schema import Study
 from surlon.survival.isotonic import Calibration, isotonic_knots
 from surlon.survival.metrics.intervals import Z

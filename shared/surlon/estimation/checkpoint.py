@@ -11,7 +11,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from surlon.core.bundle import Bundle
-from surlon_server.federation import NonFiniteError
+from surlon.core.errors import NonFiniteError
 
 B = TypeVar("B", bound=Bundle)
 

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
+from surlon.features.question import Ask
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.questions.base import Ask
 from surlon.questions.evaluation import BrierSums, PredictionSums, Ranking, ScoreCounts, ScoreTables, Weighting
+from surlon.questions.follow_up import count
 from surlon.study.privacy import PrivacySettings
 from surlon.study.schema import Study
-from surlon.survival.follow_up import count
 from surlon.survival.grid import snap
 from surlon.survival.metrics.groups import find_cuts, group_size
 from surlon.survival.metrics.life_table import EVENT, beyond, censoring_survival, from_exits

@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
 from surlon.core.terminal import Watcher
-from surlon.data.cohort.roles import INNER_FOLDS, Selection
-from surlon.estimation.baseline import breslow_baseline
+from surlon.data.cohort.roles import EVERYONE, INNER_FOLDS, Selection
 from surlon.estimation.checkpoint import Checkpoint
-from surlon.models.kinds import kind_of
-from surlon.models.predictor import Predictor
-from surlon.questions.base import Ask
+from surlon.features.question import Ask
+from surlon.questions.allocation import Stage
+from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.plan import Plan, plan_of
 from surlon.study.schema import Study
-from surlon.survival.baseline import Baseline
-from surlon.survival.follow_up import count
 
 
 class Stored(Bundle):
@@ -30,30 +30,42 @@ class Stored(Bundle):
 class Job:
     study: Study
     ask: Ask
+    sites: int
     checkpoint: Checkpoint
     watch: Watcher
-    edges: NDArray[np.float64]
-    training: Selection
-    name: str
-    """Tells this model's stages from those of the study's other folds."""
+    training: Selection = EVERYONE
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_of(self.study)
+
+    @cached_property
+    def edges(self) -> NDArray[np.float64]:
+        """The time grid, which all of a study's models share."""
+        return self.checkpoint.remember(
+            "time grid", Stored, lambda: Stored(array=shared_grid(self.ask, self.study))
+        ).array
 
     def stage(self, what: str) -> str:
-        return f"{self.name}: {what}"
+        return self.plan.label(what, self.training)
+
+    def begin(self, what: str, done: int = 0, total: int = 1, loss: float | None = None) -> str:
+        """Show the progress, and give the stage's name."""
+        stage = self.stage(what)
+        self.watch(stage[0].upper() + stage[1:], done, total, loss)
+        return stage
+
+    def noise(self, stage: Stage, selection: Selection | None = None) -> float:
+        """The standard deviation of the noise in one step's sum over the sites."""
+        return self.plan.release(stage, selection or self.training).noise * sqrt(self.sites)
 
     def remember(self, what: str, compute: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
         return self.checkpoint.remember(self.stage(what), Stored, lambda: Stored(array=compute())).array
 
     def likelihood(self, what: str, selections: Sequence[Selection]) -> PooledLikelihood:
-        counts = self.remember(f"counts for {what}", lambda: count(self.ask, self.edges, selections))
-        return PooledLikelihood.from_counts(self.ask, self.study, self.edges, selections, counts)
-
-    def baseline(self, predictor: Predictor, selection: Selection) -> Baseline:
-        """The Breslow baseline of the model's score. A mixture stands on that of the linear score alone."""
-        scored = predictor.replace(network=None) if kind_of(self.study).mixture else predictor
-        stage = self.stage("baseline" if selection.inner is None else "baseline without validation")
-        return self.checkpoint.remember(
-            stage, Baseline, lambda: breslow_baseline(self.ask, self.study, scored, selection, self.edges)
-        )
+        edges = self.edges
+        counts = self.remember(f"counts for {what}", lambda: count(self.ask, edges, selections))
+        return PooledLikelihood.from_counts(self.ask, self.study, edges, selections, counts)
 
     def inner_folds(self, *, validation: bool) -> PooledLikelihood:
         selections = [self.training.replace(inner=inner, validation=validation) for inner in range(INNER_FOLDS)]

@@ -48,9 +48,15 @@ class QuasiNewton(Bundle):
             gradient_changes=history,
         )
 
-    def converged(self, penalty: ElasticNet, tolerance: float) -> bool:
+    def converged(self, penalty: ElasticNet, tolerance: float) -> NDArray[np.bool_]:
+        """For each problem, whether the slope is below `tolerance` in every weight."""
         slope = np.abs(_steepest(self.weights, self.gradient, penalty)).max(axis=-1)
-        return self.steps > 0 and bool(((slope < tolerance) | (self.step_length < _SHORTEST_STEP)).all())
+        return np.isfinite(self.objective) & (slope < tolerance)
+
+    @property
+    def stalled(self) -> NDArray[np.bool_]:
+        """For each problem, whether its line search has collapsed. It may be far from the minimum."""
+        return self.step_length < _SHORTEST_STEP
 
     def step(self, loss: Floats, gradient: Floats, penalty: ElasticNet) -> Self:
         """Take in the loss and its gradient at `trial`, and choose the next trial."""

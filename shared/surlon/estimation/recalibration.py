@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import fit_baseline
+from surlon.features.question import Ask
 from surlon.models.fitted import FittedModel
-from surlon.questions.base import Ask
 from surlon.questions.evaluation import PredictionSums, Ranking
+from surlon.questions.follow_up import count
 from surlon.study.schema import Study
-from surlon.survival.follow_up import count
 from surlon.survival.grid import snap
 from surlon.survival.isotonic import Calibration
 from surlon.survival.metrics.life_table import EVENT, beyond, from_exits, kaplan_meier

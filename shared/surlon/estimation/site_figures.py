@@ -12,7 +12,7 @@ from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import fit_baseline
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.models.fitted import FittedModel
-from surlon.survival.follow_up import count
+from surlon.questions.follow_up import count
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation, Metric
 

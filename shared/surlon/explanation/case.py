@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
+from surlon.features.design import Design
 from surlon.features.patches import read_scans
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
@@ -30,6 +31,10 @@ class Case:
     @property
     def study(self) -> Study:
         return self.model.study
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.study, self.model.predictor.scaling)
 
     @cached_property
     def scanned(self) -> NDArray[np.int64]:

@@ -21,7 +21,8 @@ from surlon.explanation.folder import write_explanation
 from surlon.explanation.occlusion import occlude
 from surlon.explanation.results import Explanation
 from surlon.explanation.spaces import spaces_of
-from surlon.models.fitted import FittedModel, load_model
+from surlon.models.files import read_model
+from surlon.models.fitted import FittedModel
 from surlon.survival.grid import snap
 from surlon.workflows.prediction import Landmark, checked_request, prediction_rows
 
@@ -47,7 +48,7 @@ def explain(
     for `predict`. `detail` is the number of masked regions along each side of a patch. With `out`, a new or empty
     folder, the page, pictures and tables are written there.
     """
-    model, device, patient = load_model(model), resolve_device(device), tidy(str(patient))
+    model, device, patient = read_model(model), resolve_device(device), tidy(str(patient))
     landmarks, ahead = checked_request(model, landmark, horizons)
     if detail < 1:
         raise UserError(f"detail is {detail}, but it counts the regions along a patch's side. Give 1 or more.")

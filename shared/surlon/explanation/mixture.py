@@ -6,7 +6,7 @@ import pandas as pd
 from surlon.core.devices import within_memory
 from surlon.explanation.results import Explanation
 from surlon.features.history import VIEWS
-from surlon.models.promise.insight import insight
+from surlon.models.insight import insight
 from surlon.reports.content import Section, Table
 from surlon.reports.mixture import SIZE_OF_CHANGE, attribution_section, components_section, network_sections
 

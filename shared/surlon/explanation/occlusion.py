@@ -10,7 +10,7 @@ from scipy import ndimage
 from surlon.explanation.case import Case
 from surlon.explanation.masks import Fill, scores_by_whole_model
 from surlon.explanation.regions import Regions
-from surlon.explanation.reuse import scores_by_reuse
+from surlon.explanation.reuse import can_reuse, scores_by_reuse
 from surlon.features.patches import Patching
 
 ALL_VISITS, CHANGE = "all_visits", "change"
@@ -80,7 +80,6 @@ def questions(case: Case) -> tuple[Question, ...]:
 def occlude(case: Case, detail: int = 1) -> Occlusion:
     """`case` needs a scan. `detail` is the number of regions along each side of a patch."""
     asked, regions = questions(case), Regions.of(Patching.of(case.study), detail)
-    # A principal component spans the whole scan, so no patch's share can be reused.
-    scores = scores_by_reuse if case.model.predictor.scaling.components is None else scores_by_whole_model
+    scores = scores_by_reuse if can_reuse(case) else scores_by_whole_model
     masked = scores(case, np.stack([question.fills for question in asked]), regions)
     return Occlusion(regions, asked, case.score - masked)

@@ -17,7 +17,6 @@ from surlon.explanation.occlusion import Question
 from surlon.explanation.pictures import MOST_BARS, bars, overlay
 from surlon.explanation.results import Explanation
 from surlon.explanation.statuses import in_sentences
-from surlon.models.kinds import kind_of
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
 
@@ -112,14 +111,14 @@ def contributions_part(found: Explanation) -> Part:
 
 
 def _about_usual_change(found: Explanation) -> str:
-    if found.case.model.predictor.scaling.drift is None:
+    if not any("drift" in group.statistics for group in found.case.design.groups):
         return "It includes any change that most patients have, such as a usual decline."
     others = " For the other inputs it includes a usual decline too." if found.case.study.data.inputs else ""
     return f"For the scans it counts only the change beyond the average patient's.{others}"
 
 
 def mixture_part(found: Explanation) -> Part:
-    return Part(*mixture_findings(found)) if kind_of(found.case.study).mixture else Part()
+    return Part(*mixture_findings(found)) if found.case.study.kind.insight else Part()
 
 
 def occlusion_part(found: Explanation) -> Part:

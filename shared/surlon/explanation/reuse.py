@@ -7,7 +7,7 @@ scan is and the network reads the change from it.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,14 +20,12 @@ from surlon.explanation.case import Case
 from surlon.explanation.masks import masked_copies
 from surlon.explanation.regions import Regions
 from surlon.features.batches import Batch, floats_per_visit, make_batch
-from surlon.features.design import linear_features
-from surlon.features.history import view_count
-from surlon.features.patches import Patching, scan_summaries
+from surlon.features.group import FeatureGroup
+from surlon.features.groups.patches import PatchSummaries
 from surlon.models.network import bound_score
-from surlon.models.predictor import build_network
-from surlon.models.vision import VisionEncoder
+from surlon.models.networks.vision import VisionEncoder
 
-_ABOUT_SCANS = ("patches", "first_scan", "slope_factor", "scan_gain", "scan_of_visit")
+_ABOUT_SCANS = ("patches", "first_scan", "slope_factor", "scan_gain", "scan_of_visit", "seed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +46,11 @@ class _Versions:
         return cls(pairs[:, np.minimum(scan, 1)], copy.reshape(own.shape) * len(scan) + scan)
 
 
+def can_reuse(case: Case) -> bool:
+    """Not if a feature spans the whole scan, as a principal component does."""
+    return all(isinstance(group, PatchSummaries) for group in case.design.groups if group.reads_scans)
+
+
 def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> NDArray[np.float64]:
     """The same as `scores_by_whole_model`."""
     predictor, versions = case.model.predictor, _Versions.of(fills, reads_first=case.study.model.changes)
@@ -66,14 +69,19 @@ def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> N
 
 def _linear_scores(case: Case, versions: _Versions, copies: Records) -> NDArray[np.float64]:
     """(maps, patches) with one patch masked. The score is a sum over patches, so one term of it is exchanged."""
-    study, predictor = case.study, case.model.predictor
-    known = scan_summaries(study, copies, predictor.scaling.detail)[copies.scan_index >= 0]
     patients = case.copies(len(versions.rows))
-    summaries = np.zeros((len(patients.visit_time), known.shape[1]), known.dtype)
-    summaries[patients.scan_index >= 0] = known[versions.rows.ravel()]
-    terms = linear_features(study, predictor.scaling, patients, summaries, patients.offsets[1:] - 1) * predictor.linear
-    moved = (terms[1:] - terms[0])[:, predictor.scaling.table_gain.size :]
-    return terms[0].sum() + moved.reshape(len(moved), view_count(study), Patching.of(study).patches, -1).sum((1, 3))
+
+    def reused(group: FeatureGroup) -> Any:
+        if not group.reads_scans:
+            return group.encode(patients)
+        known = group.encode(copies)[copies.scan_index >= 0]
+        encoded = np.zeros((len(patients.visit_time), known.shape[1]), known.dtype)
+        encoded[patients.scan_index >= 0] = known[versions.rows.ravel()]
+        return encoded
+
+    terms = case.design.matrix(patients, patients.offsets[1:] - 1, reused) * case.model.predictor.linear
+    patch = case.design.of_columns("patch") + 1
+    return terms[0].sum() + np.stack([np.bincount(patch, moved)[1:] for moved in terms[1:] - terms[0]])
 
 
 class _FromTokens(nn.Module):
@@ -90,10 +98,8 @@ class _FromTokens(nn.Module):
 class _MaskedNetwork:
     def __init__(self, case: Case, versions: _Versions) -> None:
         predictor = case.model.predictor
-        assert predictor.network is not None
         self.case, self.versions = case, versions
-        self.network = build_network(case.study, predictor.smoothness).to(case.device, torch.float64)
-        self.network.load_vector(predictor.network)
+        self.network = predictor.loaded_network(case.study, case.device, torch.float64)
         self.vision = None
         for name, module in list(self.network.named_children()):
             if isinstance(module, VisionEncoder):

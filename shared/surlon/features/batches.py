@@ -20,7 +20,14 @@ _WORTH_A_PASS = 32
 
 
 class Batch(NamedTuple):
-    """B patients with up to V visits each, seen from L landmarks, and their S scans. Only visits are padded."""
+    """B patients with up to V visits each, seen from L landmarks, and their S scans. Only visits are padded.
+
+    A network's score at a landmark may use the first `visible` visits, and no other patient.
+
+    Example:
+        >>> def latest_values(batch):  # (B, L, views · columns)
+        ...     return batch.table.take_along_dim(batch.visible[..., None] - 1, dim=1)
+    """
 
     patches: Tensor
     """(S, patches, channels · pixels) each scan once, less the mean scan, in units of spread."""
@@ -44,6 +51,8 @@ class Batch(NamedTuple):
     """(B, L) how many visits each landmark sees; at least 1."""
     keys: Tensor
     """(B,) each patient's own seed for dropout."""
+    seed: int | None = None
+    """The training step's seed for dropout."""
 
 
 def make_batch(
@@ -101,7 +110,7 @@ def floats_per_visit(study: Study) -> int:
     sequence = 24 * model.width * model.sequence_layers + 4 * len(study.data.numeric)
     if not patching.channels:
         return sequence
-    if model.kind == "cnn-lstm":
+    if study.kind.convolutional:
         return sequence + patching.patches * patching.pixels * (2 * patching.channels + 4 * model.filters)
     per_patch = patching.channels * patching.pixels + model.width * (6 + 24 * (model.vision_layers - 1))
     return sequence + patching.patches * per_patch

@@ -1,70 +1,107 @@
-"""The features of the linear score: every view of the table's columns and of each patch's summaries."""
+"""The design matrix of the linear score: the columns of the model's feature groups, side by side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from surlon.core.errors import UserError
 from surlon.data.cohort.records import Records
-from surlon.features.components import component_groups, component_scores
-from surlon.features.history import VIEWS, view_count, views
-from surlon.features.patches import Detail, Patching
-from surlon.features.scaling import Scaling
-from surlon.features.table import column_names, table_views
-from surlon.models.kinds import kind_of
+from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.scaling import Scaling, public_scaling
+from surlon.features.workspace import Workspace
+from surlon.study.kinds import DAMPED_TABLE, TABLE, part
 from surlon.study.schema import Study
 
-_ROWS_IN_A_BLOCK = 2**14
 
-
-def feature_groups(study: Study, detail: Detail = None) -> list[str]:
-    """For each feature, the group that shares its prior: a view of the table, or of one band of one channel."""
+def feature_groups(study: Study) -> list[type[FeatureGroup]]:
+    """Those of the study's linear score. The table's columns are always among them, and come first."""
     if not study.model.linear_path:
         return []
-    patching, names = Patching.of(study), VIEWS[: view_count(study)]
-    bands = [f"channel {channel + 1} {band}" for channel in range(patching.channels) for band in patching.bands(detail)]
-    table = [f"table {view}" for view in names for _ in column_names(study)]
-    if study.scan_channels and kind_of(study).components:
-        return table + component_groups(study)
-    return table + [f"{band} {view}" for view in names for _ in range(patching.patches) for band in bands]
+    groups = [group for group in map(part, study.kind.features) if study.scan_channels or not group.reads_scans]
+    tables = [group for group in groups if issubclass(group, part(TABLE))]
+    return (tables or [part(DAMPED_TABLE)]) + [group for group in groups if group not in tables]
 
 
-def feature_patches(study: Study, detail: Detail = None) -> NDArray[np.int64]:
-    """For each feature, the patch that it describes, or −1."""
-    patching, patches = Patching.of(study), np.full(len(feature_groups(study, detail)), -1)
-    if study.scan_channels and not kind_of(study).components:
-        of_a_view = np.repeat(np.arange(patching.patches), patching.channels * len(patching.bands(detail)))
-        patches[view_count(study) * len(column_names(study)) :] = np.tile(of_a_view, view_count(study))
-    return patches
+@dataclass(frozen=True, eq=False)
+class Design:
+    study: Study
+    scaling: Scaling
 
+    @classmethod
+    def blank(cls, study: Study) -> "Design":
+        """Before anything has been asked of the data."""
+        return cls(study, public_scaling(study)).unstandardised()
 
-def view_columns(study: Study, scaling: Scaling, view: str) -> slice:
-    """The features that hold one view of the patches' summaries."""
-    summaries = (len(scaling.feature_gain) - scaling.table_gain.size) // view_count(study)
-    start = scaling.table_gain.size + VIEWS.index(view) * summaries
-    return slice(start, start + summaries)
+    def unstandardised(self) -> "Design":
+        return Design(self.study, self.scaling.unstandardised(len(self.columns)))
 
+    @cached_property
+    def groups(self) -> list[FeatureGroup]:
+        return [group(self.study, self.scaling) for group in feature_groups(self.study)]
 
-def linear_features(
-    study: Study, scaling: Scaling, records: Records, summaries: NDArray[np.floating], visits: NDArray[np.int64]
-) -> NDArray[np.float64]:
-    """(len(visits), features) as known at each of `visits`, given every visit's `scan_summaries`."""
-    features = np.empty((len(visits), len(scaling.feature_mean)))
-    if not features.size:
+    @cached_property
+    def columns(self) -> list[Column]:
+        return [column for group in self.groups for column in group.columns()]
+
+    def of_columns(self, field: str) -> NDArray[Any]:
+        """One field of every `Column`."""
+        return np.array([getattr(column, field) for column in self.columns])
+
+    @property
+    def block_count(self) -> int:
+        return len({column.block for column in self.columns})
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each group's columns lie, by its name."""
+        ends = np.cumsum([0, *(len(group.columns()) for group in self.groups)]).tolist()
+        return {group.name: slice(*ends[at : at + 2]) for at, group in enumerate(self.groups)}
+
+    def matrix(
+        self,
+        records: Records,
+        visits: NDArray[np.int64],
+        encode: Callable[[FeatureGroup], Any] | None = None,
+        missing: float = 0,
+    ) -> Floats:
+        """(len(visits), features) standardised, as known at each of `visits`. `encode` may supply kept encodings."""
+        features, start = np.empty((len(visits), len(self.scaling.feature_mean))), 0
+        for group in self.groups if features.size else ():
+            encoded = encode(group) if encode else group.encode(records)
+            for rows in _blocks(len(visits), group.rows_in_a_block):
+                block = group.values(records, encoded, visits[rows])
+                span = slice(start, start + block.shape[1])
+                own = np.subtract(block, self.scaling.feature_mean[span], out=features[rows, span])
+                own *= self.scaling.feature_gain[span]
+                np.copyto(own, missing, where=np.isnan(own))
+            start = span.stop
+        if features.size and start != features.shape[1]:
+            raise UserError(
+                f"The feature groups of '{self.study.model.kind}' give {start} columns, and the model has "
+                f"{features.shape[1]}. Install the release of its package that trained the model."
+            )
         return features
-    table = scaling.standardise_table(table_views(study, records, visits)).reshape(len(visits), -1)
-    features[:, : table.shape[1]] = np.arcsinh(table) if kind_of(study).damps_outliers else table
-    scans = features[:, table.shape[1] :]
-    if scaling.components is not None:
-        scans[:] = component_scores(study, scaling, records, visits)
-    elif study.scan_channels:
-        gain = Patching.of(study).each_summary(scaling.scan_gain[0], scaling.detail)
-        if scaling.drift is not None:
-            # Otherwise a short history would pass for a slow change, and a single scan for none at all.
-            summaries = summaries - records.visit_time[:, None] * scaling.drift
-        for start in range(0, len(visits), _ROWS_IN_A_BLOCK):
-            rows = slice(start, start + _ROWS_IN_A_BLOCK)
-            block = views(study, records, summaries, records.scan_index[:, None] >= 0, visits[rows]) * gain
-            scans[rows] = block.reshape(len(block), -1)
-    features -= scaling.feature_mean
-    features *= scaling.feature_gain
-    scans[np.isnan(scans[:, :1]).any(axis=1)] = 0
-    return features
+
+    def of_rows(self, site: Workspace, missing: float = 0) -> Floats:
+        """`matrix` for each of the site's rows."""
+        latest = site.rows.latest_visit + (site.seen.offsets - site.records.offsets)[site.rows.patient]
+        return self.matrix(site.seen, latest, lambda group: group.encoded_at(site), missing)
+
+
+def _blocks(length: int, step: int) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, length, step))
+
+
+def row_features(site: Workspace, scalings: Sequence[Scaling]) -> list[Tensor]:
+    """(rows, features) under each of `scalings`, in float64. They are kept for the next question."""
+
+    def build() -> list[Tensor]:
+        return [torch.from_numpy(Design(site.study, each).of_rows(site)).to(site.device) for each in scalings]
+
+    return site.keep("features", tuple(each.contents() for each in scalings), build)

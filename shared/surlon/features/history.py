@@ -19,6 +19,12 @@ def view_count(study: Study) -> int:
     return len(VIEWS) if study.model.changes else 1
 
 
+def view_fineness(study: Study) -> dict[str, float]:
+    """Each view's `Column.fineness`: levels come before changes, of which a single visit has none."""
+    has_history = study.data.visit_time is not None and study.prediction.starts[-1] > 0
+    return {view: rank if has_history or not rank else np.inf for rank, view in enumerate(VIEWS[: view_count(study)])}
+
+
 def time_scale(study: Study) -> float:
     """The length of a typical history, so that nothing depends on the study's unit of time."""
     return max(study.prediction.starts[-1], study.prediction.horizons[0])

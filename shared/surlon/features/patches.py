@@ -15,8 +15,8 @@ from torch import Tensor
 from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 
-Detail = NDArray[np.float32] | None
-"""See `Scaling.detail`."""
+Pattern = NDArray[np.float32] | None
+"""(patches, channels, pixels) a fine pattern for each patch, whose strength is then one more summary."""
 
 _PIXELS_IN_A_BLOCK = 2**21
 _MOST_MAPPED_BYTES = 2**28
@@ -45,12 +45,13 @@ class Patching:
         """In one channel of one patch."""
         return prod(self.patch)
 
-    def bands(self, detail: Detail = None) -> tuple[str, ...]:
+    def bands(self, pattern: Pattern = None) -> tuple[str, ...]:
         """What each of a patch's summaries measures."""
-        return "mean", *["gradient"] * len(self.size), *["detail"] * (detail is not None), "roughness"
+        gradients = (f"gradient {axis + 1}" for axis in range(len(self.size)))
+        return "mean", *gradients, *["pattern"] * (pattern is not None), "roughness"
 
-    def each_summary(self, by_channel: NDArray[np.float64], detail: Detail) -> NDArray[np.float64]:
-        return np.tile(np.repeat(by_channel, len(self.bands(detail))), self.patches)
+    def each_summary(self, by_channel: NDArray[np.float64], pattern: Pattern) -> NDArray[np.float64]:
+        return np.tile(np.repeat(by_channel, len(self.bands(pattern))), self.patches)
 
     def cut(self, scans: Tensor) -> Tensor:
         """(scans, channels, *size) → (scans, patches, channels, pixels). The edge is repeated to fill a last patch."""
@@ -89,21 +90,21 @@ class Patching:
             boxes = boxes.movedim(1, -1) @ direction(_cosines(length, values.dtype, values.device))
         return boxes.reshape(values.shape)
 
-    def summarise(self, scans: Tensor, detail: Detail = None) -> Tensor:
-        """(scans, patches · channels · bands): each patch's mean, its gradients, its detail, and what is left."""
+    def summarise(self, scans: Tensor, pattern: Pattern = None) -> Tensor:
+        """(scans, patches · channels · bands): each patch's mean, its gradients, its pattern, and what is left."""
         patches = self.cut(scans).double()
         signed = patches @ _smooth_basis(self).T
-        if detail is not None:
-            signed = torch.cat([signed, (patches * torch.tensor(detail)).sum(-1, keepdim=True)], dim=-1)
+        if pattern is not None:
+            signed = torch.cat([signed, (patches * torch.tensor(pattern)).sum(-1, keepdim=True)], dim=-1)
         rest = torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() - signed.square().sum(-1, keepdim=True)
         return torch.cat([signed, rest.clamp_min(0).sqrt()], dim=-1).flatten(1) / self.pixels**0.5
 
-    def with_summaries(self, scans: Tensor, summaries: Tensor, detail: Detail = None) -> Tensor:
+    def with_summaries(self, scans: Tensor, summaries: Tensor, pattern: Pattern = None) -> Tensor:
         """The nearest scans that `summarise` to `summaries`. A patch that is smooth has no roughness to stretch."""
         patches = self.cut(scans).double()
         basis = _smooth_basis(self).expand(self.patches, self.channels, -1, -1)
-        if detail is not None:
-            basis = torch.cat([basis, torch.tensor(detail)[:, :, None]], dim=2)
+        if pattern is not None:
+            basis = torch.cat([basis, torch.tensor(pattern)[:, :, None]], dim=2)
         wanted = summaries.view(*patches.shape[:3], 1, -1) * self.pixels**0.5
         rest = patches - (patches[..., None, :] @ basis.mT @ basis)[..., 0, :]
         rough = rest.norm(dim=-1, keepdim=True)
@@ -145,13 +146,13 @@ def in_blocks(study: Study, visits: NDArray[np.int64]) -> Iterator[NDArray[np.in
     return (visits[start : start + step] for start in range(0, len(visits), step))
 
 
-def scan_summaries(study: Study, records: Records, detail: Detail = None) -> NDArray[np.float32]:
+def scan_summaries(study: Study, records: Records, pattern: Pattern = None) -> NDArray[np.float32]:
     """(visits, summaries), zero for a visit without a scan."""
     patching = Patching.of(study)
     summaries = np.zeros(
-        (len(records.visit_time), patching.patches * patching.channels * len(patching.bands(detail))), np.float32
+        (len(records.visit_time), patching.patches * patching.channels * len(patching.bands(pattern))), np.float32
     )
     if patching.channels:
         for visits in in_blocks(study, np.flatnonzero(records.scan_index >= 0)):
-            summaries[visits] = patching.summarise(read_scans(records, visits), detail)
+            summaries[visits] = patching.summarise(read_scans(records, visits), pattern)
     return summaries

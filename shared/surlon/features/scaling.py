@@ -1,27 +1,19 @@
 """How inputs are centred and scaled. It comes from sums over training patients, and is stored with the model."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from surlon.core.bundle import Array, Bundle
+from surlon.features.history import view_count
+from surlon.features.table import column_names
+from surlon.study.schema import Study
 
+Statistics = dict[str, Array]
 
-class Components(Bundle):
-    """Principal components of scans that were centred and scaled, with the largest variance first."""
-
-    trend: Array
-    """(2, pixels) the mean at time 0, and its slope."""
-    patient: Array
-    """(components, 1 or 2, pixels) how patients differ in level and, in a longitudinal model, in slope."""
-    patient_variance: Array
-    visit: Array
-    """(components, pixels) how one visit departs from the patient's line. Only a longitudinal model has them."""
-    visit_variance: Array
-
-    @property
-    def noise(self) -> float:
-        """The variance in any other direction, taken to be that of the weakest component."""
-        return float(np.append(self.patient_variance, self.visit_variance).min(initial=1))
+_SPREADS_IN_A_RANGE = 4
 
 
 class Scaling(Bundle):
@@ -39,14 +31,39 @@ class Scaling(Bundle):
     """(features,) of the linear score's features."""
     feature_gain: Array
     """(features,)"""
-    drift: Array | None = None
-    """(summaries,) how far each summary of a scan moves in a unit of time, in the average patient."""
-    components: Components | None = None
-    detail: Array | None = None
-    """(patches, channels, pixels) a fine pattern for each patch, whose strength is then one more summary."""
+    groups: dict[str, Statistics] = Field(default_factory=dict)
+    """What each feature group has pooled, by the group's name."""
+
+    def with_statistics(self, group: str, statistics: Statistics) -> Self:
+        merged = self.groups.get(group, {}) | statistics
+        return self.replace(groups=self.groups | {group: merged}) if statistics else self
+
+    def unstandardised(self, features: int) -> Self:
+        return self.replace(feature_mean=np.zeros(features), feature_gain=np.ones(features))
 
     def standardise_table(self, views: NDArray[np.float64]) -> NDArray[np.float64]:
         """(n, views, columns) in units of spread. A value that was never observed becomes the mean."""
         centred = views.copy()
         centred[:, 0] -= self.table_mean
         return np.where(np.isnan(centred), 0, centred) * self.table_gain
+
+
+def public_scaling(study: Study) -> Scaling:
+    """From the public ranges alone, or else 0 to 1: the middle of each, and a quarter of its width."""
+    ranges = [study.privacy.bounds.get(name, (0, 1)) for name in column_names(study)]
+    low, high = np.reshape(ranges, (-1, 2)).astype(np.float64).T
+    dark, bright = study.privacy.image_bounds or study.scans.normalised_range or (0, 1)
+    views = view_count(study)
+    return Scaling(
+        table_mean=(low + high) / 2,
+        table_gain=np.tile(_SPREADS_IN_A_RANGE / (high - low), (views, 1)),
+        scan_mean=np.full((study.scan_channels, *study.scans.size), (dark + bright) / 2, np.float32),
+        scan_gain=np.full((views, study.scan_channels), _SPREADS_IN_A_RANGE / (bright - dark)),
+        feature_mean=np.zeros(0),
+        feature_gain=np.zeros(0),
+    )
+
+
+def gain_of(spread: NDArray[np.float64], rounding: NDArray[np.float64] | float) -> NDArray[np.float64]:
+    """One over `spread`, or 0 where it is no more than `rounding`."""
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > rounding)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
-from surlon.features.history import views
+from surlon.features.history import view_count, views
 from surlon.study.schema import Study
 
 
@@ -12,6 +12,22 @@ def column_names(study: Study) -> list[str]:
     """The numeric columns, then one indicator for each level of a category but its first."""
     levels = [f"{name} = {level}" for name, all_levels in study.data.categorical.items() for level in all_levels[1:]]
     return [*study.data.numeric, *levels]
+
+
+def table_width(study: Study) -> int:
+    """The length of a visit's row in `Batch.table`, from which a network sizes its first layer.
+
+    Args:
+        study: The study that the network is built for.
+
+    Returns:
+        One for each numeric column and each category level but the first; three times that with `[model] changes`.
+
+    Example:
+        >>> surlon.table_width(study)
+        2
+    """
+    return len(column_names(study)) * view_count(study)
 
 
 def table_values(study: Study, records: Records) -> NDArray[np.float64]:

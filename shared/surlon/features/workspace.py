@@ -1,7 +1,8 @@
 """One site's patients for one study, with what it keeps warm between questions."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,27 @@ from numpy.typing import NDArray
 from surlon.core.devices import within_memory
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
-from surlon.questions.base import Question
 from surlon.study.schema import Study
 
 Kept = TypeVar("Kept")
+
+
+class Rows:
+    """One row for each patient and landmark at which the patient is in the cohort."""
+
+    def __init__(self, study: Study, records: Records, at_risk: NDArray[np.bool_]) -> None:
+        self.patient, self.landmark = np.nonzero(at_risk)
+        self.outcome = records.outcome.take(self.patient)
+        self.number = np.cumsum(at_risk).reshape(at_risk.shape) - 1
+        """(patients, landmarks) the row, where there is one."""
+        visits = np.stack([records.visits_by(start) for start in study.prediction.starts], axis=1)
+        self.visible = visits * at_risk
+        """(patients, landmarks) how many visits the row sees."""
+        self.latest_visit = records.offsets[self.patient] + visits[at_risk] - 1
+
+
+class _Answerable(Protocol):
+    def compute(self, site: "Workspace") -> NDArray[Any]: ...
 
 
 class Workspace:
@@ -24,14 +42,10 @@ class Workspace:
         """(patients, landmarks) who is in each landmark's cohort."""
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 
-    def ask(self, question: Question) -> NDArray[np.float64]:
+    def ask(self, question: _Answerable) -> NDArray[np.float64]:
         """Answer for these patients alone. The result stays at the site: only the gate may send anything."""
         answer = within_memory(lambda: question.compute(self), self.device, self._kept.clear)
         return np.asarray(answer, np.float64)
-
-    def cohort(self, selection: Selection) -> NDArray[np.bool_]:
-        """(patients, landmarks) who is both selected and in each landmark's cohort."""
-        return self.at_risk & selection.mask(self.records, self.study)[:, None]
 
     def keep(self, slot: Hashable, key: Hashable, build: Callable[[], Kept]) -> Kept:
         """The value in `slot` if it was built for `key`; otherwise build it, in place of the old one."""
@@ -39,3 +53,25 @@ class Workspace:
             self._kept.pop(slot, None)
             self._kept[slot] = key, build()
         return self._kept[slot][1]
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self.study, self.records, self.at_risk)
+
+    @cached_property
+    def seen(self) -> Records:
+        """Every patient's visits as far as a landmark sees them, and at least the first."""
+        return self.records.take(np.arange(len(self.records)), np.maximum(self.rows.visible.max(axis=1), 1))
+
+    def cohort(self, selection: Selection) -> NDArray[np.bool_]:
+        """(patients, landmarks) who is both selected and in each landmark's cohort."""
+        return self.at_risk & selection.mask(self.records, self.study)[:, None]
+
+    def selected_rows(self, selection: Selection) -> NDArray[np.int64]:
+        return self.keep(("rows", selection), None, lambda: self.rows.number[self.cohort(selection)])
+
+    def selected_visits(self, selection: Selection) -> NDArray[np.int64]:
+        """The visits that some landmark's cohort sees."""
+        records = self.records
+        visible = self.rows.visible.max(axis=1) * selection.mask(records, self.study)
+        return np.flatnonzero(np.arange(len(records.owner)) < (records.offsets[:-1] + visible)[records.owner])

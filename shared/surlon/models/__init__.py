@@ -1,1 +1,1 @@
-"""The models, their inputs and their files."""
+"""Networks, objectives, and the trained model with its files."""

@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat
 
 from surlon.core.bundle import Array, Bundle
 
@@ -58,3 +59,20 @@ class Adam(Bundle):
         with np.errstate(over="ignore"):  # The caller stops at weights that are not finite.
             weights = weights.astype(self.weights.dtype)
         return self.replace(weights=weights, mean=mean, square=square, steps=steps)
+
+
+class StepRule(Bundle):
+    """How a sum of gradients becomes a step."""
+
+    normaliser: PositiveFloat = 1
+    """What the sum is divided by."""
+    rate: PositiveFloat
+    penalty: ElasticNet
+    adaptive: bool = True
+    """Adam, or else plain gradient descent."""
+
+    def step(self, state: Adam, total: Floats) -> Adam:
+        if self.adaptive:
+            return state.step(total / self.normaliser, self.rate, self.penalty)
+        weights = self.penalty.shrink(state.weights - self.rate * total / self.normaliser, self.rate)
+        return state.replace(weights=weights, steps=state.steps + 1)

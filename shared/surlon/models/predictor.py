@@ -1,29 +1,31 @@
 """Everything that turns a patient's visits into a risk score."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
 from surlon.core.bundle import Array, Bundle
-from surlon.core.devices import chunk_floats
+from surlon.core.devices import chunk_floats, seeded
 from surlon.data.cohort.records import Records
 from surlon.features.batches import chunks, make_batch
-from surlon.features.design import linear_features
-from surlon.features.patches import scan_summaries
+from surlon.features.design import Design
 from surlon.features.scaling import Scaling
-from surlon.models.kinds import kind_of
+from surlon.models.adapter import Adapter
 from surlon.models.network import Network, with_linear_score
+from surlon.study.kinds import part
 from surlon.study.schema import Study
 
 
-def build_network(study: Study, smoothness: float) -> Network:
-    """The study's network, with its first weights drawn from the study's seed."""
-    build = kind_of(study).network
-    if build is None:
-        raise ValueError(f"a {study.model.kind} model has no network")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(study.seed)
-        return build(study, smoothness)
+def build_network(study: Study, smoothness: float = 0) -> Network:
+    """The study's network in evaluation mode, with its first weights drawn from the study's seed."""
+    study = study.model_copy(update={"model": study.model.model_copy(update={"smoothness": smoothness})})
+    build = part(study.kind.network)
+    with seeded(study.seed):
+        network = build(study) if isinstance(build, type) and issubclass(build, Network) else Adapter.of(study, build)
+    return network.eval()
 
 
 class Predictor(Bundle):
@@ -33,12 +35,27 @@ class Predictor(Bundle):
     network: Array | None = None
     """The network's weights, in the order of its parameters."""
     smoothness: float = 0
+    constants: dict[str, Array] = Field(default_factory=dict)
+    """The network's buffers and frozen parameters."""
 
-    def scores(
-        self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu"
-    ) -> NDArray[np.float64]:
-        """(n,) each patient's score from their visits up to their time in `at`. Each needs one such visit."""
-        return self.outputs(study, records, at, device)[:, 0].numpy()
+    @classmethod
+    def untrained(cls, study: Study, scaling: Scaling, smoothness: float = 0) -> Self:
+        linear = cls(scaling=scaling, linear=np.zeros(len(scaling.feature_mean)), smoothness=smoothness)
+        if study.kind.network is None:
+            return linear
+        network = build_network(study, smoothness)
+        constants = {name: value.numpy() for name, value in network.constants().items()}
+        return linear.replace(network=network.vector(), constants=constants)
+
+    def linear_alone(self) -> Self:
+        return self.replace(network=None, constants={})
+
+    def loaded_network(self, study: Study, device: str = "cpu", dtype: torch.dtype = torch.float32) -> Network:
+        assert self.network is not None
+        network = build_network(study, self.smoothness)
+        network.load_state_dict({name: torch.tensor(value) for name, value in self.constants.items()}, strict=False)
+        network.to(device, dtype).load_vector(self.network)
+        return network
 
     def outputs(self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu") -> torch.Tensor:
         """(n, outputs) the score, then the network's other outputs."""
@@ -52,22 +69,18 @@ class Predictor(Bundle):
         Computed in float64, so that a score does not depend on who else is in the batch.
         """
         visible = np.maximum(np.stack([records.visits_by(time) for time in at.T], axis=1), 1)
-        visits, network = visible.max(axis=1), None
-        if self.network is not None:
-            network = build_network(study, self.smoothness).to(device, torch.float64)
-            network.load_vector(self.network)
+        visits, design = visible.max(axis=1), Design(study, self.scaling)
+        network = None if self.network is None else self.loaded_network(study, device, torch.float64)
         scores, added = np.zeros(at.shape), torch.zeros(*at.shape, 1, dtype=torch.float64)
         for chunk in chunks(study, visits, chunk_floats(device) // 4):
             history = records.take(chunk, visits[chunk])
             if len(self.linear):
                 latest = (history.offsets[:-1, None] + visible[chunk] - 1).ravel()
-                summaries = scan_summaries(study, history, self.scaling.detail)
-                features = linear_features(study, self.scaling, history, summaries, latest)
-                scores[chunk] = (features * self.linear).sum(1).reshape(len(chunk), -1)
+                scores[chunk] = (design.matrix(history, latest) * self.linear).sum(1).reshape(len(chunk), -1)
             if network is not None and not network.is_silent():
                 batch = make_batch(study, self.scaling, history, at[chunk], visible[chunk], device, torch.float64)
                 with torch.no_grad():
-                    part = network.outputs(batch)
-                added = added.expand(-1, -1, part.shape[2]).contiguous()
-                added[chunk] = part.cpu()
+                    own = network.outputs(batch)
+                added = added.expand(-1, -1, own.shape[2]).contiguous()
+                added[chunk] = own.cpu()
         return with_linear_score(added.flatten(0, 1), torch.from_numpy(scores.ravel())).unflatten(0, at.shape)

@@ -1,1 +1,1 @@
-"""Differential privacy: the plan, its accounting, per-patient gradients, and the noise."""
+"""Releases, their noise and their accounting. Nothing here knows a study."""

@@ -7,31 +7,7 @@ from math import hypot, sqrt
 import numpy as np
 from scipy.optimize import brentq
 
-from surlon.core.bundle import Bundle
-
-
-class Release(Bundle):
-    """A sum that each site sends `steps` times, each with Gaussian noise of `noise_multiplier` × `sensitivity`."""
-
-    name: str
-    roles: tuple[str, ...]
-    """The disjoint groups of patients that it touches."""
-    sensitivity: float
-    """The most that one patient moves the sum, in L2 norm."""
-    noise_multiplier: float
-    sample_rate: float = 1
-    """Each patient's own chance of being in a step."""
-    steps: int = 1
-    steps_in_answer: int = 1
-    """More than 1 where a site takes several noisy steps before it answers."""
-
-    @property
-    def noise(self) -> float:
-        return self.sensitivity * self.noise_multiplier
-
-    @property
-    def answers(self) -> int:
-        return self.steps // self.steps_in_answer
+from surlon.privacy.release import Gaussian
 
 
 def mu_for(epsilon: float, delta: float) -> float:
@@ -41,7 +17,7 @@ def mu_for(epsilon: float, delta: float) -> float:
     return brentq(lambda mu: delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-12, 100)
 
 
-def epsilon_of(releases: Iterable[Release], delta: float, tolerance: float) -> float:
+def epsilon_of(releases: Iterable[Gaussian], delta: float, tolerance: float) -> float:
     """The cost for a patient whom all of `releases` touch: exact, or with sampling too high by about `tolerance`."""
     from opacus.accountants import PRVAccountant
     from opacus.accountants.analysis.gdp import eps_from_mu

@@ -10,7 +10,7 @@ from randomgen import ChaCha
 from torch import Tensor
 
 _GRID = 2.0**-20
-LARGEST_ANSWER = 2.0**21
+_LARGEST_ANSWER = 2.0**21
 _ROUNDING_MARGIN = 0.999
 
 
@@ -28,6 +28,11 @@ def with_noise(values: NDArray[np.float64], deviation: float) -> NDArray[np.floa
     """Rounded to a coarse grid, because the gaps between floats near a noisy value can give the true one away."""
     noisy = values + _secure_generator().normal(0, deviation, values.shape)
     return np.rint(noisy / _GRID) * _GRID
+
+
+def within_range(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Within the range of fixed point, so that not even an overflow depends on the data."""
+    return np.nan_to_num(values).clip(-_LARGEST_ANSWER, _LARGEST_ANSWER)
 
 
 def clipped_sum(parts: Sequence[Tensor], bound: float) -> NDArray[np.float64]:

@@ -1,1 +1,1 @@
-"""Everything that a coordinator can ask a site."""
+"""What a site computes, its shape and, where a private study may ask it, its sensitivity."""

@@ -1,22 +1,34 @@
-"""The closed list of questions. A site answers nothing else."""
+"""The closed list of a study's questions. A site answers nothing else."""
 
-from importlib import import_module
-from inspect import isabstract
-from pkgutil import iter_modules
+from surlon.features.design import feature_groups
+from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums
+from surlon.features.question import Question
+from surlon.questions.bounded import BoundedQuestion
+from surlon.questions.clipped_moments import ClippedMoments
+from surlon.questions.cox import CoxGradient, RiskSums
+from surlon.questions.evaluation import BrierSums, PredictionSums, ScoreCounts, ScoreTables
+from surlon.questions.follow_up import CountCohort, FollowUpCounts, FollowUpReach, LifeTable
+from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
+from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
+from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
+from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
+from surlon.questions.residuals import HazardResiduals
+from surlon.questions.separable_loss import SeparableLoss
+from surlon.study.schema import Study
 
-import surlon.questions
-from surlon.questions.base import Question
+COMMON: tuple[type[Question], ...] = (
+    *(CountCohort, FollowUpReach, FollowUpCounts, LifeTable),
+    *(InputCounts, InputSums, InputSquares, FeatureSums, ClippedMoments),
+    *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),
+    *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
+    *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
+)
+"""Feature groups bring their own."""
 
 
-def _discover() -> dict[str, type[Question]]:
-    found = {}
-    for module in iter_modules(surlon.questions.__path__, "surlon.questions."):
-        if module.name != __name__:
-            for name, value in vars(import_module(module.name)).items():
-                if isinstance(value, type) and issubclass(value, Question) and not isabstract(value):
-                    found[name] = value
-    return found
-
-
-QUESTIONS = _discover()
-"""Every concrete question defined in this package, by class name."""
+def questions_of(study: Study) -> dict[str, type[Question]]:
+    """Those that the study can need, by name. Approval lists them."""
+    known = (*COMMON, *(question for group in feature_groups(study) for question in group.questions))
+    # Not left to `applies_to`, which any question may override.
+    allowed = (question for question in known if issubclass(question, BoundedQuestion) or not study.is_private)
+    return {question.__name__: question for question in allowed if question.applies_to(study)}

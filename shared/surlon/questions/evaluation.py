@@ -6,7 +6,7 @@ An answer joins one part for each ranking, flat, so that all landmarks take one 
 from abc import abstractmethod
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,24 +14,22 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
+from surlon.features.question import Question
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.questions.base import Question
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
-from surlon.survival.grid import on_grid, snap
+from surlon.survival.grid import snap
 from surlon.survival.metrics.brier import brier_losses
 from surlon.survival.metrics.groups import MAX_GROUPS, SCORE_LIMIT
-
-if TYPE_CHECKING:
-    from surlon.features.workspace import Workspace
+from surlon.survival.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class ScoredCohort:
     """The selected patients of one landmark's cohort at one site, with the model's forecast for them."""
 
-    time: NDArray[np.float64]
-    event: NDArray[np.bool_]
+    outcome: Outcome
     forecast: Forecast
     reach: float
     """The longest horizon that the model's baseline supports."""
@@ -45,7 +43,7 @@ class ScoredCohort:
         return np.log(np.maximum(hazard, np.exp(-SCORE_LIMIT)))
 
 
-def scored_cohorts(site: "Workspace", model: FittedModel, selection: Selection) -> list[ScoredCohort | None]:
+def scored_cohorts(site: Workspace, model: FittedModel, selection: Selection) -> list[ScoredCohort | None]:
     """One for each landmark, or None where the site has nobody. They are kept for the next question."""
 
     def score(start: float, members: NDArray[np.bool_], follow_up: float) -> ScoredCohort | None:
@@ -53,7 +51,7 @@ def scored_cohorts(site: "Workspace", model: FittedModel, selection: Selection) 
             return None
         records = site.records.take(np.flatnonzero(members))
         forecast = model.forecast(records, start, device=site.device)
-        return ScoredCohort(*records.outcome, forecast, max(float(snap(follow_up - start)), 0.0))
+        return ScoredCohort(records.outcome, forecast, max(float(snap(follow_up - start)), 0.0))
 
     def score_all() -> list[ScoredCohort | None]:
         landmarks = site.study.prediction.starts, site.cohort(selection).T, model.baseline.follow_up
@@ -108,7 +106,7 @@ class _AboutForecasts(Question):
     def shape(self, study: Study) -> tuple[int, ...]:
         return (sum(prod(shape) for _, shape in self.layout(study)),)
 
-    def compute(self, site: "Workspace") -> NDArray[Any]:
+    def compute(self, site: Workspace) -> NDArray[Any]:
         cohorts = scored_cohorts(site, self.model, self.selection)
         answer = np.zeros(self.shape(site.study))
         views = self.split(answer, site.study)
@@ -162,10 +160,7 @@ class ScoreTables(_AboutGroups):
 
     def part(self, index: int, cohort: ScoredCohort, study: Study) -> NDArray[Any]:
         ranking = self.rankings[index]
-        edges = self.edges[ranking.landmark]
-        interval, event = on_grid(edges, cohort.time, cohort.event)
-        cell = (ranking.group(cohort) * len(edges) + interval) * 2 + event
-        return np.bincount(cell, minlength=ranking.groups * len(edges) * 2)
+        return cohort.outcome.life_table(self.edges[ranking.landmark], ranking.group(cohort), ranking.groups)
 
 
 class PredictionSums(_AboutGroups):
@@ -213,7 +208,7 @@ class BrierSums(_AboutForecasts):
         later = self.edges > start
         losses = brier_losses(
             cohort.forecast.survival,
-            *on_grid(self.edges[later], cohort.time, cohort.event),
+            *cohort.outcome.on_grid(self.edges[later]),
             snap(self.edges[later] - start),
             each.followed[later],
             each.lasts - np.count_nonzero(~later),

@@ -1,5 +1,6 @@
 """Counts of patients over time."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -7,11 +8,46 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from surlon.core.bundle import Array
+from surlon.data.cohort.flow import GROUPS, count_flow
 from surlon.data.cohort.roles import Selection
+from surlon.features.question import Ask, Question
 from surlon.features.workspace import Workspace
-from surlon.questions.base import Question
+from surlon.privacy.release import Release
+from surlon.questions.allocation import Stage
+from surlon.questions.bounded import BoundedQuestion, Floats
+from surlon.questions.plan import plan_of
 from surlon.study.schema import Study
-from surlon.survival.grid import on_grid
+from surlon.survival.grid import time_grid
+
+
+class CountCohort(BoundedQuestion):
+    reveals: ClassVar[str] = (
+        "At each landmark: how many patients take part, how many of them have the event, "
+        "and how many are left out for each reason."
+    )
+    stage: ClassVar[Stage] = "cohort flow"
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(study.prediction.landmarks), GROUPS
+
+    def total(self, site: Workspace, release: Release) -> Floats:
+        return count_flow(site.records, site.study)
+
+
+class LifeTable(BoundedQuestion):
+    """(landmarks, pieces + 1, 2) patients who leave in each piece or after the last, without and with the event."""
+
+    reveals: ClassVar[str] = "how many training patients had the event, or left follow-up, in a few long intervals"
+    stage: ClassVar[Stage] = "life table"
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(study.prediction.landmarks), len(plan_of(study).pieces), 2
+
+    def total(self, site: Workspace, release: Release) -> Floats:
+        rows, starts = site.selected_rows(self.selection), np.array(site.study.prediction.starts)
+        landmark, edges = site.rows.landmark[rows], np.array([*plan_of(site.study).pieces[1:], np.inf])
+        table = site.rows.outcome.take(rows).since(starts[landmark]).life_table(edges, landmark, len(starts))
+        return table.astype(np.float64)
 
 
 class FollowUpReach(Question):
@@ -26,7 +62,7 @@ class FollowUpReach(Question):
 
     def compute(self, site: Workspace) -> NDArray[np.int64]:
         edges = self.edges(site.study)
-        interval, _ = on_grid(edges, *site.records.outcome)
+        interval, _ = site.records.outcome.on_grid(edges)
         return np.bincount(interval[site.at_risk.any(axis=1)], minlength=len(edges))
 
 
@@ -40,10 +76,20 @@ class FollowUpCounts(Question):
         return len(self.selections), len(study.prediction.landmarks), len(self.edges), 2
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        interval, event = on_grid(self.edges, *site.records.outcome)
-        counts = np.zeros(self.shape(site.study))
-        for table, selection in zip(counts, self.selections, strict=True):
-            patient, landmark = np.nonzero(site.cohort(selection))
-            np.add.at(table[..., 0], (landmark, interval[patient]), event[patient])
-            np.add.at(table[..., 1], (landmark, interval[patient]), 1)
-        return counts
+        rows, landmarks = site.rows, len(site.study.prediction.landmarks)
+        chosen = map(site.selected_rows, self.selections)
+        tables = np.stack(
+            [rows.outcome.take(own).life_table(self.edges, rows.landmark[own], landmarks) for own in chosen]
+        )
+        return np.stack([tables[..., 1], tables.sum(-1)], axis=-1, dtype=np.float64)
+
+
+def shared_grid(ask: Ask, study: Study) -> NDArray[np.float64]:
+    """The study's grid, long enough for every site's follow-up. A maximum is not a sum, so a histogram bounds it."""
+    reached = FollowUpReach.edges(study)[ask(FollowUpReach()) > 0]
+    return time_grid(study.prediction, reached.max(initial=0))
+
+
+def count(ask: Ask, edges: NDArray[np.float64], selections: Sequence[Selection]) -> NDArray[np.float64]:
+    """(selections, landmarks, intervals, 2): events, and all exits."""
+    return ask(FollowUpCounts(edges=edges, selections=tuple(selections)))

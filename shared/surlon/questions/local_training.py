@@ -10,19 +10,17 @@ from pydantic import Field, PositiveFloat
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
+from surlon.features.design import row_features
+from surlon.features.question import Question
 from surlon.features.scaling import Scaling
-from surlon.features.site_inputs import row_features, selected_rows
 from surlon.features.workspace import Workspace
-from surlon.models.kinds import kind_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.prior import Prior
-from surlon.questions.base import Question
-from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.follow_up import count
+from surlon.questions.likelihood import PooledLikelihood, on_baseline
 from surlon.questions.scorers import LinearScorer, ModelScorer
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-from surlon.survival.follow_up import count
-from surlon.survival.objective import objective
 
 _LINEAR_STEPS_IN_AN_EPOCH = 3
 _LOCAL_BATCH = 256
@@ -48,7 +46,7 @@ class LocalLinearUpdate(Question):
 
     reveals: ClassVar[str] = "how the linear score's weights changed in training on the site's patients"
 
-    scaling: Scaling
+    scalings: tuple[Scaling, ...] = Field(min_length=1)
     prior: Prior
     coefficients: Array
     penalty: ElasticNet
@@ -57,18 +55,18 @@ class LocalLinearUpdate(Question):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return super().applies_to(study) and study.training.strategy != "exact" and study.model.linear_path
+        return study.training.strategy != "exact" and study.model.linear_path
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return self.coefficients.shape
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         likelihood, mu = _own_likelihood(site, self.edges, self.selections), _proximal_mu(site.study)
-        key = self.scaling.contents(), self.prior.contents(), self.selections
+        key = self.scalings[0].contents(), self.prior.contents(), self.selections
         step = 1 / (site.keep("curvature", key, lambda: self._curvature(site)) + mu)
         coefficients = self.coefficients
         for _ in range(site.study.training.local_epochs * _LINEAR_STEPS_IN_AN_EPOCH):
-            scorer = LinearScorer(scaling=self.scaling, weights=self.prior.weights(coefficients))
+            scorer = LinearScorer(scalings=self.scalings, weights=self.prior.weights(coefficients))
             gradient = self.prior.by_coefficient(likelihood.loss_and_gradient(scorer)[1])
             coefficients = self.penalty.shrink(
                 coefficients - step * (gradient + mu * (coefficients - self.coefficients)), step
@@ -78,13 +76,13 @@ class LocalLinearUpdate(Question):
 
     def _curvature(self, site: Workspace) -> float:
         """The largest variance of the features in any direction, by power iteration: the loss's curvature at zero."""
-        rows = selected_rows(site, self.selections[0].replace(inner=None))
+        rows = site.selected_rows(self.selections[0].replace(inner=None))
         if not len(rows):
             return 1
-        features = row_features(site, self.scaling)[rows]
+        features = row_features(site, self.scalings)[0][rows]
         features = torch.hstack([features, features @ torch.tensor(self.prior.mixes, device=site.device).T])
-        relevance = torch.tensor(self.prior.relevance.max(axis=(0, 1)), device=site.device)
-        features = (features - features.mean(0)) * relevance
+        scale = torch.tensor(self.prior.scale.max(axis=(0, 1)), device=site.device)
+        features = (features - features.mean(0)) * scale
         direction = features.new_ones(features.shape[1])
         for _ in range(20):
             direction = features.T @ (features @ torch.nn.functional.normalize(direction, dim=0)) / len(rows)
@@ -98,16 +96,15 @@ class LocalNetworkUpdate(Question):
 
     scorer: ModelScorer
     penalizer: float = Field(ge=0)
-    l1_ratio: float = Field(ge=0, le=1)
     rate: PositiveFloat
     edges: Array
     selection: Selection
     baseline: Baseline | None = None
-    """What a mixture of hazards stands on."""
+    """What a separable objective stands on."""
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return super().applies_to(study) and study.training.strategy != "exact" and kind_of(study).network is not None
+        return study.training.strategy != "exact" and study.kind.network is not None
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (self.scorer.shape[1] + 1,)
@@ -117,8 +114,10 @@ class LocalNetworkUpdate(Question):
         assert predictor.network is not None
         batches = ceil(site.cohort(self.selection).any(axis=1).sum() / min(_LOCAL_BATCH, training.batch_size)) or 1
         selections = tuple(self.selection.replace(batch=batch, batches=batches) for batch in range(batches))
-        likelihood = objective(_own_likelihood(site, self.edges, selections), self.baseline)
-        penalty = ElasticNet.of(self.penalizer * self.scorer.network(site).penalised(), self.l1_ratio)
+        likelihood = on_baseline(_own_likelihood(site, self.edges, selections), self.baseline)
+        penalty = ElasticNet.of(
+            self.penalizer * self.scorer.network(site).penalised(), site.study.l1_ratios("network")[0]
+        )
         adam, first_epoch_loss = Adam.start(predictor.network), 0.0
         for step in range(training.local_epochs * batches):
             batch = likelihood.only(step % batches)

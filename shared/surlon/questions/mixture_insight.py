@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.history import view_count
+from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.models.kinds import kind_of
-from surlon.models.promise.insight import Insight, insight
-from surlon.questions.base import Question
+from surlon.models.insight import Insight, insight
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
@@ -39,7 +38,7 @@ class _AboutInsight(Question):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return super().applies_to(study) and kind_of(study).mixture
+        return study.kind.insight
 
     def _insight(self, site: Workspace) -> tuple[Insight, Floats] | None:
         """With each patient's attention (n, VISIT_BINS), NaN where they have no visit. None without patients."""

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
+from surlon.features.chunks import prepared_chunks
+from surlon.features.design import row_features
 from surlon.features.scaling import Scaling
-from surlon.features.site_inputs import prepared_chunks, row_features, selected_rows
 from surlon.features.workspace import Workspace
 from surlon.models.network import Network, bound_score, with_linear_score
-from surlon.models.predictor import Predictor, build_network
+from surlon.models.predictor import Predictor
 
 
 class Scored(NamedTuple):
@@ -26,7 +27,8 @@ class LinearScorer(Bundle):
     """Many linear scores at once, so that every penalty and every inner fold is fitted in the same trips."""
 
     kind: Literal["linear"] = "linear"
-    scaling: Scaling
+    scalings: tuple[Scaling, ...] = Field(min_length=1)
+    """One for all selections, or one for each."""
     weights: Array
     """(selections, members, features)"""
 
@@ -38,9 +40,10 @@ class LinearScorer(Bundle):
     def parameters(self, site: Workspace, index: int) -> list[Tensor]:
         return [torch.tensor(self.weights[index], dtype=torch.float64, device=site.device, requires_grad=True)]
 
-    def score(self, site: Workspace, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
-        rows = torch.from_numpy(selected_rows(site, selection)).to(site.device)
-        yield Scored(rows, bound_score((row_features(site, self.scaling) @ parameters[0].T).index_select(0, rows)))
+    def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
+        features = row_features(site, self.scalings)[index % len(self.scalings)]
+        rows = torch.from_numpy(site.selected_rows(selection)).to(site.device)
+        yield Scored(rows, bound_score((features @ parameters[0].T).index_select(0, rows)))
 
 
 class ModelScorer(Bundle):
@@ -56,17 +59,21 @@ class ModelScorer(Bundle):
         return 1, 0 if self.predictor.network is None else len(self.predictor.network)
 
     def network(self, site: Workspace) -> Network:
-        smoothness = self.predictor.smoothness
-        return site.keep("network", smoothness, lambda: build_network(site.study, smoothness).to(site.device))
+        """The site's copy, with these weights loaded."""
+        assert self.predictor.network is not None
+        network = self._kept_network(site)
+        network.load_vector(self.predictor.network)
+        return network
+
+    def _kept_network(self, site: Workspace) -> Network:
+        predictor = self.predictor
+        key = predictor.smoothness, *(value.tobytes() for value in predictor.constants.values())
+        return site.keep("network", key, lambda: predictor.loaded_network(site.study, site.device))
 
     def parameters(self, site: Workspace, index: int) -> list[Tensor]:
-        if self.predictor.network is None:
-            return []
-        network = self.network(site)
-        network.load_vector(self.predictor.network)
-        return network.parameter_list
+        return [] if self.predictor.network is None else list(self.network(site).trainable.values())
 
-    def score(self, site: Workspace, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
+    def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
         return (Scored(rows, outputs[:, :1]) for rows, outputs in self.outputs(site, selection))
 
     def outputs(self, site: Workspace, selection: Selection) -> Iterator[Scored]:
@@ -75,15 +82,15 @@ class ModelScorer(Bundle):
         linear = site.keep(
             "linear score",
             (scaling.contents(), weights.tobytes()),
-            lambda: row_features(site, scaling) @ torch.tensor(weights, dtype=torch.float64, device=site.device),
+            lambda: row_features(site, [scaling])[0] @ torch.tensor(weights, dtype=torch.float64, device=site.device),
         )
         if self.predictor.network is None:
-            rows = torch.from_numpy(selected_rows(site, selection)).to(site.device)
+            rows = torch.from_numpy(site.selected_rows(selection)).to(site.device)
             yield Scored(rows, bound_score(linear[rows, None]))
             return
-        network, seed = self.network(site), None if selection.validation else self.dropout_seed
+        network, seed = self._kept_network(site), None if selection.validation else self.dropout_seed
         for chunk in prepared_chunks(site, scaling, selection):
-            added = network.outputs(chunk.batch, seed)[chunk.in_cohort]
+            added = network.run(chunk.batch, seed)[chunk.in_cohort]
             yield Scored(chunk.rows, with_linear_score(added, linear[chunk.rows]))
 
 

@@ -7,13 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from surlon.core.errors import UserError
 from surlon.reports.contact_sheet import MOST_VISITS, contact_sheet, survival_plot
-from surlon.workflows.check import DataCheck
+from surlon.workflows.check import CheckedData
 from surlon.workflows.cohort_summary import has_outcomes
 
 PAGE, PLOT, SHEET = "check.html", "kaplan-meier.png", "contact-sheet.png"
 
 
-def write_check(found: DataCheck, folder: Path) -> list[Path]:
+def write_check(found: CheckedData, folder: Path) -> list[Path]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     page = folder / PAGE
     if not page.exists() and any((folder / name).exists() for name in (PLOT, SHEET)):

@@ -8,8 +8,8 @@ import pandas as pd
 from pydantic import Field
 
 from surlon.core.bundle import Bundle
+from surlon.data.cohort.flow import CohortFlow
 from surlon.estimation.site_figures import SiteFigures
-from surlon.questions.cohort_flow import CohortFlow
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.metrics.results import Evaluation

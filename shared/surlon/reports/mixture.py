@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
 from surlon.features.history import VIEWS
+from surlon.features.question import Ask
 from surlon.models.fitted import FittedModel
-from surlon.models.promise.insight import is_trained
-from surlon.questions.base import Ask
+from surlon.models.insight import is_trained
 from surlon.questions.mixture_insight import CHANGE_CUTS, RECENCY, MixtureInsight, VisitCounts
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Section, Series, Table

@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 import tomli_w
 
+from surlon.data.cohort.flow import CohortFlow
 from surlon.estimation.site_figures import SHARED_METRICS
-from surlon.questions.cohort_flow import CohortFlow
 from surlon.reports.content import Chart, Colour, RunSummary, Section, Series, Table
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
 from surlon.study.schema import Study

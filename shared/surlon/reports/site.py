@@ -9,17 +9,17 @@ from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
 
 from surlon.data.cohort.roles import Selection
+from surlon.estimation.cohort_flow import cohort_flow
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.questions.cohort_flow import cohort_flow
 from surlon.questions.evaluation import ScoredCohort, scored_cohorts
+from surlon.questions.follow_up import shared_grid
 from surlon.reports import sections
 from surlon.reports.content import Section, Series, Table
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_page
 from surlon.reports.verdict import verdict
-from surlon.survival.follow_up import shared_grid
 from surlon.survival.grid import snap
 from surlon.survival.metrics.groups import quantile_labels
 from surlon.survival.metrics.results import RISK_TIERS
@@ -61,7 +61,7 @@ def _risk_groups(site: Workspace, cohorts: list[ScoredCohort | None]) -> Iterato
     for landmark, start, cohort in zip(prediction.landmarks, prediction.starts, cohorts, strict=True):
         if cohort is None:
             continue
-        elapsed, event = snap(cohort.time - start), cohort.event
+        elapsed, event = cohort.outcome.since(start)
         _, rank, tied = np.unique(snap(cohort.forecast.score), return_inverse=True, return_counts=True)
         tier = quantile_labels(tied.astype(np.float64), len(RISK_TIERS))[rank]
         series = []

@@ -1,15 +1,22 @@
 """SQLite databases whose every commit is on the disk before it returns."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from surlon.core.errors import RunError, UserError
 
+Upgrade = Callable[[sqlite3.Connection], None]
 
-def open_database(path: Path, version: int, schema: str, *, if_lost: str | None = None) -> sqlite3.Connection:
-    """A database that is missing or empty is made from `schema`, unless `if_lost` says what to do about that."""
+
+def open_database(
+    path: Path, version: int, schema: str, *, upgrades: Mapping[int, Upgrade] = {}, if_lost: str | None = None
+) -> sqlite3.Connection:
+    """A database that is missing or empty is made from `schema`, unless `if_lost` says what to do about that.
+
+    `upgrades` brings each earlier version to the next. They all run in one transaction.
+    """
     try:
         with ExitStack() as on_error:
             database = sqlite3.connect(path, timeout=60)
@@ -17,13 +24,20 @@ def open_database(path: Path, version: int, schema: str, *, if_lost: str | None 
             found = database.execute("PRAGMA user_version").fetchone()[0]
             if not found and if_lost:
                 raise UserError(f"{path} is missing or empty. {if_lost}")
-            if found not in (0, version):
+            if found not in (0, version, *upgrades):
                 raise UserError(
                     f"{path} has format {found}, and this surlon reads {version}. Use the release that made it."
                 )
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
             if not found:
                 database.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
+            if found in upgrades:
+                with database:
+                    database.execute("BEGIN IMMEDIATE")
+                    # Another process may have upgraded it meanwhile.
+                    for earlier in range(database.execute("PRAGMA user_version").fetchone()[0], version):
+                        upgrades[earlier](database)
+                    database.execute(f"PRAGMA user_version = {version}")
             on_error.pop_all()
     except sqlite3.DatabaseError as error:
         raise UserError(f"{path} cannot be opened: {error}. Check that it is whole and its disk has room.") from error

@@ -2,25 +2,21 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from surlon.core.settings import Section
+from surlon.study.kinds import BUILT_IN, find_kind
 from surlon.study.promise import PromiseSettings
 
+_DEFAULT_KIND = "surlonformer"
 _AS_PUBLISHED = {"smoothness": 0.0, "visit_times": False, "changes": False, "linear_path": False}
-_PUBLISHED_WITH = {"promise": {"visit_times": True, "changes": True}}
-
-_FIXED_BY_KIND: dict[str, dict[str, bool]] = {
-    **{kind: {"changes": False, "linear_path": True} for kind in ("cox", "fpca-cox", "lofpca-cox")},
-    "cnn-lstm": {"changes": False, "linear_path": False},
-}
 
 
 class ModelSettings(Section):
     switches = ("kind", "preset")
 
-    kind: Literal["surlonformer", "cox", "promise", "cnn-lstm", "fpca-cox", "lofpca-cox"] = Field(
-        "surlonformer", description="The model."
+    kind: str = Field(
+        _DEFAULT_KIND, description=f"The model: {', '.join(f'`{name}`' for name in BUILT_IN)}, or an installed plug-in."
     )
     preset: Literal["paper"] | None = Field(
         None,
@@ -50,18 +46,28 @@ class ModelSettings(Section):
         None, description="Calibration of each horizon on validation patients. On by default for `promise`."
     )
     promise: PromiseSettings = Field(default_factory=PromiseSettings)
+    options: dict[str, Any] = Field({}, validate_default=True, description="A plug-in's own settings.")
 
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        fixed = _FIXED_BY_KIND.get(str(given.get("kind")), {})
+        kind = find_kind(name := str(given.get("kind", _DEFAULT_KIND)))
+        fixed = {**kind.fixed, **({"linear_path": True} if kind.network is None else {})}
         for key, value in fixed.items():
             if given.get(key, value) != value:
-                raise ValueError(f"a {given['kind']} model always has {key} = {str(value).lower()}. Remove the key.")
-        published = _AS_PUBLISHED | _PUBLISHED_WITH.get(str(given.get("kind")), {})
-        return (published if given.get("preset") == "paper" else {}) | given | fixed
+                raise ValueError(f"a {name} model always has {key} = {str(value).lower()}. Remove the key.")
+        return ({**_AS_PUBLISHED, **kind.published} if given.get("preset") == "paper" else {}) | given | fixed
+
+    @field_validator("options")
+    @classmethod
+    def _known_to_the_kind(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """With their defaults filled in, so that a stored model does not follow a later release of its plug-in."""
+        schema = find_kind(info.data.get("kind", _DEFAULT_KIND)).options
+        if given and not schema.model_fields:
+            raise ValueError("this kind of model has no options. Remove them.")
+        return schema.model_validate(given).model_dump(mode="json")
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -71,4 +77,4 @@ class ModelSettings(Section):
 
     @property
     def calibrated(self) -> bool:
-        return self.calibration == "isotonic" or (self.calibration is None and self.kind == "promise")
+        return self.calibration == "isotonic" or (self.calibration is None and find_kind(self.kind).calibrated)

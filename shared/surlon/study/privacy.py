@@ -1,16 +1,10 @@
-"""The `[privacy]` table of a study, and what a private study cannot do."""
+"""The `[privacy]` table of a study."""
 
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from surlon.core.settings import Section
-from surlon.core.spelling import listed
-
-if TYPE_CHECKING:
-    from surlon.study.schema import Study
-
-PRIVATE_KINDS = ("surlonformer", "cox", "promise", "cnn-lstm")
 
 
 def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -60,30 +54,3 @@ class PrivacySettings(Section):
                 f"would allow some patient's record to be published. Use {0.1 / self.expected_patients:.0e} or less."
             )
         return self
-
-
-def require_private_design(study: "Study") -> None:
-    """Raise `ValueError` if a study with `epsilon` lacks a public range, or has a model that cannot be private."""
-    privacy, kind = study.privacy, study.model.kind
-    if kind not in PRIVATE_KINDS:
-        raise ValueError(
-            f"a {kind} model cannot be private: its components come from exact covariances of all patients, not from "
-            f"one clipped loss term a patient. Set [model] kind to one of {', '.join(PRIVATE_KINDS)}, or remove "
-            "[privacy] epsilon."
-        )
-    if study.model.calibration == "isotonic":
-        raise ValueError("a private study has no validation patients to calibrate on. Remove [model] calibration.")
-    if missing := [name for name in study.data.numeric if name not in privacy.bounds]:
-        raise ValueError(
-            f"[privacy] bounds has no range for {listed(missing)}. Give each one from what is plausible, never from "
-            f'the data: bounds = {{ "{missing[0]}" = [lowest, highest] }}.'
-        )
-    if unused := [name for name in privacy.bounds if name not in study.data.numeric]:
-        raise ValueError(f"[privacy] bounds names {listed(unused)}, which [data] numeric does not list. Remove it.")
-    if study.scan_channels and not (privacy.image_bounds or study.scans.normalised_range):
-        raise ValueError(
-            '[privacy] image_bounds is needed: the public range of pixel values. Or set [scans] normalise = "all", '
-            "which normalises each scan by itself."
-        )
-    if privacy.train_network is not None and (kind == "cox" or not study.model.linear_path):
-        raise ValueError("[privacy] train_network is for a model with both a linear score and a network. Remove it.")

@@ -15,16 +15,6 @@ MAX_PREPARED_VOXELS = 256**3
 _VOLUME_SIZE = (48, 56, 48)
 
 
-def template_keys(template: str, folder: Path) -> dict[str, str | None]:
-    """A study's own template is copied into it, so that sites and the model file need nothing beside the study."""
-    if template in (MNI152, NO_TEMPLATE):
-        return {"template": template, "template_image": None}
-    from surlon.data.scans.template import pack_template
-
-    path = folder / Path(template).expanduser()
-    return {"template": path.name, "template_image": pack_template(path)}
-
-
 class ScanSettings(Section):
     switches = ("volume",)
 
@@ -88,9 +78,9 @@ class ScanSettings(Section):
         return self
 
     def keys_after(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """Another template never keeps the earlier one's packed copy."""
+        """Another template never keeps the earlier one's packed copy. `load_study` packs the new one."""
         if isinstance(template := changes.get("template"), str | Path) and not changes.get("template_image"):
-            changes = changes | template_keys(str(template), Path())
+            changes = changes | {"template": str(template), "template_image": None}
         return super().keys_after(changes)
 
     @property

@@ -15,14 +15,15 @@ from pydantic import (
 )
 
 from surlon.core.settings import Section
+from surlon.core.spelling import listed
 from surlon.study.data import DataSettings
 from surlon.study.federation import FederationSettings
+from surlon.study.kinds import BUILT_IN, ModelKind, find_kind
 from surlon.study.model import ModelSettings
-from surlon.study.privacy import PrivacySettings, require_private_design
+from surlon.study.privacy import PrivacySettings
 from surlon.study.scans import ScanSettings
 
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
-_NEED_SCANS = ("fpca-cox", "lofpca-cox")
 _OVERRIDDEN_BY = {
     ("evaluation", "folds"): ("evaluation", {"test_fraction"}),
     ("data", "split"): ("evaluation", {"test_fraction"}),
@@ -64,8 +65,8 @@ class TrainingSettings(Section):
         None,
         ge=0,
         le=1,
-        description="The elastic net's share of L1. By default 0 for a table, and chosen on training patients "
-        "with scans.",
+        description="The elastic net's share of L1. By default 0 for the linear score on a table, chosen on training "
+        "patients with scans (0.5 if `penalizer` is given), and 0.5 for a network. With `epsilon`, always 0.",
     )
     network_penalizer: NonNegativeFloat = Field(
         0.2, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
@@ -104,6 +105,15 @@ class SimulationSettings(Section):
 
 
 class Study(Section):
+    """Every setting of a study, validated and frozen. `load_study` makes one, and docs/study-file.md lists the keys.
+
+    Example:
+        >>> data = {"time": "days", "event": "died", "time_unit": "days", "numeric": ["age"]}
+        >>> study = Study(data=data, prediction={"landmarks": [0], "horizons": [365]})
+        >>> study.with_settings(model={"kind": "cox"}).model.changes
+        False
+    """
+
     name: str = Field("study", min_length=1, max_length=200, description="Shown in reports and at approval.")
     seed: int = Field(0, ge=0, lt=2**63, description="Sets the split, the first weights, the batches and dropout.")
     data: DataSettings
@@ -133,8 +143,8 @@ class Study(Section):
         if self.simulation.partition == "scanner" and not self.simulation.scanner:
             raise ValueError('partition = "scanner" needs a column in [simulation] scanner.')
         if self.is_private:
-            require_private_design(self)
-        if self.model.kind in _NEED_SCANS and not self.scan_channels:
+            _require_private_design(self)
+        if self.kind.needs_scans and not self.scan_channels:
             raise ValueError(
                 f'[model] kind = "{self.model.kind}" works on scans, and the study has none. '
                 'Set [data] image, or use kind = "cox".'
@@ -152,8 +162,25 @@ class Study(Section):
         return tables
 
     @property
+    def kind(self) -> ModelKind:
+        """What the study's model is made of."""
+        return find_kind(self.model.kind)
+
+    @property
     def is_private(self) -> bool:
         return self.privacy.epsilon is not None
+
+    def l1_ratios(self, of: Literal["linear score", "network"]) -> tuple[float, ...]:
+        """The shares of L1 to try on that part of the model: the study's own, or else the defaults."""
+        if self.training.l1_ratio is not None:
+            return (self.training.l1_ratio,)
+        if self.is_private:
+            return (0,)  # A threshold on a noisy gradient would select features by their noise.
+        if of == "network":
+            return (0.5,)
+        if not self.scan_channels:
+            return (0,)
+        return (0, 0.9) if self.training.penalizer is None else (0.5,)
 
     @property
     def scan_channels(self) -> int:
@@ -186,3 +213,31 @@ class Study(Section):
     def held_out_folds(self) -> int:
         """How many test sets the study has."""
         return self.evaluation.folds or int(bool(self.data.split or self.evaluation.test_fraction))
+
+
+def _require_private_design(study: Study) -> None:
+    """Raise `ValueError` if a study with `epsilon` lacks a public range, or has a model that cannot be private."""
+    privacy = study.privacy
+    if not study.kind.private:
+        others = ", ".join(name for name, kind in BUILT_IN.items() if kind.private)
+        raise ValueError(
+            f"a {study.model.kind} model cannot be private: its features come from exact sums over all patients, not "
+            f"from one clipped loss term a patient. Set [model] kind to one of {others}, or remove "
+            "[privacy] epsilon."
+        )
+    if study.model.calibration == "isotonic":
+        raise ValueError("a private study has no validation patients to calibrate on. Remove [model] calibration.")
+    if missing := [name for name in study.data.numeric if name not in privacy.bounds]:
+        raise ValueError(
+            f"[privacy] bounds has no range for {listed(missing)}. Give each one from what is plausible, never from "
+            f'the data: bounds = {{ "{missing[0]}" = [lowest, highest] }}.'
+        )
+    if unused := [name for name in privacy.bounds if name not in study.data.numeric]:
+        raise ValueError(f"[privacy] bounds names {listed(unused)}, which [data] numeric does not list. Remove it.")
+    if study.scan_channels and not (privacy.image_bounds or study.scans.normalised_range):
+        raise ValueError(
+            '[privacy] image_bounds is needed: the public range of pixel values. Or set [scans] normalise = "all", '
+            "which normalises each scan by itself."
+        )
+    if privacy.train_network is not None and (study.kind.network is None or not study.model.linear_path):
+        raise ValueError("[privacy] train_network is for a model with both a linear score and a network. Remove it.")

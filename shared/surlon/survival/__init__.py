@@ -1,1 +1,1 @@
-"""Survival mathematics on sums: time grids, small cells and the Cox likelihood."""
+"""Outcomes, likelihoods, baselines and metrics, as functions of arrays."""

@@ -1,11 +1,12 @@
 """A cumulative baseline hazard for each landmark, and what it implies between landmarks."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
-from surlon.study.schema import PredictionSettings
-from surlon.survival.grid import snap
+from surlon.survival.grid import Schedule, snap, time_grid
 
 
 class Baseline(Bundle):
@@ -19,7 +20,7 @@ class Baseline(Bundle):
     """(landmarks,) the last time at which a training patient was at risk."""
 
     def between(
-        self, prediction: PredictionSettings, at: NDArray[np.float64], horizons: NDArray[np.float64]
+        self, prediction: Schedule, at: NDArray[np.float64], horizons: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         """(n, h) the hazard from each time in `at` to each horizon after it.
 
@@ -42,3 +43,21 @@ class Baseline(Bundle):
     def _at(self, landmark: NDArray[np.int64], time: NDArray[np.float64]) -> NDArray[np.float64]:
         steps = np.pad(self.cumulative_hazard, ((0, 0), (1, 0)))
         return steps[landmark, np.searchsorted(self.edges, snap(time), side="right")]
+
+
+@dataclass(frozen=True, eq=False)
+class PiecewiseHazard:
+    """A baseline hazard that is constant within each of a few pieces of time after every landmark."""
+
+    pieces: tuple[float, ...]
+    """The edges, counted from the landmark."""
+    log_hazard: NDArray[np.float64]
+    """(landmarks, pieces) the log of each piece's cumulative hazard."""
+
+    def on_grid(self, prediction: Schedule) -> Baseline:
+        """On the study's time grid. Being a sum of exponentials, it always rises."""
+        starts, end = prediction.starts, prediction.starts[-1] + prediction.horizons[-1]
+        edges = np.union1d(time_grid(prediction, end), snap(np.add.outer(starts, self.pieces[1:])))
+        at_pieces = np.pad(np.exp(self.log_hazard).cumsum(1), ((0, 0), (1, 0)))
+        hazard = [np.interp(edges - start, self.pieces, row) for start, row in zip(starts, at_pieces, strict=True)]
+        return Baseline(edges=edges, cumulative_hazard=np.array(hazard), follow_up=np.full(len(hazard), snap(end)))

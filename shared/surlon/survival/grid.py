@@ -1,14 +1,28 @@
 """The time grid that all sites count on."""
 
+from typing import Protocol
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from surlon.core.errors import UserError
-from surlon.study.schema import PredictionSettings
 
 MAX_INTERVALS = 50_000
 _STEPS_IN_SHORTEST_HORIZON = 24
 _WIDENING = 0.02
+
+
+class Schedule(Protocol):
+    """When predictions are made, and how far ahead they look."""
+
+    @property
+    def starts(self) -> tuple[float, ...]: ...
+
+    @property
+    def horizons(self) -> tuple[float, ...]: ...
+
+    @property
+    def time_step(self) -> float | None: ...
 
 
 def snap(times: ArrayLike) -> NDArray[np.float64]:
@@ -16,7 +30,7 @@ def snap(times: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(times, np.float64).round(9)
 
 
-def time_grid(prediction: PredictionSettings, end: float) -> NDArray[np.float64]:
+def time_grid(prediction: Schedule, end: float) -> NDArray[np.float64]:
     """The right edges of the intervals, from the first landmark to `end` or the last horizon, whichever is later.
 
     Every landmark and every horizon is an edge, so nothing is rounded across one.
@@ -47,11 +61,3 @@ def _widening(step: float, length: float) -> NDArray[np.float64]:
         [np.arange(round(1 / _WIDENING)) * step, knee * (1 + _WIDENING) ** np.arange(growth_steps)]
     )
     return elapsed[elapsed < length]
-
-
-def on_grid(
-    edges: NDArray[np.float64], time: NDArray[np.float64], event: NDArray[np.bool_]
-) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The interval k, with edges[k − 1] < time ≤ edges[k], and the event flag. Later times are censored at the end."""
-    interval = np.searchsorted(edges, time)
-    return np.minimum(interval, len(edges) - 1), event & (interval < len(edges))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
-from surlon.study.schema import PredictionSettings
+from surlon.survival.grid import Schedule
 
 Floats = NDArray[np.float64]
 _CHANCE = 0.01
@@ -52,7 +52,7 @@ class Calibration(Bundle):
         return f"changes {moved.sum()} of {moved.size} pairs of landmark and horizon"
 
     def apply(
-        self, prediction: PredictionSettings, at: Floats, survival: Callable[[Floats], Floats]
+        self, prediction: Schedule, at: Floats, survival: Callable[[Floats], Floats]
     ) -> Callable[[Floats], Floats]:
         """`survival`, calibrated, for predictions made at each time in `at`. It never rises with the horizon.
 

@@ -1,14 +1,13 @@
 """Read everything, report every problem, and summarise the cohort."""
 
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
 from surlon.core.errors import UserError
 from surlon.core.spelling import quoted
 from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.flow import CohortFlow, count_flow
 from surlon.data.cohort.reading import read
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.scale import scale_warnings
@@ -16,7 +15,7 @@ from surlon.data.cohort.scan_files import VisitScans
 from surlon.data.study_file import StudySource, load_study
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource
-from surlon.questions.cohort_flow import CohortFlow, count_flow
+from surlon.study.kinds import BUILT_IN
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.grid import time_grid
@@ -24,7 +23,7 @@ from surlon.workflows.cohort_summary import Summary, summaries
 
 
 @dataclass(frozen=True, eq=False)
-class DataCheck:
+class CheckedData:
     study: Study
     problems: tuple[str, ...]
     """Each of them would stop a run. While there are any, the summaries count only what could be read."""
@@ -39,41 +38,39 @@ class DataCheck:
         if self.problems:
             return f"The data has {len(self.problems)} problem{'s' * (len(self.problems) > 1)}."
         assert self.records is not None
-        patients, visits, events = len(self.records), len(self.records.visit_time), self.records.outcome[1].sum()
+        patients, visits, events = len(self.records), len(self.records.visit_time), self.records.outcome.event.sum()
         return f"No problems: {patients:,} patients, {visits:,} visits, {events:,} events."
 
-    def write(self, folder: "str | PathLike[str]") -> list[Path]:
-        """The page, the Kaplan-Meier plot and the contact sheet. Only their owner can read them."""
-        from surlon.reports.check_page import write_check
 
-        return write_check(self, Path(folder))
-
-
-def check(
+def check_data(
     study: StudySource,
     data: "TableSource | None" = None,
     *,
     local: LocalColumns | None = None,
     watch: Watcher = unwatched,
-) -> DataCheck:
+) -> CheckedData:
     """Problems with the data are returned, not raised."""
     study, findings = load_study(study), Findings()
     try:
         if study.is_private:
-            from surlon.privacy.plan import require_enough_budget
+            from surlon.questions.allocation import require_enough_budget
 
             require_enough_budget(study)
+        if study.model.kind not in BUILT_IN:
+            from surlon.models.conformance import check_network
+
+            check_network(study)
         reading = read(study, data, findings, local=local, watch=watch)
     except UserError as error:
         if not any(problem in str(error) for problem in findings.problems):
             findings.problem(str(error))
-        return DataCheck(study, tuple(findings.problems))
+        return CheckedData(study, tuple(findings.problems))
     records = reading.records
     flow = CohortFlow(landmarks=study.prediction.landmarks, counts=count_flow(records, study).astype(np.int64))
     if not findings.problems:
         _check_landmarks(study, records, flow, findings)
         findings.notes += _unlike_sites(study, records)
-    found = DataCheck(study, tuple(findings.problems), tuple(findings.notes), records, flow, scans=reading.scans)
+    found = CheckedData(study, tuple(findings.problems), tuple(findings.notes), records, flow, scans=reading.scans)
     if not len(records):
         return replace(found, tables=(Summary("Cohort flow", flow.header(), flow.rows()),))
     return replace(found, tables=tuple(summaries(study, reading, flow)))
@@ -83,7 +80,7 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
     if not len(records):
         findings.problem("Every patient is left out. The cohort flow says why.")
         return
-    end = float(records.outcome[0].max())
+    end = float(records.outcome.time.max())
     try:
         time_grid(study.prediction, end)
     except UserError as error:

@@ -7,10 +7,10 @@ import numpy as np
 
 from surlon.core.spelling import quoted, value_key
 from surlon.core.wording import number_text
+from surlon.data.cohort.flow import CohortFlow
 from surlon.data.cohort.outcomes import CENSORED_CODES, EVENT_CODES
 from surlon.data.cohort.reading import Reading
 from surlon.data.cohort.records import Records
-from surlon.questions.cohort_flow import CohortFlow
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
@@ -29,7 +29,7 @@ class Summary:
 
 def has_outcomes(records: Records) -> bool:
     """Whether any outcome could be read. If not, every count of events would be wrong."""
-    return bool(np.isfinite(records.outcome[0]).any())
+    return bool(np.isfinite(records.outcome.time).any())
 
 
 def summaries(study: Study, reading: Reading, flow: CohortFlow) -> Iterator[Summary]:
@@ -108,7 +108,7 @@ def _near_misses(study: Study, records: Records, flow: CohortFlow) -> Summary:
 def _sites(records: Records) -> Summary:
     assert records.site is not None
     names, home = np.unique(records.site.astype(str), return_inverse=True)
-    patients, events = np.bincount(home), np.bincount(home[records.outcome[1]], minlength=len(names))
+    patients, events = np.bincount(home), np.bincount(home[records.outcome.event], minlength=len(names))
     largest = np.argsort(-patients, kind="stable")[:_MOST_ROWS]
     rows = [_counts(quoted(str(names[at]))[1:-1], (patients[at], events[at])) for at in largest]
     title = "Sites" if len(names) == len(rows) else f"The largest {len(rows)} of {len(names):,} sites"

@@ -14,7 +14,8 @@ from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import Reason, Records
 from surlon.features.cautions import cautions
-from surlon.models.fitted import FittedModel, load_model
+from surlon.models.files import read_model
+from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
@@ -36,20 +37,58 @@ def predict(
     device: str = "cpu",
     watch: Watcher = unwatched,
 ) -> pd.DataFrame:
-    """One row for each patient, landmark and horizon.
+    """Predict each patient's survival from their visits up to a landmark.
 
-    `survival` is the probability of staying event-free to landmark + horizon, given event-free at the landmark.
-    `landmark` is one or several times within the trained range, or "latest" for each patient's last visit.
-    Both it and `horizons` default to the study's. `patients` is a second table, with one row a patient.
+    Args:
+        model: A model, or its folder.
+        table: The patients' visits, with the study's input columns. It needs no outcome.
+        landmark: One or several times within the trained range, or "latest" for each patient's last visit.
+            By default the study's.
+        horizons: How far ahead to predict, counted from the landmark. By default the study's.
+        patients: A second table, with one row a patient.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        watch: Told how far the reading has come.
+
+    Returns:
+        One row for each patient, landmark and horizon. `survival` is the probability of staying event-free to
+        landmark + horizon, given event-free at the landmark.
+
+    Example:
+        >>> rows = surlon.predict(model, visits, landmark=6, horizons=[6, 12])
+        >>> list(rows.columns[:5])
+        ['patient', 'landmark', 'horizon', 'risk_score', 'survival']
     """
-    model, device = load_model(model), resolve_device(device)
+    model, device = read_model(model), resolve_device(device)
     landmarks, ahead = checked_request(model, landmark, horizons)
-    window = model.study.prediction.visit_window
-    until = None if landmarks is None else landmarks.max() + window
+    return prediction_rows(model, records_to_score(model, table, landmarks, patients, watch), landmarks, ahead, device)
+
+
+def records_to_score(
+    model: FittedModel,
+    table: pd.DataFrame | Records | Path | str,
+    landmarks: NDArray[np.float64] | None,
+    patients: Path | str | None,
+    watch: Watcher = unwatched,
+) -> Records:
+    """Without outcomes, and without anything after the last of `landmarks`."""
+    if isinstance(table, Records):
+        return table
+    until = None if landmarks is None else landmarks.max() + model.study.prediction.visit_window
     study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})
-    if not isinstance(table, Records):
-        table = read_records(study, table, outcomes=False, until=until, watch=watch)
-    return prediction_rows(model, table, landmarks, ahead, device)
+    return read_records(study, table, outcomes=False, until=until, watch=watch)
+
+
+def checked_landmarks(model: FittedModel, landmark: Landmark | Sequence[float] | None) -> NDArray[np.float64] | None:
+    """None stands for each patient's latest visit."""
+    if isinstance(landmark, str) and landmark.strip().lower() == LATEST:
+        return None
+    known = model.study.prediction.landmarks
+    landmarks = _times("landmark", known if landmark is None else landmark)
+    for time in landmarks:
+        if not snap(known[0]) <= time <= snap(known[-1]):
+            trained = trained_range(model.study)
+            raise UserError(f"Landmark {time:g} is outside what the model knows: it was trained {trained}.")
+    return landmarks
 
 
 def checked_request(
@@ -60,13 +99,8 @@ def checked_request(
     ahead = _times("horizons", prediction.horizons if horizons is None else horizons)
     if (ahead <= 0).any():
         raise UserError("Horizons are counted from the landmark, so they must be above 0.")
-    latest = isinstance(landmark, str) and landmark.strip().lower() == LATEST
-    landmarks = None if latest else _times("landmark", prediction.landmarks if landmark is None else landmark)
-    first, last = prediction.landmarks[0], prediction.landmarks[-1]
-    for time in [first] if landmarks is None else landmarks:
-        if not snap(first) <= time <= snap(last):
-            trained = trained_range(model.study)
-            raise UserError(f"Landmark {time:g} is outside what the model knows: it was trained {trained}.")
+    landmarks = checked_landmarks(model, landmark)
+    for time in prediction.landmarks[:1] if landmarks is None else landmarks:
         reach = float(_reach(model, np.array([time + prediction.visit_window]))[0])
         if ahead[-1] > reach:
             raise UserError(

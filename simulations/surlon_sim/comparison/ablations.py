@@ -21,8 +21,9 @@ _OF_THE_NETWORK: dict[str, dict[str, Any]] = {
 
 def ablations_of(study: Study, variant: Variant) -> list[Variant]:
     """A part that `variant` already lacks is skipped."""
-    model = variant.applied_to(study).model
-    if model.kind != "promise":
+    ablated = variant.applied_to(study)
+    model = ablated.model
+    if not ablated.kind.insight:
         raise UserError(
             f"--ablations takes PROMISE-AD apart, but the first model is {model.kind}. Add --models promise."
         )

@@ -13,9 +13,9 @@ from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.models.fitted import FittedModel
+from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-from surlon.survival.follow_up import shared_grid
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap
 from surlon.survival.metrics.results import Evaluation
@@ -67,7 +67,7 @@ def evaluate_forecaster(
     if isinstance(forecaster, FittedModel):
         follow_up = forecaster.baseline.follow_up
     else:
-        follow_up = np.full(len(study.prediction.landmarks), (training or test).outcome[0].max())
+        follow_up = np.full(len(study.prediction.landmarks), (training or test).outcome.time.max())
     baseline = Baseline(edges=np.zeros(0), cumulative_hazard=np.zeros(0), follow_up=follow_up)
     model = _Blinded.model_construct(study=study, baseline=baseline, forecaster=forecaster)  # type: ignore[call-arg]
     site = exact_workspace(study, test, device)

@@ -77,7 +77,7 @@ def compare(
     """
     base = _with_folds(load_study(study), folds, leave_one_site_out)
     if ray := chosen_ray(engine):
-        from surlon_sim.scale_out.cells import map_on_ray
+        from surlon_sim.comparison.on_ray import map_on_ray
 
         map_cells = partial(map_on_ray, ray)
     else:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from surlon.core.errors import UserError
 from surlon.core.settings import read_toml, validate
-from surlon.study.model import ModelSettings
+from surlon.data.study_file import load_study
+from surlon.study.kinds import kind_names
 from surlon.study.schema import Study
 from surlon_sim.comparison.forecasters import Fitter
 from surlon_sim.comparison.references import LIBRARY_MODELS, fit_reference
@@ -74,7 +75,7 @@ class Variant:
         # Settings that were made for one kind or preset would be unfair to another.
         if any(key in model and model[key] != getattr(study.model, key) for key in ("kind", "preset")):
             tables["model"] = {"kind": study.model.kind, **model}
-        changed = validate(Study, tables, source)
+        changed = load_study(validate(Study, tables, source))
         data, whole = changed.data, study.data
         extra = set(data.numeric).difference(whole.numeric) | {
             name for name, levels in data.categorical.items() if levels != whole.categorical.get(name)
@@ -88,8 +89,7 @@ def model_variant(name: str) -> Variant:
     """A kind of model, or `paper` for SurLonFormer as published."""
     if name == "paper":
         return Variant(name, {"model": {"kind": "surlonformer", "preset": "paper"}})
-    kinds = get_args(ModelSettings.model_fields["kind"].annotation)
-    return Variant(_one_of(name, (*kinds, "paper"), "--models"), {"model": {"kind": name, "preset": None}})
+    return Variant(_one_of(name, (*kind_names(), "paper"), "--models"), {"model": {"kind": name, "preset": None}})
 
 
 def input_variant(study: Study, name: str) -> Variant:

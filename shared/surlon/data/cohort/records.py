@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.survival.grid import snap
+from surlon.survival.outcome import Outcome
 
 
 class Reason(IntEnum):
@@ -92,10 +93,10 @@ class Records:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     @property
-    def outcome(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def outcome(self) -> Outcome:
         if self.time is None or self.event is None:
             raise ValueError("these records were read without outcomes")
-        return self.time, self.event
+        return Outcome(self.time, self.event)
 
     def visits_by(self, at: float | NDArray[np.float64]) -> NDArray[np.int64]:
         """(n,) how many visits each patient has at or before `at`, which is one time or one for each patient."""
@@ -104,7 +105,7 @@ class Records:
 
     def at_risk(self, at: float) -> NDArray[np.bool_]:
         """(n,) the landmark cohort: follow-up beyond `at`, and a visit at or before it."""
-        return (self.outcome[0] > snap(at)) & (self.visit_time[self.offsets[:-1]] <= snap(at))
+        return self.outcome.at_risk(at) & (self.visit_time[self.offsets[:-1]] <= snap(at))
 
     def take(self, patients: NDArray[np.int64], visits: NDArray[np.int64] | None = None) -> Self:
         """These patients, each with only the first `visits` of their visits if that is given."""

@@ -73,3 +73,16 @@ class Selection(Bundle):
         if self.batches > 1:
             chosen &= part(Purpose.BATCH, self.batches) == self.batch
         return chosen
+
+
+EVERYONE = Selection(role="all")
+
+
+def trainings(study: Study) -> list[Selection]:
+    """The patients of each model that the study trains. The last one is delivered."""
+    folds = [Selection(role="train", fold=fold) for fold in range(study.held_out_folds)]
+    return folds if len(folds) == 1 else [*folds, EVERYONE]
+
+
+def tests(study: Study) -> list[Selection]:
+    return [Selection(role="test", fold=fold) for fold in range(study.held_out_folds)]

@@ -185,7 +185,7 @@ def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) ->
     except UserError:
         return None
     omitted |= {name: f"it restates {restated}" for name, restated in reading.leaks.items()}
-    return reading.records if (reading.records.outcome[0] > 0).any() else None
+    return reading.records if (reading.records.outcome.time > 0).any() else None
 
 
 def _guess_scans(images: Profile) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _STEPS = {"days": (1, 2, 7, 14, 30, 60, 90, 180, 365), "months": (0.5, 1, 2, 3, 
 
 
 def guess_times(records: Records, unit: str) -> dict[str, list[float]]:
-    landmarks, time = _landmarks(records, unit), records.outcome[0]
+    landmarks, time = _landmarks(records, unit), records.outcome.time
     ahead = time[time > landmarks[-1]] - landmarks[-1]
     # A horizon may be rounded up a little, but not to the end of follow-up.
     limits = np.minimum(1.15 * np.quantile(ahead, (0.25, 0.6)), 0.99 * np.quantile(ahead, 0.9))

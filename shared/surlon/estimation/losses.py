@@ -1,0 +1,193 @@
+"""The losses that `descend` follows: each puts its own questions to the sites."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.estimation.descent import Floats, Loss, Step
+from surlon.features.scaling import Scaling
+from surlon.models.optimisers import Adam, ElasticNet, StepRule
+from surlon.models.predictor import Predictor, build_network
+from surlon.models.prior import Prior
+from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient, starting_state
+from surlon.questions.likelihood import PooledLikelihood, on_baseline
+from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
+from surlon.questions.scorers import ModelScorer
+from surlon.survival.baseline import Baseline
+
+AnyGradient = TypeVar("AnyGradient", LinearGradient, NetworkGradient)
+
+_MOST_STEPS_BETWEEN_CHECKS = 5
+_FEDADAM_LINEAR_RATE, _FEDADAM_CLIPPED_RATE = 0.03, 0.3
+
+
+class NetworkSetting(NamedTuple):
+    """An untrained network on its linear score, and how it is to train."""
+
+    predictor: Predictor
+    penalizer: float
+    rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkLoss(Loss):
+    setting: NetworkSetting
+
+    @abstractmethod
+    def predictor(self, weights: NDArray[np.floating]) -> Predictor: ...
+
+    @property
+    def start(self) -> NDArray[np.floating]:
+        assert self.setting.predictor.network is not None
+        return self.setting.predictor.network
+
+    @cached_property
+    def penalty(self) -> ElasticNet:
+        study = self.job.study
+        strength = self.setting.penalizer * build_network(study).penalised()
+        return ElasticNet.of(strength, study.l1_ratios("network")[0])
+
+
+@dataclass(frozen=True, eq=False)
+class RiskSetLoss(NetworkLoss):
+    """A network's exact loss, over one hashed batch a step, and with `validate` on the first inner fold too."""
+
+    patients: int
+    validate: bool
+    baseline: Baseline | None
+    """What a separable objective stands on."""
+
+    @cached_property
+    def batches(self) -> int:
+        """The same with and without validation, so that a number of steps means the same in both."""
+        return ceil(self.patients / self.job.study.training.batch_size) if self.pooled else 1
+
+    @cached_property
+    def likelihood(self) -> PooledLikelihood:
+        training = self.job.training.replace(inner=0 if self.validate else None)
+        selections = [training.replace(batch=batch, batches=self.batches) for batch in range(self.batches)]
+        if self.validate:
+            parts = ceil(self.patients / (10 * self.job.study.training.batch_size))
+            selections.append(training.replace(validation=True, batches=parts))
+        pooled = self.job.likelihood("the network's batches" + " and validation" * self.validate, selections)
+        return on_baseline(pooled, self.baseline)
+
+    def __post_init__(self) -> None:
+        self.likelihood  # noqa: B018 - its counts are a checkpoint step, and steps do not nest.
+
+    def predictor(self, weights: NDArray[np.floating]) -> Predictor:
+        return self.setting.predictor.replace(network=weights)
+
+    def step(self, optimiser: Adam, number: int) -> Step:
+        study, likelihood, rate = self.job.study, self.likelihood, self.setting.rate
+        scorer = ModelScorer(predictor=self.predictor(optimiser.weights), dropout_seed=study.seed + number)
+        check = self.validate and number % min(self.batches, _MOST_STEPS_BETWEEN_CHECKS) == 0
+        if self.pooled:
+            asked = likelihood.only(number % self.batches, *[-1] * check)
+            losses, gradient = asked.loss_and_gradient(scorer)
+            if asked.risk_sets[0].event_terms:
+                optimiser = optimiser.step(gradient[0, 0], rate, self.penalty)
+            return Step(optimiser, losses[0, 0], losses[-1, 0] if check else None)
+        validation = likelihood.only(-1).loss(scorer)[0, 0] if check else None
+        question = LocalNetworkUpdate(
+            scorer=scorer,
+            penalizer=self.setting.penalizer,
+            rate=rate,
+            edges=self.job.edges,
+            selection=likelihood.selections[0],
+            baseline=self.baseline,
+        )
+        update = self.job.ask(question) / max(likelihood.risk_sets[0].event_terms, 1)
+        return Step(self.aggregate(optimiser, update[:-1], rate), update[-1], validation)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalLinearLoss(Loss):
+    """Many linear scores at once, each site on its own risk sets. Pooled, `QuasiNewton` does far better."""
+
+    likelihood: PooledLikelihood
+    scalings: tuple[Scaling, ...]
+    prior: Prior
+    penalty: ElasticNet
+    rounds: int
+
+    def step(self, optimiser: Adam, number: int) -> Step:
+        question = LocalLinearUpdate(
+            scalings=self.scalings,
+            prior=self.prior,
+            coefficients=optimiser.weights,
+            penalty=self.penalty,
+            edges=self.job.edges,
+            selections=self.likelihood.selections,
+        )
+        events = np.array([max(sets.event_terms, 1) for sets in self.likelihood.risk_sets])[:, None, None]
+        rate = _FEDADAM_LINEAR_RATE * (1 - number / self.rounds)
+        return Step(self.aggregate(optimiser, self.job.ask(question) / events, rate))
+
+
+@dataclass(frozen=True, eq=False)
+class PatientwiseLoss(Loss, Generic[AnyGradient]):
+    """A separable objective, released as the plan says. A shift of the baseline's pieces follows the weights."""
+
+    first: AnyGradient
+    rule: StepRule
+
+    @cached_property
+    def start(self) -> Floats:
+        return starting_state(self.first).weights
+
+    @cached_property
+    def _rule(self) -> StepRule:
+        """The shift is not penalised."""
+        pad = 0, self.first.log_hazard.shape[1]
+        return self.rule.replace(
+            penalty=ElasticNet(l1=np.pad(self.rule.penalty.l1, pad), l2=np.pad(self.rule.penalty.l2, pad))
+        )
+
+    def at(self, weights: NDArray[np.floating]) -> AnyGradient:
+        return self.first.moved(weights - self.start)
+
+    def step(self, optimiser: Adam, number: int) -> Step:
+        job, rule, in_answer = self.job, self._rule, self.first.release(self.job.study).steps_in_answer
+        gradient = self.at(optimiser.weights).replace(step=number)
+        if isinstance(gradient, NetworkGradient):
+            gradient = gradient.replace(dropout_seed=job.study.seed + number * in_answer)
+        if self.pooled:
+            return Step(rule.step(optimiser, job.ask(gradient)))
+        # No site's size is known, so each divides by the same share and the changes count alike.
+        local = rule.replace(normaliser=rule.normaliser / job.sites)
+        change = job.ask(LocalSteps(selection=job.training, step=number, gradient=gradient, rule=local)) / job.sites
+        rate = rule.rate * in_answer if rule.adaptive else _FEDADAM_CLIPPED_RATE * rule.rate**0.5
+        # Momentum would swing a linear score past its optimum for more rounds than the plan has.
+        return Step(self.aggregate(optimiser, change, rate, momentum=rule.adaptive))
+
+
+@dataclass(frozen=True, eq=False)
+class PatientwiseNetworkLoss(NetworkLoss):
+    log_hazard: Floats
+    events: float
+    """Those expected in a step."""
+
+    @cached_property
+    def _loss(self) -> PatientwiseLoss[NetworkGradient]:
+        first = NetworkGradient(
+            selection=self.job.training, predictor=self.setting.predictor, log_hazard=self.log_hazard
+        )
+        return PatientwiseLoss(
+            self.job, first, StepRule(normaliser=self.events, rate=self.setting.rate, penalty=self.penalty)
+        )
+
+    @property
+    def start(self) -> Floats:
+        return self._loss.start
+
+    def predictor(self, weights: NDArray[np.floating]) -> Predictor:
+        return self._loss.at(weights).predictor
+
+    def step(self, optimiser: Adam, number: int) -> Step:
+        return self._loss.step(optimiser, number)

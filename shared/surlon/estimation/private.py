@@ -1,0 +1,131 @@
+"""The estimator of a private plan. All of it is post-processing of noisy sums, and costs no privacy."""
+
+from functools import partial
+
+import numpy as np
+
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.clipped_scaling import fit_clipped_scaling
+from surlon.estimation.descent import Floats, descend
+from surlon.estimation.estimator import Estimator, LinearFit
+from surlon.estimation.job import Job
+from surlon.estimation.losses import NetworkSetting, PatientwiseLoss, PatientwiseNetworkLoss
+from surlon.estimation.noisy_evaluation import evaluate_privately
+from surlon.estimation.noisy_prior_scale import variance_shares
+from surlon.estimation.smoothed_baseline import NoisyCohort, describe_cohort, refit_baseline
+from surlon.features.design import Design
+from surlon.features.scaling import Scaling
+from surlon.models.fitted import FittedModel
+from surlon.models.optimisers import ElasticNet, StepRule
+from surlon.models.predictor import Predictor
+from surlon.privacy.release import Gaussian
+from surlon.questions.allocation import Stage, training_patients
+from surlon.questions.gradients import LinearGradient
+from surlon.questions.plan import private_plan
+from surlon.survival.baseline import Baseline, PiecewiseHazard
+from surlon.survival.metrics.results import Evaluation
+
+_LINEAR_RATE = 1.5
+"""The scaled features' variances add up to 1, which bounds the curvature of the loss for each event by about 1."""
+_SCORE_VARIANCE = 1.0
+"""What the prior expects of the linear score, shared out among the features by their prior scales."""
+_AFFORDABLE_NOISE = 0.1
+"""The variance of noise that is accepted for less clipping, as a share of that of chance."""
+_MOST_SLACK = 4
+_LINEAR_BURN_IN = 0.3
+
+
+class PrivateEstimator(Estimator):
+    network_penalizers = (0.1,)
+    burn_in = 0.5
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        expected = training_patients(job.study, job.training)
+        self._cohort = job.checkpoint.remember(
+            job.begin("life table"), NoisyCohort, lambda: describe_cohort(job, expected)
+        )
+        self.notes += self._thin_follow_up()
+
+    def scaling(self) -> Scaling:
+        return fit_clipped_scaling(self.job, self._cohort.patients)
+
+    def linear_score(self, scaling: Scaling) -> LinearFit:
+        job, release, events = self.job, self._release("linear score"), self._cohort.event_terms
+        penalizer, used = self.study.training.penalizer, scaling.feature_gain != 0
+        blocks = Design(self.study, scaling).of_columns("block")
+        gradient = LinearGradient(
+            selection=job.training,
+            purpose="linear score",
+            scaling=scaling,
+            scale=used / np.sqrt(used.sum()),
+            coefficients=np.zeros(len(used)),
+            log_hazard=self._cohort.log_hazard,
+        )
+        shares = variance_shares(job, gradient, blocks, events) if penalizer is None else gradient.scale**2
+        # Clipping exaggerates the weights a little. Where noise is far below chance, smaller features are clipped less.
+        noise = job.noise("linear score") ** 2 / release.steps
+        slack = float(np.clip(np.sqrt(_AFFORDABLE_NOISE * events * (shares**2).sum() / noise), 1, _MOST_SLACK))
+        scale = np.sqrt(shares) / slack
+        if penalizer is None:
+            # The ridge of the posterior mean: the variance of chance and of noise, over that of the prior.
+            variance = events + noise / np.where(used, scale**2, 1)
+            penalty = ElasticNet(l1=np.zeros(len(used)), l2=variance / (events * slack) ** 2 / _SCORE_VARIANCE)
+        else:
+            (ratio,) = self.study.l1_ratios("linear score")
+            penalty = ElasticNet(l1=penalizer * ratio * scale, l2=penalizer * (1 - ratio) * scale**2)
+        rule = StepRule(normaliser=events, rate=_LINEAR_RATE * slack**2, penalty=penalty, adaptive=False)
+        loss = PatientwiseLoss(job, gradient.replace(scale=scale), rule)
+        # The baseline that trains beside the weights is dropped: clipping biases its level.
+        fitted = loss.at(descend(loss, "linear score", loss.start, release.answers, burn_in=_LINEAR_BURN_IN).weights)
+
+        chosen = {"features that the budget pays for": f"{used.sum():,} of {len(used):,}"}
+        by_block = sorted(((shares[blocks == block].sum(), block) for block in set(blocks[used])), reverse=True)
+        if len(by_block) > 1:
+            chosen["most relevant inputs"] = ", ".join(f"{name} ({share:.2f})" for share, name in by_block[:4])
+        return LinearFit(scale * fitted.coefficients, chosen)
+
+    def network_loss(self, setting: NetworkSetting, *, validate: bool) -> PatientwiseNetworkLoss:
+        events = self._cohort.event_terms * self._release("network").sample_rate
+        return PatientwiseNetworkLoss(self.job, setting, self._rebased(setting.predictor, steps=1), events)
+
+    def network_steps(self) -> int:
+        if self.job.plan.has("network"):
+            return self._release("network").answers
+        reason = "The privacy budget cannot pay for the network's weights"
+        reason = reason if self.study.privacy.train_network is None else "The network was not trained"
+        self.notes.append(
+            f"{reason}, so the model is its linear score alone. [privacy] train_network = true trains it."
+        )
+        return 0
+
+    def baseline(self, predictor: Predictor) -> Baseline:
+        log_hazard = self._rebased(predictor, self._release("baseline").answers)
+        return PiecewiseHazard(self.job.plan.pieces, log_hazard).on_grid(self.study.prediction)
+
+    def evaluate(self, model: FittedModel, test: Selection) -> Evaluation:
+        return evaluate_privately(self.job, model, test)
+
+    def _release(self, stage: Stage) -> Gaussian:
+        return private_plan(self.study).release(stage, self.job.training)
+
+    def _rebased(self, predictor: Predictor, steps: int) -> Floats:
+        """The baseline after so many of its steps. The first is for the linear score, and comes before the network."""
+        job, log_hazard = self.job, self._cohort.log_hazard
+        for step in range(steps):
+            job.begin("baseline hazard", step, steps)
+            scoring = predictor if step and job.plan.has("network") else predictor.linear_alone()
+            log_hazard = job.remember(
+                f"baseline {step}", partial(refit_baseline, job, scoring, self._cohort, log_hazard, step)
+            )
+        return log_hazard
+
+    def _thin_follow_up(self) -> list[str]:
+        pieces, unit = self.job.plan.pieces, self.study.data.time_unit
+        thin = self._cohort.at_risk < 1 + 2 * self.job.noise("life table") * np.sqrt(2 * np.arange(len(pieces), 1, -1))
+        return [
+            f"At landmark {landmark:g}, the patients followed beyond {pieces[row.argmax()]:.3g} {unit} cannot be told "
+            "from noise, so the baseline hazard there is extrapolated."
+            for landmark, row in zip(self.study.prediction.landmarks, thin, strict=True)
+            if row.any()
+        ]

@@ -1,0 +1,27 @@
+"""Whether a model that was trained elsewhere can be tested under a study."""
+
+from surlon.core.errors import UserError
+from surlon.models.fitted import FittedModel
+from surlon.study.schema import Study
+
+
+def require_same_inputs(study: Study, model: FittedModel) -> None:
+    """Refuse a study under which the sites would feed the model something other than what it was trained on."""
+
+    def inputs(of: Study) -> dict[str, object]:
+        return {
+            "[data] numeric": of.data.numeric,
+            "[data] categorical": list(of.data.categorical.items()),
+            "[data] image": len(of.data.images),
+            "[data] time_unit": of.data.time_unit,
+            "[scans]": of.scans.model_dump(),
+            "[model]": of.model.model_dump(),
+            "[prediction] landmarks": of.prediction.landmarks,
+            "[prediction] visit_window": of.prediction.visit_window,
+        }
+
+    if differing := [key for key, value in inputs(study).items() if value != inputs(model.study)[key]]:
+        raise UserError(
+            f"The study differs from the one that trained the model in {', '.join(differing)}. "
+            "Copy those settings from the model's study, which model.json holds."
+        )

@@ -1,0 +1,55 @@
+"""A site's patients as batches for a network, prepared once and kept warm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surlon.core.devices import chunk_floats, may_keep, prefetched
+from surlon.data.cohort.roles import Selection
+from surlon.features.batches import Batch, chunks, make_batch
+from surlon.features.scaling import Scaling
+from surlon.features.workspace import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    batch: Batch
+    in_cohort: Tensor
+    """(B, L)"""
+    rows: Tensor
+    """The row of each true entry of `in_cohort`."""
+
+
+def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
+    """The selected patients, a chunk at a time. Chunks are kept while the allowance lasts, and rebuilt past it."""
+    rows = site.rows
+    plans: dict[Selection, list[Chunk | NDArray[np.int64]]]
+    plans = site.keep("chunks", (scaling.contents(), selection.inner), dict)
+    if selection not in plans:
+        patients = np.flatnonzero(site.cohort(selection).any(axis=1))
+        groups = chunks(site.study, rows.visible[patients].max(axis=1), chunk_floats(site.device))
+        plans[selection] = [patients[group] for group in groups]
+    plan = plans[selection]
+
+    def prepared(index: int) -> Chunk:
+        patients = plan[index]
+        if isinstance(patients, Chunk):
+            return patients
+        visible, in_cohort = rows.visible[patients], site.at_risk[patients]
+        at = np.broadcast_to(site.study.prediction.starts, visible.shape)
+        history = site.records.take(patients, visible.max(axis=1))
+        chunk = Chunk(
+            make_batch(site.study, scaling, history, at, visible, site.device),
+            torch.tensor(in_cohort, device=site.device),
+            torch.tensor(rows.number[patients][in_cohort], device=site.device),
+        )
+        if may_keep(chunk, chunk.batch.patches.numel() + chunk.batch.table.numel(), site.device):
+            plan[index] = chunk
+        return chunk
+
+    upcoming = map(prepared, range(len(plan)))
+    return upcoming if all(isinstance(entry, Chunk) for entry in plan) else prefetched(upcoming, site.device)

@@ -1,0 +1,178 @@
+"""Functional principal component scores of a patient's scans: the features of FPCA-Cox and LoFPCA-Cox.
+
+The longitudinal model is Y_ij = μ(t_ij) + Σ_k ξ_ik (φ⁰_k + t_ij φ¹_k) + Σ_l ζ_ijl φʷ_l + noise, as in section 2.5.2 of
+the SurLonFormer paper, with a mean that is linear in time.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.core.errors import UserError
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
+from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.groups.component_sums import (
+    ONE,
+    PAIR_TERMS,
+    PATIENT_MEAN,
+    SAME_SCAN,
+    CovarianceProduct,
+    PairSums,
+    TrendSums,
+    curves,
+    principal_components,
+)
+from surlon.features.history import time_scale
+from surlon.features.question import Ask
+from surlon.features.scaling import Statistics
+
+_ROWS_IN_A_SOLVE = 256
+
+
+class Components(NamedTuple):
+    """Of scans that were centred and scaled, with the largest variance first."""
+
+    trend: Floats
+    """(2, pixels) the mean at time 0, and its slope."""
+    patient: NDArray[np.float32]
+    """(components, 1 or 2, pixels) how patients differ in level and, in a longitudinal model, in slope."""
+    patient_variance: Floats
+    visit: NDArray[np.float32]
+    """(components, pixels) how one visit departs from the patient's line. Only a longitudinal model has them."""
+    visit_variance: Floats
+
+    @property
+    def noise(self) -> float:
+        """The variance in any other direction, taken to be that of the weakest component."""
+        return float(np.append(self.patient_variance, self.visit_variance).min(initial=1))
+
+
+class _Projections(NamedTuple):
+    """Each scan on every basis vector, and the scans that each row sees."""
+
+    basis: torch.Tensor
+    values: Floats
+    time: Floats
+    first: NDArray[np.int64]
+    end: NDArray[np.int64]
+
+    def so_far(self, by_scan: Floats) -> Floats:
+        totals = np.insert(by_scan.cumsum(axis=0), 0, 0, axis=0)
+        return totals[self.end] - totals[self.first]
+
+
+class MeanComponents(FeatureGroup):
+    """The scores of the mean of a patient's scans so far."""
+
+    name = "components"
+    questions = (PairSums, TrendSums, CovarianceProduct)
+    reads_scans = True
+    _sets: ClassVar[tuple[str, ...]] = ("",)
+
+    def columns(self) -> list[Column]:
+        """Components share a prior in bands that double, so that validation decides how many count."""
+        ends = np.minimum(2 ** np.arange(1, 12), self.study.model.components)
+        return [
+            Column(f"{of}component {number + 1}", f"{of}components up to {end}", shares_spread=True)
+            for of in self._sets
+            for number, end in enumerate(ends[np.searchsorted(ends, np.arange(ends[-1]), side="right")])
+        ]
+
+    def fit(self, ask: Ask, selection: Selection) -> Statistics:
+        about: dict[str, Any] = {"selection": selection, "scaling": self.scaling}
+        pairs, sums = ask(PairSums(**about)), ask(TrendSums(**about))
+        patients = round(pairs[PATIENT_MEAN, ONE])
+
+        def leading(trend: Floats, weights: Floats) -> tuple[Floats, NDArray[np.float32]]:
+            start = CovarianceProduct(**about, trend=trend, weights=weights, basis=np.zeros(0))
+            variance, basis = principal_components(ask, self.study, start, patients)
+            return variance, basis.astype(np.float32)
+
+        return self._decomposed(pairs, sums, leading)._asdict()
+
+    def values(self, records: Records, encoded: None, visits: NDArray[np.int64]) -> Floats:
+        found, most = Components(**self.statistics), self.study.model.components
+        scanned = np.flatnonzero(records.scan_index >= 0)
+        time = records.visit_time[scanned] / time_scale(self.study)
+        basis = torch.from_numpy(np.vstack([*found.patient.swapaxes(0, 1), found.visit], dtype=np.float64))
+        projected = np.empty((len(scanned), len(basis)))
+        for rows, block in curves(self.study, self.scaling, records, scanned):
+            projected[rows] = block @ basis.T
+        projected -= np.column_stack([np.ones(len(time)), time]) @ (torch.tensor(found.trend) @ basis.T).numpy()
+
+        first = np.searchsorted(scanned, records.offsets[records.owner[visits]])
+        end = np.searchsorted(scanned, visits, side="right")
+        seen = end > first
+        parts = self._scores(found, _Projections(basis, projected, time, first[seen], end[seen]))
+        scores = np.full((len(visits), len(parts) * most), np.nan)
+        scores[seen] = np.hstack([np.pad(part, ((0, 0), (0, most - part.shape[1]))) for part in parts])
+        return scores
+
+    def _decomposed(self, pairs: Floats, sums: Floats, leading: Callable[[Floats, Floats], Any]) -> Components:
+        patients, pixels = round(pairs[PATIENT_MEAN, ONE]), sums.shape[1]
+        trend = np.stack([sums[2] / patients, np.zeros(pixels)])
+        variance, basis = leading(trend, np.eye(PAIR_TERMS)[None, None, PATIENT_MEAN] / patients)
+        return Components(trend, basis, variance, np.zeros((0, pixels), np.float32), np.zeros(0))
+
+    def _scores(self, found: Components, scans: _Projections) -> list[Floats]:
+        return [scans.so_far(scans.values) / (scans.end - scans.first)[:, None]]
+
+
+class LongitudinalComponents(MeanComponents):
+    """The scores of the patient's level and slope, and of the latest scan's departure from them."""
+
+    _sets = ("", "visit ")
+
+    def _decomposed(self, pairs: Floats, sums: Floats, leading: Callable[[Floats, Floats], Any]) -> Components:
+        trend, weights = _moment_estimators(pairs, sums)
+        variance, basis = leading(trend, weights[:SAME_SCAN].reshape(2, 2, PAIR_TERMS))
+        visit_variance, visit_basis = leading(trend, weights[None, None, SAME_SCAN])
+        return Components(trend, basis, variance, visit_basis[:, 0], visit_variance)
+
+    def _scores(self, found: Components, scans: _Projections) -> list[Floats]:
+        values, time, latest = scans.values, scans.time[:, None], scans.end - 1
+        total, timed, powers = map(scans.so_far, (values, values * time, time ** np.arange(3)))
+        gram = (scans.basis @ scans.basis.T).numpy()
+        return _best_predictors(found, gram, total, timed, powers, values[latest], scans.time[latest])
+
+
+def _moment_estimators(pairs: Floats, sums: Floats) -> tuple[Floats, Floats]:
+    """The mean's intercept and slope, and the weights (5, 6) that estimate K⁰⁰, K⁰¹, K¹⁰, K¹¹ and Kʷ.
+
+    E[Y_j Y_kᵀ] = K⁰⁰ + t_k K⁰¹ + t_j K¹⁰ + t_j t_k K¹¹ + [j = k] Kʷ, which least squares over all pairs inverts.
+    """
+    design = pairs[:PATIENT_MEAN, :PATIENT_MEAN]
+    if np.linalg.cond(design) > 1e10:
+        raise UserError(
+            '[model] kind = "lofpca-cox" needs patients with three scans by the last landmark, to tell change from '
+            "noise. Use later landmarks, or fpca-cox."
+        )
+    trend = np.linalg.solve(pairs[SAME_SCAN, :SAME_SCAN].reshape(2, 2), sums[:2])
+    return trend.astype(np.float64), np.pad(np.linalg.inv(design), ((0, 0), (0, 1)))
+
+
+def _best_predictors(
+    found: Components, gram: Floats, total: Floats, timed: Floats, powers: Floats, latest: Floats, time: Floats
+) -> list[Floats]:
+    """The best linear unbiased predictors of ξ, and of the latest scan's ζ.
+
+    `total` and `timed` are Σ_j Φ·Y_j and Σ_j t_j Φ·Y_j over the three bases, and `powers` is Σ_j (1, t_j, t_j²).
+    With ζ integrated out, a scan's precision is (I − Φʷ D Φʷᵀ) / σ², where D = λʷ / (λʷ + σ²).
+    """
+    count = len(found.patient)
+    level, slope, own, visit = slice(count), slice(count, 2 * count), slice(2 * count), slice(2 * count, None)
+    shrink = found.visit_variance / (found.visit_variance + found.noise)
+    absorbed = gram[own, visit] * shrink
+    inner = gram[own, own] - absorbed @ gram[visit, own]
+    terms = np.stack([inner[level, level], inner[level, slope] + inner[slope, level], inner[slope, slope]])
+    total, timed = (sums[:, own] - sums[:, visit] @ absorbed.T for sums in (total, timed))
+    patient, prior = total[:, level] + timed[:, slope], np.diag(found.noise / found.patient_variance)
+    for start in range(0, len(patient), _ROWS_IN_A_SOLVE):
+        rows = slice(start, start + _ROWS_IN_A_SOLVE)
+        patient[rows] = np.linalg.solve(np.tensordot(powers[rows], terms, 1) + prior, patient[rows, :, None])[..., 0]
+    explained = np.hstack([patient, patient * time[:, None]]) @ gram[own, visit]
+    return [patient, (latest[:, visit] - explained) * shrink]

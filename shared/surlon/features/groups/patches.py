@@ -1,0 +1,134 @@
+"""Each patch's mean, gradients, roughness and fine pattern, with their changes and slopes."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
+from surlon.features.cells import NullModel
+from surlon.features.design import Design
+from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.groups.screening import ScoreTestSums, screen_patterns
+from surlon.features.groups.slope_components import SlopeCounts, SlopeCovariances, steady_patterns
+from surlon.features.history import VIEWS, view_count, view_fineness, views
+from surlon.features.moments import FeatureSums
+from surlon.features.patches import Patching, Pattern, scan_summaries
+from surlon.features.question import Ask
+from surlon.features.scaling import Scaling, Statistics, gain_of
+
+_TEXTURE_FINENESS = 1.5
+"""A patch's mean and its change come before its texture."""
+
+
+class PatchSummaries(FeatureGroup):
+    """Its statistics are `pattern`, and `drift`: how far the average patient's summaries move in a unit of time."""
+
+    name = "patches"
+    questions = (ScoreTestSums, SlopeCounts, SlopeCovariances)
+    reads_scans = True
+    rows_in_a_block = 2**14
+
+    @cached_property
+    def patching(self) -> Patching:
+        return Patching.of(self.study)
+
+    @property
+    def pattern(self) -> Pattern:
+        return self.statistics.get("pattern")
+
+    @cached_property
+    def unit(self) -> Floats:
+        """(summaries,) turns each into units of its channel's spread."""
+        return self.patching.each_summary(self.scaling.scan_gain[0], self.pattern)
+
+    def columns(self) -> list[Column]:
+        middle = float(self.scaling.scan_mean.flat[0] * self.scaling.scan_gain.flat[0])
+        return [
+            Column(
+                f"patch {patch + 1} channel {channel + 1} {band} {view}",
+                f"channel {channel + 1} {band.split()[0]} {view}",
+                patch,
+                shares_spread=True,
+                fineness=fineness + _TEXTURE_FINENESS * (band != "mean"),
+                centre=middle * ((band, view) == ("mean", "level")),
+            )
+            for view, fineness in view_fineness(self.study).items()
+            for patch in range(self.patching.patches)
+            for channel in range(self.patching.channels)
+            for band in self.patching.bands(self.pattern)
+        ]
+
+    def encode(self, records: Records) -> NDArray[np.float32]:
+        return scan_summaries(self.study, records, self.pattern)
+
+    @property
+    def encoding_key(self) -> Hashable:
+        return None if self.pattern is None else self.pattern.tobytes()
+
+    def values(self, records: Records, encoded: NDArray[np.float32], visits: NDArray[np.int64]) -> Floats:
+        scanned = records.scan_index[:, None] >= 0
+        summaries = views(self.study, records, encoded, scanned, visits)
+        if "drift" in self.statistics:
+            # Otherwise a short history would pass for a slow change, and a single scan for none at all.
+            summaries -= (
+                views(self.study, records, records.visit_time[:, None], scanned, visits) * self.statistics["drift"]
+            )
+        summaries *= self.unit
+        return summaries.reshape(len(visits), -1)
+
+    def screen(self, ask: Ask, null: NullModel) -> Statistics:
+        """An inner fold keeps the column that all training patients gave, even if it finds nothing to put there."""
+        pattern = screen_patterns(ask, self.study, self.scaling, null)
+        return {"pattern": pattern} if pattern.any() or self.pattern is not None else {}
+
+    def fit(self, ask: Ask, selection: Selection) -> Statistics:
+        """The drift at which the mean change is zero. That mean is linear in the drift, so two values are enough."""
+        if not self.study.model.changes:
+            return {}
+
+        def total_change(drift: float) -> Floats:
+            scaling = self.scaling.with_statistics(self.name, {"drift": np.full(1, drift)})
+            return self._view(ask(FeatureSums(selection=selection, scaling=scaling))[1], "change")
+
+        change = total_change(0)
+        return {"drift": change * gain_of(change - total_change(1), 1e-9)}
+
+    def slope_components(self, ask: Ask, selection: Selection) -> Floats:
+        if not self.study.model.changes:
+            return super().slope_components(ask, selection)
+        unit = self.unit * self._view(self.scaling.feature_gain, "change")
+        patterns = steady_patterns(ask, self.study, selection, unit, self.statistics["drift"])
+        return np.stack([np.kron(row, patterns) for row in np.eye(len(VIEWS))[1:]], axis=1)
+
+    def with_moments(self, centre: Floats, gain: Floats) -> tuple[Scaling, Floats, Floats]:
+        """The patches' means also stand in for the mean scan."""
+        patching = self.patching
+        levels = centre[: len(self.unit)].reshape(*patching.grid, patching.channels, -1)
+        means = levels[..., 0] / self.scaling.scan_gain[0]
+        pixels = np.ix_(*(np.arange(side) // each for side, each in zip(patching.size, patching.patch, strict=True)))
+        scan_mean = np.ascontiguousarray(np.moveaxis(means[pixels], -1, 0), np.float32)
+        return self.scaling.replace(scan_mean=scan_mean), centre, gain
+
+    def typical_scans(self, scans: NDArray[np.float32], times: Floats, mean: Floats) -> NDArray[np.float32]:
+        level = mean[: len(self.unit)] * np.where(self.unit > 0, gain_of(self.unit, 0), np.nan)
+        usual = level + np.outer(times, self.statistics.get("drift", 0))
+        return self._with_summaries(scans, np.where(np.isnan(level), self._summaries(scans), usual))
+
+    def usual_course(self, scans: NDArray[np.float32], elapsed: Floats) -> NDArray[np.float32]:
+        if "drift" not in self.statistics:
+            return scans
+        return self._with_summaries(scans, self._summaries(scans) + np.outer(elapsed, self.statistics["drift"]))
+
+    def _view(self, by_feature: Floats, view: str) -> Floats:
+        own = by_feature[Design(self.study, self.scaling).spans[self.name]]
+        return own.reshape(view_count(self.study), -1)[VIEWS.index(view)]
+
+    def _summaries(self, scans: NDArray[np.float32]) -> Floats:
+        return self.patching.summarise(torch.tensor(scans), self.pattern).numpy()
+
+    def _with_summaries(self, scans: NDArray[np.float32], summaries: Floats) -> NDArray[np.float32]:
+        return self.patching.with_summaries(torch.tensor(scans), torch.from_numpy(summaries), self.pattern).numpy()

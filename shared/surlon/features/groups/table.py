@@ -1,0 +1,60 @@
+"""The table's columns: each one's latest value and, with `[model] changes`, its change and its slope."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.history import view_fineness
+from surlon.features.scaling import Scaling
+from surlon.features.table import column_names, table_views
+
+_MOST_GAIN = 8
+
+
+class Table(FeatureGroup):
+    name = "table"
+
+    def columns(self) -> list[Column]:
+        # A rare indicator is not blown up to unit spread: it would take the whole clipped norm of those who have it.
+        ranges = self.study.privacy.bounds
+        return [
+            Column(
+                f"{name} {view}",
+                f"table {view}",
+                fineness=fineness,
+                most_gain=1 if ranges.get(name, (0, 1)) == (0, 1) else _MOST_GAIN,
+            )
+            for view, fineness in view_fineness(self.study).items()
+            for name in column_names(self.study)
+        ]
+
+    def transformed(self, standardised: Floats) -> Floats:
+        return standardised
+
+    def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
+        standardised = self.scaling.standardise_table(table_views(self.study, records, visits))
+        return self.transformed(standardised.reshape(len(visits), -1))
+
+    def measured(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
+        views = table_views(self.study, records, visits)
+        return np.where(np.isnan(views), np.nan, self.scaling.standardise_table(views)).reshape(len(visits), -1)
+
+    def with_moments(self, centre: Floats, gain: Floats) -> tuple[Scaling, Floats, Floats]:
+        """The inputs' own scaling takes them over, so that a network and `predict`'s cautions have them too."""
+        before = self.scaling
+        centre, gain = centre.reshape(before.table_gain.shape), gain.reshape(before.table_gain.shape)
+        scaling = before.replace(
+            table_mean=before.table_mean + centre[0] / before.table_gain[0], table_gain=before.table_gain * gain
+        )
+        rest = np.vstack([np.zeros_like(centre[:1]), (centre * gain)[1:]]).ravel()
+        return scaling, self.transformed(rest), np.ones(len(rest))
+
+
+class DampedTable(Table):
+    """asinh(z) in place of each standardised value z, so that an outlier counts for less."""
+
+    def transformed(self, standardised: Floats) -> Floats:
+        return np.arcsinh(standardised)

@@ -1,0 +1,129 @@
+"""The sums behind normalisation."""
+
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.design import Design
+from surlon.features.history import first_and_latest, slope_factor, view_count
+from surlon.features.patches import in_blocks, read_scans
+from surlon.features.question import Question
+from surlon.features.scaling import Scaling
+from surlon.features.table import column_names, table_values, table_views
+from surlon.features.workspace import Workspace
+from surlon.study.schema import Study
+
+
+class InputCounts(Question):
+    """(columns + 1,) patients with a value in each column, and then with a scan."""
+
+    reveals: ClassVar[str] = "how many patients have each input"
+
+    selection: Selection
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (len(column_names(study)) + 1,)
+
+    def compute(self, site: Workspace) -> NDArray[np.int64]:
+        records, visits = site.records, site.selected_visits(self.selection)
+        observed = np.column_stack([~np.isnan(table_values(site.study, records)), records.scan_index >= 0])[visits]
+        return np.array([np.count_nonzero(np.bincount(records.owner[visits[column]])) for column in observed.T])
+
+
+class InputSums(Question):
+    """(columns + scan pixels, 3) the count, the sum and the sum of absolute values."""
+
+    reveals: ClassVar[str] = "the total of each input, which for an image is pixel by pixel"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    columns: Array
+    """(columns,) which to sum: those that enough patients have."""
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(column_names(study)) + study.scan_channels * prod(study.scans.size), 3
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        study, records, visits = site.study, site.records, site.selected_visits(self.selection)
+        values = np.where(self.columns, table_values(study, records)[visits], np.nan)
+        sums = np.zeros(self.shape(study))
+        table, scans = np.split(sums, [values.shape[1]])
+        table[:] = np.column_stack([(~np.isnan(values)).sum(0), np.nansum(values, 0), np.nansum(np.abs(values), 0)])
+        if study.scan_channels:
+            magnitude = torch.zeros(study.scan_channels, dtype=torch.float64)
+            for block in in_blocks(study, visits[records.scan_index[visits] >= 0]):
+                pixels = read_scans(records, block).flatten(2)
+                scans[:, 0] += len(block)
+                scans[:, 1] += pixels.sum(0, dtype=torch.float64).flatten().numpy()
+                magnitude += pixels.abs_().sum((0, 2), dtype=torch.float64)
+            scans[:, 2] = np.repeat(magnitude.numpy() / prod(study.scans.size), prod(study.scans.size))
+        return sums
+
+
+class InputSquares(Question):
+    """(views + 1, columns + channels) Σ of each view's square about the mean, in the units given; then the count."""
+
+    reveals: ClassVar[str] = "the spread of each input, and of its change between visits"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    scaling: Scaling
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return view_count(study) + 1, len(column_names(study)) + study.scan_channels
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        study, records, visits = site.study, site.records, site.selected_visits(self.selection)
+        observed = ~np.isnan(table_values(study, records)[visits])
+        squares = self.scaling.standardise_table(table_views(study, records, visits)) ** 2
+        table = np.vstack([(squares * observed[:, None]).sum(0), observed.sum(0)])
+        return np.hstack([table, self._scan_squares(site, visits[records.scan_index[visits] >= 0])])
+
+    def _scan_squares(self, site: Workspace, visits: NDArray[np.int64]) -> NDArray[np.float64]:
+        study, records = site.study, site.records
+        sums = np.zeros((4, study.scan_channels))
+        if study.scan_channels:
+            first = first_and_latest(records, records.scan_index[:, None] >= 0)[0][:, 0]
+            mean = torch.tensor(self.scaling.scan_mean)
+            for block in in_blocks(study, visits):
+                scans = read_scans(records, block)
+                level, change = (
+                    torch.linalg.vector_norm(view.flatten(2), dim=2, dtype=torch.float64).square().numpy()
+                    for view in (scans - mean, read_scans(records, first[block]).sub_(scans))
+                )
+                factor = slope_factor(records.visit_time[block] - records.visit_time[first[block]], study)
+                sums[:3] += level.sum(0), change.sum(0), factor**2 @ change
+        squares = sums[: view_count(study)] * self.scaling.scan_gain**2 / prod(study.scans.size)
+        return np.vstack([squares, np.full(study.scan_channels, len(visits))])
+
+
+class FeatureSums(Question):
+    """(3, features) the count, the sum and the sum of squares, over the rows that have each."""
+
+    reveals: ClassVar[str] = "the total and the spread of each feature of the linear score"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    scaling: Scaling
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.model.linear_path
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return 3, len(self.scaling.feature_mean)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        features = torch.from_numpy(Design(site.study, self.scaling).of_rows(site, missing=np.nan))
+        sums = torch.zeros(self.shape(site.study), dtype=torch.float64)
+        for rows in torch.from_numpy(site.selected_rows(self.selection)).split(4096):
+            block = features[rows]
+            sums[0] += len(rows) - block.isnan().sum(0)
+            sums[1] += block.nansum(0)
+            sums[2] += block.square().nansum(0)
+        return sums.numpy()

@@ -1,0 +1,45 @@
+"""A question: a named, typed request whose answer is summed over the sites.
+
+The base class stands in this layer so that a feature group can define the sums that it needs.
+"""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.bundle import Bundle
+from surlon.features.workspace import Workspace
+from surlon.study.schema import Study
+
+
+class Question(Bundle):
+    """A site can answer from the question, the approved study and its own data alone."""
+
+    reveals: ClassVar[str]
+    """What the answer holds, in words that a hospital's privacy officer reads at approval."""
+    wide: ClassVar[bool] = False
+    """Whether the sum needs 128-bit fixed point (64 fractional bits) instead of 64-bit (32 fractional bits)."""
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        """Whether the study can need this sum. Approval lists those that it can, and a site refuses the others."""
+        return True
+
+    @abstractmethod
+    def shape(self, study: Study) -> tuple[int, ...]:
+        """The shape of the answer. It never depends on data."""
+
+    @abstractmethod
+    def compute(self, site: Workspace) -> NDArray[Any]:
+        """One site's part of the sum."""
+
+    def check(self, study: Study) -> None:
+        """Raise `ValueError` if the question asks for more than the approved study allows. A site then refuses it."""
+
+
+class Ask(Protocol):
+    """Puts a question to some sites, and returns the sum of their answers."""
+
+    def __call__(self, question: Question, /) -> NDArray[np.float64]: ...

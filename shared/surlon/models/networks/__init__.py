@@ -1,0 +1,1 @@
+"""The built-in networks, and the layers that they share."""

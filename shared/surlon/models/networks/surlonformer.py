@@ -1,0 +1,43 @@
+"""SurLonFormer (arXiv 2508.09328): vision encoder → causal sequence encoder → survival head."""
+
+import torch
+from torch import Tensor, nn
+
+from surlon.features.batches import Batch
+from surlon.features.history import view_count
+from surlon.features.table import column_names
+from surlon.models.network import Network
+from surlon.models.networks.layers import KeyedDropout, SurvivalHead
+from surlon.models.networks.sequence import SequenceEncoder, TimeEmbedding
+from surlon.models.networks.vision import VisionEncoder
+from surlon.study.schema import Study
+
+
+class SurLonFormer(Network):
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        settings, columns = study.model, len(column_names(study))
+        covariates = columns * view_count(study)
+        self.visit_dropout, self.summary_dropout = (KeyedDropout(settings.dropout, place) for place in (0, 1))
+        self.vision = VisionEncoder(study) if study.scan_channels else None
+        # As published, covariates reach only the head. Their history joins the visits with the other changes.
+        in_visits = columns and (settings.changes or self.vision is None)
+        self.table = nn.Linear(covariates + columns, settings.width) if in_visits else None
+        self.time = TimeEmbedding(settings.width) if settings.visit_times else None
+        self.sequence = SequenceEncoder(settings)
+        self.head = SurvivalHead(settings.width, covariates, start_at_zero=settings.linear_path)
+
+    def forward(self, batch: Batch) -> Tensor:
+        parts = []
+        if self.vision is not None:
+            parts.append(self.vision(batch))
+        if self.table is not None:
+            parts.append(self.table(torch.cat([batch.table, batch.observed], dim=-1)))
+        if self.time is not None:
+            parts.append(self.time(batch.time))
+        visits = self.visit_dropout(sum(parts[1:], parts[0]), batch)
+        summary = self.sequence(visits, batch.visible)
+        return self.head(self.summary_dropout(summary, batch), batch)
+
+    def is_silent(self) -> bool:
+        return not self.head.score.weight.any()

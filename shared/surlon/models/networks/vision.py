@@ -1,0 +1,71 @@
+"""The vision encoder: a Transformer over a scan's patches."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from surlon.features.batches import Batch
+from surlon.features.history import view_count
+from surlon.features.patches import Patching
+from surlon.models.networks.transformer import EncoderLayer
+from surlon.study.schema import Study
+
+
+class VisionEncoder(nn.Module):
+    """The patch projection is learnt in a cosine basis whose components shrink as 1 / (1 + smoothness · frequency²).
+
+    That is a prior for smooth patterns, and any pattern can still be expressed. At smoothness 0 it is a plain
+    linear projection.
+    """
+
+    prior: Tensor
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        width, self.patching = study.model.width, Patching.of(study)
+        smoothness = study.model.smoothness or 0
+        self.register_buffer("prior", 1 / (1 + smoothness * self.patching.squared_frequency()), persistent=False)
+        views, channels = view_count(study), self.patching.channels
+        spread = float(views * channels * self.prior.square().sum()) ** -0.5
+        self.projection_weight = nn.Parameter(torch.randn(views, width, channels, self.patching.pixels) * spread)
+        self.position = nn.Parameter(torch.randn(self.patching.patches, width))
+        self.summary = nn.Parameter(torch.randn(width))
+        # Kernels are picked by the size of the batch. In bfloat16, one more patient could move everyone's rounding
+        # by more than the clipping allows for.
+        self.full_precision = study.is_private
+        self.layers = nn.ModuleList(EncoderLayer(width, study.model.heads) for _ in range(study.model.vision_layers))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(B, V, width) each visit's scan, encoded; zero for a visit without one."""
+        return self.encode(self.project(batch), batch)
+
+    def encode(self, tokens: Tensor, batch: Batch) -> Tensor:
+        """The same from `project`'s tokens. Occlusion calls the two apart, to project only what a mask covers."""
+        summary = self.summary.expand(len(tokens), -1)
+        *inner, last = self.layers
+        if inner:
+            tokens = torch.cat([summary[:, None], tokens], dim=1)
+            # These layers are nearly all the work. Everything after them, and every sum, keeps its full precision.
+            mixed = not self.full_precision and _gains_from_bfloat16(tokens)
+            with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
+                for layer in inner:
+                    tokens = layer(tokens, tokens)
+            summary, tokens = tokens[:, 0], tokens[:, 1:]
+        encoded = last.summarise(summary, tokens)  # type: ignore[operator]
+        return nn.functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
+
+    def project(self, batch: Batch) -> Tensor:
+        """(S, patches, width) the sum of a projection of each view, and the position embedding."""
+        weights = self.patching.from_cosines(self.projection_weight * self.prior) * batch.scan_gain[:, None, :, None]
+        level, *changes = (nn.functional.linear(batch.patches, weight) for weight in weights.flatten(2))
+        if changes:
+            # The projection is linear, so scans are subtracted as short tokens, not as pixels.
+            change, slope = (view - view.index_select(0, batch.first_scan) for view in changes)
+            level = torch.addcmul(level + change, slope, batch.slope_factor[:, None, None])
+        return level + self.position
+
+
+def _gains_from_bfloat16(tokens: Tensor) -> bool:
+    """Asked of the tokens' own GPU: `is_bf16_supported` knows only the current one."""
+    return tokens.is_cuda and tokens.dtype == torch.float32 and torch.cuda.get_device_capability(tokens.device)[0] >= 8

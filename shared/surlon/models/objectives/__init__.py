@@ -1,0 +1,1 @@
+"""Each loss as sums over patients, with the forecast that it gives."""

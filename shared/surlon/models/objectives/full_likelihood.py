@@ -1,0 +1,58 @@
+"""Proportional hazards, fitted by the full likelihood with a piecewise-constant baseline.
+
+The partial likelihood cannot be clipped, because its risk sets couple the patients. This one has a term for each, and
+gives the same estimate as the pieces get fine.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surlon.models.objectives.base import SeparableObjective, Targets, objective_of
+from surlon.models.objectives.cox import Cox
+from surlon.study.schema import Study
+from surlon.survival.baseline import PiecewiseHazard
+from surlon.survival.outcome import Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class FullLikelihood(Cox, SeparableObjective):
+    """Σ_k share_k·exp(a_k + r) − event_k·(a_k + r), with a_k the log of piece k's cumulative baseline hazard."""
+
+    hazard: PiecewiseHazard
+
+    @classmethod
+    def on(cls, study: Study, hazard: PiecewiseHazard) -> Self:
+        return cls(study, hazard.on_grid(study.prediction), hazard)
+
+    def targets(self, landmark: NDArray[np.int64], outcome: Outcome) -> Targets:
+        """The landmark, (n, L) as a one-hot row; then `Outcome.exposure`."""
+        starts = np.array(self.study.prediction.starts)
+        exposure = outcome.since(starts[landmark]).exposure(self.hazard.pieces)
+        return tuple(map(torch.tensor, (np.eye(len(starts))[landmark], *exposure)))
+
+    @property
+    def targets_key(self) -> Hashable:
+        return self.hazard.pieces
+
+    def row_losses(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
+        landmark, share, event = targets
+        log_hazard = torch.tensor(self.hazard.log_hazard, dtype=share.dtype, device=share.device)
+        log_rate = (landmark[..., None] * log_hazard).sum(1) + shift + outputs[:, :1]
+        return (share * log_rate.exp() - event * log_rate).sum(-1)
+
+
+def residuals(score: Tensor, log_hazard: Tensor, share: Tensor, event: Tensor) -> Tensor:
+    """(…, K) expected less observed events: the derivative of the loss in a_k + r."""
+    return share * torch.exp(log_hazard + score[..., None]) - event
+
+
+def separable_objective(study: Study, hazard: PiecewiseHazard) -> SeparableObjective:
+    """The study's own objective if it has one term a row, and otherwise the full likelihood."""
+    own = objective_of(study)
+    return (own if issubclass(own, SeparableObjective) else FullLikelihood).on(study, hazard)

@@ -1,1 +1,0 @@
-"""PROMISE-AD (arXiv 2604.28055): its network, its mixture of hazards and its five losses."""

@@ -1,0 +1,207 @@
+"""How a study's budget is spent. It follows from the study file alone, so every site works it out for itself."""
+
+from functools import lru_cache
+from math import ceil, floor, log1p, log10, sqrt
+from typing import Literal, get_args
+
+import numpy as np
+
+from surlon.core.errors import UserError
+from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
+from surlon.models.predictor import build_network
+from surlon.privacy.accounting import mu_for
+from surlon.privacy.budget import Budget
+from surlon.privacy.release import Gaussian
+from surlon.study.schema import Study
+from surlon.survival.grid import snap
+
+Stage = Literal[
+    "cohort flow",
+    "life table",
+    "normalisation",
+    "relevance",
+    "linear score",
+    "network",
+    "baseline",
+    "score spread",
+    "score tables",
+]
+
+USUAL_SITES = 4
+"""The plan may not depend on the roster, so what it decides is decided for this many sites."""
+LEAST_SIGNAL = 20
+_MARGIN = 0.998
+"""Leaves room for the rounding of any other accountant that checks the budget."""
+_FLOW_SHARE = 0.02
+_NETWORK_SHARE = 0.35
+_SHARES: dict[Stage, float] = {
+    "life table": 0.08,
+    "normalisation": 0.14,
+    "relevance": 0.26,
+    "linear score": 0.42,
+    "baseline": 0.1,
+}
+TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
+_STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
+_FEWEST_STEPS, _MOST_STEPS, _FEWEST_ROUNDS = 60, 300, 10
+_FEWEST_PIECES, _MOST_PIECES = 4, 24
+_LINEAR_CLIP = 0.7
+
+
+def require_enough_budget(study: Study, sites: int = 1) -> None:
+    """Refuse a study whose answers would be noise alone."""
+    privacy = study.privacy
+    assert privacy.epsilon and privacy.expected_patients
+    if (signal := _signal(study) / sqrt(sites)) < LEAST_SIGNAL:
+        needed = ceil(privacy.expected_patients * LEAST_SIGNAL / signal)
+        raise UserError(
+            f"[privacy] epsilon = {privacy.epsilon:g} is too small to learn anything from "
+            f"{privacy.expected_patients:,} expected patients{f' at {sites} sites' if sites > 1 else ''}: the noise "
+            f"would drown every sum. Raise epsilon, or find at least {needed:,} patients."
+            + (" A single split in place of [evaluation] folds also helps." if study.evaluation.folds else "")
+        )
+
+
+def budget_of(study: Study) -> Budget:
+    return _cached(study.model_dump_json(exclude={"scans": {"template_image"}}))
+
+
+@lru_cache(maxsize=16)
+def _cached(settings: str) -> Budget:
+    study = Study.model_validate_json(settings)
+    require_enough_budget(study)
+    assert study.privacy.epsilon
+    budget = Budget(
+        epsilon=study.privacy.epsilon, delta=study.privacy.delta, releases=(), signal=_signal(study), pieces=()
+    )
+    stages = _training_shares(study, budget)
+    budgets = [(selection, stages) for selection in trainings(study)] + [(test, TEST_SHARES) for test in tests(study)]
+    releases = [_release(study, budget, "cohort flow", EVERYONE, _FLOW_SHARE * _mu(study) ** 2)] + [
+        _release(study, budget, stage, selection, share * _mu_of_a_model(study) ** 2)
+        for selection, shares in budgets
+        for stage, share in shares.items()
+    ]
+    return _calibrated(budget.replace(releases=tuple(releases), pieces=hazard_pieces(study, budget.plenty)))
+
+
+def _mu(study: Study) -> float:
+    assert study.privacy.epsilon
+    return _MARGIN * mu_for(study.privacy.epsilon, study.privacy.delta)
+
+
+def _mu_of_a_model(study: Study) -> float:
+    """With k folds a patient trains k − 1 of their models and the final one, and is tested once."""
+    uses = study.evaluation.folds + 1 if study.evaluation.folds else 1
+    return _mu(study) * sqrt((1 - _FLOW_SHARE) / uses)
+
+
+def training_patients(study: Study, selection: Selection) -> float:
+    assert study.privacy.expected_patients
+    folds = study.evaluation.folds
+    held_out = 0 if selection.role == "all" else 1 / folds if folds else study.evaluation.test_fraction
+    return study.privacy.expected_patients * (1 - held_out)
+
+
+def _signal(study: Study) -> float:
+    return training_patients(study, trainings(study)[0]) * _mu_of_a_model(study)
+
+
+def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
+    """The shares of μ² that one model's stages get."""
+    shares = dict(_SHARES)
+    if study.training.penalizer is not None or not study.model.linear_path:
+        shares["linear score"] += shares.pop("relevance")
+    if not study.model.linear_path:
+        shares["network"] = shares.pop("linear score")
+    elif _trains_network(study, budget):
+        shares = {stage: share * (1 - _NETWORK_SHARE) for stage, share in shares.items()} | {"network": _NETWORK_SHARE}
+    return {stage: shares[stage] for stage in get_args(Stage) if stage in shares}
+
+
+def _trains_network(study: Study, budget: Budget) -> bool:
+    if study.kind.network is None or study.privacy.train_network is not None:
+        return bool(study.privacy.train_network)
+    return len(build_network(study).vector()) <= _NETWORK_SHARE * budget.affordable_weights(USUAL_SITES)
+
+
+def hazard_pieces(study: Study, plenty: float) -> tuple[float, ...]:
+    """Short at first, like the horizons. The last reaches past them, since later events also tell who is at risk."""
+    prediction, count = study.prediction, round(_FEWEST_PIECES + (_MOST_PIECES - _FEWEST_PIECES) * plenty)
+    longest = prediction.horizons[-1]
+    end = max(2 * longest, longest + prediction.starts[-1] - prediction.starts[0])
+    return tuple(snap([*(longest * np.linspace(0, 1, count) ** 1.5), end]).tolist())
+
+
+def _release(study: Study, budget: Budget, stage: Stage, selection: Selection, mu_squared: float) -> Gaussian:
+    landmarks, training, plenty = len(study.prediction.landmarks), study.training, budget.plenty
+    steps, in_answer, rate = _STEPS.get(stage, 1), 1, 1.0
+    if stage == "baseline" and "network" in _training_shares(study, budget):
+        steps += 1
+    if stage in ("linear score", "network"):
+        steps = round(_FEWEST_STEPS + (_MOST_STEPS - _FEWEST_STEPS) * plenty)
+        if stage == "network":
+            steps = min(steps, training.max_steps)
+            rate = min(1, _rounded_up(training.batch_size / training_patients(study, selection)))
+        if training.strategy != "exact":
+            in_answer = min(training.local_epochs * round(1 / rate), ceil(steps / _FEWEST_ROUNDS))
+            steps = ceil(steps / in_answer) * in_answer
+    # Clipping harder spends less on noise, and biases the fit more.
+    sensitivity = {
+        "cohort flow": sqrt(landmarks),
+        "life table": sqrt(landmarks),
+        "relevance": _LINEAR_CLIP,
+        "linear score": _LINEAR_CLIP,
+        "baseline": sqrt(landmarks) * (1.5 + 2 * plenty),
+    }.get(stage, 1.0)
+    return Gaussian(
+        name=release_name(study, stage, selection),
+        roles=_roles(study, selection),
+        sensitivity=_rounded_up(sensitivity),
+        # With sampling this is a first guess, from the central limit theorem (Bu et al., 2020).
+        noise_multiplier=_rounded_up(
+            sqrt(steps / mu_squared) if rate == 1 else log1p(mu_squared / steps / rate**2) ** -0.5
+        ),
+        sample_rate=rate,
+        steps=steps,
+        steps_in_answer=in_answer,
+    )
+
+
+def _calibrated(budget: Budget) -> Budget:
+    """Raise the noise of the sampled releases until the accountant agrees that no role costs more than ε."""
+    if all(release.sample_rate == 1 for release in budget.releases):
+        return budget
+
+    def scaled(factor: float) -> Budget:
+        def noisier(release: Gaussian) -> Gaussian:
+            return release.replace(noise_multiplier=_rounded_up(release.noise_multiplier * factor))
+
+        return budget.replace(releases=tuple(r if r.sample_rate == 1 else noisier(r) for r in budget.releases))
+
+    factor, step = 1.01, 0.02
+    # Folds cost alike, and a test role has no sampled release, so the first role stands for all.
+    while scaled(factor).cost(budget.roles[0]) > budget.epsilon:
+        factor, step = factor + step, 2 * step
+    return scaled(factor)
+
+
+def release_name(study: Study, stage: str, selection: Selection) -> str:
+    if not study.evaluation.folds or stage == "cohort flow":
+        return stage
+    return f"{'final model' if selection.role == 'all' else f'fold {selection.fold + 1}'}: {stage}"
+
+
+def _roles(study: Study, selection: Selection) -> tuple[str, ...]:
+    if not study.evaluation.folds:
+        return ("train", "test")[: 1 + study.held_out_folds] if selection.role == "all" else (selection.role,)
+    return tuple(
+        f"fold {fold + 1}"
+        for fold in range(study.evaluation.folds)
+        if selection.role == "all" or (fold == selection.fold) == (selection.role == "test")
+    )
+
+
+def _rounded_up(value: float) -> float:
+    """To four digits, so that machines whose last bits differ still make the same budget."""
+    scale = 10.0 ** (3 - floor(log10(value)))
+    return ceil(value * scale - 1e-9) / scale
