@@ -22,7 +22,21 @@ from surlon_client.store import Approval, Store
 def approve(
     path: Path | str, study: StudySource, confirm: Confirm, *, data_set: str | None = None, watch: Watcher = unwatched
 ) -> str | None:
-    """Check the site's data and policy against a study, and approve it if `confirm` agrees. Returns its hash."""
+    """Check the site's data and policy against a study, and approve it if `confirm` agrees.
+
+    Args:
+        path: The site's folder.
+        study: A study, its file, or a mapping of the same shape.
+        confirm: Gets what the study would ask of this site, in plain words, and says whether to approve.
+        data_set: Which of the site's data sets to use, if it has several.
+        watch: Told how far the reading has come.
+
+    Returns:
+        The study's hash, or None if `confirm` declined.
+
+    Example:
+        >>> approve("site", "study.toml", lambda text: input(text + "\\nApprove? ") == "yes")  # doctest: +SKIP
+    """
     from surlon.models.conformance import check_network
     from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
     from surlon_client.snapshot import write_snapshot
@@ -70,7 +84,18 @@ def approve(
 
 
 def withdraw(path: Path | str, study: StudySource) -> str:
-    """End a study here, and close its runs for good. `study` may also be the start of its hash. Returns the hash."""
+    """End a study at this site, and close its runs for good.
+
+    Args:
+        path: The site's folder.
+        study: The study, or the start of its hash.
+
+    Returns:
+        The study's hash.
+
+    Example:
+        >>> withdraw("site", "study.toml")  # doctest: +SKIP
+    """
     folder = SiteFolder.existing(path)
     is_hash = isinstance(study, str) and re.fullmatch("[0-9a-f]{8,64}", study) and not Path(study).exists()
     start = str(study) if is_hash else study_hash(load_study(study))

@@ -21,6 +21,8 @@ def upgrade_version_1(database: Connection) -> None:
     # Sites may hold answers to the unfinished step's questions, in the old encoding. A number is never used for two.
     query = "INSERT INTO steps (key, asked) SELECT 'upgrade', coalesce(max(asked), 0) + ? FROM steps"
     database.execute(query, (_UNUSED_NUMBERS,))
+    # Its record no longer says which model it tested: see `ValidationTask.continues`.
+    database.execute("DELETE FROM steps WHERE key = 'validation'")
     for model in (key.removesuffix("scaling") for key, state in states.items() if state.get("screened")):
         if model + "relevance" in states or model + "progression" in states:
             _validate_again(database, model)

@@ -94,7 +94,7 @@ def run_deployed(
     with databases_in(folder.state), ExitStack() as stack:
         stack.enter_context(locked(out, f"Another `surlon server run` is writing to {out}."))
         earlier = _resumed(folder, study, out, ancestor) if record_file.exists() else None
-        if earlier and earlier.evaluates != evaluates:
+        if earlier and not (task.continues(earlier.evaluates) if task else earlier.evaluates is None):
             raise UserError(f"The run in {out} had another --evaluate or --recalibrate. Choose another --out.")
         if earlier and earlier.state == "finished":
             return None

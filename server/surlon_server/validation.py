@@ -13,7 +13,7 @@ from surlon.data.cohort.roles import EVERYONE
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.site_figures import FiguresRequest, shown
 from surlon.estimation.validation import require_same_inputs
-from surlon.models.files import read_model
+from surlon.models.files import FORMAT_VERSION, read_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
@@ -45,7 +45,13 @@ class ValidationTask:
     @property
     def identity(self) -> str:
         """What a resumed run must have in common with its beginning."""
-        return self.model.digest() + (" recalibrated" if self.recalibrate else "")
+        return f"format {FORMAT_VERSION} {self.model.digest()}" + " recalibrated" * self.recalibrate
+
+    def continues(self, identity: str | None) -> bool:
+        """A digest of format 1 cannot be made again. Such a run's one step is repeated on the model that is given."""
+        if identity is None or identity.startswith("format"):
+            return identity == self.identity
+        return identity.endswith("recalibrated") == self.recalibrate
 
     def run(
         self, study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher

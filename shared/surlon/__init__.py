@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from surlon.features.group import FeatureGroup as FeatureGroup
     from surlon.features.table import table_width as table_width
     from surlon.study.kinds import ModelKind as ModelKind
+    from surlon.study.kinds import Options as Options
     from surlon.study.schema import Study as Study
     from surlon.workflows.drafting.draft import draft_study as draft_study
     from surlon.workflows.prediction import predict as predict
@@ -28,6 +29,7 @@ _EXPORTS = {
     "FeatureGroup": "surlon.features.group",
     "Model": "surlon.api.model",
     "ModelKind": "surlon.study.kinds",
+    "Options": "surlon.study.kinds",
     "Study": "surlon.study.schema",
     "UserError": "surlon.core.errors",
     "check": "surlon.api.checking",

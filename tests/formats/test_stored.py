@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,9 +20,10 @@ from surlon.data.cohort.roles import Selection
 from surlon.privacy.accounting import epsilon_of
 from surlon.privacy.release import Gaussian
 from surlon.protocol.codes import Code
+from surlon.protocol.fixed_point import encode
 from surlon.protocol.messages import Greeting, Header, Request, Terms
 from surlon.protocol.roster import EnrolmentRequest, roster_hash
-from surlon.questions.follow_up import LifeTable
+from surlon.questions.follow_up import CountCohort, LifeTable
 from surlon.study.hashing import settings_digest, stored_study, study_hash
 from surlon.study.schema import Study, TrainingSettings
 from surlon_client import approve, site_status, withdraw
@@ -70,8 +73,8 @@ def greet(site, study):
     return reply_to(site, Request(header, settings_digest(study)))
 
 
-def ask_life_table(site, terms=TERMS):
-    header = Header(terms=terms, kind="question", question="LifeTable", number=1, settled=1)
+def ask_life_table(site, terms=TERMS, number=1):
+    header = Header(terms=terms, kind="question", question="LifeTable", number=number, settled=number)
     return reply_to(site, Request(header, *LIFE_TABLE.pack()))
 
 
@@ -107,9 +110,10 @@ def test_the_model_predicts_the_stored_numbers(stored, study, tmp_path):
         part = model.replace(predictor=model.predictor.replace(**without))
         assert np.abs(predicted(part) - EXPECTED["predictions"]).max() > 1e-4
     model.save(tmp_path / "again")
-    assert holds(
-        *(json.loads((folder / "model.json").read_text()) for folder in (tmp_path / "again", stored / "model"))
-    )
+    np.testing.assert_array_equal(predicted(surlon.load_model(tmp_path / "again")), predicted(model))
+    now, then = (json.loads((folder / "model.json").read_text()) for folder in (tmp_path / "again", stored / "model"))
+    assert (now["format_version"], then["format_version"]) == (2, 1)
+    assert holds(now["study"], then["study"])
 
 
 def test_the_privacy_statement_adds_up_to_its_epsilon():
@@ -146,17 +150,37 @@ def test_the_snapshot_holds_the_table_and_the_scans(site, study):
     np.testing.assert_array_equal(records.scans[5, 0], np.load(STORED / "data" / "2-6.npy"))
 
 
-def test_the_stored_answer_is_replayed(site):
-    site.ledger.unlink()
-    Ledger(site.ledger, new=True).close()
-    assert ask_life_table(site).blob.hex() == EXPECTED["masked_life_table"]
-    assert charges(site) == []
+def test_a_number_that_was_answered_is_not_masked_again(site):
+    assert ask_life_table(site).code is Code.MASK_USED
+    assert ask_life_table(site, number=2).code is Code.OK
+    assert charges(site) == [(TERMS.study, "stored", 8, 1e-5, 2)]
+
+
+def test_an_upgraded_step_goes_to_one_question_only(site, study):
+    with closing(Ledger(site.ledger)) as ledger, closing(Store(site.database)) as store:
+        terms = study, store.approvals()[0].data, site.settings().policy
+        first = ledger.once(*terms, CountCohort(), pytest.fail)
+        np.testing.assert_array_equal(ledger.once(*terms, CountCohort(), pytest.fail), first)
+        with closing(sqlite3.connect(site.ledger)) as database, database:
+            stored = dict(database.execute("SELECT stage, question FROM answers"))
+    assert stored["cohort flow"] == CountCohort().digest() != stored["life table"]
 
 
 def test_the_ledger_repeats_its_noise_and_charges_nothing_more(site, study):
+    def noisy_answers():
+        with closing(sqlite3.connect(site.ledger)) as database:
+            return dict(database.execute("SELECT stage, noisy FROM answers"))
+
+    before = noisy_answers()
     site.database.unlink()
     approve(site.path, study, lambda _: True)
-    assert ask_life_table(site).blob.hex() == EXPECTED["masked_life_table"]
+    sent = []
+    with patch(
+        "surlon.protocol.fixed_point.encode", lambda values, *rest: sent.append(values) or encode(values, *rest)
+    ):
+        assert ask_life_table(site).code is Code.OK
+    assert sent[0].tobytes() == before["life table"]
+    assert noisy_answers() == before
     assert charges(site) == [(TERMS.study, "stored", 8, 1e-5, 2)]
 
 
@@ -167,13 +191,14 @@ def test_the_audit_chain_is_whole_and_goes_on(site):
         "approved",
         "greet",
         "PrivateCohort",
-        "LifeTable",
+        "PrivateLifeTable",
     ]
-    ask_life_table(site)
+    ask_life_table(site, number=2)
     assert "6 entries, chain intact" in site_status(site.path)
+    its_own = dict.fromkeys(("time", "previous", "question", "number", "request_sha256", "reply_sha256"))
     assert holds(
-        json.loads(site.audit.path.read_text().splitlines()[-1]) | {"time": 0, "previous": 0},
-        entries[-1] | {"time": 0, "previous": 0},
+        json.loads(site.audit.path.read_text().splitlines()[-1]) | its_own,
+        entries[-1] | its_own,
     )
 
 
@@ -181,7 +206,8 @@ def test_the_checkpoint_resumes_after_its_last_step(stored):
     federation = SimpleNamespace()
     with closing(StoredCheckpoint(stored / "checkpoint.sqlite", federation)) as checkpoint:
         flow = checkpoint.remember("cohort flow", CohortFlow, pytest.fail)
-    assert (federation.asked, federation.settled, flow.landmarks) == (1, 1, (6,))
+    assert federation.asked == federation.settled > 1  # The sites have answered number 1.
+    assert flow.landmarks == (6,)
     assert flow.counts[0, -2:].tolist() == EXPECTED["in_the_cohort"]
 
 
@@ -198,7 +224,7 @@ def in_a_later_release(monkeypatch, stored, **training_keys):
     """The stored study file, as a release with these keys in [training] would read it."""
     training = create_model("Training", __base__=TrainingSettings, **training_keys)
     later = create_model("Later", __base__=Study, training=(training, Field(default_factory=training)))
-    for module in ("protocol.study_hash", "privacy.plan"):
+    for module in ("study.hashing", "questions.allocation"):
         monkeypatch.setattr(f"surlon.{module}.Study", later)
     return later.model_validate(read_toml(stored / "study.toml"))
 

@@ -1,4 +1,4 @@
-"""Writes tests/formats/stored with this release: `python tests/formats/write.py`.
+"""Writes a folder like tests/formats/stored with this release: `python tests/formats/write.py NEW_FOLDER`.
 
 Those files stand for what users have on their disks. Once a format is released, never write its files again.
 The patients are made up, and the keys guard nothing.
@@ -6,6 +6,7 @@ The patients are made up, and the keys guard nothing.
 
 import json
 import shutil
+import sys
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +32,7 @@ from surlon_sim.comparison.variants import crossed
 from surlon_sim.grid import InProcessGrid, partition_of
 from surlon_sim.loopback import LoopbackFederation, edit_toml
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(sys.argv[-1])
 STUDY = """\
 name = "stored"
 
@@ -147,7 +148,6 @@ def write_interrupted_run(study, scratch):
 
 
 if __name__ == "__main__":
-    shutil.rmtree(STORED, ignore_errors=True)
     STORED.mkdir()
     (STORED / "study.toml").write_text(STUDY, encoding="utf-8")
     write_patients(STORED / "data")

@@ -2,7 +2,15 @@
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the file, the row or key, and the remedy."""
+    """A mistake that the user can mend. The message names the file, the row or key, and the remedy.
+
+    Example:
+        >>> try:
+        ...     surlon.load_study("absent.toml")
+        ... except surlon.UserError as error:
+        ...     print(error)
+        absent.toml: No such file or directory.
+    """
 
     exit_code = 2
 

@@ -42,11 +42,26 @@ def explain(
     device: str = "cpu",
     watch: Watcher = unwatched,
 ) -> Explanation:
-    """Why the model gives `patient` their risk at the last of `landmark`, and their outlook at earlier landmarks.
+    """Show why the model gives one patient their risk, and their outlook at earlier landmarks.
 
-    `patient` is an id or, in a table without ids, a row's number from 1. `landmark`, `horizons` and `patients` are as
-    for `predict`. `detail` is the number of masked regions along each side of a patch. With `out`, a new or empty
-    folder, the page, pictures and tables are written there.
+    Args:
+        model: A model, or its folder.
+        table: A table that holds the patient's visits.
+        patient: An id or, in a table without ids, a row's number from 1.
+        out: A new or empty folder for the page, pictures and tables.
+        landmark: As for `predict`. The last one is explained.
+        horizons: As for `predict`.
+        patients: A second table, with one row a patient.
+        detail: The number of masked regions along each side of a patch.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        watch: Told how far the work has come.
+
+    Returns:
+        The `predictions`, each input's `contributions` and, with scans, the `occlusion` maps.
+
+    Example:
+        >>> sorted(surlon.explain(model, visits, "7").contributions["input"])
+        ['age', 'sex']
     """
     model, device, patient = read_model(model), resolve_device(device), tidy(str(patient))
     landmarks, ahead = checked_request(model, landmark, horizons)

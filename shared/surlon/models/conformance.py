@@ -98,11 +98,10 @@ def _require_own_past(study: Study, subject: str, first_patient: Callable[[int, 
         )
 
 
-def _differing(expected: dict[str, torch.Tensor], network: Network) -> str | None:
+def _differing(expected: dict[str, torch.Tensor], network: Network) -> str:
     found = dict(network.named_buffers()) | network.constants()
-    return next(
-        (name for name, value in found.items() if name not in expected or not value.equal(expected[name])), None
-    )
+    differing = (name for name, value in found.items() if name not in expected or not value.equal(expected[name]))
+    return next(differing, "").removeprefix("module.")
 
 
 def _stir(network: Network) -> None:

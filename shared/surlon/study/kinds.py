@@ -23,6 +23,19 @@ COX = "surlon.models.objectives.cox:Cox"
 MIXTURE = "surlon.models.objectives.mixture:MixtureHazards"
 
 
+class Options(Section):
+    """The base of a plug-in's own settings, which a study gives under `[model.options]`.
+
+    The network finds them in `study.model.options`, with their defaults filled in.
+
+    Example:
+        >>> class GruOptions(Options):
+        ...     hidden: int = 32
+        >>> ModelKind(network="my_package.models:VisitGru", options=GruOptions).options().hidden
+        32
+    """
+
+
 @dataclass(frozen=True)
 class ModelKind:
     """A model: a penalised linear score on some feature groups, a network, or their sum.
@@ -35,7 +48,7 @@ class ModelKind:
             (patients, landmarks). None for a linear model.
         features: The `FeatureGroup` classes of the linear score.
         objective: The `Objective` class: the loss, and how scores become survival curves.
-        options: The `Section` class that validates `[model.options]`, if the kind has settings of its own.
+        options: The `Options` class that validates `[model.options]`, if the kind has settings of its own.
         fixed: `[model]` keys that always have these values.
         published: `[model]` keys that `preset = "paper"` leaves as they are here.
         smoothness: What to try when the study has scans and gives no `[model] smoothness`.
@@ -55,7 +68,7 @@ class ModelKind:
     network: Callable[..., Any] | str | None = None
     features: tuple[type | str, ...] = (DAMPED_TABLE, PATCHES)
     objective: type | str = COX
-    options: type[Section] = Section
+    options: type[Options] = Options
     fixed: Mapping[str, Any] = field(default_factory=dict)
     published: Mapping[str, Any] = field(default_factory=dict)
     smoothness: tuple[float, ...] = (0,)

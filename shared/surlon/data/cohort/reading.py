@@ -54,10 +54,26 @@ def read_records(
     local: LocalColumns | None = None,
     watch: Watcher = unwatched,
 ) -> Records:
-    """A study's patients, from `source` or else from the study's own path. One `UserError` lists every problem.
+    """Read a study's patients into arrays.
 
-    Without `outcomes`, no outcome, site or split column is read. With `until`, no input or scan of a later visit is.
-    `local` says how a site's table differs from the study's description.
+    Args:
+        study: A study, its file, or a mapping of the same shape.
+        source: A data frame or a path, in place of `[data] path`.
+        outcomes: If false, no outcome, site or split column is read.
+        until: No input or scan of a visit after this time is read.
+        local: How a site's table differs from the study's description.
+        watch: Told how far the reading has come.
+
+    Returns:
+        The patients, ordered by id, and their visits.
+
+    Raises:
+        UserError: With every problem in the data.
+
+    Example:
+        >>> records = surlon.read_records(study, visits)
+        >>> len(records), records.numeric.shape
+        (120, (240, 1))
     """
     reading = read(load_study(study), source, Findings(), outcomes=outcomes, until=until, local=local, watch=watch)
     return reading.checked()

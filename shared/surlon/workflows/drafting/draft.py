@@ -51,7 +51,23 @@ def draft_study(
     patients_sheet: str | None = None,
     encoding: str = "utf-8",
 ) -> Draft:
-    """A study guessed from the columns' names and values. Its paths are relative to the folder `relative_to`."""
+    """Draft a study from the names and values of a table's columns.
+
+    Args:
+        table: The visit table: a data frame, a file or a BIDS folder.
+        patients: A second table, with one row a patient.
+        relative_to: The folder that the draft's paths are relative to.
+        sheet: The visit table's sheet, in a workbook.
+        patients_sheet: The same for `patients`.
+        encoding: The encoding of text tables.
+
+    Returns:
+        The study file's `text`, and the `questions` that only its author can settle.
+
+    Example:
+        >>> 'event = "event"' in surlon.draft_study(visits).text
+        True
+    """
     form, findings = TableFormat(sheet=sheet, patients_sheet=patients_sheet, encoding=encoding), Findings()
     path = Path(table) if isinstance(table, str | PathLike) else None
     second = None if patients is None else Path(patients)

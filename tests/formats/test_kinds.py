@@ -1,0 +1,79 @@
+"""Models of every kind, and unfinished runs, as format 1 stored them."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import surlon
+from formats.studies import STUDIES, study_of, write_cohort
+from surlon_server.run import run_study
+from surlon_server.stored_checkpoint import StoredCheckpoint
+from surlon_sim import simulate
+from surlon_sim.in_process import federate
+
+KINDS = Path(__file__).parent / "kinds"
+EXPECTED = json.loads((KINDS / "expected.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("cohort"))
+
+
+def first_rows(model, table):
+    return model.predict(table)[["risk_score", "survival"]].head(6).to_numpy(float)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_the_model_predicts_as_it_did_and_again_once_saved(name, table, tmp_path):
+    model = surlon.load_model(KINDS / name)
+    np.testing.assert_allclose(first_rows(model, table), EXPECTED[name], atol=1e-6, rtol=0)
+    model.save(tmp_path)
+    np.testing.assert_array_equal(first_rows(surlon.load_model(tmp_path), table), first_rows(model, table))
+
+
+def resumed(name, table, tmp_path):
+    """The finished run, and the questions that finishing it took."""
+    study, asked = surlon.load_study(study_of(name, table)), []
+
+    def job(federation, _):
+        ask = federation.ask
+        federation.ask = lambda question: asked.append(question) or ask(question)
+        with closing(StoredCheckpoint(shutil.copy(KINDS / name / "checkpoint.sqlite", tmp_path), federation)) as stored:
+            return run_study(study, federation, stored, None)
+
+    return federate(study, {"site": surlon.read_records(study)}, job), asked
+
+
+def names(questions):
+    return [type(question).__name__ for question in questions]
+
+
+def test_an_exact_run_goes_on_from_its_last_step(table, tmp_path):
+    run, asked = resumed("fedavg", table, tmp_path)
+    assert not {"CountCohort", "InputSums", "LocalLinearUpdate"} & set(names(asked))
+    assert names(asked).count("LocalNetworkUpdate") == 7 - 3
+    np.testing.assert_allclose(first_rows(run.model, table), EXPECTED["fedavg"], atol=1e-6)
+
+
+def test_a_private_run_goes_on_from_its_last_step(table, tmp_path):
+    _, asked = resumed("private", table, tmp_path)
+    assert [(type(each).__name__, each.step) for each in asked] == [
+        *[("NetworkGradient", 2), ("NetworkGradient", 3), ("HazardResiduals", 1), ("HazardResiduals", 2)],
+        *[("ScoreSpread", 0), ("HorizonTables", 0)],
+    ]
+
+
+def test_a_run_that_screened_its_scans_validates_again_and_keeps_its_network(table, tmp_path):
+    run, asked = resumed("screened", table, tmp_path)
+    assert "InputSums" not in names(asked)
+    assert names(asked).count("ScoreTestSums") == 5
+    fresh = simulate(study_of("screened", table))
+    np.testing.assert_allclose(run.model.predictor.linear, fresh.model.predictor.linear, atol=1e-6)
+    kept, anew = ([loss for _, loss, _ in each.summary.curves[1].points] for each in (run, fresh))
+    assert kept[0] == pytest.approx(anew[0])
+    assert kept[1] != pytest.approx(anew[1])
