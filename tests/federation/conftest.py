@@ -1,14 +1,13 @@
 import pytest
 
 from federation import toy
-from surlon.questions.catalogue import QUESTIONS
+from surlon.questions import catalogue
 from surlon_sim.loopback import LoopbackFederation
 
 
 @pytest.fixture
 def toy_questions(monkeypatch):
-    for question in (toy.Scaled, toy.WideScaled):
-        monkeypatch.setitem(QUESTIONS, question.__name__, question)
+    monkeypatch.setattr(catalogue, "COMMON", (*catalogue.COMMON, toy.Scaled, toy.WideScaled))
 
 
 @pytest.fixture

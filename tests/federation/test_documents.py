@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
+from federation.toy import every_question
 from surlon.protocol.codes import Code
-from surlon.questions.catalogue import QUESTIONS
 from surlon_client.settings import Policy
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -15,7 +15,7 @@ def first_column(page, heading):
 
 
 def test_the_threat_model_has_a_row_for_every_question():
-    assert first_column("threat-model.md", "Everything that leaves a site") == set(QUESTIONS)
+    assert first_column("threat-model.md", "Everything that leaves a site") == set(every_question())
 
 
 def test_the_hospital_s_page_explains_every_code_and_every_rule():

@@ -11,7 +11,7 @@ import pytest
 
 from federation import toy
 from surlon.data.cohort.roles import Selection
-from surlon.features.design import feature_groups
+from surlon.features.design import Design
 from surlon.features.history import view_count
 from surlon.features.moments import FeatureSums
 from surlon.features.scaling import Scaling
@@ -224,7 +224,7 @@ def test_nothing_leaves_if_the_audit_log_cannot_be_written(folders, gate, ask):
 
 @pytest.mark.parametrize(("pooled_mean", "warned"), [(56.0, False), (660.0, True)])
 def test_an_input_in_another_unit_is_shown_to_the_operator_alone(folders, gate, ask, pooled_mean, warned):
-    views, features = view_count(toy.study()), len(feature_groups(toy.study()))
+    views, features = view_count(toy.study()), len(Design.blank(toy.study()).columns)
     scaling = Scaling(
         table_mean=np.array([pooled_mean]),
         table_gain=np.full((views, 1), 0.25),

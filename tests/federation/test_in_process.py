@@ -52,7 +52,7 @@ def test_only_the_catalogue_is_answered():
     class Unlisted(toy.Scaled):
         pass
 
-    with pytest.raises(Refusal, match="not in the catalogue"):
+    with pytest.raises(Refusal, match="'Unlisted' is not among the sums that were approved"):
         federate(toy.study(), SITES, lambda federation, _: federation.ask(Unlisted(values=np.ones(1))))
 
 

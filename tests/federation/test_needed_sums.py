@@ -2,7 +2,7 @@
 
 import pytest
 
-from surlon.questions.catalogue import QUESTIONS
+from surlon.questions.catalogue import questions_of
 from surlon_sim import simulate
 from surlon_sim.in_process import SimulatedSite
 from training import small
@@ -30,4 +30,4 @@ def test_a_run_asks_for_exactly_the_sums_that_apply(study_of, model, strategy, p
     study = study_of(model=model, training=training, privacy=privacy, simulation={"sites": 1})
     table = small.table(400 if study.model.changes and study.scan_channels else 250)
     simulate(study, data=small.with_scans(study, table) if study.scan_channels else table)
-    assert asked == {question for question in QUESTIONS.values() if question.applies_to(study)}
+    assert asked == set(questions_of(study).values())

@@ -9,7 +9,6 @@ from federation import toy
 from surlon.core.errors import UserError
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting
-from surlon.questions.catalogue import QUESTIONS
 from surlon.study.hashing import study_hash
 from surlon_client.approval import approve, withdraw
 from surlon_client.folder import SiteFolder, init_site, join
@@ -167,9 +166,10 @@ def test_joining_needs_enrolment_and_consent(folders, tmp_path):
 def test_approval_first_says_all_that_may_leave(folders):
     north, shown = folders.sites["north"].path, []
     assert approve(north, toy.study(), shown.append) is None
-    listed = {name for name, question in QUESTIONS.items() if question.reveals[1:].rstrip(".") + ".\n" in shown[0]}
+    known = toy.every_question()
+    listed = {name for name, question in known.items() if question.reveals[1:].rstrip(".") + ".\n" in shown[0]}
     assert {"InputSums", "CoxGradient", "ScoreTables"} <= listed
-    assert not listed & {"PairSums", "MixtureLoss", "ScoreTestSums", "LocalLinearUpdate", "PrivateMoments"}
+    assert {"PairSums", "SeparableLoss", "ScoreTestSums", "LocalLinearUpdate", "ClippedMoments"} <= set(known) - listed
     assert "scan" not in shown[0]
     assert "only the total over all 3 sites" in shown[0]
     assert "No study is approved" in site_status(north)

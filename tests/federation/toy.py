@@ -8,6 +8,8 @@ from surlon.core.bundle import Array
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import load_study
 from surlon.features.question import Question
+from surlon.questions.catalogue import COMMON
+from surlon.study.kinds import BUILT_IN, part
 
 
 class Scaled(Question):
@@ -27,6 +29,12 @@ class Scaled(Question):
 
 class WideScaled(Scaled):
     wide: ClassVar[bool] = True
+
+
+def every_question():
+    """By name, whether or not a given study may ask it."""
+    groups = {part(feature) for kind in BUILT_IN.values() for feature in kind.features}
+    return {each.__name__: each for each in (*COMMON, *(own for group in groups for own in group.questions))}
 
 
 def study(**tables):

@@ -6,6 +6,8 @@ import pandas as pd
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import scramble
 from surlon.data.study_file import load_study
+from surlon.questions.plan import plan_of
+from surlon.survival.baseline import PiecewiseHazard
 
 PRIVACY = {"epsilon": 8, "expected_patients": 600, "bounds": {"x": [-4, 4], "y": [-4, 4]}}
 DATA = {"patient": "id", "time": "time", "event": "event", "time_unit": "months", "numeric": ["x", "y"]}
@@ -78,6 +80,10 @@ def records_of(patients):
         event=column("event", bool),
         held_out=column("held_out", bool),
     )
+
+
+def baseline_of(study, log_hazard):
+    return PiecewiseHazard(plan_of(study).pieces, log_hazard).on_grid(study.prediction)
 
 
 def table_study(**tables):

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from surlon_server.private.job import PrivateJob
 
-from privacy.made_up import table, table_study
+from privacy.made_up import baseline_of, table, table_study
 from surlon.core.terminal import unwatched
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
+from surlon.estimation.job import Job
 from surlon.estimation.noisy_evaluation import evaluate_privately
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
@@ -30,9 +30,8 @@ def true_model(study):
 
 def privately(epsilon, records):
     study = table_study(privacy={"epsilon": epsilon})
-    return evaluate_privately(
-        PrivateJob(study, Workspace(study, records).ask, 1, Checkpoint(), unwatched, TEST), true_model(study)
-    )
+    job = Job(study, Workspace(study, records).ask, 1, Checkpoint(), unwatched)
+    return evaluate_privately(job, true_model(study), TEST)
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from privacy.made_up import ordinary_patients, records_of, table, table_study
+from privacy.made_up import baseline_of, ordinary_patients, records_of, table, table_study
+from privacy.one_of_each import questions
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import EVERYONE, Selection
 from surlon.estimation.site_figures import FiguresRequest
@@ -15,7 +16,7 @@ from surlon.protocol.messages import Header, Request, Terms
 from surlon.protocol.roster import roster_hash
 from surlon.questions.allocation import budget_of
 from surlon.questions.bounded import blank_predictor
-from surlon.questions.follow_up import CountCohort, LifeTable
+from surlon.questions.follow_up import CountCohort, FollowUpReach, LifeTable
 from surlon.questions.horizon_tables import ScoreSpread
 from surlon.questions.plan import plan_of
 from surlon.questions.residuals import HazardResiduals
@@ -147,7 +148,7 @@ def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site
     """Otherwise questions that fail for some data would be a free and exact test of the data."""
     other = RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
     with monkeypatch.context() as patched:
-        patched.setattr(HazardResiduals, "before_noise", lambda *_: 1 / 0)
+        patched.setattr(HazardResiduals, "total", lambda *_: 1 / 0)
         assert site.ask(RESIDUALS).code is Code.SITE_ERROR
     assert site.charges() == [(6, 0)]
     assert [site.ask(question).code for question in (other, other.replace(step=1), FLOW)] == [Code.BUDGET] * 3
@@ -164,7 +165,9 @@ def test_a_setting_outside_the_hash_does_not_make_another_question(site):
 def test_nothing_outside_the_plan_is_answered_or_charged(site):
     wide = BLANK.replace(scaling=BLANK.scaling.replace(table_gain=np.ones((150, 1, 2))))
     outside = [
-        CountCohort(),
+        FollowUpReach(),
+        CountCohort(selection=TRAIN),
+        FLOW.replace(step=1),
         LifeTable(selection=TEST),
         LifeTable(selection=EVERYONE),
         LifeTable(selection=TRAIN.replace(batches=100)),
@@ -180,7 +183,20 @@ def test_nothing_outside_the_plan_is_answered_or_charged(site):
     figures = FiguresRequest(model=MODEL, test=TEST, training=TRAIN, edges=np.ones(1))
     assert site.ask(figures, kind="figures").code is Code.WITHHELD
     site.folders.approve(plain := STUDY.with_settings(privacy={"epsilon": None}))
-    assert site.ask(FLOW, plain).code is Code.POLICY
+    assert site.ask(LifeTable(selection=TRAIN), plain).code is Code.POLICY
+    assert site.charges() == []
+
+
+@pytest.mark.parametrize("strategy", ["exact", "fedavg"])
+def test_an_exact_study_is_refused_every_bounded_question_but_the_cohort_flow(site, strategy):
+    """There they would be neither clipped nor noised, and approval does not list them."""
+    study = table_study(privacy={"epsilon": None}, training={"strategy": strategy}).with_settings(
+        model={"kind": "surlonformer"}
+    )
+    site.folders.approve(study)
+    for question in questions(study):
+        question.check(study)
+        assert site.ask(question, study).code is (Code.OK if question == FLOW else Code.POLICY), type(question).__name__
     assert site.charges() == []
 
 

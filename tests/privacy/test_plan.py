@@ -77,7 +77,7 @@ def study_file(folder, privacy, **tables):
         ({"delta": 0.002}, {}, "above 1 / expected_patients"),
         ({"epsilon": 0}, {}, "epsilon: Input should be greater than 0"),
         ({"train_network": True}, {"model": {"kind": "cox"}}, "train_network is for"),
-        ({}, {"model": {"kind": "fpca-cox"}}, "fpca-cox model cannot be private: its components"),
+        ({}, {"model": {"kind": "fpca-cox"}}, "fpca-cox model cannot be private: its features come from exact sums"),
     ],
 )
 def test_a_study_that_cannot_be_private_is_refused_when_it_is_read(tmp_path, privacy, tables, message):

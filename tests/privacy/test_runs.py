@@ -8,8 +8,9 @@ from lifelines import CoxPHFitter
 from privacy.made_up import ordinary_patients, records_of, scan_study, table, table_study
 from surlon.core.errors import UserError
 from surlon.data.cohort.reading import read_records
-from surlon.questions import bounded as private
-from surlon.questions.bounded import BoundedQuestion, blank_predictor
+from surlon.privacy import release as releasing
+from surlon.privacy.release import Gaussian
+from surlon.questions.bounded import blank_predictor
 from surlon.workflows.prediction import predict
 from surlon_sim.simulation import simulate
 
@@ -22,17 +23,17 @@ def weights_of(model):
 
 @pytest.mark.parametrize("strategy", ["exact", "fedavg", "fedprox", "fedadam"])
 def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strategy, tmp_path, monkeypatch):
-    drawn, noisy, with_noise = Counter(), BoundedQuestion.noisy, private.with_noise
+    drawn, noised, with_noise = Counter(), Gaussian.noised, releasing.with_noise
 
-    def counted(question, site, release):
+    def counted(release, total):
         def noted(values, deviation):
             drawn[release.name, deviation] += 1
             return with_noise(values, deviation)
 
-        monkeypatch.setattr(private, "with_noise", noted)
-        return noisy(question, site, release)
+        monkeypatch.setattr(releasing, "with_noise", noted)
+        return noised(release, total)
 
-    monkeypatch.setattr(BoundedQuestion, "noisy", counted)
+    monkeypatch.setattr(Gaussian, "noised", counted)
     if strategy != "exact":
         monkeypatch.setattr("surlon_server.run_folder.write_report", lambda *arguments: None)
     study = table_study(training={"strategy": strategy}, simulation={"sites": 2})
@@ -50,7 +51,7 @@ def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strat
 
 @pytest.mark.parametrize("local_epochs", [2, 6], ids=["30 rounds", "10 rounds"])
 def test_without_noise_fedadam_ends_where_exact_descent_does(local_epochs, monkeypatch):
-    monkeypatch.setattr(private, "with_noise", lambda values, deviation: values)
+    monkeypatch.setattr(releasing, "with_noise", lambda values, deviation: values)
     exact, fedadam = (
         weights_of(simulate(table_study(training=training, simulation={"sites": 2}), data=table(600)).model)
         for training in ({}, {"strategy": "fedadam", "local_epochs": local_epochs})

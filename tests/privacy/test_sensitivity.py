@@ -5,26 +5,20 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import surlon
+from federation.toy import every_question
 from privacy import made_up
 from privacy.made_up import ordinary_patients, patient, records_of, scan_study
-from surlon.data.cohort.roles import EVERYONE, Selection, trainings
-from surlon.features.scaling import public_scaling
+from privacy.one_of_each import TEST, questions
+from surlon.data.cohort.roles import EVERYONE, trainings
+from surlon.features.design import Design
 from surlon.features.workspace import Workspace
-from surlon.models.fitted import FittedModel
 from surlon.models.networks.surlonformer import SurLonFormer
-from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.privacy.noise import clipped_sum, poisson_sample
 from surlon.questions.allocation import budget_of
-from surlon.questions.bounded import BoundedQuestion, blank_predictor
-from surlon.questions.catalogue import QUESTIONS
-from surlon.questions.clipped_moments import ClippedMoments
-from surlon.questions.follow_up import CountCohort, LifeTable
-from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
-from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
+from surlon.questions.bounded import BoundedQuestion
+from surlon.questions.gradients import LinearGradient, NetworkGradient
 from surlon.questions.plan import plan_of
-from surlon.questions.residuals import HazardResiduals
 
-TRAIN, TEST = Selection(role="train"), Selection(role="test")
 STUDIES = {kind: scan_study(model={"kind": kind}) for kind in ("surlonformer", "promise")}
 OTHERS = ordinary_patients(9)
 
@@ -38,40 +32,6 @@ extreme_patients = st.builds(
     held_out=st.booleans(),
 )
 EARLIEST_EVENT = patient(100, visits=40, size=30, time=12.000001)
-
-
-def questions(study, seed=0, wildness=1.0):
-    """One of each, with weights that a coordinator is free to choose."""
-    random, blank = np.random.default_rng(seed), blank_predictor(study)
-
-    def like(array):
-        return (wildness * random.normal(size=array.shape)).astype(array.dtype)
-
-    predictor = blank.replace(linear=like(blank.linear) / 10, network=like(blank.network))
-    log_hazard = random.normal(size=plan_of(study).blank_hazard().log_hazard.shape) - 2
-    model = FittedModel(study=study, predictor=predictor, baseline=baseline_of(study, log_hazard))
-    linear = LinearGradient(
-        selection=TRAIN,
-        purpose="relevance",
-        scaling=blank.scaling,
-        scale=like(blank.linear),
-        coefficients=like(blank.linear) / 10,
-        log_hazard=log_hazard,
-    )
-    nothing = np.zeros(linear.shape(study))
-    descent = StepRule(normaliser=1, rate=1, penalty=ElasticNet(l1=nothing, l2=nothing), adaptive=False)
-    group = random.integers(-1, 4, len(blank.linear))
-    return [
-        CountCohort(selection=EVERYONE),
-        LifeTable(selection=TRAIN),
-        ClippedMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),
-        linear,
-        LocalSteps(selection=TRAIN, gradient=linear.replace(purpose="linear score"), descent=descent),
-        NetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=3),
-        HazardResiduals(selection=TRAIN, predictor=predictor, log_hazard=log_hazard),
-        ScoreSpread(selection=TEST, model=model),
-        HorizonTables(selection=TEST, model=model, cuts=(-1, 0, 1)),
-    ]
 
 
 def neighbours(study, others, added):
@@ -90,9 +50,9 @@ def share_of_bound(question, sites):
     return round(movement(lambda site: question.total(site, release), sites) / release.sensitivity, 12)
 
 
-def test_the_property_covers_every_private_question_and_every_release():
+def test_the_property_covers_every_bounded_question_and_every_release():
     study = STUDIES["surlonformer"]
-    assert set(map(type, questions(study))) == {q for q in QUESTIONS.values() if issubclass(q, BoundedQuestion)}
+    assert set(map(type, questions(study))) == {q for q in every_question().values() if issubclass(q, BoundedQuestion)}
     assert {question.release(study) for question in questions(study)} == set(budget_of(study).releases)
 
 
@@ -116,8 +76,8 @@ def test_one_patient_moves_no_release_past_its_bound(kind, added, others, seed, 
 def test_one_long_history_does_not_lengthen_the_others_padding(held_out, monkeypatch):
     forward, study = SurLonFormer.forward, STUDIES["surlonformer"]
 
-    def overflows_on_long_padding(self, batch, dropout_seed=None):
-        return forward(self, batch, dropout_seed) * (torch.inf if batch.time.shape[1] > 4 else 1)
+    def overflows_on_long_padding(self, batch):
+        return forward(self, batch) * (torch.inf if batch.time.shape[1] > 4 else 1)
 
     monkeypatch.setattr(SurLonFormer, "forward", overflows_on_long_padding)
     sites = neighbours(study, ordinary_patients(60), patient(100, visits=9, held_out=held_out))
@@ -196,7 +156,7 @@ def test_weights_made_to_amplify_rounding_do_not_pass_the_linear_gradients_bound
     question = LinearGradient(
         selection=trainings(study)[0],
         purpose="linear score",
-        scaling=public_scaling(study).replace(feature_mean=np.full(40, -1e30), feature_gain=np.full(40, 1e-30)),
+        scaling=Design.blank(study).scaling.replace(feature_mean=np.full(40, -1e30), feature_gain=np.full(40, 1e-30)),
         scale=np.ones(40),
         coefficients=3e16 * cancelling,
         log_hazard=plan_of(study).blank_hazard().log_hazard,
