@@ -395,7 +395,10 @@ def test_no_marker_leaves_a_site_even_after_its_errors(live, undisturbed):
             table.write_text(rows.replace(".npy", ".gone", 1))
             assert send(FollowUpReach()) is Code.DATA_CHANGED
             table.write_text(rows)
+            # New settings make the site connect anew. That can lose a reply, and `send` does not ask twice.
+            before = live.output("north").count("Connected to")
             north.settings_file.write_text(settings.replace('"auto"', f'"{MARKER}-device"'))
+            wait_until(lambda: live.output("north").count("Connected to") > before, "north to connect anew")
             assert send(FollowUpReach()) is Code.SITE_ERROR
         finally:
             table.write_text(rows)
