@@ -178,8 +178,8 @@ def _is_plan(stored: str, plan: "Budget") -> bool:
 
 
 def _from_version_1(database: Connection) -> None:
-    """Format 1 hashed questions in another encoding, so each used step goes to the first that is now asked for it.
+    """Format 1 hashed questions in another encoding, so each answer goes to the first that is now asked for its step.
 
-    Repeating a stored answer reveals nothing new.
+    Repeating a stored answer reveals nothing new. A step without one may have failed, so it keeps its question.
     """
-    database.execute("UPDATE answers SET question = ?", (_ANY_QUESTION,))
+    database.execute("UPDATE answers SET question = ? WHERE noisy IS NOT NULL", (_ANY_QUESTION,))

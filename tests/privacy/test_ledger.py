@@ -1,5 +1,6 @@
 import os
 import signal
+import sqlite3
 from contextlib import closing
 
 import numpy as np
@@ -153,6 +154,18 @@ def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site
     assert site.charges() == [(6, 0)]
     assert [site.ask(question).code for question in (other, other.replace(step=1), FLOW)] == [Code.BUDGET] * 3
     assert [site.ask(question).code for question in (RESIDUALS, FLOW)] == [Code.OK] * 2
+
+
+def test_upgrading_the_ledger_replays_its_answers_and_does_not_reopen_a_failed_step(site, monkeypatch):
+    first, failing = site.ask(FLOW), RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
+    with monkeypatch.context() as patched:
+        patched.setattr(HazardResiduals, "total", lambda *_: 1 / 0)
+        assert site.ask(failing).code is Code.SITE_ERROR
+    with closing(sqlite3.connect(site.north.ledger)) as database:
+        database.executescript("UPDATE answers SET question = 'hashed otherwise'; PRAGMA user_version = 1")
+    assert site.ask(FLOW) == first
+    assert site.ask(RESIDUALS).code is Code.BUDGET
+    assert site.charges() == [(6, 1)]
 
 
 def test_a_setting_outside_the_hash_does_not_make_another_question(site):
