@@ -178,8 +178,9 @@ def _is_plan(stored: str, plan: "Budget") -> bool:
 
 
 def _from_version_1(database: Connection) -> None:
-    """Format 1 hashed questions in another encoding, so each answer goes to the first that is now asked for its step.
+    """Format 1 hashed questions in another encoding, so each used step goes to the first that is now asked for it.
 
-    Repeating a stored answer reveals nothing new. A step without one may have failed, so it keeps its question.
+    Repeating a stored answer reveals nothing new. A step without one, as after a kill, gets one more try: its old
+    question can never be asked again, and the study would be lost with its whole budget.
     """
-    database.execute("UPDATE answers SET question = ? WHERE noisy IS NOT NULL", (_ANY_QUESTION,))
+    database.execute("UPDATE answers SET question = ?", (_ANY_QUESTION,))

@@ -156,7 +156,7 @@ def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site
     assert [site.ask(question).code for question in (RESIDUALS, FLOW)] == [Code.OK] * 2
 
 
-def test_upgrading_the_ledger_replays_its_answers_and_does_not_reopen_a_failed_step(site, monkeypatch):
+def test_upgrading_the_ledger_replays_its_answers_and_gives_an_unanswered_step_one_more_try(site, monkeypatch):
     first, failing = site.ask(FLOW), RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
     with monkeypatch.context() as patched:
         patched.setattr(HazardResiduals, "total", lambda *_: 1 / 0)
@@ -164,8 +164,12 @@ def test_upgrading_the_ledger_replays_its_answers_and_does_not_reopen_a_failed_s
     with closing(sqlite3.connect(site.north.ledger)) as database:
         database.executescript("UPDATE answers SET question = 'hashed otherwise'; PRAGMA user_version = 1")
     assert site.ask(FLOW) == first
-    assert site.ask(RESIDUALS).code is Code.BUDGET
-    assert site.charges() == [(6, 1)]
+    with monkeypatch.context() as patched:
+        patched.setattr(HazardResiduals, "total", lambda *_: 1 / 0)
+        assert site.ask(RESIDUALS).code is Code.SITE_ERROR
+    assert site.ask(failing).code is Code.BUDGET
+    assert site.ask(RESIDUALS).code is Code.OK
+    assert site.charges() == [(6, 2)]
 
 
 def test_a_setting_outside_the_hash_does_not_make_another_question(site):
