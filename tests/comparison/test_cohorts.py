@@ -10,10 +10,9 @@ from surlon.cli import app
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
 from surlon.data.study_file import load_study
-from surlon.estimation.prior_scale import patch_relevance
+from surlon.estimation.prior_scale import patch_scale
 from surlon.estimation.scaling import fit_scaling
-from surlon.features.design import feature_groups, feature_patches, linear_features
-from surlon.features.patches import scan_summaries
+from surlon.features.design import Design
 from surlon_sim.cohorts.atrophy import atrophy_cohort, atrophy_study
 from surlon_sim.cohorts.brains import SLICE_SIZE, VOLUME_SIZE
 from surlon_sim.cohorts.texture import texture_cohort
@@ -71,15 +70,15 @@ def test_a_patient_with_one_scan_has_the_average_slope(atrophy):
     study = atrophy_study((32, 32))
     records = atrophy.records(study)
     scaling = fit_scaling(summed(study, [records]), study, Selection(role="all")).scaling
-    first = linear_features(study, scaling, records, scan_summaries(study, records), records.offsets[:1])[0]
-    groups = np.array(feature_groups(study))
-    assert np.abs(first[np.char.endswith(groups, "change")]).max() < 1e-6
-    assert np.abs(first[np.char.endswith(groups, "slope")]).max() < 0.2
+    design = Design(study, scaling)
+    first, blocks = design.matrix(records, records.offsets[:1])[0], design.of_columns("block")
+    assert np.abs(first[np.char.endswith(blocks, "change")]).max() < 1e-6
+    assert np.abs(first[np.char.endswith(blocks, "slope")]).max() < 0.2
 
 
 def test_the_features_of_a_patch_with_signal_are_trusted_more():
-    patches = feature_patches(atrophy_study(data={"numeric": ["age"]}))
+    patches = Design.blank(atrophy_study(data={"numeric": ["age"]})).of_columns("patch")
     gradients = np.random.default_rng(0).normal(size=(5, len(patches))) + 10 * (patches == 9)
-    factor = patch_relevance(gradients, np.ones((6, len(patches))), patches)
+    factor = patch_scale(gradients, np.ones((6, len(patches))), patches)
     trusted = np.isin(patches, [-1, 9])
     assert trusted.sum() == 3 + 12 and (factor[:, trusted] == 1).all() and (factor[:, ~trusted] < 0.4).all()

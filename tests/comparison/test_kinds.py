@@ -7,10 +7,12 @@ import torch
 from sklearn.decomposition import PCA
 
 from benchmarks.known_risk import split, summed
+from surlon import Model
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.scaling import fit_scaling
-from surlon.features.groups.components import component_scores
+from surlon.features.design import Design
+from surlon.features.groups.components import Components
 from surlon.features.history import time_scale
 from surlon.features.patches import Patching
 from surlon.models.files import read_model
@@ -51,6 +53,14 @@ def scaled(study, records):
     return scaling, scans / np.sqrt(scans.shape[1])
 
 
+def components_of(scaling):
+    return Components(**scaling.groups["components"])
+
+
+def component_scores(study, scaling, records, visits):
+    return Design(study, scaling).groups[-1].values(records, None, visits)
+
+
 @pytest.fixture
 def converged(monkeypatch):
     monkeypatch.setattr("surlon.features.groups.component_sums._TOLERANCE", 1e-8)
@@ -62,7 +72,7 @@ def test_fpca_is_the_pooled_analysis_of_mean_scans(converged):
     scaling, scans = scaled(study, records)
     expected = PCA(3).fit_transform(pd.DataFrame(scans).groupby(records.owner).mean())
     scores = component_scores(study, scaling, records, records.offsets[1:] - 1)
-    assert scaling.components.patient_variance == pytest.approx(expected.var(0), rel=1e-3)
+    assert components_of(scaling).patient_variance == pytest.approx(expected.var(0), rel=1e-3)
     assert scores * np.sign(scores[0] * expected[0]) == pytest.approx(expected, abs=0.01)
 
 
@@ -70,7 +80,7 @@ def test_lofpca_is_the_moment_estimate_and_the_mixed_models_prediction(converged
     study = study_of("lofpca-cox")
     records = cohort_of().records(study)
     scaling, scans = scaled(study, records)
-    found, time = scaling.components, records.visit_time / time_scale(study)
+    found, time = components_of(scaling), records.visit_time / time_scale(study)
     scans = scans - np.polynomial.polynomial.polyval(time, np.polynomial.polynomial.polyfit(time, scans, 1)).T
 
     j, k = np.nonzero(records.owner[:, None] == records.owner)
@@ -103,14 +113,14 @@ def test_lofpca_needs_three_scans():
 def test_few_patients_get_few_components():
     study = study_of("fpca-cox")
     scaling, _ = scaled(study, cohort_of(25).records(study))
-    assert len(scaling.components.patient) == 2
+    assert len(components_of(scaling).patient) == 2
 
 
 @pytest.mark.parametrize(("kind", "size"), [("lofpca-cox", SIZE), ("cnn-lstm", SIZE), ("cnn-lstm", (3, 4, 5))])
 def test_it_learns_across_sites_and_scores_a_patient_from_their_past_alone(kind, size, tmp_path):
     study, cohort = study_of(kind, size, training={"penalizer": 0.01, "max_steps": 25}), cohort_of(size=size)
     records = cohort.records(study)
-    train_on(study, split(records, np.arange(len(records)) % 2), EVERYONE).model.save(tmp_path)
+    Model.of(train_on(study, split(records, np.arange(len(records)) % 2), EVERYONE).model).save(tmp_path)
     model = read_model(tmp_path)
     assert np.corrcoef(model.forecast(records, 12).score, cohort.risk)[0, 1] > 0.5
     alone = records.take(np.array([7]), records.visits_by(4)[7:8])

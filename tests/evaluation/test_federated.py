@@ -24,7 +24,6 @@ from surlon.estimation import evaluation as federated
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.questions.evaluation import PredictionSums, Ranking, ScoreCounts, ScoreTables
 from surlon.questions.follow_up import shared_grid
-from surlon.survival.grid import on_grid
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
 from surlon.survival.metrics.table import metrics_frame
@@ -43,7 +42,7 @@ def assert_matches_references(model, records, site):
         assert found[cell] == pytest.approx(expected, abs=TOLERANCE), cell
     for landmark in model.study.prediction.landmarks:
         cohort = records.take(np.flatnonzero(records.at_risk(landmark)))
-        interval, event = on_grid(edges, *cohort.outcome)
+        interval, event = cohort.outcome.on_grid(edges)
         expected = concordance_index(interval, -model.forecast(cohort, landmark).score, event)
         assert found["harrell_c", landmark, None] == pytest.approx(expected, abs=TOLERANCE)
         curve = KaplanMeierFitter().fit(edges[interval] - landmark, event)

@@ -29,7 +29,7 @@ def table(patients, seed=0):
 
 def test_the_command_finds_a_low_baseline_and_recalibration_mends_it(tmp_path):
     trained_with_sites = STUDY.with_settings(data={"site": "hospital", "split": "fold"})
-    known_model(trained_with_sites, hazard=HAZARD / 2).save(tmp_path / "model")
+    surlon.Model.of(known_model(trained_with_sites, hazard=HAZARD / 2)).save(tmp_path / "model")
     table(3000).to_csv(tmp_path / "new.csv", index=False)
     arguments = [tmp_path / "model", tmp_path / "new.csv", "--out", tmp_path / "out", "--recalibrate"]
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

@@ -17,7 +17,7 @@ from surlon.cli import app
 from surlon.core.terminal import unwatched
 from surlon.data.scans.preparing import VisitFiles, prepare_scans
 from surlon.explanation.spaces import spaces_of
-from surlon.features.design import feature_groups
+from surlon.features.design import Design
 
 ODD_ID = "=../<b>$x$"
 
@@ -43,7 +43,7 @@ def edited(table, change):
 
 def test_the_command_writes_a_page_on_which_text_stays_text(model, table, tmp_path):
     edited(table, lambda rows: rows.replace({"patient": {"001": ODD_ID}}))
-    model.save(tmp_path / "model")
+    surlon.Model.of(model).save(tmp_path / "model")
     out, before = tmp_path / "new" / "out", set(tmp_path.rglob("*"))
     arguments = ["explain", tmp_path / "model", table, "--patient", ODD_ID, "--out", out, "--landmark", "6"]
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
@@ -167,7 +167,7 @@ def test_a_volumes_map_lies_on_the_anatomy_that_it_is_about(tmp_path):
     size, scans = (8, 12, 8), {"template": "none", "align": False, "normalise": "none"}
     model = trained(small_study(size, scans=scans, kind="cox", patches=2))
     brightness = np.array(
-        [0.1 * ("mean" in group) for group in feature_groups(model.study, model.predictor.scaling.detail)]
+        [0.1 * ("mean" in block) for block in Design(model.study, model.predictor.scaling).of_columns("block")]
     )
     model = model.replace(predictor=model.predictor.replace(linear=brightness))
     values = model.predictor.scaling.scan_mean[0].copy()

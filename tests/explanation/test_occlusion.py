@@ -1,7 +1,6 @@
 """The maps against masking pixels by hand and running the whole model."""
 
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -14,9 +13,7 @@ from surlon.explanation.regions import Regions
 from surlon.explanation.typical import usual_course
 from surlon.features.patches import Patching
 from surlon.models.networks.vision import VisionEncoder
-from surlon.study.model import ModelSettings
-
-KINDS = get_args(ModelSettings.model_fields["kind"].annotation)
+from surlon.study.kinds import BUILT_IN
 
 
 def case_of(study, patient=1, at=18):
@@ -56,7 +53,7 @@ def case():
     return case_of(small_study())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", BUILT_IN)
 def test_every_kind_gives_the_maps_of_masking_by_hand(kind):
     found = assert_as_by_hand(case_of(small_study(kind=kind)), detail=1)
     assert list(found.effect) == ["all_visits", "change", "visit_1", "visit_3", "visit_4"]
@@ -76,7 +73,7 @@ def test_a_fine_pattern_is_masked_with_its_patch():
     records = small_records(study)
     records.scans[..., 8:12, 0:4] += (records.numeric[:, 0, None, None, None] - 70) / 5 * np.array([1, -1, 1, -1])
     model = small_model(study, records)
-    assert model.predictor.scaling.detail is not None
+    assert model.predictor.scaling.groups["patches"]["pattern"].any()
     assert_as_by_hand(Case.of(model, records, 1, 18), detail=2)
 
 

@@ -64,7 +64,7 @@ def test_a_wrong_model_is_mended_under_censoring_and_saved(tmp_path):
     records, wrong = known_cohort(30_000, 0), known_model(study, effect=1.6, hazard=2 * HAZARD)
     site = Workspace(study, records)
     calibration = fit_calibration(site.ask, study, wrong, small.EVERYONE, shared_grid(site.ask, study))
-    wrong.replace(calibration=calibration).save(tmp_path)
+    surlon.Model.of(wrong.replace(calibration=calibration)).save(tmp_path)
     at, horizons = study.prediction.starts[0], np.array(study.prediction.horizons)
     true, before, after = (
         model.forecast(records, at).survival(horizons) for model in (known_model(study), wrong, read_model(tmp_path))

@@ -42,7 +42,7 @@ def test_each_ablation_changes_one_setting_and_keeps_the_users_others():
     study = STUDY.with_settings(model={"width": 8, "promise": {"periods": 2, "focal_weight": 0}})
 
     def flat(model):
-        return model.model_dump(exclude={"promise"}) | model.promise.model_dump()
+        return model.model_dump(exclude={"promise", "options"}) | model.promise.model_dump() | model.options
 
     variants = ablations_of(study, Variant("promise"))
     assert len(variants) == 11 and "no focal loss" not in [variant.name for variant in variants]

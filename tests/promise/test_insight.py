@@ -24,7 +24,7 @@ def test_attributions_add_up_to_the_score_and_find_the_input_that_matters(run, h
     model = run[0].model
     found, scaling = insight(model, history, 8.0, HORIZONS), model.predictor.scaling
     average = model.predictor.replace(scaling=scaling.replace(table_gain=0 * scaling.table_gain))
-    own, neutral = (each.scores(model.study, history, np.full(60, 8.0)) for each in (model.predictor, average))
+    own, neutral = (each.outputs(model.study, history, np.full(60, 8.0))[:, 0] for each in (model.predictor, average))
     np.testing.assert_allclose(found.attributions.sum((1, 2)), own - neutral, atol=0.01)
     a, _, arm = np.abs(found.attributions).sum(1).mean(0)
     assert a > 3 * arm

@@ -14,6 +14,7 @@ from scipy.stats import entropy
 from surlon.models.objectives import mixture as losses
 from surlon.models.objectives.hazard_mixture import Mixture, exposure_until
 from surlon.survival.baseline import Baseline
+from surlon.survival.outcome import Outcome
 from training import small
 
 STUDY = small.study(model={"kind": "promise", "promise": {"components": 2, "periods": 3}})
@@ -30,8 +31,9 @@ class Rows:
         # Half months, so that times tie, fall on edges and between them, and run past the grid.
         self.time = np.array(STARTS)[self.landmark] + random.integers(1, 60, rows) / 2
         self.event = random.random(rows) < 0.6
-        self.mixture = Mixture.of(torch.tensor(random.normal(size=(rows, 3 + 2 * PERIODS))), 2)
-        self.outcomes = losses.Outcomes.of(STUDY, self.baseline, self.landmark, self.time, self.event)
+        self.outputs = torch.tensor(random.normal(size=(rows, 3 + 2 * PERIODS)))
+        self.mixture = Mixture.of(self.outputs, 2)
+        self.outcomes = losses.MixtureTargets.of(STUDY, self.baseline, self.landmark, Outcome(self.time, self.event))
         self.all = range(rows)
 
     def ratio(self, row, component, edge):
@@ -123,8 +125,10 @@ def test_each_weight_scales_its_own_loss():
         "balance": losses.balance_loss(mixture),
     }
     for name, term in terms.items():
-        settings = STUDY.model.promise.model_copy(update={f"{other}_weight": 3 * (other == name) for other in terms})
-        assert losses.total_loss(settings, mixture, outcomes).item() == pytest.approx(3 * term.sum().item())
+        weights = {f"{other}_weight": 3 * (other == name) for other in terms}
+        model = STUDY.model.model_copy(update={"promise": STUDY.model.promise.model_copy(update=weights)})
+        objective = losses.MixtureHazards(STUDY.model_copy(update={"model": model}), rows.baseline)
+        assert objective.site_loss(rows.outputs, outcomes).item() == pytest.approx(3 * term.sum().item())
         assert term.sum() > 0
 
 
@@ -134,7 +138,7 @@ def test_extreme_outputs_and_an_empty_baseline_leave_the_gradient_finite(size, d
     rows = Rows(2)
     outputs = (size * torch.randn(14, 11, generator=torch.Generator().manual_seed(0), dtype=dtype)).requires_grad_()
     empty = rows.baseline.replace(cumulative_hazard=rows.baseline.cumulative_hazard * [[1], [0]])
-    outcomes = losses.Outcomes.of(STUDY, empty, rows.landmark, rows.time, rows.event)
-    outcomes = losses.Outcomes(*(field.to(dtype) if field.is_floating_point() else field for field in outcomes))
-    loss = losses.total_loss(STUDY.model.promise, Mixture.of(outputs, 2), outcomes)
+    outcomes = losses.MixtureTargets.of(STUDY, empty, rows.landmark, Outcome(rows.time, rows.event))
+    outcomes = losses.MixtureTargets(*(field.to(dtype) if field.is_floating_point() else field for field in outcomes))
+    loss = losses.MixtureHazards(STUDY, empty).site_loss(outputs, outcomes)
     assert loss.isfinite() and torch.autograd.grad(loss, outputs)[0].isfinite().all()

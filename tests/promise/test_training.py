@@ -16,7 +16,7 @@ from surlon.estimation.job import Job
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor, build_network
-from surlon.questions import mixture as mixture_questions
+from surlon.questions import separable_loss
 from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood, on_baseline
 from surlon.questions.scorers import ModelScorer
@@ -42,7 +42,7 @@ class Model:
         self.baseline = breslow_baseline(self.site.ask, self.study, self.linear, small.EVERYONE, self.edges)
         self.fitted = FittedModel(study=self.study, predictor=self.predictor, baseline=self.baseline)
 
-    def on_baseline(self, sites=1, selection=small.EVERYONE, cox=False):
+    def objective(self, sites=1, selection=small.EVERYONE, cox=False):
         shares = np.array_split(np.arange(len(self.records)), sites)
         parts = [Workspace(self.study, self.records.take(share)) for share in shares]
 
@@ -91,7 +91,7 @@ def test_chunks_and_a_second_forward_pass_change_nothing(monkeypatch):
     model = Model()
     whole = model.gradient()
     monkeypatch.setattr(devices, "_CPU_CHUNK_FLOATS", 2**16)
-    monkeypatch.setattr(mixture_questions, "fits_in_memory", lambda *_, **__: False)
+    monkeypatch.setattr(separable_loss, "fits_in_memory", lambda *_, **__: False)
     np.testing.assert_allclose(model.gradient(), whole, atol=1e-4)
 
 
@@ -123,7 +123,7 @@ def test_scans_and_scores_each_count_at_a_visit_that_lacks_the_other():
     network_only = model.predictor.replace(linear=np.zeros(0))
 
     def score(**changes):
-        return network_only.scores(model.study, replace(patient, **changes), np.array([8.0]))[0]
+        return network_only.outputs(model.study, replace(patient, **changes), np.array([8.0]))[0, 0].item()
 
     other_value = patient.numeric + np.array([[0], [1], [0]])
     assert (
@@ -162,7 +162,7 @@ def test_masks_change_nothing_and_a_second_run_asks_nothing_again(curved):
     )
     assert [curve.digest() for curve in plain.curves.values()] == [curve.digest() for curve in masked.curves.values()]
     site = Workspace(study, records)
-    job = Job(study, site.ask, Checkpoint(), unwatched, shared_grid(site.ask, study), small.EVERYONE, "Model")
+    job = Job(study, site.ask, 1, Checkpoint(), unwatched, small.EVERYONE)
     assert fit_model(job).model.digest() == fit_model(replace(job, ask=None)).model.digest()
 
 

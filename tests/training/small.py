@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 import surlon
+from surlon.core.terminal import unwatched
 from surlon.data.cohort.roles import Selection
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.job import Job
 from surlon.estimation.scaling import fit_scaling
 from surlon.features.workspace import Workspace
 
@@ -54,3 +57,15 @@ def with_scans(settings, frame, seed=0):
 
 def scaling_of(settings, records):
     return fit_scaling(Workspace(settings, records).ask, settings, EVERYONE).scaling
+
+
+def job_of(settings, records, asked=None):
+    """Training on everyone at one site. Each question is added to the list `asked`."""
+    site = Workspace(settings, records)
+
+    def ask(question):
+        if asked is not None:
+            asked.append(question)
+        return site.ask(question)
+
+    return Job(settings, ask, 1, Checkpoint(), unwatched, EVERYONE)

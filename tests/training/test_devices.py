@@ -11,7 +11,7 @@ from privacy import made_up
 from surlon.core import devices
 from surlon.core.errors import RunError, UserError
 from surlon.features.workspace import Workspace
-from surlon.models import transformer, vision
+from surlon.models.networks import transformer, vision
 from surlon.models.networks.transformer import EncoderLayer
 from surlon.questions.scorers import ModelScorer
 from training import small
@@ -104,7 +104,7 @@ def test_only_a_private_study_goes_without_bfloat16(private, monkeypatch):
     study, cast = (made_up if private else small).scan_study(model={"vision_layers": 2}), []
     monkeypatch.setattr(vision, "_gains_from_bfloat16", lambda tokens: True)
     monkeypatch.setattr(torch, "autocast", lambda *how: nullcontext(cast.append(how)))
-    vision.VisionEncoder(study, 0).encode(torch.ones(1, 4, study.model.width), SimpleNamespace(scan_of_visit=0))
+    vision.VisionEncoder(study).encode(torch.ones(1, 4, study.model.width), SimpleNamespace(scan_of_visit=0))
     assert bool(cast) != private
 
 

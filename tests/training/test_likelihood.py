@@ -38,7 +38,7 @@ def autograd_on_pooled_patients(study, records, predictor, dropout_seed):
         at = np.tile(study.prediction.landmarks, (len(cohort), 1))
         visible = np.stack([cohort.visits_by(time) for time in study.prediction.landmarks], axis=1)
         batch = make_batch(study, predictor.scaling, cohort, at, visible, dtype=torch.float64)
-        score = network(batch, dropout_seed)[:, study.prediction.landmarks.index(landmark)]
+        score = network.run(batch, dropout_seed)[:, study.prediction.landmarks.index(landmark), 0]
         for patient in np.flatnonzero(cohort.event):
             loss = loss + score[cohort.time >= cohort.time[patient]].logsumexp(0) - score[patient]
             events += 1
@@ -84,8 +84,10 @@ def test_with_merged_cells_the_gradient_is_still_that_of_the_loss(size):
     records = small.surlon.read_records(study, small.table())
     scaling, likelihood = small.scaling_of(study, records), pooled(Workspace(study, records).ask, study)
     weights = np.random.default_rng(0).normal(0, size, (1, 1, 4))
-    gradient = likelihood.loss_and_gradient(LinearScorer(scaling=scaling, weights=weights))[1]
-    up, down = (likelihood.loss(LinearScorer(scaling=scaling, weights=weights + h * np.eye(4))) for h in (1e-5, -1e-5))
+    gradient = likelihood.loss_and_gradient(LinearScorer(scalings=(scaling,), weights=weights))[1]
+    up, down = (
+        likelihood.loss(LinearScorer(scalings=(scaling,), weights=weights + h * np.eye(4))) for h in (1e-5, -1e-5)
+    )
     np.testing.assert_allclose(gradient[0, 0], (up - down)[0] / 2e-5, atol=1e-6)
 
 

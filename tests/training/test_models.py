@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from benchmarks.stock import StockModel, stock_batches
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.scaling import fit_scaling
 from surlon.features.batches import make_batch
+from surlon.features.design import Design
 from surlon.features.history import slope_factor, views
 from surlon.features.patches import Patching
 from surlon.features.workspace import Workspace
@@ -88,7 +90,8 @@ def test_dropout_drops_its_rate_independently():
     keys = torch.arange(2000)
 
     def dropped(seed, place=0):
-        return (KeyedDropout(torch.ones(2000, 4, 8), 0.25, keys, seed, place) == 0).flatten(1).double()
+        batch = SimpleNamespace(keys=keys, seed=seed)
+        return (KeyedDropout(0.25, place)(torch.ones(2000, 4, 8), batch) == 0).flatten(1).double()
 
     assert dropped(1).mean() == pytest.approx(0.25, abs=0.01)
     correlation = torch.corrcoef(torch.cat([dropped(1), dropped(2), dropped(1, place=1)], dim=1).T)
@@ -106,3 +109,21 @@ def test_normalisation_sees_training_patients_only():
     )
     before, after = (fit_scaling(Workspace(study, data).ask, study, training).scaling for data in (records, altered))
     assert before.contents() == after.contents()
+
+
+@pytest.mark.parametrize("kind", ["cox", "surlonformer", "fpca-cox"])
+def test_patients_without_a_scan_leave_the_scan_features_mean_and_spread_alone(kind):
+    study = small.scan_study(model={"kind": kind, "components": 2})
+    records = small.with_scans(study, small.table())
+    records = replace(records, scan_index=np.where(records.owner % 2, -1, records.scan_index))
+    scanned = records.take(np.arange(0, len(records), 2))
+    everyone, alone = (small.scaling_of(study, each) for each in (records, scanned))
+    of_scans = slice(Design(study, alone).spans["table"].stop, None)
+    assert alone.feature_gain[of_scans].all()
+    np.testing.assert_allclose(everyone.feature_gain[of_scans], alone.feature_gain[of_scans], rtol=1e-5)
+    np.testing.assert_allclose(everyone.feature_mean[of_scans], alone.feature_mean[of_scans], atol=1e-6)
+
+    # Both cohorts have a few rows before a first scan, which must not count either.
+    features = Design(study, everyone).of_rows(Workspace(study, records), missing=np.nan)[:, of_scans]
+    np.testing.assert_allclose(np.nanmean(features, axis=0), 0, atol=1e-9)
+    assert np.nanvar(features, axis=0).mean() == pytest.approx(1)

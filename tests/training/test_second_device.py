@@ -24,15 +24,14 @@ from surlon.questions.gradients import NetworkGradient
 from surlon.questions.likelihood import on_baseline
 from surlon.questions.plan import plan_of
 from surlon.questions.scorers import ModelScorer
-from surlon.study.model import ModelSettings
-from surlon.study.privacy import PRIVATE_KINDS
+from surlon.study.kinds import BUILT_IN
 from surlon.study.schema import TrainingSettings
 from surlon_sim import simulate
 from training import small, stand_in
 from training.test_likelihood import pooled
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-KINDS = get_args(ModelSettings.model_fields["kind"].annotation)
+PRIVATE_KINDS = [name for name, kind in BUILT_IN.items() if kind.private]
 STRATEGIES = get_args(TrainingSettings.model_fields["strategy"].annotation)
 BRIEF = {"training": {"max_steps": 2, "local_epochs": 1, "penalizer": 0.05, "l1_ratio": 0}, "simulation": {"sites": 1}}
 
@@ -80,7 +79,7 @@ def test_training_evaluation_and_prediction(agrees, kind, strategy):
 @pytest.mark.gpu
 @needs_cuda
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("model", [{"preset": "paper"}, *({"kind": kind} for kind in KINDS)], ids=str)
+@pytest.mark.parametrize("model", [{"preset": "paper"}, *({"kind": kind} for kind in BUILT_IN)], ids=str)
 def test_every_kind_under_every_strategy(model, strategy):
     agrees_with_the_cpu("cuda", survival_after_training, *brief_run(model, strategy))
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import eigh
-from surlon.estimation.progression import fit_progression, leading_ratios
 
 import surlon
-from surlon.estimation import linear
-from surlon.features.design import view_columns
-from surlon.features.groups import slope_components as progression
-from surlon.features.groups.slope_components import SlopeCounts, SlopeCovariances
+from surlon.features.design import Design
+from surlon.features.group import FeatureGroup
+from surlon.features.groups import slope_components
+from surlon.features.groups.patches import PatchSummaries
+from surlon.features.groups.slope_components import SlopeCounts, SlopeCovariances, leading_ratios
 from surlon.features.patches import scan_summaries
 from surlon.features.workspace import Workspace
 from surlon.models.prior import Prior
@@ -44,16 +44,21 @@ def progressing(study, patients=200, seed=0, months=(0, 2, 4, 6, 8)):
 
 def patterns_of(study, records, ask=None):
     ask = ask or Workspace(study, records).ask
-    return fit_progression(ask, study, small.EVERYONE, small.scaling_of(study, records))
+    return PatchSummaries(study, small.scaling_of(study, records)).slope_components(ask, small.EVERYONE)
+
+
+def changes(columns):
+    return np.array([column.patch >= 0 and column.name.endswith("change") for column in columns])
 
 
 def test_the_sums_equal_a_loop_over_patients(monkeypatch):
-    monkeypatch.setattr(progression, "_PATIENTS_IN_A_BLOCK", 7)
+    monkeypatch.setattr(slope_components, "_PATIENTS_IN_A_BLOCK", 7)
     study = small.scan_study()
     records = small.with_scans(study, small.table(120))
     ask, scaling = Workspace(study, records).ask, small.scaling_of(study, records)
-    unit = scaling.scan_gain[0, 0] * scaling.feature_gain[view_columns(study, scaling, "change")]
-    values = (scan_summaries(study, records) - np.outer(records.visit_time, scaling.drift)) * unit
+    unit = scaling.scan_gain[0, 0] * scaling.feature_gain[changes(Design(study, scaling).columns)]
+    drift = scaling.groups["patches"]["drift"]
+    values = (scan_summaries(study, records) - np.outer(records.visit_time, drift)) * unit
     slopes, departures, counts = [], [], np.zeros(3)
     for patient in range(len(records)):
         last = max((at for at in study.prediction.starts if records.at_risk(at)[patient]), default=-np.inf)
@@ -66,9 +71,9 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
             counts += 1, len(time) > 2, len(time) - 2
     vectors = np.random.default_rng(0).normal(size=(3, len(unit)))
     expected = [np.vstack([np.diag(y.T @ y), vectors @ y.T @ y]) for y in map(np.array, (slopes, departures))]
-    asked = {"selection": small.EVERYONE, "scaling": scaling}
+    asked = {"selection": small.EVERYONE, "unit": unit, "drift": drift}
     np.testing.assert_allclose(ask(SlopeCovariances(vectors=vectors, **asked)), expected, atol=1e-8)
-    assert ask(SlopeCounts(**asked)).tolist() == counts.tolist() and counts[1] > 10
+    assert ask(SlopeCounts(selection=small.EVERYONE)).tolist() == counts.tolist() and counts[1] > 10
 
     alone = Workspace(study, records.take(np.arange(5), np.ones(5, int))).ask
     assert not alone(SlopeCovariances(vectors=vectors, **asked)).any()
@@ -89,7 +94,7 @@ def test_the_solver_agrees_with_a_dense_one(size):
 def test_the_first_pattern_is_the_planted_one_and_ignores_the_background():
     study = study_of()
     records, _ = progressing(study)
-    columns = view_columns(study, small.scaling_of(study, records), "change")
+    columns = changes(PatchSummaries(study, small.scaling_of(study, records)).columns())
     by_patch = patterns_of(study, records)[0, 0, columns].reshape(6, 6, -1)
     assert abs(np.corrcoef(by_patch[1:, :, 0].ravel(), SHAPE[2::2, ::2].ravel())[0, 1]) > 0.9
     assert np.abs(by_patch[0]).max() < 1e-2 * np.abs(by_patch).max()
@@ -115,7 +120,7 @@ def test_scans_that_never_change_have_no_pattern():
 
 def test_a_prior_carries_gradients_back_by_its_transpose():
     random = np.random.default_rng(0)
-    prior = Prior(mixes=random.normal(size=(3, 7)), relevance=random.random((2, 1, 10)))
+    prior = Prior(mixes=random.normal(size=(3, 7)), scale=random.random((2, 1, 10)))
     coefficients, gradient = random.normal(size=(2, 4, 10)), random.normal(size=(2, 4, 7))
     forward, back = prior.weights(coefficients) * gradient, coefficients * prior.by_coefficient(gradient)
     np.testing.assert_allclose(forward.sum(-1), back.sum(-1))
@@ -130,7 +135,7 @@ def test_patterns_sharpen_the_score_of_fresh_patients(strategy, monkeypatch):
         return np.corrcoef(simulate(study, data=records).model.forecast(fresh, 8).score, speed)[0, 1]
 
     with_patterns = agreement()
-    monkeypatch.setattr(linear, "fit_progression", lambda *given: np.zeros((0, 2, len(given[-1].feature_gain))))
+    monkeypatch.setattr(PatchSummaries, "slope_components", FeatureGroup.slope_components)
     assert with_patterns > agreement() + 0.02
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from lifelines import NelsonAalenFitter
 from scipy.fft import dctn
-from surlon_server.training.detail import fit_detail
 
 from surlon import load_model
+from surlon.estimation.scaling import fit_scaling
 from surlon.features import patches
 from surlon.features.groups.screening import ScoreTestSums
 from surlon.features.workspace import Workspace
@@ -27,9 +27,10 @@ def striped(study, strength, patients=300, seed=0):
     return replace(records, scans=scans)
 
 
-def detail_of(study, records):
+def pattern_of(study, records):
     ask = Workspace(study, records).ask
-    return fit_detail(ask, study, pooled(ask, study), small.scaling_of(study, records))
+    scaling = fit_scaling(ask, study, small.EVERYONE, pooled(ask, study).null_model(0)).scaling
+    return scaling.groups["patches"].get("pattern")
 
 
 def test_the_sums_equal_a_loop_over_patients(monkeypatch):
@@ -37,9 +38,7 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
     study = small.scan_study(privacy={"min_cell": 1}, prediction={"time_step": 1})
     records = striped(study, 1, patients=80)
     ask, scaling, (time, event) = Workspace(study, records).ask, small.scaling_of(study, records), records.outcome
-    likelihood = pooled(ask, study)
-    hazard = likelihood.risk_sets[0].null_hazard
-    found = ask(ScoreTestSums(stratum=likelihood.strata[0], cell_hazard=hazard, scaling=scaling))
+    found = ask(ScoreTestSums(null=pooled(ask, study).null_model(0), scaling=scaling))
 
     terms = np.zeros((len(records), 3, 4))
     for start in study.prediction.starts:
@@ -55,14 +54,14 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
 
 def test_stripes_are_found_in_their_patch_alone():
     study = small.scan_study()
-    detail = detail_of(study, striped(study, 1))[:, 0]
-    assert np.flatnonzero(detail.any(axis=1)).tolist() == [4]
-    assert detail[4] @ STRIPES.ravel() / np.linalg.norm(STRIPES) > 0.9
+    pattern = pattern_of(study, striped(study, 1))[:, 0]
+    assert np.flatnonzero(pattern.any(axis=1)).tolist() == [4]
+    assert pattern[4] @ STRIPES.ravel() / np.linalg.norm(STRIPES) > 0.9
 
 
 def test_noise_seldom_gets_a_pattern():
     study = small.scan_study()
-    assert sum(detail_of(study, striped(study, 0, 150, seed)) is not None for seed in range(20)) <= 2
+    assert sum(pattern_of(study, striped(study, 0, 150, seed)) is not None for seed in range(20)) <= 2
 
 
 def test_a_pattern_that_few_patients_have_is_never_kept():
@@ -71,7 +70,7 @@ def test_a_pattern_that_few_patients_have_is_never_kept():
     first_to_die = np.flatnonzero(records.at_risk(8) & records.outcome.event & (records.outcome.time < 12))[:9]
     scans = np.zeros_like(records.scans)
     scans[np.isin(records.owner, first_to_die), 0, 3:6, 4:8] = 100 * STRIPES
-    assert len(first_to_die) == 9 and detail_of(study, replace(records, scans=scans)) is None
+    assert len(first_to_die) == 9 and pattern_of(study, replace(records, scans=scans)) is None
 
 
 @pytest.mark.parametrize("kind", ["surlonformer", "cox"])
