@@ -1,0 +1,92 @@
+"""No validation patient's outcome shapes a feature on which that patient is validated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from surlon.data.cohort.roles import INNER_FOLDS
+from surlon.estimation import exact
+from surlon.estimation.exact import ExactEstimator
+from surlon.estimation.fit import fit_model
+from surlon.estimation.linear import FoldScalings, fold_scalings
+from surlon.features.groups import screening
+from surlon.questions.scorers import ModelScorer
+from training import small
+from training.test_screening import striped
+
+BRIEF = {"max_steps": 1, "penalizer": 0.05, "l1_ratio": 0}
+
+
+def study_of(**model):
+    return small.scan_study(model={"smoothness": 0} | model, training=BRIEF, prediction={"time_step": 1})
+
+
+def pattern(scaling):
+    return scaling.groups["patches"]["pattern"]
+
+
+def stored_folds(job):
+    return job.checkpoint.remember(job.stage("screening within the inner folds"), FoldScalings, pytest.fail).of_folds
+
+
+def linear_score(study, records):
+    """The job, everyone's scaling, and the fit."""
+    estimator = ExactEstimator(job := small.job_of(study, records))
+    scaling = estimator.scaling()
+    return job, scaling, estimator.linear_score(scaling)
+
+
+@pytest.fixture
+def credulous(monkeypatch):
+    """Screening that lets a third of the noise through."""
+    monkeypatch.setattr(screening, "_FALSE_ALARM", 36)
+
+
+@pytest.mark.parametrize("fold", [0, 3])
+def test_a_folds_pattern_ignores_the_outcomes_of_its_validation_patients(fold, credulous):
+    study = study_of()
+    records = striped(study, 1)
+    held_back = small.EVERYONE.replace(inner=fold, validation=True).mask(records, study)
+    before, after = (
+        [pattern(scaling) for scaling in stored_folds(linear_score(study, each)[0])]
+        for each in (records, replace(records, event=records.event ^ held_back))
+    )
+    unchanged = [np.array_equal(*pair) for pair in zip(before, after, strict=True)]
+    assert before[fold].any() and unchanged == [other == fold for other in range(INNER_FOLDS)]
+
+
+def test_patterns_found_in_noise_do_not_flatter_the_validation_loss(credulous, monkeypatch):
+    study = study_of().with_settings(data={"numeric": [], "categorical": {}}, training={"penalizer": 1})
+    records = striped(small.scan_study(), 0)
+    records = replace(records, numeric=records.numeric[:, :0], categorical=records.categorical[:, :0])
+
+    def gain():
+        """In the validation loss for each event, over a score of zero."""
+        job, _, fit = linear_score(study, records)
+        nothing = fit.without_validation.replace(linear=0 * fit.weights)
+        at_zero = job.inner_folds(validation=True).loss(ModelScorer(predictor=nothing))
+        return (at_zero - job.remember("validation", pytest.fail)).mean()
+
+    honest = gain()
+    monkeypatch.setattr(exact, "fold_scalings", lambda *given: fold_scalings(*given).replace(of_folds=(given[1],)))
+    assert honest < 0 and gain() > 0.02
+
+
+@pytest.mark.parametrize("kind", ["surlonformer", "promise"])
+def test_the_network_and_the_calibration_are_validated_on_the_first_folds_scaling(kind, credulous, monkeypatch):
+    study, asked, calibrated = study_of(kind=kind, calibration="isotonic"), [], []
+    fit_calibration = exact.fit_calibration
+    monkeypatch.setattr(exact, "fit_calibration", lambda *given: calibrated.append(given[2]) or fit_calibration(*given))
+    model = fit_model(job := small.job_of(study, striped(study, 1), asked)).model
+
+    validated = [
+        question.scorer.predictor
+        for question in asked
+        if isinstance(getattr(question, "scorer", None), ModelScorer)
+        and any(cells.selection.validation for cells in question.cells)
+    ]
+    first = stored_folds(job)[0]
+    assert not np.array_equal(pattern(first), pattern(model.predictor.scaling))
+    assert validated and {predictor.scaling.contents() for predictor in validated} == {first.contents()}
+    assert [each.predictor.scaling.contents() for each in calibrated] == [first.contents()]
