@@ -35,6 +35,9 @@ def browser(summary, tmp_path_factory):
     for flag in (*OFFLINE, *as_root, f"--user-data-dir={folder / 'profile'}"):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        # Chromium's own start page may complain of the network. Reading the log empties it.
+        opened.get("about:blank")
+        opened.get_log("browser")
         opened.get((folder / "report.html").as_uri())
         yield opened
 
