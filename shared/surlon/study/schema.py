@@ -66,7 +66,8 @@ class TrainingSettings(Section):
         ge=0,
         le=1,
         description="The elastic net's share of L1. By default 0 for the linear score on a table, chosen on training "
-        "patients with scans (0.5 if `penalizer` is given), and 0.5 for a network. With `epsilon`, always 0.",
+        "patients with scans (0.5 if `penalizer` is given), and 0.5 for a network. With `epsilon` it is 0 by "
+        "default, and acts on the linear score only with `penalizer`.",
     )
     network_penalizer: NonNegativeFloat = Field(
         0.2, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
