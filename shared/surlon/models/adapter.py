@@ -69,7 +69,7 @@ def example_outputs(study: Study, module: nn.Module, batch: Batch) -> Tensor:
     wanted = [(PATIENTS, LANDMARKS)] * (count == 1) + [(PATIENTS, LANDMARKS, count)]
     try:
         with torch.no_grad():
-            found = module(given := deepcopy(batch))
+            found = module(copy := deepcopy(batch))
     except Exception as error:
         shapes = ", ".join(f"{name} {tuple(getattr(batch, name).shape)}" for name in ("table", "patches", "visible"))
         raise refusal(
@@ -77,7 +77,7 @@ def example_outputs(study: Study, module: nn.Module, batch: Batch) -> Tensor:
             f"its network failed on a made-up batch in {batch.table.dtype} ({error!r}). `forward` gets one "
             f"surlon.Batch, here with {shapes}. Size the layers from the study, and follow the batch's dtype.",
         ) from error
-    if not all(map(torch.equal, given[:-1], batch[:-1])):
+    if not all(map(torch.equal, copy[:-1], batch[:-1])):
         raise refusal(study, "its network changes its batch in place, and a site keeps each batch. Work on a copy.")
     if not isinstance(found, Tensor) or found.shape not in wanted:
         given = f"shape {tuple(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
