@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.registration import Target, foreground, register
 from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
 from surlon.data.scans.shaping import PLANE_AXIS, normalised, resize
+from surlon.data.scans.single_start import register
+from surlon.data.scans.target import Target, foreground
 from surlon.data.scans.template import template_box, template_target
 from surlon.data.scans.volumes import Volume, as_picture
 from surlon.study.scans import MNI152, NO_TEMPLATE, ScanSettings

@@ -16,8 +16,8 @@ from surlon.study.scans import ScanSettings
 
 if TYPE_CHECKING:
     from surlon.data.scans.alignment import Placement
-    from surlon.data.scans.registration import Target
     from surlon.data.scans.sampling import Sampler
+    from surlon.data.scans.target import Target
     from surlon.data.scans.volumes import Volume
 
 _SMALL_ARRAY_BYTES = 2**19

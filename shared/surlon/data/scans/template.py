@@ -12,9 +12,9 @@ import numpy as np
 
 from surlon.core.errors import UserError
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.registration import Target, foreground
 from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
 from surlon.data.scans.shaping import resize
+from surlon.data.scans.target import Target, foreground
 from surlon.data.scans.volumes import Volume, read_volume
 from surlon.study.scans import MNI152, ScanSettings
 
