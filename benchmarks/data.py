@@ -159,7 +159,7 @@ def registration(scans: list[Path]) -> None:
         errors = [
             np.linalg.norm(nibabel.affines.apply_affine(found.box - move @ placement.box, points), axis=1)
             for found in (
-                place_later(moved, target_of(Sampler(volume), placement, settings)),
+                place_later(moved, target_of(Sampler(volume), placement, settings), settings),
                 place_first(moved, settings),
             )
         ]

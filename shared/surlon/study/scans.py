@@ -61,6 +61,11 @@ class ScanSettings(Section):
         description="Register a patient's first volume to the template, and later ones to the first. "
         "`false` trusts the headers.",
     )
+    registration: Literal["multistart", "single"] = Field(
+        "multistart",
+        description="`multistart` searches the whole scan for the brain. `single` starts from one guess at its centre "
+        "and misses some heads: it is for models that were trained with it.",
+    )
     min_fit: float = Field(0.55, ge=0, le=1, description="A registration that fits worse than this has failed.")
     normalise: Literal["volumes", "all", "none"] = Field(
         "volumes",

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.data.scans import multistart, single_start
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
 from surlon.data.scans.shaping import PLANE_AXIS, normalised, resize
-from surlon.data.scans.single_start import register
 from surlon.data.scans.target import Target, foreground
 from surlon.data.scans.template import template_box, template_target
 from surlon.data.scans.volumes import Volume, as_picture
@@ -18,6 +18,7 @@ from surlon.study.scans import MNI152, NO_TEMPLATE, ScanSettings
 # Other programs' affine registrations differ from ours by a few millimetres, so a header's word counts for that much.
 _TOLERANCE_MM, _TOLERANCE_IF_DECLARED_MM = 0.75, 3.0
 _OVERVIEW_SHAPE = (40, 48, 40)
+_REGISTER = {"multistart": multistart.register, "single": single_start.register}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ def place_first(scan: Sampler, settings: ScanSettings) -> Placement:
     if settings.template == NO_TEMPLATE:
         return Placement(scan.box)
     template = template_target(settings)
-    found = register(template, scan.overview, rigid=False)
+    found = _REGISTER[settings.registration](template, scan.overview, rigid=False)
     return Placement(found @ template.box, template.fit(scan.overview, found), moved=True)
 
 
@@ -79,8 +80,8 @@ def target_of(first: Sampler, placement: Placement, settings: ScanSettings) -> T
     return Target(first.overview, region, placement.box)
 
 
-def place_later(scan: Sampler, first: Target) -> Placement:
-    found = register(first, scan.overview, rigid=True)
+def place_later(scan: Sampler, first: Target, settings: ScanSettings) -> Placement:
+    found = _REGISTER[settings.registration](first, scan.overview, rigid=True)
     return Placement(found @ first.box, first.fit(scan.overview, found), moved=True)
 
 

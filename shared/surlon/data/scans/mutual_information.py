@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from surlon.data.scans.sampling import Matrix, Sampler, as_image, scaling
-from surlon.data.scans.target import STRETCH_RANGE, Target
+from surlon.data.scans.target import Target, plausible
 from surlon.data.scans.volumes import Volume
 
 
@@ -40,7 +40,6 @@ def descend(
     with suppress(RuntimeError):
         method.Execute(fixed.image, moving.image)
         linear = np.reshape(transform.GetMatrix(), (3, 3))
-        stretches = np.linalg.svd(linear, compute_uv=False)
-        if STRETCH_RANGE[0] < stretches.min() and stretches.max() < STRETCH_RANGE[1]:
+        if plausible(linear):
             return scaling(scale) @ target.about_centre(linear, target.centre + transform.GetTranslation())
     return start

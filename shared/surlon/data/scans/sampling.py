@@ -66,6 +66,11 @@ class Sampler:
     def background(self) -> float:
         return float(self.volume.values.min())
 
+    def covers(self, points: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which points are in the field of view. They are shaped (4, n), with a row of ones."""
+        position = np.einsum("ij,jn->in", np.linalg.inv(self.box)[:3], points)
+        return ((position > 0) & (position < 1)).all(axis=0)
+
     def at(self, grid: Matrix, indices: NDArray[Any]) -> NDArray[np.float32]:
         """As `on`, for a few indices shaped (3, n), without copying the volume."""
         voxels = (np.linalg.inv(self.volume.affine) @ grid)[:3]

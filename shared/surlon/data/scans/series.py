@@ -46,7 +46,7 @@ class Recipe:
         self.settings, self.cache = settings, cache
         self.whole = hashlib.sha256(settings.model_dump_json(exclude={"min_fit"}).encode()).hexdigest()
         # Registration is the slow part, and another size or slice need not repeat it.
-        placing = settings.model_dump_json(include={"template", "template_image", "align"})
+        placing = settings.model_dump_json(include={"template", "template_image", "align", "registration"})
         self.placing = hashlib.sha256(placing.encode()).hexdigest()
 
 
@@ -105,7 +105,8 @@ class Series:
         follows_first = first is not None and self._first_placement.moved
         placement = None if follows_first else place_as_it_lies(path, scan, self.settings)
         if placement is None:
-            placement = place_later(scan, self._first_target) if first else place_first(scan, self.settings)
+            settings = self.settings
+            placement = place_later(scan, self._first_target, settings) if first else place_first(scan, settings)
         self.cache.put(key, placement.to_bytes())
         return placement
 

@@ -14,7 +14,7 @@ from surlon.data.scans.volumes import Volume
 
 _BINS = 16
 _POINTS_ACROSS = 30
-STRETCH_RANGE = (0.6, 1.6)
+_STRETCH_RANGE = (0.6, 1.6)
 """No head is stretched by less or more than this along any direction."""
 
 
@@ -89,6 +89,11 @@ def _bins(values: NDArray[np.float32]) -> NDArray[np.int64]:
 
 def rotation(axis: int, degrees: float) -> NDArray[np.float64]:
     return np.reshape(sitk.VersorTransform(np.eye(3)[axis].tolist(), np.radians(degrees)).GetMatrix(), (3, 3))
+
+
+def plausible(linear: NDArray[np.float64]) -> bool:
+    stretches = np.linalg.svd(linear, compute_uv=False)
+    return bool(_STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1])
 
 
 def foreground(sampler: Sampler, margin: float = 0.0) -> Sampler:
