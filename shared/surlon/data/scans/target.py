@@ -1,6 +1,5 @@
-"""Finding where a target's points lie in a scan, by mutual information, which works across contrasts."""
+"""What scans are registered to, and the measure of how well they fit it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -30,7 +29,7 @@ class Target:
 
     @cached_property
     def centre(self) -> NDArray[np.float64]:
-        return _centre_of_mass(self.region)
+        return centre_of_mass(self.region)
 
     @cached_property
     def unit(self) -> float:
@@ -72,7 +71,7 @@ class Target:
             for axis, step in product(range(3), (-2 * tolerance, 2 * tolerance))
             for placement in (
                 scaling(1, np.eye(3)[axis] * step * self.unit),
-                self.about_centre(_rotation(axis, step)),
+                self.about_centre(rotation(axis, step)),
                 self.about_centre(np.diag(1 + np.eye(3)[axis] * np.radians(step))),
             )
         )
@@ -88,8 +87,13 @@ def _bins(values: NDArray[np.float32]) -> NDArray[np.int64]:
     return np.clip((values - low) / ((high - low) or 1) * _BINS, 0, _BINS - 1).astype(np.int64)
 
 
-def _rotation(axis: int, degrees: float) -> NDArray[np.float64]:
+def rotation(axis: int, degrees: float) -> NDArray[np.float64]:
     return np.reshape(sitk.VersorTransform(np.eye(3)[axis].tolist(), np.radians(degrees)).GetMatrix(), (3, 3))
+
+
+def plausible(linear: NDArray[np.float64]) -> bool:
+    stretches = np.linalg.svd(linear, compute_uv=False)
+    return bool(_STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1])
 
 
 def foreground(sampler: Sampler, margin: float = 0.0) -> Sampler:
@@ -101,90 +105,15 @@ def foreground(sampler: Sampler, margin: float = 0.0) -> Sampler:
     return Sampler(Volume(sitk.GetArrayFromImage(mask).T.astype(np.float32), affine))
 
 
-def _centre_of_mass(region: Sampler) -> NDArray[np.float64]:
+def centre_of_mass(region: Sampler) -> NDArray[np.float64]:
     inside = np.argwhere(region.volume.values > 0.5)
     return (region.volume.affine @ [*inside.mean(axis=0), 1] if len(inside) else region.box @ [0.5, 0.5, 0.5, 1])[:3]
 
 
-def _smoothed(sampler: Sampler, millimetres: float) -> Sampler:
+def smoothed(sampler: Sampler, millimetres: float) -> Sampler:
     """From 0 to 1, so that neither the scanner's gain nor a few bright voxels change the histogram's bins."""
     volume = sampler.averaged(0.7 * millimetres).volume
     low, high = volume.values.min(), np.percentile(volume.values[::2, ::2, ::2], 99.8)
     values = np.minimum((volume.values - low) / ((high - low) or 1), 1).astype(np.float32)
     sigma = millimetres / 2 / lengths(volume.affine)
     return Sampler(Volume(ndimage.gaussian_filter(values, sigma, truncate=2.5), volume.affine))
-
-
-def _core(scan: Sampler, unit: float) -> tuple[Sampler, Sampler]:
-    """The largest thick, even mass of tissue, and the scan with all else blanked. In a head it is roughly the brain.
-
-    Without this the brain of a template that has no skull settles on the scan's scalp.
-    """
-    values, affine = scan.volume.values - np.float32(scan.background), scan.volume.affine
-    typical = np.median(values[values > values.mean()])
-    tissue = (values > 0.6 * typical) & (values < 1.6 * typical)
-    spacing = lengths(affine)
-    parts, count = ndimage.label(ndimage.distance_transform_edt(tissue, spacing) > 5 * unit)
-    if not count:
-        return foreground(scan), scan
-    largest = parts == np.bincount(parts.ravel())[1:].argmax() + 1
-    core = ndimage.distance_transform_edt(~largest, spacing) <= 9 * unit
-    return Sampler(Volume(core.astype(np.float32), affine)), Sampler(Volume(values * core, affine))
-
-
-def register(target: Target, scan: Sampler, *, rigid: bool) -> Matrix:
-    """The map from the target's space to the scan's: rigid within a patient, and affine to a template."""
-    unit = target.unit
-    core, bare = _core(scan, unit)
-    middle = _centre_of_mass(core)
-    coarse, medium, fine = (_smoothed(target.sampler, width * unit) for width in (6, 4, 2))
-    whole = _smoothed(scan, 2 * unit)
-    found = []
-    for view in (scan,) if rigid else (bare, scan):
-        rough = _smoothed(view, 6 * unit)
-        # Heads are tilted most often by nodding. Templates made by averaging are larger than most brains.
-        starts = [np.eye(4)] + [
-            target.about_centre(_rotation(0, nod) * (1 if rigid else 0.92), middle + np.array([0, 0, up]) * unit)
-            for nod, up in product(range(-40, 41, 10), range(-12, 37, 6))
-        ]
-        start = max(starts, key=lambda start: target.fit(rough, start))
-        start = _descend(target, coarse, rough, start, rigid=True, step=3, points=3000)
-        found.append(_descend(target, medium, _smoothed(view, 4 * unit), start, rigid=rigid, step=2, points=8000))
-    best = max(found, key=lambda placement: target.fit(scan, placement))
-    return _descend(target, fine, whole, best, rigid=rigid, step=1, points=40_000)
-
-
-def _descend(
-    target: Target, fixed: Sampler, moving: Sampler, start: Matrix, *, rigid: bool, step: float, points: int
-) -> Matrix:
-    """Improves on `start`. A rigid descent turns and shifts it, and keeps its scale."""
-    scale = np.cbrt(np.linalg.det(start)) if rigid else 1.0
-    moving = Sampler(Volume(moving.volume.values, scaling(1 / scale) @ moving.volume.affine))
-    initial = scaling(1 / scale) @ start
-    transform = sitk.Euler3DTransform() if rigid else sitk.AffineTransform(3)
-    transform.SetCenter(target.centre.tolist())
-    transform.SetMatrix(initial[:3, :3].ravel().tolist())
-    transform.SetTranslation((initial[:3] @ [*target.centre, 1] - target.centre).tolist())
-    region = target.region.on(fixed.volume.affine, fixed.volume.values.shape) > 0.5
-    method = sitk.ImageRegistrationMethod()
-    # One thread and a fixed seed give the same result on every run and every machine size.
-    method.SetNumberOfThreads(1)
-    method.SetNumberOfWorkUnits(1)
-    method.SetMetricAsMattesMutualInformation(32)
-    method.SetMetricFixedMask(as_image(region.astype(np.uint8), fixed.volume.affine))
-    method.SetMetricSamplingStrategy(method.RANDOM)
-    method.SetMetricSamplingPercentage(min(points / max(region.sum(), 1), 1.0), seed=1)
-    method.SetMetricUseFixedImageGradientFilter(False)
-    method.SetInterpolator(sitk.sitkLinear)
-    step *= target.unit
-    method.SetOptimizerAsRegularStepGradientDescent(step, step / 100, 200, 0.8, gradientMagnitudeTolerance=1e-12)
-    method.SetOptimizerScalesFromPhysicalShift()
-    method.SetInitialTransform(transform, inPlace=True)
-    # A scan that is nothing like the target makes the optimiser give up. Its poor fit then says so.
-    with suppress(RuntimeError):
-        method.Execute(fixed.image, moving.image)
-        linear = np.reshape(transform.GetMatrix(), (3, 3))
-        stretches = np.linalg.svd(linear, compute_uv=False)
-        if _STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1]:
-            return scaling(scale) @ target.about_centre(linear, target.centre + transform.GetTranslation())
-    return start
