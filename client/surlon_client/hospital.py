@@ -187,7 +187,7 @@ class Hospital:
             data, records = None, read_snapshot(self._folder.snapshot(approval.study), approval.data)
             patients = settings.policy.min_patients
         else:
-            data = ApprovedData(study, settings.data[approval.data_set], approval.data)
+            data = ApprovedData(approval.as_it_was_read(study), settings.data[approval.data_set], approval.data)
             records, patients = data.records, patients_in_study(study, data.records)
         if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))

@@ -12,6 +12,7 @@ from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import Reply, Request, Terms
 from surlon.protocol.roster import Member
 from surlon.service.database import open_database
+from surlon.study.schema import Study
 
 _VERSION = 1
 _SCHEMA = """
@@ -58,6 +59,12 @@ class Approval(Section):
     @property
     def is_private(self) -> bool:
         return self.settings["privacy"]["epsilon"] is not None
+
+    def as_it_was_read(self, study: Study) -> Study:
+        """An approval from 0.1.0 covers the scans as that release registered them."""
+        return (
+            study if "registration" in self.settings["scans"] else study.with_settings(scans={"registration": "single"})
+        )
 
 
 @dataclass(frozen=True)

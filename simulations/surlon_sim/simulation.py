@@ -68,6 +68,8 @@ def simulate(
     else:
         federated = partial(federate, device=resolve_device(device))
     task = ValidationTask.of(settings, evaluate, recalibrate)
+    if task:
+        settings = settings.with_settings(scans={"registration": task.model.study.scans.registration})
     job = task.run if task else run_study
     folder = None if out is None else Path(out)
     if folder is not None:

@@ -77,3 +77,10 @@ def test_a_run_that_screened_its_scans_validates_again_and_keeps_its_network(tab
     kept, anew = ([loss for _, loss, _ in each.summary.curves[1].points] for each in (run, fresh))
     assert kept[0] == pytest.approx(anew[0])
     assert kept[1] != pytest.approx(anew[1])
+
+
+def test_a_stored_model_keeps_its_registration_and_can_be_tested_under_its_study_file(table):
+    assert surlon.load_model(KINDS / "screened").study.scans.registration == "single"
+    study = surlon.load_study(study_of("screened", table))
+    assert study.scans.registration == "multistart"
+    assert simulate(study, evaluate=KINDS / "screened").summary.study.scans.registration == "single"

@@ -246,3 +246,10 @@ def test_a_changed_default_is_not_taken_for_the_approved_study(monkeypatch, stor
     with pytest.raises(UserError, match="already spent its budget"):
         approve(site.path, later, lambda _: True)
     assert charges(site) == [(TERMS.study, "stored", 8, 1e-5, 2)]
+
+
+def test_an_earlier_approval_keeps_its_registration(site, study):
+    with closing(Store(site.database)) as store:
+        assert store.approvals()[0].as_it_was_read(study).scans.registration == "single"
+        approve(site.path, study, lambda _: True)
+        assert store.approvals()[0].as_it_was_read(study).scans.registration == "multistart"

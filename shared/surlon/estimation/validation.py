@@ -14,7 +14,7 @@ def require_same_inputs(study: Study, model: FittedModel) -> None:
             "[data] categorical": list(of.data.categorical.items()),
             "[data] image": len(of.data.images),
             "[data] time_unit": of.data.time_unit,
-            "[scans]": of.scans.model_dump(),
+            "[scans]": of.scans.model_dump(exclude={"registration"}),
             "[model]": of.model.model_dump(),
             "[prediction] landmarks": of.prediction.landmarks,
             "[prediction] visit_window": of.prediction.visit_window,

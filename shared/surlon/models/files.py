@@ -100,4 +100,6 @@ def from_version_1(value: Any) -> Any:
         patches = {new: at for new, old in _PATCH_STATISTICS.items() if (at := value.pop(old)) is not None}
         groups = {"patches": patches, "components": value.pop("components")}
         value["groups"] = {name: statistics for name, statistics in groups.items() if statistics}
+    if {"data", "scans", "prediction"} <= value.keys() and value["data"]["image"]:
+        value["scans"]["registration"] = "single"
     return value
