@@ -18,7 +18,7 @@ PUBLIC = {
     for package in (surlon, surlon_client, surlon_server, surlon_sim)
     for name in package.__all__
 } | {"Model.to_tensors": surlon.Model.to_tensors}
-FIELDS_DESCRIBE_THEMSELVES = ("Batch", "Column", "Model", "Options", "Study", "UserError")
+FIELDS_DESCRIBE_THEMSELVES = ("Batch", "Column", "Model", "Options", "Question", "Study", "UserError")
 EXAMPLES = PUBLIC | {"Model.predict": surlon.Model.predict, "Model.to_torch": surlon.Model.to_torch, "Outcome": Outcome}
 
 

@@ -37,7 +37,7 @@ def approve(
     Example:
         >>> approve("site", "study.toml", lambda text: input(text + "\\nApprove? ") == "yes")  # doctest: +SKIP
     """
-    from surlon.models.conformance import check_network
+    from surlon.models.conformance import check_plugin
     from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
     from surlon_client.snapshot import write_snapshot
 
@@ -46,7 +46,7 @@ def approve(
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
     data_set = _chosen_data_set(folder, settings, data_set)
-    check_network(study)
+    check_plugin(study)
     records, _ = read_data(study, settings.data[data_set], watch)
     patients = patients_in_study(study, records)
     if objections := settings.policy.objections(study, len(roster), patients):

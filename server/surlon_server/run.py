@@ -19,7 +19,7 @@ from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
-from surlon.models.conformance import check_network
+from surlon.models.conformance import check_plugin
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.allocation import require_enough_budget
@@ -63,7 +63,7 @@ def run_study(
             "or an image."
         )
     if study.is_private:
-        check_network(study)
+        check_plugin(study)
         require_enough_budget(study, len(federation.sites))
         federation.epsilon_left()  # A site that cannot pay refuses now, before any other is charged.
     whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from surlon.features.batches import Batch as Batch
     from surlon.features.group import Column as Column
     from surlon.features.group import FeatureGroup as FeatureGroup
+    from surlon.features.question import Question as Question
     from surlon.features.table import table_width as table_width
     from surlon.study.kinds import ModelKind as ModelKind
     from surlon.study.kinds import Options as Options
@@ -30,6 +31,7 @@ _EXPORTS = {
     "Model": "surlon.api.model",
     "ModelKind": "surlon.study.kinds",
     "Options": "surlon.study.kinds",
+    "Question": "surlon.features.question",
     "Study": "surlon.study.schema",
     "UserError": "surlon.core.errors",
     "check": "surlon.api.checking",

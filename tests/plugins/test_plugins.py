@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,7 @@ from surlon.models.patient_gradients import PatientLoss
 from surlon.models.predictor import build_network
 from surlon.privacy import noise
 from surlon.questions.bounded import blank_predictor
-from surlon.questions.follow_up import count, shared_grid
+from surlon.questions.follow_up import CountCohort, count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.patient_inputs import example_patients
 from surlon.questions.plan import plan_of
@@ -207,7 +209,7 @@ def network(forward, **parts):
     return surlon.ModelKind(network=Faulty)
 
 
-def group(values):
+def group(values, **changes):
     class Faulty(surlon.FeatureGroup):
         name = "faulty"
 
@@ -217,7 +219,7 @@ def group(values):
         def values(self, records, encoded, visits):
             return values(records, visits)
 
-    return surlon.ModelKind(features=(Faulty,))
+    return surlon.ModelKind(features=(type("Faulty", (Faulty,), changes),))
 
 
 def with_running_mean(self, _, scores, batch):
@@ -237,22 +239,34 @@ FAULTS = {
     ),
     r"returned shape \(2, 5\)": network(lambda _, __, scores, batch: scores.T),
     "returned a tuple": network(lambda _, __, scores, batch: (scores,)),
-    r"failed on a made-up batch.*table \(5, 3, 2\)": network(lambda self, by_visit, *_: self.layer(by_visit)),
+    r"failed on a batch.*table \(5, 3, 2\)": network(lambda self, by_visit, *_: self.layer(by_visit)),
     r"in torch.float64.*follow the batch's dtype": network(lambda _, __, scores, batch: scores @ torch.eye(2)),
     r"'norm' is a BatchNorm1d.*GroupNorm or torch.nn.LayerNorm": network(
         lambda *_: None, norm=lambda: nn.BatchNorm1d(2)
     ),
     "network makes a patient's score depend on other": network(lambda _, __, scores, batch: scores - scores.mean(0)),
-    "network reads visits after the landmark": network(lambda _, by_visit, scores, batch: scores + by_visit[:, -1:]),
+    "network reads visits after the landmark": network(lambda _, by_visit, scores, batch: scores + by_visit[:, 2:3]),
     "'mean' changes during training": network(with_running_mean, mean=lambda: torch.zeros(())),
+    "or over the padding": network(lambda _, __, scores, batch: scores / batch.table.shape[1]),
+    "its network reads visits after": network(
+        lambda _, __, scores, batch: scores + batch.observed.sum((1, 2))[:, None]
+    ),
+    "backward pass failed.*in-place": network(lambda _, __, scores, batch: scores.exp().mul_(2)),
+    "group Faulty reads visits after": group(
+        lambda records, visits: np.diff(records.offsets)[records.owner[visits], None]
+    ),
+    r"Faulty returned shape \(12, 1\)": group(lambda records, visits: records.numeric[:, :1]),
+    "another group is named 'table'": group(len, name="table"),
+    "list of surlon.Column": group(len, columns=lambda _: ["x"]),
+    "Faulty asks CountCohort. List that": group(len, fit=lambda _, ask, selection: ask(CountCohort())),
     "changes its batch in place": network(with_changed_batch),
     "'drawn' is another each time": network(lambda *given: given[2], drawn=lambda: torch.tensor(np.random.rand())),
     "random in evaluation mode": network(lambda _, __, scores, batch: nn.functional.dropout(scores)),
     "could not be built.*one argument": surlon.ModelKind(network=nn.Linear),
     "Return a torch.nn.Module": surlon.ModelKind(network=lambda study: len),
-    r"Faulty returned shape \(15,\)": group(lambda records, visits: records.numeric[visits, 0]),
+    r"Faulty returned shape \(3,\)": group(lambda records, visits: records.numeric[visits, 0]),
     "Faulty makes a patient's score depend": group(
-        lambda records, visits: records.numeric[visits, :1] - records.numeric.mean()
+        lambda records, visits: records.numeric[visits, :1] - np.nanmean(records.numeric)
     ),
     "Faulty reads visits after": group(
         lambda records, visits: records.numeric[records.offsets[records.owner[visits] + 1] - 1, :1]
@@ -260,17 +274,42 @@ FAULTS = {
 }
 
 
+@pytest.fixture
+def register(monkeypatch):
+    def as_entry_point(kind):
+        point = SimpleNamespace(value="mine:KIND", load=lambda: kind)
+        points = type("Points", (list,), {"__getitem__": lambda *_: point})([point])
+        monkeypatch.setattr(kinds, "entry_points", lambda **_: points)
+        kinds.find_kind.cache_clear()
+        return study_of("mine", training={"max_steps": 3})
+
+    yield as_entry_point
+    kinds.find_kind.cache_clear()
+
+
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_faulty_plug_in_is_refused_with_cause_and_remedy(message, monkeypatch):
-    class Point:
-        value, load = "faulty:KIND", staticmethod(lambda: FAULTS[message])
-
-    class Points(list):
-        def __getitem__(self, name):
-            return Point
-
-    monkeypatch.setattr(kinds, "entry_points", lambda **_: Points([Point]))
-    kinds.find_kind.cache_clear()
+def test_a_faulty_plug_in_is_refused_with_cause_and_remedy(message, register):
+    study = register(FAULTS[message])
     with pytest.raises(surlon.UserError, match=message):
-        simulate(study_of("faulty"), data=TRAINING[:200])
-    kinds.find_kind.cache_clear()
+        simulate(study, data=TRAINING[:400])
+    if "asks" not in message:
+        assert re.search(message, surlon.check(study, TRAINING[:400]).problems[0])
+
+
+@pytest.mark.parametrize("name", ["VisitGru", "COUNTING", "MoreVisitsThanUsual", "causal mask"])
+def test_the_manuals_examples_train_save_and_explain(name, register, tmp_path):
+    manual = {"__name__": __name__}
+    for code in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/plugins.md").read_text(), re.S):
+        exec(code, manual)
+    others = {
+        "MoreVisitsThanUsual": surlon.ModelKind(features=(manual["MoreVisitsThanUsual"],)),
+        "causal mask": network(lambda *given: given[2], mask=lambda: nn.Transformer.generate_square_subsequent_mask(4)),
+    }
+    np.save(tmp_path / "scan.npy", np.eye(8))
+    study = register((manual | others)[name]).with_settings(data={"image": "scan"}, scans={"size": [8, 8]})
+    table = TRAINING[:400].assign(scan=str(tmp_path / "scan.npy"))
+    simulate(study, data=table).model.save(tmp_path / "model")
+    model = surlon.load_model(tmp_path / "model")
+    assert surlon.explain(model, table, 3).occlusion is not None
+    scores = model.to_torch().double()(model.to_tensors(table).to(torch.float64)).detach().numpy()
+    np.testing.assert_allclose(scores.ravel(), model.predict(table)["risk_score"], atol=1e-5)

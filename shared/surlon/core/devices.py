@@ -59,6 +59,10 @@ def may_keep(holder: object, floats: int, device: str) -> bool:
     return True
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY)
+
+
 def within_memory(job: Callable[[], Result], device: str, forget: Callable[[], None] = lambda: None) -> Result:
     """`job()`. If the GPU runs out of memory: `forget()` what is cached, halve the chunks, and do it again.
 
@@ -71,7 +75,7 @@ def within_memory(job: Callable[[], Result], device: str, forget: Callable[[], N
                 with _float32_convolutions():
                     return job()
             except RuntimeError as error:
-                if not (isinstance(error, torch.OutOfMemoryError) or any(t in str(error) for t in _OUT_OF_MEMORY)):
+                if not is_out_of_memory(error):
                     raise
                 if _halvings[device] >= _MOST_HALVINGS:
                     # Small chunks did not help, and a site lives on to answer other questions.

@@ -7,7 +7,6 @@ from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.features.design import Design
 from surlon.features.scaling import Scaling
-from surlon.models.conformance import check_features
 from surlon.questions.clipped_moments import ClippedMoments, with_linear_path
 from surlon.questions.plan import private_plan
 
@@ -36,7 +35,6 @@ def affordable(design: Design, weights: float) -> NDArray[np.bool_]:
 def fit_clipped_scaling(job: Job, patients: float) -> Scaling:
     """A feature that the budget does not pay for gets no gain."""
     study, plan, design = job.study, private_plan(job.study), Design.blank(with_linear_path(job.study))
-    check_features(design)
     blocks, own_spread = design.of_columns("block"), ~design.of_columns("shares_spread")
     used = affordable(design, plan.budget.affordable_weights(job.sites))
     if not study.model.linear_path:

@@ -8,7 +8,7 @@ from surlon.estimation.exact import ExactEstimator
 from surlon.estimation.job import Job
 from surlon.estimation.network import NetworkFit, fit_network
 from surlon.estimation.private import PrivateEstimator
-from surlon.models.conformance import check_network
+from surlon.models.conformance import check_plugin
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
 
@@ -29,7 +29,7 @@ class Fit:
 
 def fit_model(job: Job) -> Fit:
     study = job.study
-    check_network(study)
+    check_plugin(study)
     estimator = PrivateEstimator(job) if study.is_private else ExactEstimator(job)
     scaling = estimator.scaling()
     linear = estimator.linear_score(scaling) if study.model.linear_path else LinearFit(scaling.feature_mean)

@@ -96,6 +96,7 @@ def fit_linear(
 def _fit_prior(job: Job, design: Design, training: PooledLikelihood, folds: FoldScalings) -> tuple[Prior, str]:
     """The prior for each inner fold and then for everyone, and the blocks of features that it trusts most."""
     features = len(design.columns)
+    # Checkpoints know these two steps as "progression" and "relevance".
     patterns = job.remember("progression", lambda: _slope_components(job, design, Design(job.study, folds.unscreened)))
     even = Prior(mixes=patterns.reshape(-1, features), scale=np.ones(1))
     of_mixes = [f"slope component {number + 1}" for number, views in enumerate(patterns) for _ in views]

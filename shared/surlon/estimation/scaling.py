@@ -1,17 +1,20 @@
 """Normalisation, and the feature groups' statistics, from exact sums over the training patients."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.core.bundle import Bundle
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
+from surlon.features.group import FeatureGroup
 from surlon.features.history import view_count
 from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums
-from surlon.features.question import Ask
+from surlon.features.question import Ask, Question
 from surlon.features.scaling import Scaling, gain_of
 from surlon.features.table import column_names
+from surlon.models.adapter import refusal
 from surlon.models.conformance import check_features
 from surlon.study.schema import Study
 
@@ -32,7 +35,7 @@ def fit_scaling(ask: Ask, study: Study, training: Selection, null: NullModel | N
 
 def screened(ask: Ask, study: Study, scaling: Scaling, null: NullModel) -> Scaling:
     for group in feature_groups(study):
-        scaling = scaling.with_statistics(group.name, group(study, scaling).screen(ask, null))
+        scaling = scaling.with_statistics(group.name, group(study, scaling).screen(_listed(ask, study, group), null))
     return scaling
 
 
@@ -42,9 +45,9 @@ def fit_features(ask: Ask, study: Study, training: Selection, scaling: Scaling) 
     if not design.columns:
         return scaling
     for group in feature_groups(study):
-        statistics = group(study, design.scaling).fit(ask, training)
+        statistics = group(study, design.scaling).fit(_listed(ask, study, group), training)
         design = Design(study, design.scaling.with_statistics(group.name, statistics)).unstandardised()
-    check_features(design)
+    check_features(study, design.scaling)
     seen, *sums = ask(FeatureSums(selection=training, scaling=design.scaling))
     mean, square = sums / np.maximum(seen, 1)
     variance, blocks = np.maximum(square - mean**2, 0), design.of_columns("block")
@@ -53,6 +56,17 @@ def fit_features(ask: Ask, study: Study, training: Selection, scaling: Scaling) 
         variance[members] = variance[members].sum() / max(members.sum(), 1)
     gain = gain_of(np.sqrt(variance), 1e-6 * np.sqrt(square) + 1e-8)
     return design.scaling.replace(feature_mean=mean, feature_gain=gain)
+
+
+def _listed(ask: Ask, study: Study, group: type[FeatureGroup]) -> Ask:
+    """Sites would refuse any other question, and could not say why."""
+
+    def checked(question: Question) -> NDArray[np.float64]:
+        if type(question) not in (FeatureSums, *group.questions):
+            raise refusal(study, f"{group.__name__} asks {type(question).__name__}. List that in its `questions`.")
+        return ask(question)
+
+    return checked
 
 
 def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, tuple[str, ...]]:

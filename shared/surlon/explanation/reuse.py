@@ -22,6 +22,7 @@ from surlon.explanation.regions import Regions
 from surlon.features.batches import Batch, floats_per_visit, make_batch
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.patches import PatchSummaries
+from surlon.features.patches import Patching
 from surlon.models.network import bound_score
 from surlon.models.networks.vision import VisionEncoder
 
@@ -80,8 +81,8 @@ def _linear_scores(case: Case, versions: _Versions, copies: Records) -> NDArray[
         return encoded
 
     terms = case.design.matrix(patients, patients.offsets[1:] - 1, reused) * case.model.predictor.linear
-    patch = case.design.of_columns("patch") + 1
-    return terms[0].sum() + np.stack([np.bincount(patch, moved)[1:] for moved in terms[1:] - terms[0]])
+    patch, bins = case.design.of_columns("patch") + 1, Patching.of(case.study).patches + 1
+    return terms[0].sum() + np.stack([np.bincount(patch, moved, bins)[1:] for moved in terms[1:] - terms[0]])
 
 
 class _FromTokens(nn.Module):

@@ -81,7 +81,8 @@ class FeatureGroup(ABC):
         return self.scaling.groups.get(self.name, {})
 
     @abstractmethod
-    def columns(self) -> list[Column]: ...
+    def columns(self) -> list[Column]:
+        """It is also called before there are any `statistics`."""
 
     @abstractmethod
     def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
@@ -103,7 +104,10 @@ class FeatureGroup(ABC):
         return site.keep(("encoded", self.name), self.encoding_key, lambda: self.encode(site.seen))
 
     def screen(self, ask: Ask, null: NullModel) -> Statistics:
-        """Statistics that depend on outcomes. They are found again within each inner fold, with the same `columns`."""
+        """Statistics that depend on outcomes. They are found again within each inner fold, with the same `columns`.
+
+        `values` must work without them too.
+        """
         return {}
 
     def fit(self, ask: Ask, selection: Selection) -> Statistics:

@@ -15,7 +15,20 @@ from surlon.study.schema import Study
 
 
 class Question(Bundle):
-    """A site can answer from the question, the approved study and its own data alone."""
+    """A site can answer from the question, the approved study and its own data alone.
+
+    Its fields travel to every site, and the coordinator gets the sum of what `compute` returns there.
+
+    Example:
+        >>> class VisitTotal(Question):
+        ...     reveals = "how many visits the site's patients have"
+        ...
+        ...     def shape(self, study):
+        ...         return (1,)
+        ...
+        ...     def compute(self, site):
+        ...         return [len(site.records.visit_time)]
+    """
 
     reveals: ClassVar[str]
     """What the answer holds, in words that a hospital's privacy officer reads at approval."""

@@ -35,7 +35,7 @@ class Scaling(Bundle):
     """What each feature group has pooled, by the group's name."""
 
     def with_statistics(self, group: str, statistics: Statistics) -> Self:
-        merged = self.groups.get(group, {}) | statistics
+        merged = self.groups.get(group, {}) | {name: np.asarray(value) for name, value in statistics.items()}
         return self.replace(groups=self.groups | {group: merged}) if statistics else self
 
     def unstandardised(self, features: int) -> Self:

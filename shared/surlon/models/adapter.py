@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from surlon.core.devices import seeded
+from surlon.core.devices import is_out_of_memory, seeded
 from surlon.core.errors import UserError
 from surlon.features.batches import Batch
 from surlon.features.example import LANDMARKS, PATIENTS, example_batch
@@ -23,9 +23,9 @@ def refusal(study: Study, what: str) -> UserError:
 class Adapter(Network):
     """`gain` times the module's output. On a linear score the gain starts at 0, so training starts at that score."""
 
-    def __init__(self, module: nn.Module, gain: float) -> None:
+    def __init__(self, module: nn.Module, gain: float, study: Study) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.study = module, study
         self.gain = nn.Parameter(torch.tensor(gain))
 
     @classmethod
@@ -47,13 +47,18 @@ class Adapter(Network):
                 )
         # A lazy layer takes its shape in this first pass.
         scores = example_outputs(study, module.eval(), example_batch(study))
-        return cls(module, float(not (study.model.linear_path and scores.any())))
+        return cls(module, float(not (study.model.linear_path and scores.any())), study)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.outputs(batch)[..., 0]
 
     def outputs(self, batch: Batch) -> Tensor:
-        return self.gain * self.module(batch).reshape(*batch.at.shape, -1)
+        try:
+            return self.gain * self.module(batch).reshape(*batch.at.shape, -1)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise _failure(self.study, batch, error) from error
 
     def run(self, batch: Batch, dropout_seed: int | None) -> Tensor:
         """Both trips of a step must see the same draws, and two chunks should not."""
@@ -70,13 +75,10 @@ def example_outputs(study: Study, module: nn.Module, batch: Batch) -> Tensor:
     try:
         with torch.no_grad():
             found = module(copy := deepcopy(batch))
+    except UserError:
+        raise
     except Exception as error:
-        shapes = ", ".join(f"{name} {tuple(getattr(batch, name).shape)}" for name in ("table", "patches", "visible"))
-        raise refusal(
-            study,
-            f"its network failed on a made-up batch in {batch.table.dtype} ({error!r}). `forward` gets one "
-            f"surlon.Batch, here with {shapes}. Size the layers from the study, and follow the batch's dtype.",
-        ) from error
+        raise _failure(study, batch, error) from error
     if not all(map(torch.equal, copy[:-1], batch[:-1])):
         raise refusal(study, "its network changes its batch in place, and a site keeps each batch. Work on a copy.")
     if not isinstance(found, Tensor) or found.shape not in wanted:
@@ -87,3 +89,12 @@ def example_outputs(study: Study, module: nn.Module, batch: Batch) -> Tensor:
             f"shape {wanted[0]}, with an entry for each of `batch.visible`.",
         )
     return found
+
+
+def _failure(study: Study, batch: Batch, error: Exception) -> UserError:
+    shapes = ", ".join(f"{name} {tuple(getattr(batch, name).shape)}" for name in ("table", "patches", "visible"))
+    return refusal(
+        study,
+        f"its network failed on a batch in {batch.table.dtype} ({error!r}). `forward` gets one surlon.Batch, here with "
+        f"{shapes}. Size the layers from the study, allow for visits without a scan, and follow the batch's dtype.",
+    )

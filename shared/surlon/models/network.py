@@ -50,9 +50,13 @@ class Network(nn.Module):
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
     def constants(self) -> dict[str, Tensor]:
-        """What a `state_dict` holds beside the trained weights: buffers and frozen parameters."""
+        """What a `state_dict` holds beside the trained weights: buffers and frozen parameters.
+
+        No message may hold an infinity, so an attention mask is left to be built anew.
+        """
         trained = set(map(id, self.trainable.values()))
-        return {name: value.data for name, value in self.state_dict(keep_vars=True).items() if id(value) not in trained}
+        state = self.state_dict(keep_vars=True).items()
+        return {name: value.data for name, value in state if id(value) not in trained and value.isfinite().all()}
 
     def vector(self) -> NDArray[np.float32]:
         return nn.utils.parameters_to_vector(self.trainable.values()).detach().cpu().numpy()
@@ -64,7 +68,7 @@ class Network(nn.Module):
             parameter.data = part.view_as(parameter)
 
     def penalised(self) -> NDArray[Any]:
-        """How much the elastic net acts on each entry: on weight matrices, not biases, gains or embeddings."""
+        """How much the elastic net acts on each entry: on weight matrices, and not on biases, gains or positions."""
         return np.concatenate(
             [np.full(p.numel(), p.ndim > 1 and "weight" in name) for name, p in self.trainable.items()]
         )

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from surlon.core.devices import seeded
+from surlon.core.devices import is_out_of_memory, seeded
+from surlon.core.errors import UserError
 from surlon.features.batches import Batch
 from surlon.models.network import Network, with_linear_score
 from surlon.models.objectives.base import SeparableObjective
@@ -105,9 +106,9 @@ class PatientLoss(nn.Module):
             warnings.filterwarnings("error", "There is a performance drop")
             try:
                 self.gradients(patients)
-            except torch.OutOfMemoryError:
-                raise
-            except (RuntimeError, UserWarning):
+            except (RuntimeError, UserError, UserWarning) as error:
+                if is_out_of_memory(error):
+                    raise
                 return False
         return True
 

@@ -1,6 +1,6 @@
 """A trained model's whole score as one `torch.nn.Module`."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,15 @@ class Tensors(NamedTuple):
         features = Design(model.study, scaling).matrix(history, (history.offsets[:-1, None] + visible - 1).ravel())
         batch = make_batch(model.study, scaling, history, np.broadcast_to(starts, visible.shape), visible, device)
         return cls(history.patients, batch.at.new_tensor(features).unflatten(0, visible.shape), batch)
+
+    def to(self, target: torch.dtype | torch.device | str) -> Self:
+        """On another device, or with another type of float, as `nn.Module.to` would make a module."""
+
+        def moved(value: Any) -> Any:
+            keeps = not torch.is_tensor(value) or (isinstance(target, torch.dtype) and not value.is_floating_point())
+            return value if keeps else value.to(target)
+
+        return self._replace(features=moved(self.features), batch=Batch(*map(moved, self.batch)))
 
 
 class RiskScore(nn.Module):

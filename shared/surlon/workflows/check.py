@@ -57,9 +57,9 @@ def check_data(
 
             require_enough_budget(study)
         if study.model.kind not in BUILT_IN:
-            from surlon.models.conformance import check_network
+            from surlon.models.conformance import check_plugin
 
-            check_network(study)
+            check_plugin(study)
         reading = read(study, data, findings, local=local, watch=watch)
     except UserError as error:
         if not any(problem in str(error) for problem in findings.problems):
