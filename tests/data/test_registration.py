@@ -199,7 +199,8 @@ def test_another_template_takes_the_place_of_the_packed_one(tmp_path):
     study = study_of(image="scan", scans={"template": first})
     for other in (second, "mni152"):
         written = study_of(image="scan", scans={"template": other}).scans
-        assert study.with_settings(scans={"template": other}).scans.model_dump() == written.model_dump()
+        changed = surlon.load_study(study.with_settings(scans={"template": other}))
+        assert changed.scans.model_dump() == written.model_dump()
     assert study.with_settings(scans={"align": False}).scans.template_image == study.scans.template_image
 
 
