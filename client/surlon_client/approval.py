@@ -17,10 +17,17 @@ from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy, SiteSettings, is_masked
 from surlon_client.store import Approval, Store
+from surlon_client.trust import require_trust, what_trust_means
 
 
 def approve(
-    path: Path | str, study: StudySource, confirm: Confirm, *, data_set: str | None = None, watch: Watcher = unwatched
+    path: Path | str,
+    study: StudySource,
+    confirm: Confirm,
+    *,
+    trust_coordinator: bool = False,
+    data_set: str | None = None,
+    watch: Watcher = unwatched,
 ) -> str | None:
     """Check the site's data and policy against a study, and approve it if `confirm` agrees.
 
@@ -28,6 +35,8 @@ def approve(
         path: The site's folder.
         study: A study, its file, or a mapping of the same shape.
         confirm: Gets what the study would ask of this site, in plain words, and says whether to approve.
+        trust_coordinator: Accept a study without `[privacy] epsilon`. Its sums carry no noise, so a coordinator that
+            alters its software can work out single patients' records.
         data_set: Which of the site's data sets to use, if it has several.
         watch: Told how far the reading has come.
 
@@ -46,6 +55,8 @@ def approve(
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
     data_set = _chosen_data_set(folder, settings, data_set)
+    if not study.is_private:
+        require_trust(folder, settings, study, data_set, given=trust_coordinator)
     check_network(study)
     records, _ = read_data(study, settings.data[data_set], watch)
     patients = patients_in_study(study, records)
@@ -72,12 +83,12 @@ def approve(
         ]
         if not confirm("\n".join(lines)):
             return None
-        cost = {}
+        terms: dict[str, object] = {"trust_coordinator": True}
         if study.is_private:
             write_snapshot(records, folder.snapshot(approval.study))
-            cost = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
+            terms = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
         folder.audit.append(
-            "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **cost
+            "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **terms
         )
         store.approve(approval)
     return approval.study
@@ -127,7 +138,7 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
 
     inputs = [*study.data.inputs, *(["scans"] if study.data.images else [])]
     yield f"Used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
-    how_often = "only as often as the privacy plan allows" if study.is_private else "as often as it likes"
+    how_often = "only as often as the privacy plan allows" if study.is_private else "a limited number of times"
     yield f"\nThe coordinator may ask, {how_often}, for these sums over this site's patients:"
     for reveals in (question.reveals for question in questions_of(study).values()):
         yield f"  - {reveals[0].upper()}{reveals[1:].rstrip('.')}."
@@ -143,10 +154,7 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
             "have had the event. The coordinator forms the groups over all sites together, so this site's share of one "
             "may be a single patient."
         )
-        yield (
-            "No noise is added. No id, file name or row leaves, but a coordinator that sets out to can learn about "
-            "single patients from the sums. Approve only if you trust it not to try."
-        )
+        yield f"{what_trust_means(study)} Approve only if you trust it to run surlon unchanged."
     if policy.share_metrics and not study.is_private:
         yield "This site's own accuracy and baseline hazard are also sent, unmasked, as its policy allows."
     else:

@@ -76,6 +76,13 @@ def approve(
     study: Annotated[Path, typer.Argument(help="The study file from the coordinator.")],
     data_set: Annotated[str | None, typer.Option(help="Which data set of site.toml, if it has several.")] = None,
     yes: Yes = False,
+    trust_coordinator: Annotated[
+        bool,
+        typer.Option(
+            "--trust-coordinator",
+            help="Accept a study without epsilon. A coordinator that alters its software can then work out records.",
+        ),
+    ] = False,
 ) -> None:
     """Check the local data, say what will leave the site, and approve a study."""
     from surlon.core.terminal import progress_bars
@@ -88,7 +95,10 @@ def approve(
             bars.close()
             return ask(text)
 
-        if not (approved := approve_study(folder, study, confirm, data_set=data_set, watch=watch)):
+        approved = approve_study(
+            folder, study, confirm, trust_coordinator=trust_coordinator, data_set=data_set, watch=watch
+        )
+        if not approved:
             raise typer.Abort
     typer.echo(f"\nApproved. `surlon site withdraw {folder} {approved[:12]}` ends it.")
 

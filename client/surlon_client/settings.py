@@ -31,7 +31,7 @@ device = "auto"                     # or cpu, cuda, cuda:N
 min_patients = 10                   # take part in no study with fewer patients here
 min_cell = 10                       # a study's [privacy] min_cell must be at least this
 require_secure_aggregation = true   # masks, and at least three sites
-require_privacy = false             # only studies with [privacy] epsilon
+require_privacy = false             # if true, not even --trust-coordinator approves a study without epsilon
 max_epsilon = 10                    # the most that all private studies together may spend here
 max_delta = 1e-4
 share_metrics = false               # let the coordinator see this site's own metrics
@@ -87,9 +87,14 @@ class Policy(Section):
             if study.federation.secure_aggregation:
                 reason = f"it takes {FEWEST_SITES_TO_HIDE_AMONG} sites, where the study has {sites}"
             found.append(f"require_secure_aggregation is true, but {reason}.")
-        if self.require_privacy and not study.is_private:
-            found.append("require_privacy is true, and the study sets no [privacy] epsilon.")
+        if objection := self.objection_to_no_noise(study):
+            found.append(objection)
         return found
+
+    def objection_to_no_noise(self, study: Study) -> str | None:
+        if self.require_privacy and not study.is_private:
+            return "require_privacy is true, and the study sets no [privacy] epsilon."
+        return None
 
 
 class SiteSettings(Versioned):

@@ -26,7 +26,7 @@ def set_up(root: Path, host: str, port: int, monitoring: str) -> None:
     enrol(server, [site / "request.json" for site in sites.values()])
     for site in sites.values():
         join(site, server / "federation.json", lambda _: True)
-        approve(site, paper_study(), lambda _: True)
+        approve(site, paper_study(), lambda _: True, trust_coordinator=True)
     study.write_text(tomli_w.dumps(paper_study().model_dump(mode="json", exclude_defaults=True)))
 
 

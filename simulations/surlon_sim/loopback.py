@@ -70,7 +70,7 @@ class LoopbackFederation:
 
     def approve(self, study: StudySource) -> None:
         for site in self.sites.values():
-            approve(site.path, study, lambda _: True)
+            approve(site.path, study, lambda _: True, trust_coordinator=True)
 
     def start(self) -> None:
         """Start the coordinator and every site, and wait until all are connected."""

@@ -20,7 +20,7 @@ surlon server enrol server */request.json
 surlon server start server &
 for site in east north west; do
     surlon site join $site server/federation.json --yes
-    surlon site approve $site study.toml --yes
+    surlon site approve $site study.toml --yes --trust-coordinator
     surlon site start $site &
 done
 surlon server run server study.toml --out run

@@ -189,7 +189,12 @@ def test_a_changed_roster_needs_approval_and_may_start_from_the_last_checkpoint(
     two = write_study(two, federation={"sites": ["east", "north"]}, training={"max_steps": 2})
     for name in ("east", "north"):
         edit_toml(live.sites[name].settings_file, policy={"require_secure_aggregation": False})
-        assert live.spawn("approve", "site", "approve", live.sites[name].path, two, "--yes").wait(120) == 0
+        assert (
+            live.spawn("approve", "site", "approve", live.sites[name].path, two, "--yes", "--trust-coordinator").wait(
+                120
+            )
+            == 0
+        )
     assert "the totals of west" in live.output("approve")
     run_deployed(live.server.path, two, live.root / "two")
     run_deployed(live.server.path, two, live.root / "inherited", start_from=undisturbed[0])

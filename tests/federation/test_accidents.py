@@ -14,6 +14,7 @@ from surlon.core.errors import RunError, UserError
 from surlon.core.files import write_atomically
 from surlon_client import approve, site_status
 from surlon_client.audit import AuditLog
+from surlon_client.ledger import Ledger
 from surlon_client.snapshot import write_snapshot
 from surlon_client.store import Store
 
@@ -46,8 +47,13 @@ def test_a_snapshot_that_does_not_fit_leaves_no_patients_behind(tmp_path):
 
 def test_a_database_that_cannot_be_written_is_an_error_with_a_remedy(folders):
     north = folders.sites["north"]
-    with closing(Store(north.database)), pytest.raises(RunError, match=r"state.*disk has room"), no_file_beyond(2000):
-        approve(north.path, toy.study(), lambda _: True)
+    with (
+        closing(Store(north.database)),
+        closing(Ledger(north.ledger)),
+        pytest.raises(RunError, match=r"state.*disk has room"),
+        no_file_beyond(2000),
+    ):
+        approve(north.path, toy.study(), lambda _: True, trust_coordinator=True)
 
 
 @pytest.mark.parametrize("lose", [os.unlink, lambda path: os.truncate(path, 0)], ids=["deleted", "emptied"])

@@ -180,7 +180,7 @@ def test_approving_new_data_does_not_let_an_old_run_go_on(folders, gate, ask):
     assert gate.handle(ask()).code is Code.OK
     toy.write_table(folders.sites["north"].settings().data["main"].path, patients=13)
     shown = []
-    approve(folders.sites["north"].path, toy.study(), lambda text: not shown.append(text))
+    approve(folders.sites["north"].path, toy.study(), lambda text: not shown.append(text), trust_coordinator=True)
     assert "the data have changed" in shown[0]
     assert gate.handle(ask(number=1)).code is Code.DATA_CHANGED
     assert gate.handle(ask(run="b" * 32)).code is Code.OK

@@ -165,7 +165,7 @@ def test_joining_needs_enrolment_and_consent(folders, tmp_path):
 
 def test_approval_first_says_all_that_may_leave(folders):
     north, shown = folders.sites["north"].path, []
-    assert approve(north, toy.study(), shown.append) is None
+    assert approve(north, toy.study(), shown.append, trust_coordinator=True) is None
     known = toy.every_question()
     listed = {name for name, question in known.items() if question.reveals[1:].rstrip(".") + ".\n" in shown[0]}
     assert {"InputSums", "CoxGradient", "ScoreTables"} <= listed
@@ -173,17 +173,17 @@ def test_approval_first_says_all_that_may_leave(folders):
     assert "scan" not in shown[0]
     assert "only the total over all 3 sites" in shown[0]
     assert "No study is approved" in site_status(north)
-    assert approve(north, toy.study(), yes)[:12] in site_status(north)
+    assert approve(north, toy.study(), yes, trust_coordinator=True)[:12] in site_status(north)
 
 
 @pytest.mark.parametrize("federation", [{"sites": ["north", "east"]}, {"secure_aggregation": False}])
 def test_a_study_without_secure_aggregation_needs_the_site_s_leave(folders, federation):
     north, shown = folders.sites["north"], []
     with pytest.raises(UserError, match=r"site\.toml, policy: require_secure_aggregation"):
-        approve(north.path, toy.study(federation=federation), yes)
+        approve(north.path, toy.study(federation=federation), yes, trust_coordinator=True)
     edit_toml(north.settings_file, policy={"require_secure_aggregation": False})
-    approve(north.path, toy.study(), yes)
-    approve(north.path, toy.study(federation=federation), shown.append)
+    approve(north.path, toy.study(), yes, trust_coordinator=True)
+    approve(north.path, toy.study(federation=federation), shown.append, trust_coordinator=True)
     assert "WITHOUT secure aggregation" in shown[0]
     assert ("the totals of west" in shown[0]) == ("sites" in federation)
 
@@ -191,9 +191,9 @@ def test_a_study_without_secure_aggregation_needs_the_site_s_leave(folders, fede
 def test_a_withdrawn_study_still_counts_in_the_warnings_about_differences(folders):
     north, shown = folders.sites["north"], []
     edit_toml(north.settings_file, policy={"require_secure_aggregation": False})
-    withdraw(north.path, approve(north.path, toy.study(), yes))
+    withdraw(north.path, approve(north.path, toy.study(), yes, trust_coordinator=True))
     toy.write_table(north.settings().data["main"].path, patients=13)
-    approve(north.path, toy.study(federation={"sites": ["north", "east"]}), shown.append)
+    approve(north.path, toy.study(federation={"sites": ["north", "east"]}), shown.append, trust_coordinator=True)
     assert "the totals of west" in shown[0]
     assert "the data have changed" in shown[0]
 
@@ -206,8 +206,8 @@ def test_each_data_set_has_its_own_columns_and_unit(folders, tmp_path):
         north.settings_file, data={"other": {"path": "other.csv", "time_unit": "days", "columns": {"age": "Alter"}}}
     )
     with pytest.raises(UserError, match="data sets main, other"):
-        approve(north.path, toy.study(), yes)
-    approve(north.path, toy.study(), shown.append, data_set="other")
+        approve(north.path, toy.study(), yes, trust_coordinator=True)
+    approve(north.path, toy.study(), shown.append, trust_coordinator=True, data_set="other")
     assert "15 of 15 patients" in shown[0]
 
 
