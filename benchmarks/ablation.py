@@ -16,7 +16,7 @@ import typer
 
 from benchmarks.accuracy import STUDIES
 from benchmarks.fresh import FRESH_SEED, Cohort, on_fresh_patients, print_paired
-from surlon.estimation import fit, linear
+from surlon.estimation import fit, penalty
 from surlon.estimation.network import NetworkFit
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.patches import PatchSummaries
@@ -36,8 +36,8 @@ _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "screening": (PatchSummaries, "screen", FeatureGroup.screen),
     "drift": (PatchSummaries, "fit", lambda *_: {"drift": np.zeros(1)}),
     "slope components": (PatchSummaries, "slope_components", FeatureGroup.slope_components),
-    "block scales": (linear, "block_scale", lambda gradients, blocks: np.ones((len(gradients) + 1, len(blocks)))),
-    "patch scales": (linear, "patch_scale", lambda _, by_block, __: np.ones_like(by_block)),
+    "block scales": (penalty, "block_scale", lambda squares, *_: np.ones_like(squares)),
+    "patch scales": (penalty, "patch_scale", lambda squares, *_: np.ones_like(squares)),
 }
 _TRIED: dict[str, list[tuple[str, float]]] = {
     "cnn-lstm": [

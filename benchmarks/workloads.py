@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 from surlon.data.cohort.records import Records
-from surlon.data.cohort.roles import Selection, scramble
+from surlon.data.cohort.roles import EVERYONE, scramble
+from surlon.estimation.baseline import breslow_baseline
 from surlon.estimation.scaling import fit_scaling
 from surlon.features.question import Ask
-from surlon.models.predictor import Predictor, build_network
-from surlon.questions.follow_up import count, shared_grid
-from surlon.questions.likelihood import PooledLikelihood
+from surlon.models.objectives.full_likelihood import FittedLikelihood
+from surlon.models.predictor import Predictor
+from surlon.questions.follow_up import shared_grid
 from surlon.questions.scorers import ModelScorer
+from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
 
 _DISTINCT_SCANS = 512
@@ -42,15 +44,18 @@ def random_records(study: Study, patients: int, visits: int = 5) -> Records:
 
 
 def exact_gradient(ask: Ask, study: Study) -> Callable[[], object]:
-    """Both trips of one `exact` step over every patient, with new weights each time."""
-    everyone, edges = Selection(role="all"), shared_grid(ask, study)
-    scaling = fit_scaling(ask, study, everyone).scaling
-    likelihood = PooledLikelihood.from_counts(ask, study, edges, [everyone], count(ask, edges, [everyone]))
-    weights = build_network(study, 16).vector()
-    predictor = Predictor(scaling=scaling, linear=np.zeros(len(scaling.feature_mean)), network=weights, smoothness=16)
+    """One `exact` step over every patient, with new weights each time."""
+    predictor = Predictor.untrained(study, fit_scaling(ask, study, EVERYONE).scaling, smoothness=16)
+    baseline, weights = (
+        breslow_baseline(ask, study, predictor.linear_alone(), EVERYONE, shared_grid(ask, study)),
+        predictor.network,
+    )
+    assert weights is not None
 
     def step() -> None:
-        weights[:] -= 0.01 * likelihood.loss_and_gradient(ModelScorer(predictor=predictor, dropout_seed=1))[1][0, 0]
+        scorer, shift = ModelScorer(predictor=predictor, dropout_seed=1), np.zeros(FittedLikelihood.shifts)
+        question = SeparableLoss(scorer=scorer, baseline=baseline, shift=shift, training=EVERYONE)
+        weights[:] -= 0.01 * question.split(ask(question))[2][: len(weights)]
 
     return step
 

@@ -7,7 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.bundle import parts_of
 from surlon.core.errors import UserError
+from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
 from surlon.estimation.site_figures import FiguresRequest, site_figures
 from surlon.estimation.validation import require_same_inputs
 from surlon.features.question import Question
@@ -19,7 +21,9 @@ from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.questions.bounded import BoundedQuestion
 from surlon.study.hashing import study_hash
-from surlon_client.screening import Screen
+from surlon_client.screening import Screen, quota_of
+
+_FIGURES_FOR_A_MODEL = 8
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,13 @@ class Site(Protocol):
         """The study that `header` names, or a `Refusal`."""
 
     def notice(self, header: Header, question: Question) -> None:
-        """Learn from a question, for the operator's eyes only."""
+        """Learn from a question: what to tell the operator, and whom a run has trained on."""
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         """The reply stored under the request's number; failing that, `answer()`, stored before it is returned."""
+
+    def count(self, request: Request, quota: int) -> None:
+        """Count a question of an exact study against the quota of its kind, or raise a `Refusal`. Repeats are free."""
 
     def spend(
         self, header: Header, question: BoundedQuestion, draw: Callable[[], NDArray[np.float64]]
@@ -93,7 +100,7 @@ class Gate:
             site.notice(header, question)
             return site.once(request, lambda: _answer(site, request, question, admission))
         if header.kind == "figures":
-            return _own_figures(request, admission)
+            return _own_figures(site, request, admission)
         site.keep(header, admission, lambda: _delivered_model(request))
         return Reply(Code.OK)
 
@@ -103,6 +110,7 @@ def _answer(site: Site, request: Request, question: Question, admission: Admissi
         assert isinstance(question, BoundedQuestion)
         values = site.spend(request.header, question, lambda: admission.workspace.ask(question))
     else:
+        site.count(request, quota_of(question, admission.workspace.study))
         values = admission.workspace.ask(question)
     if values.shape != (shape := question.shape(admission.workspace.study)):
         raise ValueError(f"{type(question).__name__} gave an answer of shape {values.shape}, not {shape}")
@@ -116,11 +124,14 @@ def _answer(site: Site, request: Request, question: Question, admission: Admissi
     return Reply(Code.OK, blob=words.tobytes())
 
 
-def _own_figures(request: Request, admission: Admission) -> Reply:
+def _own_figures(site: Site, request: Request, admission: Admission) -> Reply:
     # A site's own figures carry no noise, so a private study never releases them.
     if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)
-    asked = request.body(FiguresRequest)
+    asked, study = request.body(FiguresRequest), admission.workspace.study
+    if any(each not in (EVERYONE, *trainings(study), *tests(study)) for each in parts_of(asked, Selection)):
+        raise Refusal(Code.POLICY, "the request selects patients in a way that the study does not")
+    site.count(request, _FIGURES_FOR_A_MODEL * len(trainings(study)))
     try:
         # Under --evaluate, the model was trained in another study.
         require_same_inputs(admission.workspace.study, asked.model)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from surlon.core.devices import resolve_device
 from surlon.core.files import drafting, stamp
 from surlon.data.cohort.scale import scale_warnings
-from surlon.features.moments import FeatureSums
+from surlon.features.moments import FeatureSums, InputSums
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
@@ -22,6 +22,7 @@ from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.roster import roster_hash
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.cox import RiskSums
+from surlon.questions.differences import ChangedPatients
 from surlon.questions.scorers import ModelScorer
 from surlon.service.logs import log
 from surlon.study.hashing import settings_digest, stored_study
@@ -91,8 +92,13 @@ class Hospital:
 
     def notice(self, header: Header, question: Question) -> None:
         warm = self._warm[header.terms.study]
+        site = warm.admission.workspace
+        site.earlier = self._store.trained_on() if isinstance(question, ChangedPatients) else {}
+        if isinstance(question, InputSums):
+            model = f"{header.terms.run} {question.selection.role} {question.selection.fold}"
+            self._store.note_training(model, site.fingerprint(question.selection))
         if not warm.scales_compared and (scaling := _pooled_scaling(question)):
-            warm.scales_compared, site = True, warm.admission.workspace
+            warm.scales_compared = True
             # An input that the model leaves out has no gain, and is not compared.
             gain = np.where(scaling.table_gain[0] > 0, scaling.table_gain[0], np.nan)
             used = ~np.isnan(gain[: site.records.numeric.shape[1]])
@@ -102,6 +108,9 @@ class Hospital:
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         with self._metrics.answer_seconds.time():
             return self._store.once(request, answer)
+
+    def count(self, request: Request, quota: int) -> None:
+        self._store.count(request, quota)
 
     def spend(
         self, header: Header, question: BoundedQuestion, draw: Callable[[], NDArray[np.float64]]

@@ -2,6 +2,8 @@
 
 import math
 
+from surlon.core.bundle import parts_of
+from surlon.data.cohort.roles import Selection, is_of_the_study, trainings
 from surlon.features.question import Question
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
@@ -31,9 +33,22 @@ def _permitted(request: Request, study: Study, approved: dict[str, type[Question
         raise Refusal(Code.POLICY, f"'{name}' is not among the sums that were approved for this study")
     question = request.body(approved[name])
     try:
+        for selection in parts_of(question, Selection):
+            _require_derived(selection, question, study)
         question.check(study)
     except ValueError as error:
         raise Refusal(Code.POLICY, f"{name} does not keep to the approved study: {error}") from error
     if fixed_point.encoded_size(math.prod(question.shape(study)), question.wide) > MAX_BYTES:
         raise Refusal(Code.TOO_LARGE)
     return question
+
+
+def _require_derived(selection: Selection, question: Question, study: Study) -> None:
+    """A set of patients that the coordinator could choose freely would be a way to pick one."""
+    if not is_of_the_study(selection, study) or (selection.batches > 1 and not question.batched):
+        raise ValueError("it selects patients in a way that the study does not")
+
+
+def quota_of(question: Question, study: Study) -> int:
+    """For all of a study's runs together: enough for each of its models."""
+    return len(trainings(study)) * question.quota(study)

@@ -1,5 +1,6 @@
 """What a site must not forget: its approvals, its runs, and the answers that it may be asked to repeat."""
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,18 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from surlon.core.settings import Section
-from surlon.protocol.codes import Code, Refusal
+from surlon.data.cohort.fingerprint import Fingerprint
+from surlon.protocol.codes import Code, Refusal, require_within_quota
 from surlon.protocol.messages import Reply, Request, Terms
 from surlon.protocol.roster import Member
 from surlon.service.database import open_database
 from surlon.study.schema import Study
 
-_VERSION = 1
-_SCHEMA = """
+_VERSION = 2
+_SINCE_VERSION_2 = (
+    """CREATE TABLE IF NOT EXISTS asked (  -- the different questions of each exact study, since it was last approved
+    study TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    question TEXT NOT NULL,
+    PRIMARY KEY (study, kind, question)
+) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS trained_on (  -- the fingerprint of each exact model's training patients
+    model TEXT PRIMARY KEY,
+    description TEXT NOT NULL,
+    arrays BLOB NOT NULL
+)""",
+)
+_SCHEMA = f"""{";".join(_SINCE_VERSION_2)};
 CREATE TABLE IF NOT EXISTS approvals (
     study TEXT NOT NULL,
     approval TEXT NOT NULL,
-    warnings TEXT NOT NULL DEFAULT '{}',
+    warnings TEXT NOT NULL DEFAULT '{{}}',
     in_force INTEGER NOT NULL DEFAULT 1  -- 0 once it is withdrawn or given anew
 );
 CREATE UNIQUE INDEX IF NOT EXISTS approved ON approvals (study) WHERE in_force;
@@ -78,7 +93,9 @@ class SiteRun:
 
 class Store:
     def __init__(self, path: Path) -> None:
-        self._database = open_database(path, _VERSION, _SCHEMA)
+        self._database = open_database(
+            path, _VERSION, _SCHEMA, upgrades={1: lambda earlier: list(map(earlier.execute, _SINCE_VERSION_2))}
+        )
 
     def close(self) -> None:
         self._database.close()
@@ -164,7 +181,26 @@ class Store:
             )
         return reply
 
+    def count(self, request: Request, quota: int) -> None:
+        """The same question tells nothing new, so a run that is repeated or resumed uses up no more."""
+        kind = request.header.terms.study, request.header.question or request.header.kind
+        question = hashlib.sha256(request.description.encode() + request.blob).hexdigest()
+        with self._database:
+            if self._database.execute("INSERT OR IGNORE INTO asked VALUES (?, ?, ?)", (*kind, question)).rowcount:
+                query = "SELECT count(*) FROM asked WHERE study = ? AND kind = ?"
+                require_within_quota(kind[1], self._database.execute(query, kind).fetchone()[0], quota)
+
+    def note_training(self, model: str, fingerprint: Fingerprint) -> None:
+        with self._database:
+            self._database.execute("INSERT OR IGNORE INTO trained_on VALUES (?, ?, ?)", (model, *fingerprint.pack()))
+
+    def trained_on(self) -> dict[str, Fingerprint]:
+        return {
+            model: Fingerprint.unpack(*packed) for model, *packed in self._database.execute("SELECT * FROM trained_on")
+        }
+
     def _end(self, study: str) -> None:
+        self._database.execute("DELETE FROM asked WHERE study = ?", (study,))
         self._database.execute("UPDATE approvals SET in_force = 0 WHERE study = ?", (study,))
 
     def _close_runs(self, column: str, value: str) -> None:

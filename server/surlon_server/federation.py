@@ -26,6 +26,7 @@ _MENDABLE = {
     Code.NOT_APPROVED,
     Code.ROSTER_CHANGED,
     Code.POLICY,
+    Code.QUOTA,
     Code.DATA_CHANGED,
     Code.BUDGET,
 }

@@ -15,6 +15,7 @@ from surlon.data.cohort.roles import Selection, trainings
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
+from surlon.estimation.exact import require_full_folds
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
@@ -69,6 +70,9 @@ def run_study(
     whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch)
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
+
+    if study.evaluation.folds and not study.is_private:
+        require_full_folds(whole)
 
     tested = []
     for training in trainings(study):

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -15,6 +16,7 @@ from surlon.data.cohort.records import Records
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
+from surlon.protocol.codes import require_within_quota
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request, Terms
 from surlon.study.hashing import study_hash
@@ -36,6 +38,7 @@ class SimulatedSite:
 
     name: str
     admission: Admission
+    asked: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     def greet(self, request: Request) -> Greeting:
         return Greeting(site=self.name, sites=self.admission.sites)
@@ -48,6 +51,11 @@ class SimulatedSite:
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         return answer()
+
+    def count(self, request: Request, quota: int) -> None:
+        kind = request.header.question or request.header.kind
+        self.asked[kind].add(hash((request.description, request.blob)))
+        require_within_quota(kind, len(self.asked[kind]), quota)
 
     def spend(self, header: Header, question: Question, draw: Callable[[], T]) -> T:
         return draw()

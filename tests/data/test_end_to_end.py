@@ -10,6 +10,9 @@ from data.made_up import adni_table, bids_and_caps, study_of, write
 from surlon.workflows.prediction import predict
 from surlon_sim.simulation import simulate
 
+FEW_EVENTS = {"privacy": {"min_cell": 1}}
+"""For cohorts with fewer events than the default allows."""
+
 
 def run(study, folder, **options):
     """Every patient gets rows, and the scored ones a probability."""
@@ -62,7 +65,7 @@ def test_folders(layout, tmp_path):
     )
     scans = {"align": False, "size": [16, 16]} if layout == "bids" else {"size": [16, 16, 16]}
     study = study.with_settings(scans=scans, prediction={"landmarks": [6], "horizons": [12]})
-    assert run(study, tmp_path, patients=clinical).patient.nunique() == 30
+    assert run(study.with_settings(**FEW_EVENTS), tmp_path, patients=clinical).patient.nunique() == 30
 
 
 def test_the_x_ray_series(real_data, tmp_path):
@@ -90,7 +93,7 @@ def test_the_x_ray_series(real_data, tmp_path):
         landmarks=[2],
         horizons=[7],
     )
-    assert run(study, tmp_path).patient.nunique() == table.patient_id.nunique()
+    assert run(study.with_settings(**FEW_EVENTS), tmp_path).patient.nunique() == table.patient_id.nunique()
 
 
 def test_middle_slices_of_real_volumes_with_made_up_outcomes(real_data, tmp_path):

@@ -35,6 +35,7 @@ def test_in_a_linear_model_the_regions_changes_add_up_to_the_scans(cox):
 
 def test_what_every_patients_scans_share_adds_nothing():
     study = small_study((16, 16)).with_settings(prediction={"landmarks": [18]}, evaluation={"test_fraction": 0})
+    study = study.with_settings(privacy={"min_cell": 1})  # Otherwise the typical scan's features are rounded.
     records = small_records(study)
     records.scans[...] += 0.2 * records.visit_time[:, None, None, None]
     model = small_model(study, records)

@@ -10,7 +10,7 @@ from surlon.explanation import masks, reuse
 from surlon.explanation.case import Case
 from surlon.explanation.occlusion import occlude, questions
 from surlon.explanation.regions import Regions
-from surlon.explanation.typical import usual_course
+from surlon.explanation.typical import typical_scans, usual_course
 from surlon.features.patches import Patching
 from surlon.models.networks.vision import VisionEncoder
 from surlon.study.kinds import BUILT_IN
@@ -25,11 +25,11 @@ def by_hand(case, name, where):
     history = case.history
     visits = [visit for visit, row in enumerate(history.scan_index) if row >= 0]
     scans = history.scans[history.scan_index]
-    for visit, usual in zip(visits, usual_course(case), strict=True):
+    for visit, usual, typical in zip(visits, usual_course(case), typical_scans(case), strict=True):
         if name == "change":
             scans[visit][:, where] = (scans[visit] if visit == visits[0] else usual)[:, where]
         elif name in ("all_visits", f"visit_{visit + 1}"):
-            scans[visit][:, where] = case.model.predictor.scaling.scan_mean[:, where]
+            scans[visit][:, where] = typical[:, where]
     index = np.where(history.scan_index >= 0, np.arange(len(scans)), -1)
     masked = replace(history, scans=scans, scan_index=index)
     return case.model.forecast(history, case.at).score[0] - case.model.forecast(masked, case.at).score[0]

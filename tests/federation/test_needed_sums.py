@@ -31,3 +31,8 @@ def test_a_run_asks_for_exactly_the_sums_that_apply(study_of, model, strategy, p
     table = small.table(400 if study.model.changes and study.scan_channels else 250)
     simulate(study, data=small.with_scans(study, table) if study.scan_channels else table)
     assert asked == set(questions_of(study).values())
+
+
+def test_a_table_under_an_l1_penalty_needs_no_information():
+    study = small.study(model={"kind": "cox"}, training={"l1_ratio": 0.5})
+    assert "Information" not in questions_of(study) and "QuadraticLoss" in questions_of(study)

@@ -2,14 +2,17 @@
 
 import json
 import shutil
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import surlon
 from formats.studies import STUDIES, study_of, write_cohort
+from surlon.questions.local_training import LocalNetworkUpdate
 from surlon_server.run import run_study
 from surlon_server.stored_checkpoint import StoredCheckpoint
 from surlon_sim import simulate
@@ -53,11 +56,18 @@ def names(questions):
     return [type(question).__name__ for question in questions]
 
 
-def test_an_exact_run_goes_on_from_its_last_step(table, tmp_path):
+def test_an_exact_run_normalises_again_and_its_network_goes_on_from_its_weights(table, tmp_path):
     run, asked = resumed("fedavg", table, tmp_path)
-    assert not {"CountCohort", "InputSums", "LocalLinearUpdate"} & set(names(asked))
-    assert names(asked).count("LocalNetworkUpdate") == 7 - 3
-    np.testing.assert_allclose(first_rows(run.model, table), EXPECTED["fedavg"], atol=1e-6)
+    assert "CountCohort" not in names(asked) and {"InputSums", "LocalLinearUpdate"} <= set(names(asked))
+    with closing(
+        sqlite3.connect(KINDS.joinpath("fedavg/checkpoint.sqlite").as_uri() + "?immutable=1", uri=True)
+    ) as old:
+        arrays = old.execute("SELECT arrays FROM steps WHERE key LIKE '%: network%'").fetchone()[0]
+    untrained, kept, *_ = (each.scorer.predictor.network for each in asked if isinstance(each, LocalNetworkUpdate))
+    assert not np.array_equal(kept, untrained)
+    assert any(np.array_equal(kept, stored) for stored in safetensors.numpy.load(arrays).values())
+    fresh = simulate(study_of("fedavg", table))
+    np.testing.assert_allclose(run.model.predictor.linear, fresh.model.predictor.linear, atol=1e-6)
 
 
 def test_a_private_run_goes_on_from_its_last_step(table, tmp_path):
@@ -70,8 +80,8 @@ def test_a_private_run_goes_on_from_its_last_step(table, tmp_path):
 
 def test_a_run_that_screened_its_scans_validates_again_and_keeps_its_network(table, tmp_path):
     run, asked = resumed("screened", table, tmp_path)
-    assert "InputSums" not in names(asked)
-    assert names(asked).count("ScoreTestSums") == 5
+    assert "CountCohort" not in names(asked)
+    assert names(asked).count("ScoreTestSums") == 1 + 5
     fresh = simulate(study_of("screened", table))
     np.testing.assert_allclose(run.model.predictor.linear, fresh.model.predictor.linear, atol=1e-6)
     kept, anew = ([loss for _, loss, _ in each.summary.curves[1].points] for each in (run, fresh))

@@ -8,7 +8,6 @@ import torch
 import surlon
 from surlon.core import devices
 from surlon.core.terminal import unwatched
-from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import breslow_baseline
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.fit import fit_model
@@ -17,13 +16,13 @@ from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor, build_network
 from surlon.questions import separable_loss
-from surlon.questions.follow_up import count, shared_grid
-from surlon.questions.likelihood import PooledLikelihood, on_baseline
+from surlon.questions.follow_up import shared_grid
 from surlon.questions.scorers import ModelScorer
 from surlon_sim.partitions import partition
 from surlon_sim.simulation import simulate
 from surlon_sim.subsets import train_on
 from training import small
+from training.test_likelihood import pooled, separable
 
 UNCOUPLED = {"ranking_weight": 0, "balance_weight": 0}
 
@@ -42,19 +41,21 @@ class Model:
         self.baseline = breslow_baseline(self.site.ask, self.study, self.linear, small.EVERYONE, self.edges)
         self.fitted = FittedModel(study=self.study, predictor=self.predictor, baseline=self.baseline)
 
-    def objective(self, sites=1, selection=small.EVERYONE, cox=False):
+    def loss_and_gradient(self, predictor, sites=1, cox=False):
         shares = np.array_split(np.arange(len(self.records)), sites)
         parts = [Workspace(self.study, self.records.take(share)) for share in shares]
 
         def ask(question):
             return sum(part.ask(question) for part in parts)
 
-        counts = count(ask, self.edges, [selection])
-        likelihood = PooledLikelihood.from_counts(ask, self.study, self.edges, [selection], counts)
-        return on_baseline(likelihood, None if cox else self.baseline)
+        scorer = ModelScorer(predictor=predictor, dropout_seed=1)
+        if cox:
+            return tuple(each[0, 0] for each in pooled(ask, self.study).loss_and_gradient(scorer))
+        totals, gradient = separable(ask, self.study, scorer, self.baseline)
+        return totals.mean_loss, gradient
 
     def gradient(self, **how):
-        return self.objective(**how).loss_and_gradient(ModelScorer(predictor=self.predictor, dropout_seed=1))[1][0, 0]
+        return self.loss_and_gradient(self.predictor, **how)[1]
 
 
 def test_an_untrained_network_is_the_cox_model_on_the_linear_score():
@@ -72,13 +73,13 @@ def test_an_untrained_network_is_the_cox_model_on_the_linear_score():
 
 def test_the_gradient_is_that_of_the_loss():
     model = Model()
-    gradient, loss = model.gradient(sites=2), model.objective(sites=2).loss
+    gradient = model.gradient(sites=2)
     step = np.float32(1e-3 * gradient / np.linalg.norm(gradient))
     up, down = (
-        loss(ModelScorer(predictor=model.predictor.replace(network=model.predictor.network + move), dropout_seed=1))
+        model.loss_and_gradient(model.predictor.replace(network=model.predictor.network + move), sites=2)[0]
         for move in (step, -step)
     )
-    assert (up - down).item() / 2 == pytest.approx(gradient @ step, rel=2e-3)
+    assert (up - down) / 2 == pytest.approx(gradient @ step, rel=2e-3)
 
 
 def test_only_ranking_and_balance_depend_on_the_sites():
@@ -95,13 +96,17 @@ def test_chunks_and_a_second_forward_pass_change_nothing(monkeypatch):
     np.testing.assert_allclose(model.gradient(), whole, atol=1e-4)
 
 
-def test_no_loss_is_summed_over_fewer_than_min_cell_patients():
-    validation = Selection(role="all", inner=0, validation=True)
-    size = Model().site.cohort(validation).sum(0).max()
-    for min_cell, released in ((size, True), (size + 1, False)):
-        model = Model(min_cell=int(min_cell))
-        loss = model.objective(selection=validation).loss(ModelScorer(predictor=model.predictor))
-        assert bool(loss.item()) == released
+def test_no_loss_is_summed_over_fewer_than_min_cell_events():
+    study = small.study(model={"kind": "promise", "calibration": "none"}, training={"max_steps": 1, "penalizer": 0.1})
+    records, seen = surlon.read_records(study, small.table(100)), []
+    for min_cell in (5, 10, 25):
+        asked, settings = [], study.with_settings(privacy={"min_cell": min_cell})
+        fit_model(small.job_of(settings, records, asked))
+        losses = [each for each in asked if isinstance(each, separable_loss.SeparableLoss)]
+        for selection in {one for each in losses for one in (each.training, each.validation) if one}:
+            assert (Workspace(study, records).cohort(selection).any(1) & records.event).sum() >= min_cell
+        seen.append(any(each.validation for each in losses))
+    assert seen[0] and not seen[-1]
 
 
 def test_a_landmark_in_training_sees_what_a_prediction_sees_and_nothing_later():

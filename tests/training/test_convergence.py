@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from sksurv.util import Surv
 
 import surlon
 from benchmarks.real_tables import tcga_study
@@ -11,7 +13,7 @@ from surlon.estimation.fit import fit_model
 from surlon.estimation.quasi_newton import QuasiNewton
 from surlon.models.optimisers import ElasticNet
 from surlon.questions.cox import CoxGradient
-from surlon_sim import simulate
+from surlon_sim import FederatedSurvival, simulate
 from training import small
 
 CENTRES = {
@@ -32,16 +34,28 @@ def test_a_collapsed_line_search_is_stalled_and_not_converged():
     assert state.stalled.tolist() == [False, True]
 
 
-def test_a_cox_fit_that_stalls_stops_and_says_so():
-    study, asked = small.study(model={"kind": "cox"}, training={"penalizer": 0}), []
+@pytest.mark.parametrize(
+    ("min_cell", "when"), [(1, "when no step could lower its loss any more"), (10, "after 10 steps")]
+)
+def test_a_cox_fit_that_stalls_stops_and_says_so(min_cell, when):
+    study, asked = small.study(model={"kind": "cox"}, training={"penalizer": 0}, privacy={"min_cell": min_cell}), []
     records = surlon.read_records(study, small.table())
     assert not fit_model(small.job_of(study, records)).notes
 
     job = small.job_of(study, records, asked)
     uphill = replace(job, ask=lambda question: job.ask(question) * (-1 if isinstance(question, CoxGradient) else 1))
     (note,) = fit_model(uphill).notes
-    assert note.startswith("The Cox model had not converged when no step could lower its loss any more.")
+    assert note.startswith(f"The Cox model had not converged {when}.")
     assert sum(isinstance(question, CoxGradient) for question in asked) < 20
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_two_strong_inputs_get_few_steps_and_no_note(seed):
+    random = np.random.default_rng(seed)
+    inputs = random.normal(size=(300, 2))
+    onset, end = random.exponential(np.exp(-(2**0.5) * inputs.sum(1))), random.exponential(2, 300)
+    # The estimator turns notes into warnings, which fail a test.
+    FederatedSurvival(n_sites=1).fit(inputs, Surv.from_arrays(onset < end, np.minimum(onset, end)))
 
 
 @pytest.mark.parametrize("masks", [False, True], ids=["plain", "masks"])
@@ -55,3 +69,20 @@ def test_real_tables_converge(file, penalizer, masks, real_data):
         study = surlon.load_study({"data": data, "prediction": {"landmarks": [0], "horizons": [180, 365]}})
     study = study.with_settings(model={"kind": "cox"}, training={"penalizer": penalizer}, simulation={"masks": masks})
     assert not [note for note in simulate(study, data=table).summary.notes if "converged" in note]
+
+
+def test_two_skewed_columns_reach_the_pooled_fit_within_the_steps_that_small_cells_allow():
+    random = np.random.default_rng(0)
+    inputs = random.lognormal(0, 0.8, (20_000, 2))
+    time, censoring = (
+        random.exponential(100 * np.exp(-(inputs @ [0.6, -0.5]).clip(-8, 8))),
+        random.uniform(0, 150, 20_000),
+    )
+    table = pd.DataFrame(inputs, columns=["a", "b"]).assign(
+        time=np.minimum(time, censoring) + 0.01, event=time < censoring
+    )
+    data = {"time": "time", "event": "event", "time_unit": "days", "numeric": ["a", "b"]}
+    study = {"data": data, "model": {"kind": "cox"}, "prediction": {"landmarks": [0], "horizons": [30]}}
+    merged, pooled = (simulate(study | {"privacy": {"min_cell": size}}, data=table) for size in (10, 1))
+    slope = np.polyfit(*(run.model.predict(table[:500])["risk_score"] for run in (pooled, merged)), 1)[0]
+    assert slope == pytest.approx(1, abs=0.02)

@@ -83,9 +83,12 @@ def test_the_elastic_net_is_glmnets(l1_ratio):
     assert ((weights == 0) == (reference.coef_[:, 0] == 0)).all()
 
 
-@pytest.mark.parametrize("unit", [1e-9, 1e12])
-def test_a_columns_unit_changes_nothing(unit):
-    frame, study = small.table(), small.study(model={"kind": "cox"})
-    scaled = frame.assign(a=(frame.a + 1000) * unit)
+@pytest.mark.parametrize(
+    ("min_cell", "origin", "unit"), [(1, 1000, 1e-9), (1, 1000, 1e12), (10, 1024, 2.0**-30), (10, 1024, 2.0**40)]
+)
+def test_a_columns_unit_changes_nothing(min_cell, origin, unit):
+    """Above min_cell = 1, means and spreads are rounded to a grid that only a power of two leaves in place."""
+    frame, study = small.table(), small.study(model={"kind": "cox"}, privacy={"min_cell": min_cell})
+    scaled = frame.assign(a=(frame.a + origin) * unit)
     plain, other = (surlon.predict(simulate(study, data=data).model, data).survival for data in (frame, scaled))
     np.testing.assert_allclose(other, plain, atol=1e-6)

@@ -9,9 +9,11 @@ from surlon.data.cohort.roles import INNER_FOLDS
 from surlon.estimation import exact
 from surlon.estimation.exact import ExactEstimator
 from surlon.estimation.fit import fit_model
-from surlon.estimation.linear import FoldScalings, fold_scalings
+from surlon.estimation.penalty import FoldScalings, fold_scalings
 from surlon.features.groups import screening
-from surlon.questions.scorers import ModelScorer
+from surlon.questions.null_model import QuadraticLoss
+from surlon.questions.scorers import LinearScorer
+from surlon.questions.separable_loss import SeparableLoss
 from training import small
 from training.test_screening import striped
 
@@ -30,9 +32,9 @@ def stored_folds(job):
     return job.checkpoint.remember(job.stage("screening within the inner folds"), FoldScalings, pytest.fail).of_folds
 
 
-def linear_score(study, records):
+def linear_score(study, records, asked=None):
     """The job, everyone's scaling, and the fit."""
-    estimator = ExactEstimator(job := small.job_of(study, records))
+    estimator = ExactEstimator(job := small.job_of(study, records, asked))
     scaling = estimator.scaling()
     return job, scaling, estimator.linear_score(scaling)
 
@@ -58,19 +60,22 @@ def test_a_folds_pattern_ignores_the_outcomes_of_its_validation_patients(fold, c
 
 def test_patterns_found_in_noise_do_not_flatter_the_validation_loss(credulous, monkeypatch):
     study = study_of().with_settings(data={"numeric": [], "categorical": {}}, training={"penalizer": 1})
-    records = striped(small.scan_study(), 0)
-    records = replace(records, numeric=records.numeric[:, :0], categorical=records.categorical[:, :0])
+    cohorts = [striped(small.scan_study(), 0, seed=seed) for seed in range(4)]
+    cohorts = [replace(each, numeric=each.numeric[:, :0], categorical=each.categorical[:, :0]) for each in cohorts]
 
-    def gain():
+    def gain(records):
         """In the validation loss for each event, over a score of zero."""
-        job, _, fit = linear_score(study, records)
-        nothing = fit.without_validation.replace(linear=0 * fit.weights)
-        at_zero = job.inner_folds(validation=True).loss(ModelScorer(predictor=nothing))
-        return (at_zero - job.remember("validation", pytest.fail)).mean()
+        job = linear_score(study, records, asked := [])[0]
+        (tried,) = (each for each in asked if isinstance(each, QuadraticLoss) and not each.gradient)
+        at_zero, fitted = (
+            job.inner_folds(validation=True).loss(LinearScorer(scalings=tried.scalings, weights=tried.weights * on))
+            for on in (0, 1)
+        )
+        return (at_zero - fitted).mean()
 
-    honest = gain()
+    honest = list(map(gain, cohorts))
     monkeypatch.setattr(exact, "fold_scalings", lambda *given: fold_scalings(*given).replace(of_folds=(given[1],)))
-    assert honest < 0 and gain() > 0.02
+    assert max(honest) < 0 and np.mean(list(map(gain, cohorts))) > 0.02
 
 
 @pytest.mark.parametrize("kind", ["surlonformer", "promise"])
@@ -81,10 +86,7 @@ def test_the_network_and_the_calibration_are_validated_on_the_first_folds_scalin
     model = fit_model(job := small.job_of(study, striped(study, 1), asked)).model
 
     validated = [
-        question.scorer.predictor
-        for question in asked
-        if isinstance(getattr(question, "scorer", None), ModelScorer)
-        and any(cells.selection.validation for cells in question.cells)
+        question.scorer.predictor for question in asked if isinstance(question, SeparableLoss) and question.validation
     ]
     first = stored_folds(job)[0]
     assert not np.array_equal(pattern(first), pattern(model.predictor.scaling))

@@ -5,13 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from surlon.core import devices
+from surlon.estimation.baseline import breslow_baseline
 from surlon.features.batches import make_batch
 from surlon.features.workspace import Workspace
 from surlon.models.network import bound_score
+from surlon.models.objectives.full_likelihood import objective_on
 from surlon.models.predictor import Predictor, build_network
 from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
+from surlon.questions.separable_loss import SeparableLoss
+from surlon.survival.baseline import Baseline
 from surlon.survival.cox import RiskSets, merge_small_cells
 from surlon_sim.in_process import federate
 from training import small
@@ -20,6 +24,18 @@ from training import small
 def pooled(ask, study):
     edges = shared_grid(ask, study)
     return PooledLikelihood.from_counts(ask, study, edges, [small.EVERYONE], count(ask, edges, [small.EVERYONE]))
+
+
+def separable(ask, study, scorer, baseline, selection=small.EVERYONE):
+    """The totals, and the gradient in the network's weights."""
+    shift = np.zeros(objective_on(study, baseline).shifts)
+    question = SeparableLoss(scorer=scorer, baseline=baseline, shift=shift, training=selection)
+    totals, _, gradient = question.split(ask(question))
+    return totals, gradient[: scorer.shape[1]]
+
+
+def own_baseline(ask, study, predictor):
+    return breslow_baseline(ask, study, predictor, small.EVERYONE, shared_grid(ask, study))
 
 
 def random_predictor(study, records):
@@ -57,25 +73,59 @@ def test_the_federated_gradient_is_autograd_on_the_pooled_likelihood(seed, sites
     labels = records.time * sites // 61 if skewed else np.random.default_rng(seed).integers(sites, size=len(records))
     scorer = ModelScorer(predictor=random_predictor(study, records), dropout_seed=seed)
 
-    loss, gradient = federate(
-        study, records.by_site(labels), lambda federation, _: pooled(federation.ask, study).loss_and_gradient(scorer)
-    )
+    def on_its_own_baseline(federation, _):
+        likelihood, edges = pooled(federation.ask, study), shared_grid(federation.ask, study)
+        (sets,), (fit,), starts = likelihood.risk_sets, likelihood.fits(scorer), study.prediction.starts
+        hazard = sets.baseline(edges, starts, fit)
+        baseline = Baseline(edges=edges, cumulative_hazard=hazard, follow_up=np.full(len(starts), edges[-1]))
+        return likelihood.loss(scorer), separable(federation.ask, study, scorer, baseline)[1]
+
+    loss, gradient = federate(study, records.by_site(labels), on_its_own_baseline)
+    # A site that trains by itself still takes the gradient over its own risk sets.
+    local = pooled(Workspace(study, records).ask, study).loss_and_gradient(scorer)[1]
 
     expected_loss, expected = autograd_on_pooled_patients(study, records, scorer.predictor, seed)
     assert np.abs(expected).max() > 0.01
     assert loss[0, 0] == pytest.approx(expected_loss, abs=1e-6)
-    np.testing.assert_allclose(gradient[0, 0], expected, atol=3e-6)
+    np.testing.assert_allclose(gradient, expected, atol=3e-6)
+    np.testing.assert_allclose(local[0, 0], expected, atol=3e-6)
+
+
+@pytest.mark.parametrize("validation", [False, True])
+def test_a_constant_in_the_scores_leaves_the_mean_loss_alone(validation):
+    study = small.study(prediction={"time_step": 1})
+    frame = small.table()
+    records = small.surlon.read_records(study, frame)
+    ask, predictor = Workspace(study, records).ask, random_predictor(study, records)
+    predictor = predictor.replace(linear=np.linspace(-0.3, 0.3, len(predictor.linear)))
+    baseline, selection = own_baseline(ask, study, predictor), small.EVERYONE
+    if validation:
+        # Those that it was not fitted to may be followed for longer.
+        shorter = small.surlon.read_records(study, frame[frame.end < 30])
+        baseline, selection = own_baseline(Workspace(study, shorter).ask, study, predictor), selection.replace(inner=0)
+    scaling = predictor.scaling
+    moved = predictor.replace(scaling=scaling.replace(feature_mean=scaling.feature_mean + 3 * (predictor.linear > 0)))
+    plain, other = (
+        separable(ask, study, ModelScorer(predictor=each), baseline, selection)[0] for each in (predictor, moved)
+    )
+    assert abs(plain.excess - other.excess) > 10
+    assert plain.mean_loss == pytest.approx(other.mean_loss, abs=1e-6)
 
 
 def test_small_chunks_that_are_not_kept_give_the_same_gradient(monkeypatch):
     study = small.scan_study()
     records = small.with_scans(study, small.table(60))
     scorer = ModelScorer(predictor=random_predictor(study, records), dropout_seed=3)
-    whole = pooled(Workspace(study, records).ask, study).loss_and_gradient(scorer)[1]
+    baseline = own_baseline(Workspace(study, records).ask, study, scorer.predictor)
+
+    def gradients():
+        ask = Workspace(study, records).ask
+        return pooled(ask, study).loss_and_gradient(scorer)[1][0, 0], separable(ask, study, scorer, baseline)[1]
+
+    whole = gradients()
     monkeypatch.setattr(devices, "_CPU_CHUNK_FLOATS", 20_000)
     monkeypatch.setattr(devices, "_CPU_KEPT_FLOATS", 0)
-    chunked = pooled(Workspace(study, records).ask, study).loss_and_gradient(scorer)[1]
-    np.testing.assert_allclose(chunked, whole, atol=1e-6)
+    np.testing.assert_allclose(gradients(), whole, atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [0.3, 30], ids=["ordinary scores", "huge scores"])
@@ -97,7 +147,9 @@ def test_no_cell_is_small_and_the_derivatives_sum_to_zero(seed, min_cell, landma
     random = np.random.default_rng(seed)
     edges, starts = np.arange(1.0, 41), np.sort(random.choice(30, landmarks, replace=False))
     exits = random.poisson(random.uniform(0.2, 3), (landmarks, 40)) * (edges > starts[:, None])
-    sets = RiskSets(edges, np.stack([random.binomial(exits, 0.6), exits], -1).astype(float), tuple(starts), min_cell)
+    differing = random.binomial(exits, random.choice([0, 0.1, 0.7])) * (starts < starts[-1])[:, None]
+    counts = np.stack([random.binomial(exits, 0.6), exits, differing], -1).astype(float)
+    sets = RiskSets(edges, counts, tuple(starts), min_cell)
     if not sets.landmarks_used.any():
         assert not len(sets.cell_edges)
         return

@@ -124,16 +124,21 @@ def test_a_study_that_cannot_be_trained_says_why(settings, change, message):
         simulate(small.study(**settings), data=small.table().assign(**change))
 
 
-def test_a_model_of_a_few_events_says_so():
-    frame = small.table()
-    few = frame.assign(died=frame.died * (frame.id < "p0012"))
-    for table, noted in ((few, True), (frame, False)):
-        notes = simulate(small.study(model={"kind": "cox"}), data=table).summary.notes
-        assert any("training patients have the event" in note for note in notes) == noted
+def test_a_model_of_fewer_than_min_cell_events_is_refused():
+    frame, study = small.table(), small.study(model={"kind": "cox"}, evaluation={"test_fraction": 0})
+    dying = frame.id[(frame.died == 1) & (frame.end > 8) & (frame.month <= 4)].unique()
+    simulate(study, data=frame.assign(died=frame.id.isin(dying[:10]).astype(int)))
+    with pytest.raises(UserError, match="min_cell = 10 training patients have the event"):
+        simulate(study, data=frame.assign(died=frame.id.isin(dying[:9]).astype(int)))
+
+
+def test_a_test_fold_of_fewer_than_min_cell_events_is_refused():
+    with pytest.raises(UserError, match=r"folds = 5 leaves a fold with fewer than .* Use fewer folds"):
+        simulate(small.study(model={"kind": "cox"}, evaluation={"folds": 5}), data=small.table(60))
 
 
 def test_a_network_that_never_improved_is_called_untrained():
-    training = {"max_steps": 1, "penalizer": 0, "learning_rate": 100}
+    training = {"max_steps": 1, "penalizer": 0, "learning_rate": 10}
     run = simulate(small.study(model={"linear_path": False}, training=training), data=small.table(200))
     assert any("untrained network" in note for note in run.summary.notes)
 
@@ -168,8 +173,8 @@ def test_columns_that_cannot_be_used_are_named():
     frame = small.table().assign(a=0.1)
     frame.loc[frame.id > "p0005", "b"] = np.nan
     run = simulate(small.study(model={"kind": "cox"}), data=frame)
-    assert "'a' is not used: it is the same" in run.summary.notes[0]
-    assert "'b' is not used: fewer than 10" in run.summary.notes[1]
+    assert "'b' is not used: fewer than 10" in run.summary.notes[0]
+    assert "'a' is not used: it is the same" in run.summary.notes[1]
     assert run.model.predictor.scaling.table_mean[1] == 0, "the mean of a few patients must not be released"
 
 

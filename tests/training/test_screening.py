@@ -29,7 +29,7 @@ def striped(study, strength, patients=300, seed=0):
 
 def pattern_of(study, records):
     ask = Workspace(study, records).ask
-    scaling = fit_scaling(ask, study, small.EVERYONE, pooled(ask, study).null_model(0)).scaling
+    scaling = fit_scaling(ask, study, small.EVERYONE, pooled(ask, study).nulls[0]).scaling
     return scaling.groups["patches"].get("pattern")
 
 
@@ -38,9 +38,9 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
     study = small.scan_study(privacy={"min_cell": 1}, prediction={"time_step": 1})
     records = striped(study, 1, patients=80)
     ask, scaling, (time, event) = Workspace(study, records).ask, small.scaling_of(study, records), records.outcome
-    found = ask(ScoreTestSums(null=pooled(ask, study).null_model(0), scaling=scaling))
+    found = ask(ScoreTestSums(null=pooled(ask, study).nulls[0], scaling=scaling))
 
-    terms = np.zeros((len(records), 3, 4))
+    terms, residuals = np.zeros((len(records), 3, 4)), np.zeros(len(records))
     for start in study.prediction.starts:
         cohort = np.flatnonzero(records.at_risk(start))
         curve = NelsonAalenFitter(nelson_aalen_smoothing=False).fit(time[cohort], event[cohort])
@@ -48,8 +48,12 @@ def test_the_sums_equal_a_loop_over_patients(monkeypatch):
             seen = (records.owner == patient) & (records.visit_time <= start) & (records.scan_index >= 0)
             if seen.any():
                 scan = (records.scans[records.scan_index[seen][-1], 0] - scaling.scan_mean[0]) * scaling.scan_gain[0, 0]
-                terms[patient] += (event[patient] - curve.predict(time[patient])) * dctn(scan[3:6, 4:8], norm="ortho")
-    np.testing.assert_allclose(found[:, 4, 0].reshape(2, 3, 4), [terms.sum(0), (terms**2).sum(0)], atol=1e-4)
+                residual = event[patient] - curve.predict(time[patient])
+                terms[patient] += residual * dctn(scan[3:6, 4:8], norm="ortho")
+                residuals[patient] += residual
+    expected = [terms.sum(0), (terms**2).sum(0), np.tensordot(residuals, terms, 1)]
+    np.testing.assert_allclose(found[:, :-1].reshape(3, 9, 3, 4)[:, 4], expected, atol=1e-4)
+    np.testing.assert_allclose(found[:, -1], [residuals.sum(), *[residuals @ residuals] * 2], atol=1e-4)
 
 
 def test_stripes_are_found_in_their_patch_alone():

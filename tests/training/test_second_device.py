@@ -21,14 +21,13 @@ from surlon.models.insight import insight
 from surlon.privacy import noise
 from surlon.questions.bounded import blank_predictor
 from surlon.questions.gradients import NetworkGradient
-from surlon.questions.likelihood import on_baseline
 from surlon.questions.plan import plan_of
 from surlon.questions.scorers import ModelScorer
 from surlon.study.kinds import BUILT_IN
 from surlon.study.schema import TrainingSettings
 from surlon_sim import simulate
 from training import small, stand_in
-from training.test_likelihood import pooled
+from training.test_likelihood import separable
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 PRIVATE_KINDS = [name for name, kind in BUILT_IN.items() if kind.private]
@@ -86,7 +85,7 @@ def test_every_kind_under_every_strategy(model, strategy):
 
 def mixture_gradient(device, model, records):
     site, scorer = Workspace(model.study, records, device), ModelScorer(predictor=model.predictor, dropout_seed=1)
-    return on_baseline(pooled(site.ask, model.study), model.baseline).loss_and_gradient(scorer)[1]
+    return separable(site.ask, model.study, scorer, model.baseline)[1]
 
 
 @pytest.fixture(scope="module")

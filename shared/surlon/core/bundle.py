@@ -4,8 +4,8 @@ Questions, checkpoints and model files are all bundles. Neither half can carry c
 """
 
 import hashlib
-from collections.abc import Hashable
-from typing import Annotated, Any, Self
+from collections.abc import Hashable, Iterator
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 from pydantic.main import IncEx
 from safetensors import SafetensorError
+
+Part = TypeVar("Part")
 
 
 def _store(array: NDArray[Any], info: SerializationInfo) -> str:
@@ -85,3 +87,12 @@ def form(value: Any) -> Hashable:
     if isinstance(value, dict):
         return tuple((name, form(item)) for name, item in value.items())
     return tuple(map(form, value)) if isinstance(value, tuple) else value is None
+
+
+def parts_of(value: Any, kind: type[Part]) -> Iterator[Part]:
+    """Every `kind` within a bundle."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, Bundle | tuple):
+        for item in value.__dict__.values() if isinstance(value, Bundle) else value:
+            yield from parts_of(item, kind)

@@ -19,12 +19,22 @@ def breslow_baseline(
 ) -> Baseline:
     """H(t) = Σ_{k ≤ t} D_k / R_k at each landmark. One with fewer than `min_cell` patients gets no follow-up."""
     likelihood = PooledLikelihood.from_counts(ask, study, edges, [selection], count(ask, edges, [selection]))
-    (sets,), (fit,) = likelihood.risk_sets, likelihood.fits(ModelScorer(predictor=predictor))
-    steps = np.pad(fit.cumulative_hazard[0], ((0, 0), (1, 0)))
-    follow_up = np.maximum(((sets.exits > 0) * sets.edges).max(axis=1, initial=0), study.prediction.starts)
-    edges = edges[: np.searchsorted(edges, follow_up.max()) + 1]
-    hazard = steps[:, np.searchsorted(sets.edges, edges, side="right")]
-    return Baseline(edges=edges, cumulative_hazard=hazard, follow_up=follow_up)
+    return baseline_of(likelihood, study, predictor, edges)
+
+
+def baseline_of(
+    likelihood: PooledLikelihood, study: Study, predictor: Predictor, edges: NDArray[np.float64]
+) -> Baseline:
+    (sets,), (fit,), starts = (
+        likelihood.risk_sets,
+        likelihood.fits(ModelScorer(predictor=predictor)),
+        study.prediction.starts,
+    )
+    follow_up = np.maximum(((sets.counts[..., 1] > 0) * edges).max(axis=1, initial=0) * sets.enough, starts)
+    followed = slice(np.searchsorted(edges, follow_up.max()) + 1)
+    return Baseline(
+        edges=edges[followed], cumulative_hazard=sets.baseline(edges, starts, fit)[:, followed], follow_up=follow_up
+    )
 
 
 def fit_baseline(ask: Ask, model: FittedModel, selection: Selection, edges: NDArray[np.float64]) -> Baseline:

@@ -22,7 +22,7 @@ class LinearFit:
     weights: NDArray[np.float64]
     chosen: dict[str, str] = field(default_factory=dict)
     without_validation: Predictor | None = None
-    """Fitted, screening and all, without the first inner fold, on which a network can then be validated."""
+    """Fitted, screening and all, without the validation fold, on which a network can then be validated."""
 
 
 class Estimator(ABC):
@@ -43,6 +43,11 @@ class Estimator(ABC):
         """Whether settings can be chosen on inner folds."""
         return False
 
+    @property
+    def validation_events(self) -> float:
+        """How many events a network is validated on."""
+        return 0
+
     @abstractmethod
     def scaling(self) -> Scaling: ...
 
@@ -60,7 +65,7 @@ class Estimator(ABC):
     def baseline(self, predictor: Predictor) -> Baseline: ...
 
     def calibrated(self, model: FittedModel, validated: Predictor) -> FittedModel:
-        """`validated` has not trained on the first inner fold."""
+        """`validated` has not trained on the validation fold."""
         return model
 
     @abstractmethod

@@ -47,7 +47,7 @@ def evaluate_held_out(ask: Ask, study: Study, model: FittedModel, selection: Sel
     `edges` is the shared time grid. Nothing is random, and a cohort of fewer than `min_cell` patients is not scored.
     """
     prediction, min_cell = study.prediction, study.privacy.min_cell
-    counts = count(ask, edges, [selection])[0].round()
+    counts = count(ask, edges, [selection])[0, ..., :2].round()
     cohorts = [_describe(index, exits, edges, study, model) for index, exits in enumerate(counts)]
     large = [index for index, cohort in enumerate(cohorts) if cohort.patients >= min_cell]
     sums = _gather(ask, study, model, selection, edges, cohorts, large) if large else {}

@@ -1,21 +1,28 @@
-"""The estimator of an exact plan: the pooled partial likelihood, with settings chosen on inner folds."""
+"""The estimator of an exact plan: the pooled partial likelihood, asking as few sums as will do."""
 
-from functools import cached_property
+from functools import cached_property, partial
+from math import ceil
+
+import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import Selection
-from surlon.estimation.baseline import breslow_baseline
+from surlon.data.cohort.roles import MOST_BATCHES, Selection, tests
+from surlon.estimation.baseline import baseline_of
 from surlon.estimation.calibration import fit_calibration
 from surlon.estimation.estimator import Estimator, LinearFit
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.estimation.job import Job
-from surlon.estimation.linear import FoldScalings, fit_linear, fold_scalings
-from surlon.estimation.losses import NetworkSetting, RiskSetLoss
+from surlon.estimation.linear import fit_linear
+from surlon.estimation.losses import NetworkSetting, SummedNetworkLoss
+from surlon.estimation.penalty import FoldScalings, InnerFolds, choose_penalty, fold_scalings
 from surlon.estimation.scaling import FittedScaling, fit_scaling
 from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
+from surlon.questions.differences import ChangedPatients
+from surlon.questions.follow_up import count
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.survival.baseline import Baseline
 from surlon.survival.cox import RiskSets
 from surlon.survival.isotonic import Calibration
@@ -23,7 +30,9 @@ from surlon.survival.metrics.results import Evaluation
 
 _EVENTS_TO_VALIDATE = 2
 _CELLS_IN_A_BATCH = 4
+_CELLS_OF_EVENTS_IN_A_BATCH = 3
 _STEPS_WITHOUT_VALIDATION = 10
+_TOO_FEW = "There are too few patients or events to validate on, so cautious fixed settings were used."
 
 
 class ExactEstimator(Estimator):
@@ -32,29 +41,48 @@ class ExactEstimator(Estimator):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._everyone = job.likelihood("the training patients", [job.training])
-        sets, min_cell = self._everyone.risk_sets[0], job.study.privacy.min_cell
+        self._sets = sets = self._everyone.risk_sets[0]
         self._patients, self._screened = int(sets.exits.max(axis=0).sum()), False
         _require_a_cohort(job, sets)
+        _require_enough_change(job)
         if job.study.kind.network is not None:
             _require_full_batches(job, self._patients)
-        if sets.distinct_events < min_cell:
-            self.notes.append(
-                f"Fewer than {min_cell} training patients have the event, so the model is unreliable, and its weights "
-                "show much about those few patients."
-            )
+        self.notes += [
+            f"Fewer than {job.study.privacy.min_cell} training patients tell landmark {landmark:g} from the next, "
+            "so the model learns from the next one alone."
+            for landmark in np.array(job.study.prediction.landmarks)[~sets.landmarks_used]
+        ]
+
+    @cached_property
+    def _folds(self) -> InnerFolds | None:
+        """Those with `min_cell` events. The others together, which a difference would show, have as many or none."""
+        validation, fewest = (
+            self.job.inner_folds(validation=True),
+            max(self.study.privacy.min_cell, _EVENTS_TO_VALIDATE),
+        )
+        events = np.array([sets.counts[..., 0].max(axis=0).sum() for sets in validation.risk_sets])
+        usable = [fold for fold, sets in enumerate(validation.risk_sets) if sets.distinct_events >= fewest]
+        if usable and 0 < events.sum() - events[usable].sum() < self.study.privacy.min_cell:
+            usable.remove(min(usable, key=events.__getitem__))
+        if not usable:
+            return None
+        return InnerFolds(self.job.inner_folds(validation=False).only(*usable), validation.only(*usable))
 
     @cached_property
     def can_validate(self) -> bool:
-        study = self.study
-        if study.kind.network is None and study.training.penalizer is not None and not study.model.calibrated:
+        if self.study.kind.network is None and not self.study.model.calibrated:
             return False
-        if all(sets.distinct_events >= _EVENTS_TO_VALIDATE for sets in self.job.inner_folds(validation=True).risk_sets):
-            return True
-        self.notes.append("There are too few patients or events to validate on, so cautious fixed settings were used.")
-        return False
+        if self._folds is None:
+            self._too_few_to_validate()
+        return self._folds is not None
+
+    @property
+    def validation_events(self) -> float:
+        assert self._folds
+        return self._folds.validation.risk_sets[0].distinct_events / self._validation_parts
 
     def scaling(self) -> Scaling:
-        job, null = self.job, self._everyone.null_model(0)
+        job, (null,) = self.job, self._everyone.nulls
         job.begin("normalising")
         fitted = job.checkpoint.remember(
             job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, self.study, job.training, null)
@@ -64,51 +92,92 @@ class ExactEstimator(Estimator):
         return fitted.scaling
 
     def linear_score(self, scaling: Scaling) -> LinearFit:
-        job, folds = self.job, FoldScalings(of_folds=(scaling,), unscreened=scaling) if self.can_validate else None
-        if folds and self._screened:
-            training = job.inner_folds(validation=False)
-            stage = job.begin("screening within the inner folds")
-            folds = job.checkpoint.remember(stage, FoldScalings, lambda: fold_scalings(job, scaling, training))
-        fit, notes = fit_linear(job, scaling, self._everyone, folds)
-        self.notes += notes
-        return fit
+        job, folds, scalings = self.job, self._folds, FoldScalings(of_folds=(scaling,), unscreened=scaling)
+        if self._screened:
+            stage, nulls = job.begin("screening within the inner folds"), folds.training.nulls if folds else ()
+            scalings = job.checkpoint.remember(stage, FoldScalings, lambda: fold_scalings(job, scaling, nulls))
+        choice = choose_penalty(job, scaling, self._everyone, folds, scalings)
+        if folds is None and choice.curvature is None and self.study.training.penalizer is None:
+            self._too_few_to_validate()
 
-    def network_loss(self, setting: NetworkSetting, *, validate: bool) -> RiskSetLoss:
-        baseline = None
-        if not objective_of(self.study).proportional:
-            baseline = self._breslow(setting.predictor, self.job.training.replace(inner=0 if validate else None))
-        return RiskSetLoss(self.job, setting, self._patients, validate, baseline)
+        likelihood, own, without_validation = self._everyone, [scaling], None
+        if folds and self.can_validate:
+            likelihood = likelihood.joined(folds.training.only(0))
+            own += scalings.of_folds[: self._screened]
+        weights, gave_up = fit_linear(job, likelihood, tuple(own), choice)
+        if self.can_validate:
+            without_validation = Predictor(scaling=own[-1], linear=weights[-1])
+        if gave_up and self.study.kind.network is None:
+            self.notes.append(f"The Cox model had not converged {gave_up}. Set [training] penalizer higher.")
+        chosen = {"penalizer": f"{choice.penalizer:.3g}", "l1_ratio": f"{choice.l1_ratio:g}"}
+        return LinearFit(
+            weights[0],
+            chosen | ({"most relevant inputs": choice.trusted} if choice.trusted else {}),
+            without_validation,
+        )
+
+    def network_loss(self, setting: NetworkSetting, *, validate: bool) -> SummedNetworkLoss:
+        patients, validation, predictor, batches = self._everyone, None, setting.predictor, 1
+        if validate:
+            assert self._folds
+            patients, predictor = self._folds.training.only(0), predictor.linear_alone()
+            validation = self._folds.validation.selections[0].replace(batches=self._validation_parts)
+        if self.study.training.strategy == "exact":
+            # The same with and without validation, so that a number of steps means the same in both.
+            batches = self._parts(self._patients / self.study.training.batch_size, self._sets)
+        baseline = self._breslow(
+            "baseline without validation" if validate else "baseline for the network", predictor, patients
+        )
+        return SummedNetworkLoss(
+            self.job, setting, baseline, patients.selections[0], batches, patients.terms[0], validation
+        )
 
     def network_steps(self) -> int:
         return 0 if self.study.model.linear_path else min(_STEPS_WITHOUT_VALIDATION, self.study.training.max_steps)
 
     def baseline(self, predictor: Predictor) -> Baseline:
         self.job.begin("baseline hazard")
-        return self._breslow(predictor, self.job.training)
+        return self._breslow("baseline", predictor, self._everyone)
 
     def calibrated(self, model: FittedModel, validated: Predictor) -> FittedModel:
-        job, rest = self.job, self.job.training.replace(inner=0)
-        earlier = model.replace(predictor=validated, baseline=self._breslow(validated, rest))
+        assert self._folds
+        job, rest, validation = self.job, self._folds.training.only(0), self._folds.validation.selections[0]
+        earlier = model.replace(
+            predictor=validated, baseline=self._breslow("baseline for calibration", validated, rest)
+        )
 
         def fit() -> Calibration:
-            return fit_calibration(job.ask, job.study, earlier, rest.replace(validation=True), job.edges, model)
+            return fit_calibration(job.ask, job.study, earlier, validation, job.edges, model)
 
         return model.replace(calibration=job.checkpoint.remember(job.stage("calibration"), Calibration, fit))
 
     def evaluate(self, model: FittedModel, test: Selection) -> Evaluation:
         return evaluate_held_out(self.job.ask, self.study, model, test, self.job.edges)
 
-    def _breslow(self, predictor: Predictor, selection: Selection) -> Baseline:
+    @property
+    def _validation_parts(self) -> int:
+        assert self._folds
+        return self._parts(self._patients / (10 * self.study.training.batch_size), self._folds.validation.risk_sets[0])
+
+    def _parts(self, wanted: float, sets: RiskSets) -> int:
+        """No more than leave each part, on average, several times `min_cell` events."""
+        most = sets.distinct_events // (_CELLS_OF_EVENTS_IN_A_BATCH * self.study.privacy.min_cell)
+        return int(np.clip(min(ceil(wanted), most), 1, MOST_BATCHES))
+
+    def _too_few_to_validate(self) -> None:
+        if _TOO_FEW not in self.notes:
+            self.notes.append(_TOO_FEW)
+
+    def _breslow(self, what: str, predictor: Predictor, patients: PooledLikelihood) -> Baseline:
         job, scored = self.job, predictor if objective_of(self.study).proportional else predictor.linear_alone()
-        stage = job.stage("baseline" if selection.inner is None else "baseline without validation")
         return job.checkpoint.remember(
-            stage, Baseline, lambda: breslow_baseline(job.ask, job.study, scored, selection, job.edges)
+            job.stage(what), Baseline, lambda: baseline_of(patients, job.study, scored, job.edges)
         )
 
 
 def _require_a_cohort(job: Job, sets: RiskSets) -> None:
     landmarks, min_cell = job.study.prediction.landmarks, job.study.privacy.min_cell
-    for landmark, used, events in zip(landmarks, sets.landmarks_used, sets.events.sum(axis=1), strict=True):
+    for landmark, used, events in zip(landmarks, sets.enough, sets.counts[..., 0].sum(axis=1), strict=True):
         if not used:
             raise UserError(
                 f"[prediction] landmarks: at {landmark:g}, fewer than [privacy] min_cell = {min_cell} training "
@@ -119,6 +188,36 @@ def _require_a_cohort(job: Job, sets: RiskSets) -> None:
             raise UserError(
                 f"[prediction] landmarks: no training patient has the event after {landmark:g}, so there is nothing to "
                 "learn. Remove that landmark, or check the event's coding in [data]."
+            )
+    if sets.distinct_events < min_cell:
+        raise UserError(
+            f"Fewer than [privacy] min_cell = {min_cell} training patients have the event, and the sums over them "
+            "would show who they are. Add patients, set [privacy] epsilon, or lower min_cell if every site agrees."
+        )
+
+
+def _require_enough_change(job: Job) -> None:
+    min_cell = job.study.privacy.min_cell
+    changed = job.remember(
+        "changes since earlier runs", lambda: job.ask(ChangedPatients(selection=job.training))
+    ).round()
+    if ((changed > 0) & (changed < min_cell)).any():
+        raise UserError(
+            f"The training patients differ from an earlier run's in fewer than [privacy] min_cell = {min_cell} "
+            "patients, whom the difference between the two would show. Wait until more have changed, go back to the "
+            "earlier data and settings, or set [privacy] epsilon. Then start a new run."
+        )
+
+
+def require_full_folds(job: Job) -> None:
+    """The final model's sums less one fold's are those of that fold's test patients."""
+    min_cell, edges = job.study.privacy.min_cell, job.edges
+    for test in tests(job.study):
+        counts = job.remember(f"counts for test fold {test.fold + 1}", partial(count, job.ask, edges, [test]))
+        if 0 < counts[0, ..., 0].max(axis=0).sum() < min_cell:
+            raise UserError(
+                f"[evaluation] folds = {job.study.evaluation.folds} leaves a fold with fewer than [privacy] min_cell = "
+                f"{min_cell} events, which the difference between two models would show. Use fewer folds."
             )
 
 

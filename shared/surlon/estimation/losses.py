@@ -3,21 +3,24 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.data.cohort.roles import Selection
 from surlon.estimation.descent import Floats, Loss, Step
 from surlon.features.scaling import Scaling
+from surlon.models.objectives.base import objective_of
+from surlon.models.objectives.full_likelihood import objective_on
 from surlon.models.optimisers import Adam, ElasticNet, StepRule
 from surlon.models.predictor import Predictor, build_network
 from surlon.models.prior import Prior
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient, starting_state
-from surlon.questions.likelihood import PooledLikelihood, on_baseline
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
 from surlon.questions.scorers import ModelScorer
+from surlon.questions.separable_loss import SeparableLoss
 from surlon.survival.baseline import Baseline
 
 AnyGradient = TypeVar("AnyGradient", LinearGradient, NetworkGradient)
@@ -54,61 +57,61 @@ class NetworkLoss(Loss):
 
 
 @dataclass(frozen=True, eq=False)
-class RiskSetLoss(NetworkLoss):
-    """A network's exact loss, over one hashed batch a step, and with `validate` on the first inner fold too."""
+class SummedNetworkLoss(NetworkLoss):
+    """A network's exact loss on a fitted baseline, over one hashed batch a step. No risk set is summed."""
 
-    patients: int
-    validate: bool
-    baseline: Baseline | None
-    """What a separable objective stands on."""
-
-    @cached_property
-    def batches(self) -> int:
-        """The same with and without validation, so that a number of steps means the same in both."""
-        return ceil(self.patients / self.job.study.training.batch_size) if self.pooled else 1
+    baseline: Baseline
+    training: Selection
+    batches: int
+    event_terms: float
+    validation: Selection | None
 
     @cached_property
-    def likelihood(self) -> PooledLikelihood:
-        training = self.job.training.replace(inner=0 if self.validate else None)
-        selections = [training.replace(batch=batch, batches=self.batches) for batch in range(self.batches)]
-        if self.validate:
-            parts = ceil(self.patients / (10 * self.job.study.training.batch_size))
-            selections.append(training.replace(validation=True, batches=parts))
-        pooled = self.job.likelihood("the network's batches" + " and validation" * self.validate, selections)
-        return on_baseline(pooled, self.baseline)
+    def _shifts(self) -> int:
+        return objective_on(self.job.study, self.baseline).shifts
 
-    def __post_init__(self) -> None:
-        self.likelihood  # noqa: B018 - its counts are a checkpoint step, and steps do not nest.
+    @property
+    def start(self) -> NDArray[np.floating]:
+        """When sites follow the pooled gradient, the baseline's shifts follow the weights."""
+        return np.pad(super().start, (0, self._shifts * self.pooled))
 
     def predictor(self, weights: NDArray[np.floating]) -> Predictor:
-        return self.setting.predictor.replace(network=weights)
+        return self.setting.predictor.replace(network=weights[: len(super().start)])
 
     def step(self, optimiser: Adam, number: int) -> Step:
-        study, likelihood, rate = self.job.study, self.likelihood, self.setting.rate
-        scorer = ModelScorer(predictor=self.predictor(optimiser.weights), dropout_seed=study.seed + number)
-        check = self.validate and number % min(self.batches, _MOST_STEPS_BETWEEN_CHECKS) == 0
+        job, rate, predictor = self.job, self.setting.rate, self.predictor(optimiser.weights)
+        scorer = ModelScorer(predictor=predictor, dropout_seed=job.study.seed + number)
+        question = SeparableLoss(
+            scorer=scorer,
+            baseline=self.baseline,
+            shift=optimiser.weights[scorer.shape[1] :] if self.pooled else np.zeros(self._shifts),
+            training=self.training.replace(batch=number % self.batches, batches=self.batches) if self.pooled else None,
+            validation=None if number % min(self.batches, _MOST_STEPS_BETWEEN_CHECKS) else self.validation,
+        )
+        validation = None
+        if question.training or question.validation:
+            training, checked, gradient = question.split(job.ask(question))
+            validation = checked.mean_loss if question.validation else None
         if self.pooled:
-            asked = likelihood.only(number % self.batches, *[-1] * check)
-            losses, gradient = asked.loss_and_gradient(scorer)
-            if asked.risk_sets[0].event_terms:
-                optimiser = optimiser.step(gradient[0, 0], rate, self.penalty)
-            return Step(optimiser, losses[0, 0], losses[-1, 0] if check else None)
-        validation = likelihood.only(-1).loss(scorer)[0, 0] if check else None
-        question = LocalNetworkUpdate(
+            optimiser = (
+                optimiser.step(gradient, rate, self.penalty.padded(self._shifts)) if training.events else optimiser
+            )
+            return Step(optimiser, training.mean_loss, validation)
+        local = LocalNetworkUpdate(
             scorer=scorer,
             penalizer=self.setting.penalizer,
             rate=rate,
-            edges=self.job.edges,
-            selection=likelihood.selections[0],
-            baseline=self.baseline,
+            edges=job.edges,
+            selection=self.training,
+            baseline=None if objective_of(job.study).proportional else self.baseline,
         )
-        update = self.job.ask(question) / max(likelihood.risk_sets[0].event_terms, 1)
+        update = job.ask(local) / max(self.event_terms, 1)
         return Step(self.aggregate(optimiser, update[:-1], rate), update[-1], validation)
 
 
 @dataclass(frozen=True, eq=False)
 class LocalLinearLoss(Loss):
-    """Many linear scores at once, each site on its own risk sets. Pooled, `QuasiNewton` does far better."""
+    """A linear score, each site on its own risk sets. Pooled, `QuasiNewton` does far better."""
 
     likelihood: PooledLikelihood
     scalings: tuple[Scaling, ...]

@@ -5,9 +5,11 @@ from itertools import product
 from math import ceil
 from typing import NamedTuple
 
+import numpy as np
+
 from surlon.estimation.descent import Descent, DivergedError, descend
 from surlon.estimation.estimator import Estimator
-from surlon.estimation.losses import NetworkLoss, NetworkSetting, RiskSetLoss
+from surlon.estimation.losses import NetworkLoss, NetworkSetting
 from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
 
@@ -53,7 +55,9 @@ def fit_network(estimator: Estimator, linear: Predictor, for_validation: Predict
         loss: NetworkLoss, what: str, steps: int, *, patience: int | None = None, inherit: bool = True
     ) -> Descent:
         earlier = loss.job.checkpoint.inherited(loss.job.stage(what), Descent) if inherit else None
-        jump = earlier.validated_weights if earlier and earlier.weights.shape == loss.start.shape else None
+        jump = None
+        if earlier and len(earlier.weights) in (len(loss.start), len(loss.penalty.l1)):
+            jump = np.pad(earlier.validated_weights, (0, len(loss.start) - len(earlier.weights)))
         return descend(loss, what, loss.start, steps, patience=patience, burn_in=estimator.burn_in, jump=jump)
 
     try:
@@ -66,10 +70,10 @@ def fit_network(estimator: Estimator, linear: Predictor, for_validation: Predict
                 curves[str(candidate)] = train(
                     loss, f"network, {candidate}", training.max_steps, patience=training.patience
                 )
-            best, steps = _validated_choice(candidates, curves, loss)
+            best, steps = _validated_choice(estimator, candidates, curves)
             validated = on(for_validation, best).predictor
             if steps:
-                validated = validated.replace(network=curves[str(best)].best)
+                validated = validated.replace(network=loss.predictor(curves[str(best)].validated_weights).network)
             # Going on from the validated weights keeps what was found there; a fresh start often takes another path.
             going_on = validated.replace(scaling=linear.scaling, linear=linear.linear)
             setting = NetworkSetting(going_on, best.penalizer, training.learning_rate * _REFIT_RATE)
@@ -95,11 +99,10 @@ def fit_network(estimator: Estimator, linear: Predictor, for_validation: Predict
 
 
 def _validated_choice(
-    candidates: list[_Candidate], curves: dict[str, Descent], loss: NetworkLoss
+    estimator: Estimator, candidates: list[_Candidate], curves: dict[str, Descent]
 ) -> tuple[_Candidate, int]:
     """The best candidate and its steps. No steps, unless it clearly improves on a linear score that it stands on."""
-    assert isinstance(loss, RiskSetLoss)
-    study, events = loss.job.study, loss.likelihood.risk_sets[-1].distinct_events
+    study, events = estimator.study, estimator.validation_events
     best = min(candidates, key=lambda candidate: min(curves[str(candidate)].validation_loss.values()))
     steps, losses = curves[str(best)].best_step, curves[str(best)].validation_loss
     evidence = (losses[0] - losses[steps]) * events

@@ -3,12 +3,14 @@
 Each problem runs its own line search, one trial point to a step, so none waits for another.
 """
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
+from surlon.estimation.job import Job
 from surlon.models.optimisers import ElasticNet
 
 Floats = NDArray[np.float64]
@@ -114,3 +116,25 @@ def _steepest(weights: Floats, gradient: Floats, penalty: ElasticNet) -> Floats:
 
 def _dot(left: Floats, right: Floats) -> Floats:
     return np.vecdot(left, right)[..., None]
+
+
+def minimise(
+    job: Job,
+    what: str,
+    loss_and_gradient: Callable[[Floats], tuple[Floats, Floats]],
+    penalty: ElasticNet,
+    start: Floats,
+    steps: int,
+    tolerance: float,
+) -> QuasiNewton:
+    """Each step is a checkpoint. It ends when every problem has converged or stalled, or after `steps`."""
+
+    def step(state: QuasiNewton) -> QuasiNewton:
+        loss, gradient = loss_and_gradient(state.trial)
+        job.begin(what, state.steps + 1, steps, float(loss.min()))
+        return state.step(loss, gradient, penalty)
+
+    def done(state: QuasiNewton) -> bool:
+        return state.steps >= steps or bool((state.converged(penalty, tolerance) | state.stalled).all())
+
+    return job.checkpoint.iterate(job.stage(what), QuasiNewton.start(start), step, done)

@@ -29,7 +29,7 @@ def at_new_level(ask: Ask, study: Study, model: FittedModel, selection: Selectio
     """`model` with the same scores, and without its earlier calibration. `study` is the one that the sites read by."""
     # The new model may be passed on, so it keeps the stricter of the two studies' small cells.
     min_cell = max(study.privacy.min_cell, model.study.privacy.min_cell)
-    tables, fewest = from_exits(count(ask, edges, [selection])[0].round()), max(min_cell, _FEWEST_EVENTS)
+    tables, fewest = from_exits(count(ask, edges, [selection])[0, ..., :2].round()), max(min_cell, _FEWEST_EVENTS)
     plain = model.replace(calibration=None)
     if model.proportional:
         _require_events(study, tables[..., EVENT].sum(1).numpy(), fewest, "")

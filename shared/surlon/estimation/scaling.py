@@ -6,12 +6,14 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Bundle
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
+from surlon.estimation.rare_values import common_enough
 from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
-from surlon.features.group import FeatureGroup
-from surlon.features.history import view_count
+from surlon.features.group import FeatureGroup, Floats
 from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums
+from surlon.features.patches import Patching
 from surlon.features.question import Ask, Question
+from surlon.features.rounding import rounded_gain, rounded_mean
 from surlon.features.scaling import Scaling, gain_of
 from surlon.features.table import column_names
 from surlon.models.adapter import refusal
@@ -55,7 +57,9 @@ def fit_features(ask: Ask, study: Study, training: Selection, scaling: Scaling) 
         members = (blocks == block) & (square > 0)
         variance[members] = variance[members].sum() / max(members.sum(), 1)
     gain = gain_of(np.sqrt(variance), 1e-6 * np.sqrt(square) + 1e-8)
-    return design.scaling.replace(feature_mean=mean, feature_gain=gain)
+    patients = seen / len(study.prediction.landmarks)
+    gain = rounded_gain(study, gain, patients)
+    return design.scaling.replace(feature_mean=rounded_mean(study, mean, gain, patients), feature_gain=gain)
 
 
 def _listed(ask: Ask, study: Study, group: type[FeatureGroup]) -> Ask:
@@ -71,40 +75,45 @@ def _listed(ask: Ask, study: Study, group: type[FeatureGroup]) -> Ask:
 
 def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, tuple[str, ...]]:
     """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
-    names, views, channels, min_cell = (
-        column_names(study),
-        view_count(study),
-        study.scan_channels,
-        study.privacy.min_cell,
-    )
-    *enough, enough_scans = ask(InputCounts(selection=training)) >= min_cell
-    if channels and not enough_scans:
+    names, channels, min_cell = column_names(study), study.scan_channels, study.privacy.min_cell
+    patching, counts = Patching.of(study), ask(InputCounts(selection=training))
+    if channels and counts[-1] < min_cell:
         raise UserError(
             f"Fewer than [privacy] min_cell = {min_cell} training patients have a scan by the last landmark. "
             "Use later landmarks, or remove [data] image."
         )
-
-    seen, total, size = ask(InputSums(selection=training, columns=np.array(enough, bool))).T
-    mean, size = total / np.maximum(seen, 1), size / np.maximum(seen, 1)
-    scan_shape = (channels, *study.scans.size)
-    unit = gain_of(np.append(size[: len(names)], size[len(names) :: np.prod(scan_shape[1:])]), 0)
-    scaling = Scaling(
-        table_mean=mean[: len(names)],
-        table_gain=np.tile(unit[: len(names)], (views, 1)),
-        scan_mean=mean[len(names) :].reshape(scan_shape).astype(np.float32),
-        scan_gain=np.tile(unit[len(names) :], (views, 1)),
-        feature_mean=np.zeros(0),
-        feature_gain=np.zeros(0),
+    seen, total, size = ask(InputSums(selection=training, columns=counts[:-1] >= min_cell)).T
+    (mean, patch_means), (size, patch_sizes) = (
+        np.split(sums / np.maximum(seen, 1), [len(names)]) for sums in (total, size)
     )
+    usable, notes = common_enough(ask, study, training, mean, counts[:-1])
+    unit = gain_of(np.append(size, patch_sizes.reshape(patching.patches, channels).mean(0)), 0)
+    unit = unit * np.pad(usable, ((0, 0), (0, channels)), constant_values=True)
 
-    squares = ask(InputSquares(selection=training, scaling=scaling))
-    rounding = np.where(np.arange(len(unit)) < len(names), 1e-9, 1e-6)  # Scans are float32.
+    def scaling_of(mean: Floats, patch_means: Floats, gain: Floats) -> Scaling:
+        scan_mean = patching.spread(patch_means) if channels else np.zeros((0, *patching.size), np.float32)
+        table_gain, scan_gain = np.split(gain, [len(names)], axis=1)
+        none = np.zeros(0)
+        return Scaling(
+            table_mean=mean,
+            table_gain=table_gain,
+            scan_mean=scan_mean,
+            scan_gain=scan_gain,
+            feature_mean=none,
+            feature_gain=none,
+        )
+
+    squares = ask(InputSquares(selection=training, scaling=scaling_of(mean, patch_means, unit)))
+    rounding = np.where(np.arange(unit.shape[1]) < len(names), 1e-9, 1e-6)  # Scans are float32.
     gain = unit * gain_of(np.sqrt(squares[:-1] / np.maximum(squares[-1], 1)), rounding)
-    scaling = scaling.replace(table_gain=gain[:, : len(names)], scan_gain=gain[:, len(names) :])
-    notes = [
-        f"'{name}' is not used: "
-        + ("it is the same for every training patient." if has else f"fewer than {min_cell} training patients have it.")
-        for name, has, used in zip(names, enough, scaling.table_gain[0], strict=True)
-        if not used
+    notes += [
+        f"'{name}' is not used: it is the same for every training patient."
+        for name, kept, used in zip(names, usable[0], gain[0], strict=False)
+        if kept and not used
     ]
-    return scaling, tuple(notes)
+    patients = np.append(counts[:-1], [counts[-1]] * channels)
+    gain = rounded_gain(study, gain, patients)
+    patch_means = rounded_mean(
+        study, patch_means.reshape(patching.patches, channels), gain[0, len(names) :], counts[-1]
+    )
+    return scaling_of(rounded_mean(study, mean, gain[0, : len(names)], counts[:-1]), patch_means, gain), tuple(notes)

@@ -17,15 +17,12 @@ class Fill(IntEnum):
     """What a scan shows under a mask."""
 
     ITSELF = 0
-    MEAN_SCAN = 1
+    TYPICAL_SCAN = 1
     USUAL_COURSE = 2
-    TYPICAL_SCAN = 3
 
 
 def _shown(case: Case, fill: int) -> NDArray[np.float32]:
     """(scans, channels, *size)"""
-    if fill == Fill.MEAN_SCAN:
-        return np.broadcast_to(case.model.predictor.scaling.scan_mean, case.scans.shape)
     return usual_course(case) if fill == Fill.USUAL_COURSE else typical_scans(case)
 
 

@@ -150,7 +150,7 @@ def occlusion_part(found: Explanation) -> Part:
 
 
 _TOGETHER = (
-    "Each region is replaced in turn by the training patients' mean scan, in all visits together. Sensitivity shows "
+    "Each region is replaced in turn by a typical training patient's, in all visits together. Sensitivity shows "
     "where that moves this patient's risk score most. A region without colour may still matter in other patients.",
     "Effect shows which way, region by region. Orange raises the patient's risk, and blue lowers it.",
     "For the effect of change, the region starts from the patient's first scan instead, and changes only as the model "
@@ -158,7 +158,7 @@ _TOGETHER = (
     "latest scan.",
 )
 _ALONE = (
-    "Here a region is replaced by the mean scan in one visit alone, which shows how much the model leans on that "
+    "Here a region is replaced by a typical patient's in one visit alone, which shows how much the model leans on that "
     "scan. These maps share a scale of their own.",
     "Masking one scan also makes the region seem to change between visits, and a model that reads change may react "
     "strongly. Judge the patient by the maps above.",

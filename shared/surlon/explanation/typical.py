@@ -15,10 +15,7 @@ def usual_course(case: Case) -> NDArray[np.float32]:
 
 
 def typical_scans(case: Case) -> NDArray[np.float32]:
-    """(scans, channels, *size) the mean scan, with the features that the training patients have on average.
-
-    The mean scan itself has not: averaging smooths it, and it belongs to no particular time.
-    """
+    """(scans, channels, *size) the patches' means, given the features that training patients have on average."""
     scaling, times = case.design.scaling, case.history.visit_time[case.scanned]
     scans = np.broadcast_to(scaling.scan_mean, case.scans.shape)
     mean = np.where(scaling.feature_gain > 0, scaling.feature_mean, np.nan)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from surlon.core.devices import to_device
 from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import training_keys
 from surlon.features.history import first_and_latest, slope_factor, time_scale
 from surlon.features.patches import Patching, read_scans
 from surlon.features.scaling import Scaling
@@ -30,7 +31,7 @@ class Batch(NamedTuple):
     """
 
     patches: Tensor
-    """(S, patches, channels · pixels) each scan once, less the mean scan, in units of spread."""
+    """(S, patches, channels · pixels) each scan once, less the patches' means, in units of spread."""
     first_scan: Tensor
     """(S,) the row of the same patient's first scan."""
     slope_factor: Tensor
@@ -100,7 +101,7 @@ def make_batch(
         time=floats(padded(records.visit_time / time_scale(study))),
         at=floats(at / time_scale(study)),
         visible=integers(np.maximum(visible, 1)),
-        keys=integers((records.keys >> np.uint64(33)).astype(np.int64)),
+        keys=integers((training_keys(records, study) >> np.uint64(33)).astype(np.int64)),
     )
 
 

@@ -55,7 +55,7 @@ class NullModel(Bundle):
             raise ValueError("the hazards do not match the cells")
         return self
 
-    def martingale_residuals(self, site: Workspace) -> NDArray[np.float64]:
-        """(rows,) observed less expected events."""
+    def events(self, site: Workspace) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """(rows,) expected and observed. Their difference is the martingale residual."""
         cell, event = (part.cpu().numpy().ravel() for part in self.cells.place(site))
-        return event - np.append(self.hazard, 0)[cell]
+        return np.append(self.hazard, 0)[cell], event

@@ -1,5 +1,6 @@
 """The sums behind normalisation."""
 
+from itertools import chain
 from math import prod
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design
 from surlon.features.history import first_and_latest, slope_factor, view_count
-from surlon.features.patches import in_blocks, read_scans
+from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.table import column_names, table_values, table_views
@@ -36,9 +37,9 @@ class InputCounts(Question):
 
 
 class InputSums(Question):
-    """(columns + scan pixels, 3) the count, the sum and the sum of absolute values."""
+    """(columns + patches · channels, 3) the count, the sum and the sum of absolute values."""
 
-    reveals: ClassVar[str] = "the total of each input, which for an image is pixel by pixel"
+    reveals: ClassVar[str] = "the total of each input, which for an image is patch by patch"
     wide: ClassVar[bool] = True
 
     selection: Selection
@@ -46,7 +47,7 @@ class InputSums(Question):
     """(columns,) which to sum: those that enough patients have."""
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(column_names(study)) + study.scan_channels * prod(study.scans.size), 3
+        return len(column_names(study)) + study.scan_channels * Patching.of(study).patches, 3
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         study, records, visits = site.study, site.records, site.selected_visits(self.selection)
@@ -54,15 +55,40 @@ class InputSums(Question):
         sums = np.zeros(self.shape(study))
         table, scans = np.split(sums, [values.shape[1]])
         table[:] = np.column_stack([(~np.isnan(values)).sum(0), np.nansum(values, 0), np.nansum(np.abs(values), 0)])
-        if study.scan_channels:
-            magnitude = torch.zeros(study.scan_channels, dtype=torch.float64)
-            for block in in_blocks(study, visits[records.scan_index[visits] >= 0]):
-                pixels = read_scans(records, block).flatten(2)
-                scans[:, 0] += len(block)
-                scans[:, 1] += pixels.sum(0, dtype=torch.float64).flatten().numpy()
-                magnitude += pixels.abs_().sum((0, 2), dtype=torch.float64)
-            scans[:, 2] = np.repeat(magnitude.numpy() / prod(study.scans.size), prod(study.scans.size))
+        for block in in_blocks(study, visits[records.scan_index[visits] >= 0]) if study.scan_channels else ():
+            patches = Patching.of(study).cut(read_scans(records, block))
+            scans[:, 0] += len(block)
+            for column, pixels in enumerate((patches, patches.abs()), 1):
+                scans[:, column] += pixels.mean(3).sum(0, dtype=torch.float64).flatten().numpy()
         return sums
+
+
+class DepartureCounts(Question):
+    """(values + views − 1, columns) patients who ever have another value than each of `usual`; then a change."""
+
+    reveals: ClassVar[str] = (
+        "how many patients differ from each input's most likely values, so that rare ones are left out"
+    )
+
+    selection: Selection
+    usual: Array
+    """(values, columns)"""
+
+    def check(self, study: Study) -> None:
+        if len(self.usual) > 3:
+            raise ValueError("it compares each input with more than three values")
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(self.usual) + view_count(study) - 1, len(column_names(study))
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        visits, counts = site.selected_visits(self.selection), np.zeros(self.shape(site.study))
+        if len(visits):
+            level, *changes = table_views(site.study, site.records, visits).swapaxes(0, 1)
+            firsts = np.unique(site.records.owner[visits], return_index=True)[1]
+            for count, distance in zip(counts, chain((level - usual for usual in self.usual), changes), strict=True):
+                count += np.logical_or.reduceat(np.abs(distance) > 0, firsts).sum(0)
+        return counts
 
 
 class InputSquares(Question):

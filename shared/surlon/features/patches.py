@@ -73,6 +73,11 @@ class Patching:
         whole = tiled.permute(order).reshape(len(patches), self.channels, *np.multiply(self.grid, self.patch))
         return whole[tuple(map(slice, (None, None, *self.size)))]
 
+    def spread(self, means: NDArray[np.float64]) -> NDArray[np.float32]:
+        """(patches, channels) → (channels, *size) a scan in which each patch is flat."""
+        flat = torch.tensor(means, dtype=torch.float32).reshape(1, self.patches, self.channels, 1)
+        return self.join(flat.expand(-1, -1, -1, self.pixels).flatten(2))[0].contiguous().numpy()
+
     def squared_frequency(self) -> Tensor:
         """(pixels,) of each cosine component."""
         return torch.stack(torch.meshgrid(*map(torch.arange, self.patch), indexing="ij")).square().sum(0).flatten()

@@ -35,6 +35,17 @@ class Question(Bundle):
     wide: ClassVar[bool] = False
     """Whether the sum needs 128-bit fixed point (64 fractional bits) instead of 64-bit (32 fractional bits)."""
 
+    batched: ClassVar[bool] = False
+    """Whether it may ask about one batch of the training patients."""
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        """How many different questions of this kind a site answers for one model of an exact study, over all runs.
+
+        Where that costs little, it leaves room for a second run that differs, as one on a GPU does by its rounding.
+        """
+        return 64
+
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         """Whether the study can need this sum. Approval lists those that it can, and a site refuses the others."""

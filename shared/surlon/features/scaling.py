@@ -24,7 +24,7 @@ class Scaling(Bundle):
     table_gain: Array
     """(views, columns)"""
     scan_mean: Array
-    """(channels, *size) the mean scan."""
+    """(channels, *size) flat in each patch, at that patch's mean. Format 1 stored the mean scan itself."""
     scan_gain: Array
     """(views, channels)"""
     feature_mean: Array

@@ -1,6 +1,6 @@
 """One site's patients for one study, with what it keeps warm between questions."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.devices import within_memory
+from surlon.data.cohort.fingerprint import Fingerprint
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.study.schema import Study
@@ -40,6 +41,8 @@ class Workspace:
         self.device = device
         self.at_risk = np.stack([records.at_risk(start) for start in study.prediction.starts], axis=1)
         """(patients, landmarks) who is in each landmark's cohort."""
+        self.earlier: Mapping[str, Fingerprint] = {}
+        """The training patients of a real site's earlier exact runs, under names that all their sites share."""
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def ask(self, question: _Answerable) -> NDArray[np.float64]:
@@ -66,6 +69,9 @@ class Workspace:
     def cohort(self, selection: Selection) -> NDArray[np.bool_]:
         """(patients, landmarks) who is both selected and in each landmark's cohort."""
         return self.at_risk & selection.mask(self.records, self.study)[:, None]
+
+    def fingerprint(self, selection: Selection) -> Fingerprint:
+        return Fingerprint.of(self.study, self.seen.take(np.flatnonzero(self.cohort(selection).any(axis=1))))
 
     def selected_rows(self, selection: Selection) -> NDArray[np.int64]:
         return self.keep(("rows", selection), None, lambda: self.rows.number[self.cohort(selection)])

@@ -21,6 +21,10 @@ class ElasticNet(Bundle):
     def of(cls, penalizer: Floats, l1_ratio: Floats | float) -> Self:
         return cls(l1=penalizer * l1_ratio, l2=penalizer * (1 - l1_ratio))
 
+    def padded(self, free: int) -> Self:
+        """For `free` more weights at the end, on which it does not act."""
+        return self.replace(l1=np.pad(self.l1, (0, free)), l2=np.pad(self.l2, (0, free)))
+
     def value(self, weights: Floats) -> Floats:
         return (self.l1 * np.abs(weights) + self.l2 * weights**2 / 2).sum(-1)
 

@@ -12,6 +12,7 @@ class Code(StrEnum):
     NOT_APPROVED = "not_approved"
     ROSTER_CHANGED = "roster_changed"
     POLICY = "policy"
+    QUOTA = "quota"
     MASK_USED = "mask_used"
     CLOSED = "closed"
     DATA_CHANGED = "data_changed"
@@ -32,6 +33,8 @@ MEANINGS = {
     Code.ROSTER_CHANGED: "it approved this study with other sites or other keys. A changed roster needs a new "
     "approval at every site, after `surlon site join` with the current federation.json.",
     Code.POLICY: "the request is outside its policy. Its operator finds the rule in the site's log.",
+    Code.QUOTA: "it has answered all the questions of this kind that the study can need. Its operator can "
+    "approve the study again, which starts the count anew.",
     Code.MASK_USED: f"it has already answered another question under this mask. {_START_AGAIN}",
     Code.CLOSED: f"it has closed this run or this question's number. {_START_AGAIN}",
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
@@ -51,3 +54,8 @@ class Refusal(Exception):
     def __init__(self, code: Code, detail: str = "") -> None:
         super().__init__(detail or MEANINGS[code])
         self.code = code
+
+
+def require_within_quota(kind: str, asked: int, quota: int) -> None:
+    if asked > quota:
+        raise Refusal(Code.QUOTA, f"the study's quota of {quota} different {kind} questions is used up")

@@ -1,24 +1,27 @@
 """The closed list of a study's questions. A site answers nothing else."""
 
 from surlon.features.design import feature_groups
-from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums
+from surlon.features.moments import DepartureCounts, FeatureSums, InputCounts, InputSquares, InputSums
 from surlon.features.question import Question
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.cox import CoxGradient, RiskSums
+from surlon.questions.differences import ChangedPatients
 from surlon.questions.evaluation import BrierSums, PredictionSums, ScoreCounts, ScoreTables
 from surlon.questions.follow_up import CountCohort, FollowUpCounts, FollowUpReach, LifeTable
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
 from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
+from surlon.questions.null_model import Information, QuadraticLoss, ScoreSums
 from surlon.questions.residuals import HazardResiduals
 from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
-    *(CountCohort, FollowUpReach, FollowUpCounts, LifeTable),
-    *(InputCounts, InputSums, InputSquares, FeatureSums, ClippedMoments),
+    *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable),
+    *(InputCounts, InputSums, DepartureCounts, InputSquares, FeatureSums, ClippedMoments),
+    *(ScoreSums, Information, QuadraticLoss),
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),
     *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),

@@ -18,10 +18,14 @@ from surlon.features.cells import Cells
 from surlon.features.design import Design
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
-from surlon.models.objectives.base import objective_of
 from surlon.models.objectives.cox import risk_sums, score_derivative
 from surlon.questions.scorers import LinearScorer, Scored, Scorer, back_propagate
 from surlon.study.schema import Study
+
+NUMBERS_FOR_A_SUM = 4
+"""A cell is summed once for so many of the numbers that describe its patients."""
+_FEWEST_STEPS, _MOST_STEPS, _STEPS_WITHOUT_SMALL_CELLS = 13, 100, 1000
+_BASELINES = 5
 
 
 @dataclass
@@ -43,15 +47,37 @@ def fits_in_memory(site: Workspace, scorer: Scorer, selection: Selection, holder
     return may_keep(holder, visits * floats_per_visit(site.study), site.device)
 
 
-class RiskSums(Question):
+def most_steps(study: Study) -> int:
+    """How often a linear fit may sum each cell. With few features, that many steps need larger cells."""
+    if study.privacy.min_cell == 1:
+        return _STEPS_WITHOUT_SMALL_CELLS
+    features = len(Design.blank(study).columns)
+    return int(np.clip(study.privacy.min_cell * features / NUMBERS_FOR_A_SUM, _FEWEST_STEPS, _MOST_STEPS))
+
+
+class _AboutCells(Question):
+    scorer: Scorer
+    cells: tuple[Cells, ...] = Field(min_length=1)
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return most_steps(study) + _BASELINES
+
+    def check(self, study: Study) -> None:
+        first, *others = (own.selection for own in self.cells)
+        # A second selection is the first without its validation fold.
+        paired = all(first.inner is None and other.inner is not None for other in others) and len(others) <= 1
+        if self.scorer.shape[0] > 1 or not paired or any(own.selection.validation for own in self.cells):
+            raise ValueError("risk sets are summed for one set of weights, over the training patients")
+
+
+class RiskSums(_AboutCells):
     reveals: ClassVar[str] = (
         "sums of exp(risk score) over groups of patients whose follow-up ends at about the same time, "
         "and the sum of the scores of those who had the event"
     )
     wide: ClassVar[bool] = True
 
-    scorer: Scorer
-    cells: tuple[Cells, ...] = Field(min_length=1)
     gradient_follows: bool = False
 
     def shape(self, study: Study) -> tuple[int, ...]:
@@ -77,8 +103,7 @@ class RiskSums(Question):
         if not own.size:
             return sums
         forward = _ForwardPass(self.scorer.parameters(site, index))
-        wanted = self.gradient_follows and not selection.validation
-        keep = wanted and fits_in_memory(site, self.scorer, selection, holder=forward)
+        keep = self.gradient_follows and fits_in_memory(site, self.scorer, selection, holder=forward)
         with torch.set_grad_enabled(keep):
             forward.chunks.extend(self.scorer.score(site, index, selection, forward.parameters))
         if keep:
@@ -90,11 +115,9 @@ class RiskSums(Question):
         return sums
 
 
-class CoxGradient(Question):
+class CoxGradient(_AboutCells):
     reveals: ClassVar[str] = "the gradient of the loss in the model's weights, summed over patients"
 
-    scorer: Scorer
-    cells: tuple[Cells, ...] = Field(min_length=1)
     cell_hazards: tuple[Array, ...]
     """For each selection, (members, landmarks, cells)."""
 
@@ -106,12 +129,12 @@ class CoxGradient(Question):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        if study.training.strategy == "exact":
-            needed = study.model.linear_path or objective_of(study).proportional
-        else:
-            # One pooled gradient weighs the blocks of features against each other.
-            needed = study.model.linear_path and Design.blank(study).block_count > 1
-        return needed
+        return study.training.strategy == "exact" and study.model.linear_path
+
+    def check(self, study: Study) -> None:
+        super().check(study)
+        if not isinstance(self.scorer, LinearScorer):
+            raise ValueError("a network's gradient needs no risk sets")
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return len(self.cells), *self.scorer.shape

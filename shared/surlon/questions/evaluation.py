@@ -88,6 +88,11 @@ class _AboutForecasts(Question):
     model: FittedModel
     selection: Selection
 
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        """Large tables take a trip each, and a study may also test several models that were trained elsewhere."""
+        return 128 + 4 * len(study.prediction.landmarks) * (len(study.prediction.horizons) + 1)
+
     @abstractmethod
     def layout(self, study: Study) -> list[tuple[int, tuple[int, ...]]]:
         """The landmark and the shape of each part of the answer."""

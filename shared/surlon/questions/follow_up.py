@@ -9,7 +9,7 @@ from pydantic import Field
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.flow import GROUPS, count_flow
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import INNER_FOLDS, Selection
 from surlon.features.question import Ask, Question
 from surlon.features.workspace import Workspace
 from surlon.privacy.release import Release
@@ -67,21 +67,33 @@ class FollowUpReach(Question):
 
 
 class FollowUpCounts(Question):
-    reveals: ClassVar[str] = "how many patients had the event, or left follow-up, in each time interval"
+    """(selections, landmarks, intervals, 3) events, all exits, and those of patients who differ at the next."""
+
+    reveals: ClassVar[str] = (
+        "how many patients had the event, or left follow-up, in each time interval, and how many of them left, "
+        "entered or had a visit between two landmarks"
+    )
 
     edges: Array
-    selections: tuple[Selection, ...] = Field(min_length=1)
+    selections: tuple[Selection, ...] = Field(min_length=1, max_length=INNER_FOLDS)
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(self.selections), len(study.prediction.landmarks), len(self.edges), 2
+        return len(self.selections), len(study.prediction.landmarks), len(self.edges), 3
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        rows, landmarks = site.rows, len(site.study.prediction.landmarks)
-        chosen = map(site.selected_rows, self.selections)
-        tables = np.stack(
-            [rows.outcome.take(own).life_table(self.edges, rows.landmark[own], landmarks) for own in chosen]
-        )
-        return np.stack([tables[..., 1], tables.sum(-1)], axis=-1, dtype=np.float64)
+        visible = site.rows.visible
+        differs = np.diff(visible, axis=1, append=visible[:, -1:]) != 0
+
+        def table(members: NDArray[np.bool_]) -> NDArray[np.int64]:
+            patient, landmark = np.nonzero(members)
+            return site.records.outcome.take(patient).life_table(self.edges, landmark, members.shape[1])
+
+        counts = np.zeros(self.shape(site.study))
+        for own, selection in zip(counts, self.selections, strict=True):
+            chosen = selection.mask(site.records, site.study)[:, None]
+            exits = table(site.at_risk & chosen)
+            own[:] = np.stack([exits[..., 1], exits.sum(-1), table(differs & chosen).sum(-1)], axis=-1)
+        return counts
 
 
 def shared_grid(ask: Ask, study: Study) -> NDArray[np.float64]:
@@ -91,5 +103,5 @@ def shared_grid(ask: Ask, study: Study) -> NDArray[np.float64]:
 
 
 def count(ask: Ask, edges: NDArray[np.float64], selections: Sequence[Selection]) -> NDArray[np.float64]:
-    """(selections, landmarks, intervals, 2): events, and all exits."""
+    """The total of `FollowUpCounts`."""
     return ask(FollowUpCounts(edges=edges, selections=tuple(selections)))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
 from surlon.core.bundle import Array
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import MOST_BATCHES, Selection
 from surlon.features.design import row_features
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
@@ -17,24 +17,25 @@ from surlon.features.workspace import Workspace
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.prior import Prior
 from surlon.questions.follow_up import count
-from surlon.questions.likelihood import PooledLikelihood, on_baseline
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
+from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 
+LINEAR_ROUNDS = 80
 _LINEAR_STEPS_IN_AN_EPOCH = 3
 _LOCAL_BATCH = 256
 
 
 def _own_likelihood(site: Workspace, edges: NDArray[np.float64], selections: tuple[Selection, ...]) -> PooledLikelihood:
     """The site as a federation of one. Its risk sets stay here, so no cell needs merging."""
-    return site.keep(
-        ("own likelihood", selections),
-        edges.tobytes(),
-        lambda: PooledLikelihood.from_counts(
-            site.ask, site.study, edges, selections, count(site.ask, edges, selections), min_cell=1
-        ),
-    )
+
+    def build() -> PooledLikelihood:
+        counts = np.concatenate([count(site.ask, edges, [selection]) for selection in selections])
+        return PooledLikelihood.from_counts(site.ask, site.study, edges, selections, counts, min_cell=1)
+
+    return site.keep(("own likelihood", selections), edges.tobytes(), build)
 
 
 def _proximal_mu(study: Study) -> float:
@@ -56,6 +57,14 @@ class LocalLinearUpdate(Question):
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         return study.training.strategy != "exact" and study.model.linear_path
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 2 * LINEAR_ROUNDS
+
+    def check(self, study: Study) -> None:
+        if self.coefficients.shape[:2] != (len(self.selections), 1) or len(self.selections) > 2:
+            raise ValueError("it asks for more than one linear score")
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return self.coefficients.shape
@@ -100,11 +109,15 @@ class LocalNetworkUpdate(Question):
     edges: Array
     selection: Selection
     baseline: Baseline | None = None
-    """What a separable objective stands on."""
+    """What a mixture of hazards stands on. A Cox model has the site's own risk sets."""
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         return study.training.strategy != "exact" and study.kind.network is not None
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return SeparableLoss.quota(study)
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (self.scorer.shape[1] + 1,)
@@ -112,9 +125,10 @@ class LocalNetworkUpdate(Question):
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         training, predictor = site.study.training, self.scorer.predictor
         assert predictor.network is not None
-        batches = ceil(site.cohort(self.selection).any(axis=1).sum() / min(_LOCAL_BATCH, training.batch_size)) or 1
+        patients = site.cohort(self.selection).any(axis=1).sum()
+        batches = min(ceil(patients / min(_LOCAL_BATCH, training.batch_size)) or 1, MOST_BATCHES)
         selections = tuple(self.selection.replace(batch=batch, batches=batches) for batch in range(batches))
-        likelihood = on_baseline(_own_likelihood(site, self.edges, selections), self.baseline)
+        likelihood = _own_likelihood(site, self.edges, selections)
         penalty = ElasticNet.of(
             self.penalizer * self.scorer.network(site).penalised(), site.study.l1_ratios("network")[0]
         )
@@ -124,11 +138,20 @@ class LocalNetworkUpdate(Question):
             if not (events := batch.risk_sets[0].event_terms):
                 continue
             seed = (self.scorer.dropout_seed or 0) * 1009 + step
-            loss, gradient = batch.loss_and_gradient(
-                ModelScorer(predictor=predictor.replace(network=adam.weights), dropout_seed=seed)
-            )
+            scorer = ModelScorer(predictor=predictor.replace(network=adam.weights), dropout_seed=seed)
+            loss, gradient = self._loss_and_gradient(site, batch, scorer)
             pull = _proximal_mu(site.study) * (adam.weights - predictor.network)
-            adam = adam.step(gradient[0, 0] + pull, self.rate, penalty)
-            first_epoch_loss += loss[0, 0] * events * (step < batches)
+            adam = adam.step(gradient + pull, self.rate, penalty)
+            first_epoch_loss += loss * events * (step < batches)
         events = sum(sets.event_terms for sets in likelihood.risk_sets)
         return np.append((adam.weights - predictor.network).astype(np.float64) * events, first_epoch_loss)
+
+    def _loss_and_gradient(
+        self, site: Workspace, batch: PooledLikelihood, scorer: ModelScorer
+    ) -> tuple[float, NDArray[np.float64]]:
+        if self.baseline is None:
+            loss, gradient = batch.loss_and_gradient(scorer)
+            return loss[0, 0], gradient[0, 0]
+        question = SeparableLoss(scorer=scorer, baseline=self.baseline, shift=np.zeros(0), training=batch.selections[0])
+        totals, _, gradient = question.split(site.ask(question))
+        return totals.mean_loss, gradient

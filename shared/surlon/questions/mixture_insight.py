@@ -33,6 +33,8 @@ class InsightSums(NamedTuple):
 
 
 class _AboutInsight(Question):
+    batched: ClassVar[bool] = True
+
     model: FittedModel
     selection: Selection
 

@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import MOST_BATCHES, Selection
 from surlon.features.history import VIEWS
 from surlon.features.question import Ask
 from surlon.models.fitted import FittedModel
@@ -85,7 +85,7 @@ def network_sections(model: FittedModel, attention: Callable[[], Section], compo
 
 def mixture_sections(ask: Ask, model: FittedModel, training: Selection, patients: int) -> list[Section]:
     """From sums over the training patients at the last landmark: about a thousand, if the study has more `patients`."""
-    study, selection = model.study, training.replace(batches=ceil(patients / _ENOUGH_PATIENTS))
+    study, selection = model.study, training.replace(batches=min(ceil(patients / _ENOUGH_PATIENTS), MOST_BATCHES))
     counts = ask(VisitCounts(model=model, selection=selection)).round()
     count, in_bins, enough = counts[0], counts[1:], counts[1:] >= study.privacy.min_cell
     if count < study.privacy.min_cell:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from surlon.core.errors import RunError, UserError
 
-Upgrade = Callable[[sqlite3.Connection], None]
+Upgrade = Callable[[sqlite3.Connection], object]
 
 
 def open_database(

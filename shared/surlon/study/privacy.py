@@ -18,7 +18,7 @@ Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 class PrivacySettings(Section):
     min_cell: PositiveInt = Field(
-        10, description="The fewest patients behind any sum of scores, or any score group. With `epsilon`, unused."
+        10, description="The fewest patients, or events, behind any sum or difference of sums. With `epsilon`, unused."
     )
     epsilon: float | None = Field(
         None, gt=0, le=100, description="Switches differential privacy on: the total for the study, at each site."

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.survival.grid import snap
+
 Floats = NDArray[np.float64]
 
 
@@ -36,6 +38,23 @@ def merge_small_cells(exits: Floats, min_cell: int, breaks: NDArray[np.int64]) -
     return np.array([first for first, _ in reversed(cells)], np.int64)
 
 
+def distinct_landmarks(enough: NDArray[np.bool_], differing: Floats, min_cell: int) -> tuple[NDArray[np.bool_], Floats]:
+    """Which landmarks are summed, and (landmarks, intervals) how many patients tell each from the next that is.
+
+    A patient tells two landmarks apart by leaving, entering or having a visit between them. If only a few do, the
+    difference between the two landmarks' sums would be theirs, so the later one stands for both.
+    """
+    used, apart, since = enough.copy(), np.zeros_like(differing), None
+    for landmark in reversed(range(len(enough))):
+        if since is not None:
+            since = since + differing[landmark]
+            used[landmark] &= not 0 < since.sum() < min_cell
+            apart[landmark] = since * used[landmark]
+        if used[landmark]:
+            since = np.zeros(differing.shape[1])
+    return used, apart
+
+
 @dataclass(frozen=True)
 class CoxFit:
     negative_log_likelihood: Floats
@@ -44,19 +63,30 @@ class CoxFit:
     """(members, landmarks, intervals) H(t_k) = Σ_{j ≤ k} D_j / R_j."""
     cell_hazard: Floats
     """(members, landmarks, cells) the mean of H(T_i) over a cell: the derivative in that cell's Σ exp(r)."""
+    mean_risk: Floats
+    """(members, landmarks) the mean of exp(r)."""
 
 
 class RiskSets:
     """One set of patients' counts on the grid, and the cells that they are summed in."""
 
-    def __init__(self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int) -> None:
-        """`counts` is (landmarks, intervals, 2): events, and all exits."""
-        self.landmarks_used = counts[..., 1].sum(axis=1) >= min_cell
+    def __init__(
+        self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1
+    ) -> None:
+        """`counts` is (landmarks, intervals, 3): events, all exits, and the exits of those who differ at the next.
+
+        Cells hold `min_cell` patients, or the `wanted` number as far as every landmark has that many.
+        """
+        self.counts = counts
+        self.enough = counts[..., 1].sum(axis=1) >= min_cell
+        self.landmarks_used, differing = distinct_landmarks(self.enough, counts[..., 2], min_cell)
         counts = counts * self.landmarks_used[:, None, None]
         occupied = counts[..., 1].any(axis=0)
         self.edges = edges[occupied]
         self.events, self.exits = counts[:, occupied, 0], counts[:, occupied, 1]
-        self._first = merge_small_cells(self.exits, min_cell, np.searchsorted(self.edges, starts, side="right"))
+        sized = np.vstack([self.exits, differing[:, occupied]])
+        self.cell_size = int(max(min_cell, sized.sum(axis=1).min(where=sized.any(axis=1), initial=wanted)))
+        self._first = merge_small_cells(sized, self.cell_size, np.searchsorted(self.edges, starts, side="right"))
         after = np.append(self._first[1:], len(self.edges))[: len(self._first)]
         self.cell_edges = self.edges[after - 1]
         self._cell = np.repeat(np.arange(len(after)), after - self._first)
@@ -79,6 +109,19 @@ class RiskSets:
         """(landmarks, cells) `cell_hazard` when every score is zero, which the counts alone give."""
         return self.fit(np.add.reduceat(self.exits, self._first, axis=-1)[None], np.zeros(1)).cell_hazard[0]
 
+    def baseline(self, edges: Floats, starts: tuple[float, ...], fit: CoxFit) -> Floats:
+        """(landmarks, len(edges)) Breslow's cumulative hazard of the first member, on the grid of the counts.
+
+        Until the later landmark that stands for it, a landmark's patients all count with that one's mean risk.
+        """
+        steps = np.pad(fit.cumulative_hazard[0], ((0, 0), (1, 0)))
+        hazard = steps[:, np.searchsorted(self.edges, edges, side="right")]
+        for landmark in np.flatnonzero(self.enough & ~self.landmarks_used):
+            later, (events, exits, _) = landmark + self.landmarks_used[landmark:].argmax(), self.counts[landmark].T
+            rate = events * (edges <= snap(starts[later])) / np.maximum(_reverse_cumsum(exits), 1)
+            hazard[landmark] = rate.cumsum() / fit.mean_risk[0, later] + hazard[later]
+        return hazard
+
     def fit(self, exp_sums: Floats, event_scores: Floats) -> CoxFit:
         """From Σ exp(r), shaped (members, landmarks, cells), and Σ δ·r, shaped (members,)."""
         later = np.pad(_reverse_cumsum(exp_sums), ((0, 0), (0, 0), (0, 1)))[..., 1:]
@@ -88,6 +131,7 @@ class RiskSets:
             negative_log_likelihood=(self.events * np.log(risk)).sum(axis=(1, 2)) - event_scores,
             cumulative_hazard=hazard,
             cell_hazard=np.add.reduceat(self.exits * hazard, self._first, axis=-1) / self._size,
+            mean_risk=exp_sums.sum(-1) / np.maximum(self.exits.sum(-1), 1),
         )
 
 

@@ -85,6 +85,10 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
         time_grid(study.prediction, end)
     except UserError as error:
         findings.problem(str(error))
+    if not study.is_private and flow.events.max() < (min_cell := study.privacy.min_cell):
+        findings.notes.append(
+            f"Fewer than [privacy] min_cell = {min_cell} patients have the event. All sites together need more."
+        )
     for landmark, patients in zip(flow.landmarks, flow.patients, strict=True):
         if not patients:
             findings.problem(

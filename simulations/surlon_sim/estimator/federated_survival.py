@@ -39,7 +39,7 @@ class FederatedSurvival(BaseEstimator):
         l1_ratio: The elastic net's share of L1. By default 0.
         strategy: "exact" follows the pooled likelihood; "fedavg", "fedprox" and "fedadam" aggregate local training.
         n_sites: How many sites the patients are shared out among when `fit` has no `groups`.
-        min_cell: The fewest patients behind any sum of scores that leaves the sites.
+        min_cell: The fewest patients behind any sum of scores that leaves the sites, and the fewest events.
         epsilon: Switches differential privacy on, with this budget for each call of `fit`.
         delta: The guarantee's δ. By default 1e-5.
         bounds: With `epsilon`, a public (lowest, highest) for each numeric column by name, or one pair for all.

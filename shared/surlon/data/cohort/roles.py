@@ -12,6 +12,7 @@ from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 
 INNER_FOLDS = 5
+MOST_BATCHES = 1024
 
 
 class Purpose(IntEnum):
@@ -36,6 +37,18 @@ def uniform(keys: NDArray[np.uint64], seed: int, purpose: Purpose) -> NDArray[np
     return (scramble(keys ^ salt) >> np.uint64(11)) * 2.0**-53
 
 
+def training_keys(records: Records, study: Study) -> NDArray[np.uint64]:
+    """Behind inner folds, batches and dropout. The follow-up time is mixed in, so that an id alone does not give them.
+
+    The test set follows the id alone, so that a patient stays in it when their follow-up is brought up to date.
+    """
+    if records.time is None:
+        return records.keys
+    # In a unit of the study's own, and with steps that no round number lies on.
+    steps = np.floor(records.time / study.prediction.horizons[0] * 2**12 + np.pi).astype(np.int64)
+    return scramble(records.keys ^ scramble(steps.view(np.uint64)))
+
+
 class Selection(Bundle):
     """A set of patients that every site can work out for itself."""
 
@@ -46,7 +59,7 @@ class Selection(Bundle):
     """Leave out this inner fold or, with `validation`, keep only it."""
     validation: bool = False
     batch: int = Field(0, ge=0)
-    batches: int = Field(1, ge=1)
+    batches: int = Field(1, ge=1, le=MOST_BATCHES)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -56,7 +69,8 @@ class Selection(Bundle):
 
     def mask(self, records: Records, study: Study) -> NDArray[np.bool_]:
         def part(purpose: Purpose, parts: int) -> NDArray[np.int64]:
-            return (uniform(records.keys, study.seed, purpose) * parts).astype(np.int64)
+            keys = records.keys if purpose == Purpose.TEST else training_keys(records, study)
+            return (uniform(keys, study.seed, purpose) * parts).astype(np.int64)
 
         if self.role == "all":
             chosen = np.ones(len(records), bool)
@@ -86,3 +100,9 @@ def trainings(study: Study) -> list[Selection]:
 
 def tests(study: Study) -> list[Selection]:
     return [Selection(role="test", fold=fold) for fold in range(study.held_out_folds)]
+
+
+def is_of_the_study(selection: Selection, study: Study) -> bool:
+    """Whether it is everyone, a test set, or a training set or a part of one."""
+    whole = Selection(role=selection.role, fold=selection.fold)
+    return whole in (EVERYONE, *trainings(study)) or selection in tests(study)

@@ -5,7 +5,7 @@ combination of six terms of the pair: 1, t_k, t_j, t_j·t_k, [j = k], and 1 / (t
 """
 
 from collections.abc import Callable, Iterator
-from math import prod
+from math import ceil, prod
 from typing import ClassVar
 
 import numpy as np
@@ -109,6 +109,10 @@ class CovarianceProduct(_AboutScans):
     weights: Array
     """(blocks, blocks, 6) the combination of terms for each block of the covariance."""
     basis: Array
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 4 * _MOST_ITERATIONS * ceil(2 * study.model.components * scan_pixels(study) / _NUMBERS_IN_A_QUESTION)
 
     def check(self, study: Study) -> None:
         if self.basis.ndim != 3 or len(self.basis) > study.model.components or self.basis.shape[1] > 2:

@@ -37,13 +37,17 @@ class Components(NamedTuple):
     """Of scans that were centred and scaled, with the largest variance first."""
 
     trend: Floats
-    """(2, pixels) the mean at time 0, and its slope."""
+    """(2, pixels) the mean at time 0, and its slope, as far as the components see them."""
     patient: NDArray[np.float32]
     """(components, 1 or 2, pixels) how patients differ in level and, in a longitudinal model, in slope."""
     patient_variance: Floats
     visit: NDArray[np.float32]
     """(components, pixels) how one visit departs from the patient's line. Only a longitudinal model has them."""
     visit_variance: Floats
+
+    @property
+    def basis(self) -> Floats:
+        return np.vstack([*self.patient.swapaxes(0, 1), self.visit], dtype=np.float64)
 
     @property
     def noise(self) -> float:
@@ -92,13 +96,16 @@ class MeanComponents(FeatureGroup):
             variance, basis = principal_components(ask, self.study, start, patients)
             return variance, basis.astype(np.float32)
 
-        return self._decomposed(pairs, sums, leading)._asdict()
+        found = self._decomposed(pairs, sums, leading)
+        # The rest of the mean scan changes no score, and two models' means would show who was added.
+        span = np.linalg.qr(found.basis.T)[0]
+        return found._replace(trend=found.trend @ span @ span.T)._asdict()
 
     def values(self, records: Records, encoded: None, visits: NDArray[np.int64]) -> Floats:
         found, most = Components(**self.statistics), self.study.model.components
         scanned = np.flatnonzero(records.scan_index >= 0)
         time = records.visit_time[scanned] / time_scale(self.study)
-        basis = torch.from_numpy(np.vstack([*found.patient.swapaxes(0, 1), found.visit], dtype=np.float64))
+        basis = torch.from_numpy(found.basis)
         projected = np.empty((len(scanned), len(basis)))
         for rows, block in curves(self.study, self.scaling, records, scanned):
             projected[rows] = block @ basis.T

@@ -14,12 +14,15 @@ from surlon.features.design import Design
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.groups.screening import ScoreTestSums, screen_patterns
 from surlon.features.groups.slope_components import SlopeCounts, SlopeCovariances, steady_patterns
-from surlon.features.history import VIEWS, view_count, view_fineness, views
+from surlon.features.history import VIEWS, time_scale, view_count, view_fineness, views
 from surlon.features.moments import FeatureSums
 from surlon.features.patches import Patching, Pattern, scan_summaries
 from surlon.features.question import Ask
+from surlon.features.rounding import rounded_mean
 from surlon.features.scaling import Scaling, Statistics, gain_of
 
+_CHANGES_IN_A_SPREAD = 16
+"""A summary changes far less within a patient than a pixel varies between patients."""
 _TEXTURE_FINENESS = 1.5
 """A patch's mean and its change come before its texture."""
 
@@ -95,7 +98,15 @@ class PatchSummaries(FeatureGroup):
             return self._view(ask(FeatureSums(selection=selection, scaling=scaling))[1], "change")
 
         change = total_change(0)
-        return {"drift": change * gain_of(change - total_change(1), 1e-9)}
+        elapsed = change - total_change(1)
+        # Both are sums over the same rows, and `unit` is about one over a summary's spread.
+        in_a_history = self.unit * time_scale(self.study)
+        rows = elapsed * gain_of(in_a_history, 0)
+        return {
+            "drift": rounded_mean(
+                self.study, change * gain_of(elapsed, 1e-9), in_a_history * _CHANGES_IN_A_SPREAD, rows
+            )
+        }
 
     def slope_components(self, ask: Ask, selection: Selection) -> Floats:
         if not self.study.model.changes:
@@ -105,7 +116,7 @@ class PatchSummaries(FeatureGroup):
         return np.stack([np.kron(row, patterns) for row in np.eye(len(VIEWS))[1:]], axis=1)
 
     def with_moments(self, centre: Floats, gain: Floats) -> tuple[Scaling, Floats, Floats]:
-        """The patches' means also stand in for the mean scan."""
+        """A network's scans are centred on the patches' means too."""
         patching = self.patching
         levels = centre[: len(self.unit)].reshape(*patching.grid, patching.channels, -1)
         means = levels[..., 0] / self.scaling.scan_gain[0]
@@ -114,6 +125,9 @@ class PatchSummaries(FeatureGroup):
         return self.scaling.replace(scan_mean=scan_mean), centre, gain
 
     def typical_scans(self, scans: NDArray[np.float32], times: Floats, mean: Floats) -> NDArray[np.float32]:
+        # A flat patch has no roughness to stretch to the usual size, so it gets a trace of some.
+        trace = np.random.default_rng(0).normal(0, 1e-3, scans.shape[1:]).T * gain_of(self.scaling.scan_gain[0], 0)
+        scans = (scans + trace.T).astype(np.float32)
         level = mean[: len(self.unit)] * np.where(self.unit > 0, gain_of(self.unit, 0), np.nan)
         usual = level + np.outer(times, self.statistics.get("drift", 0))
         return self._with_summaries(scans, np.where(np.isnan(level), self._summaries(scans), usual))

@@ -15,14 +15,16 @@ from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
+_LEVELS = 4
 _FALSE_ALARM = 0.05
 """The chance that scans with no such signal get any pattern at all."""
 
 
 class ScoreTestSums(Question):
-    """(2, patches, channels, pixels) Σ U and Σ U² over patients, for each cosine component of each patch.
+    """(3, patches · channels · pixels + 1) Σ U, Σ U² and Σ R·U over patients, for each cosine component of each patch.
 
-    A patient's U is that component of their latest scan times their martingale residual, summed over landmarks.
+    A patient's U is that component of their latest scan times their martingale residual, summed over landmarks. R, the
+    last column, is the same for a constant.
     """
 
     reveals: ClassVar[str] = "the sum of all scans, and of their squares, weighted by the patients' outcomes"
@@ -33,11 +35,12 @@ class ScoreTestSums(Question):
 
     def shape(self, study: Study) -> tuple[int, ...]:
         patching = Patching.of(study)
-        return 2, patching.patches, patching.channels, patching.pixels
+        return 3, patching.patches * patching.channels * patching.pixels + 1
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         records, rows, patching = site.records, site.rows, Patching.of(site.study)
-        residual = self.null.martingale_residuals(site)
+        expected, observed = self.null.events(site)
+        residual = observed - expected
         scanned = first_and_latest(records, records.scan_index[:, None] >= 0)[1][rows.latest_visit, 0]
         chosen = site.selected_rows(self.null.cells.selection)
         chosen = chosen[scanned[chosen] >= 0]
@@ -50,7 +53,9 @@ class ScoreTestSums(Question):
             place = torch.from_numpy(np.searchsorted(patients, rows.patient[own]))
             weighted = scans.new_zeros(len(patients), mean.numel()).index_add_(0, place, scans)
             terms = patching.to_cosines(patching.cut(weighted.view(-1, *mean.shape))) * gain
-            sums += torch.stack([terms.sum(0), terms.square().sum(0)])
+            constant = torch.from_numpy(np.bincount(place, residual[own]))[:, None]
+            terms = torch.hstack([terms.flatten(1), constant])
+            sums += torch.stack([terms.sum(0), terms.square().sum(0), (constant * terms).sum(0)])
         return sums.numpy()
 
 
@@ -61,9 +66,19 @@ def screen_patterns(ask: Ask, study: Study, scaling: Scaling, null: NullModel) -
     that only a few patients have cannot pass.
     """
     patching = Patching.of(study)
-    score, variance = ask(ScoreTestSums(null=null, scaling=scaling))
+    total, squares, products = ask(ScoreTestSums(null=null, scaling=scaling))
+    # Each component is taken about the centre at which its variance is least, so no mean scan is needed.
+    centre = products / max(products[-1], 1e-300)
+    centred = np.stack([total - centre * total[-1], squares - centre * products])
+    score, variance = centred[:, :-1].reshape(2, patching.patches, patching.channels, patching.pixels)
     threshold = -NormalDist().inv_cdf(_FALSE_ALARM / 2 / score.size)
     # What is smaller still is the rounding of float32 scans.
-    passed = (score**2 > threshold**2 * variance) & (variance > 1e-9) & (patching.squared_frequency() > 1).numpy()
+    passed = (
+        (score**2 > threshold**2 * variance)
+        & (variance > 1e-9 + 1e-12 * squares[:-1].reshape(score.shape))
+        & (patching.squared_frequency() > 1).numpy()
+    )
     steps = torch.from_numpy(np.divide(score, variance, out=np.zeros_like(score), where=passed))
+    # So coarse that one patient more or less seldom shows.
+    steps = (_LEVELS * torch.nn.functional.normalize(steps, p=np.inf, dim=-1)).round()
     return patching.from_cosines(torch.nn.functional.normalize(steps, dim=-1)).float().numpy()

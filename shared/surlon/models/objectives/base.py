@@ -40,6 +40,9 @@ class Objective(ABC):
 class SeparableObjective(Objective):
     """One term a row. A site can then give the loss and its gradient in one trip, and each patient can be clipped."""
 
+    shifts: ClassVar[int] = 0
+    """How many periods of a fitted baseline have a level that trains beside the weights."""
+
     @classmethod
     def on(cls, study: Study, hazard: PiecewiseHazard) -> Self:
         return cls(study, hazard.on_grid(study.prediction))
@@ -60,13 +63,13 @@ class SeparableObjective(Objective):
         `shift` (pieces,) is added to the log of a piecewise baseline that trains beside the weights.
         """
 
-    def site_loss(self, outputs: Tensor, targets: Targets) -> Tensor:
+    def site_loss(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         """The sum over a site's rows, with any terms that couple them. Private training leaves those out."""
-        return self.row_losses(outputs, targets).sum()
+        return self.row_losses(outputs, targets, shift).sum()
 
-    def validation_loss(self, outputs: Tensor, targets: Targets) -> Tensor:
+    def validation_loss(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         """A sum that is lowest for the true risk."""
-        return self.site_loss(outputs, targets)
+        return self.site_loss(outputs, targets, shift)
 
 
 def objective_of(study: Study) -> type[Objective]:

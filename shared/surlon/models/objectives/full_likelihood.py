@@ -16,7 +16,7 @@ from torch import Tensor
 from surlon.models.objectives.base import SeparableObjective, Targets, objective_of
 from surlon.models.objectives.cox import Cox
 from surlon.study.schema import Study
-from surlon.survival.baseline import PiecewiseHazard
+from surlon.survival.baseline import Baseline, PiecewiseHazard
 from surlon.survival.outcome import Outcome
 
 
@@ -45,6 +45,34 @@ class FullLikelihood(Cox, SeparableObjective):
         log_hazard = torch.tensor(self.hazard.log_hazard, dtype=share.dtype, device=share.device)
         log_rate = (landmark[..., None] * log_hazard).sum(1) + shift + outputs[:, :1]
         return (share * log_rate.exp() - event * log_rate).sum(-1)
+
+
+class FittedLikelihood(Cox, SeparableObjective):
+    """The full likelihood on a Breslow baseline, whose level is free in a few periods with like numbers of events.
+
+    At the score that the baseline was fitted to, its gradient is that of the partial likelihood.
+    """
+
+    shifts = 4
+
+    def targets(self, landmark: NDArray[np.int64], outcome: Outcome) -> Targets:
+        """(n, periods) the baseline hazard that the row was exposed to, and 1 in the period of its event."""
+        cumulative, (interval, event) = self.baseline.cumulative_hazard, outcome.on_grid(self.baseline.edges)
+        ends = -np.log1p(np.expm1(-cumulative[:, -1:]) * np.arange(1, self.shifts) / self.shifts)[landmark]
+        own = cumulative[landmark, interval, None]
+        exposure = np.diff(np.minimum(own, ends), prepend=0, append=own)
+        period = (ends < own).sum(1, keepdims=True) == np.arange(self.shifts)
+        return torch.tensor(exposure), torch.tensor(period & event[:, None], dtype=torch.float64)
+
+    def row_losses(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
+        exposure, event = targets
+        return (exposure * (shift + outputs[:, :1]).exp() - event * (shift + outputs[:, :1])).sum(-1)
+
+
+def objective_on(study: Study, baseline: Baseline) -> SeparableObjective:
+    """What a network descends in an exact study."""
+    own = objective_of(study)
+    return (own if issubclass(own, SeparableObjective) else FittedLikelihood)(study, baseline)
 
 
 def residuals(score: Tensor, log_hazard: Tensor, share: Tensor, event: Tensor) -> Tensor:

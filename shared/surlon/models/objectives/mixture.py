@@ -121,7 +121,7 @@ class MixtureHazards(SeparableObjective):
             + settings.smoothness_weight * smoothness_loss(mixture)
         )
 
-    def site_loss(self, outputs: Tensor, targets: Targets) -> Tensor:
+    def site_loss(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         settings, mixture = self.study.model.promise, self._mixture(outputs)
         return (
             super().site_loss(outputs, targets)
@@ -129,7 +129,7 @@ class MixtureHazards(SeparableObjective):
             + settings.balance_weight * balance_loss(mixture)
         )
 
-    def validation_loss(self, outputs: Tensor, targets: Targets) -> Tensor:
+    def validation_loss(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         return survival_loss(self._mixture(outputs), MixtureTargets(*targets)).sum()
 
     def _mixture(self, outputs: Tensor) -> Mixture:

@@ -1,0 +1,197 @@
+"""The linear score's prior scales and penalty, from the likelihood's first two derivatives at zero alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.bundle import Array, Bundle
+from surlon.estimation.job import Job
+from surlon.estimation.prior_scale import block_scale, patch_scale
+from surlon.estimation.quasi_newton import minimise
+from surlon.estimation.scaling import fit_features, screened
+from surlon.features.cells import NullModel
+from surlon.features.design import Design
+from surlon.features.scaling import Scaling
+from surlon.models.optimisers import ElasticNet
+from surlon.models.prior import Prior
+from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.null_model import SEARCH_STEPS, Information, QuadraticLoss, ScoreSums
+from surlon.study.schema import Study
+from surlon.survival.cox import RiskSets
+
+Floats = NDArray[np.float64]
+
+# Candidate penalties, in units that follow the number of events: the prior precision of a standardised coefficient
+# under L2, and the z-score that a feature must pass under L1.
+_PRECISIONS = 3.0 ** np.arange(1, 8)
+_THRESHOLDS = np.array([0.5, 0.8, 1.1, 1.5, 2, 2.6, 3.4])
+_FINE_PRECISIONS = np.geomspace(1, _PRECISIONS[-1], 36)
+_PATIENTS_FOR_A_COLUMN, _MOST_COLUMNS = 8, 700
+_SCORE_VARIANCE = 0.5
+"""What the prior expects of the linear score where nothing can choose its penalty."""
+
+
+class FoldScalings(Bundle):
+    """What validation stands on, so that no validation patient's outcome has shaped a feature."""
+
+    of_folds: tuple[Scaling, ...]
+    """One for all inner folds or, if outcomes were screened, one for each."""
+    unscreened: Scaling
+
+
+def fold_scalings(job: Job, scaling: Scaling, nulls: tuple[NullModel, ...]) -> FoldScalings:
+    """`scaling` with its screening repeated on each inner fold's own training patients, and with none."""
+    ask, study = job.ask, job.study
+    each = (screened(ask, study, scaling, null) for null in nulls)
+    *of_folds, unscreened = (fit_features(ask, study, job.training, own) for own in (*each, scaling.replace(groups={})))
+    return FoldScalings(of_folds=tuple(of_folds), unscreened=unscreened)
+
+
+@dataclass(frozen=True)
+class InnerFolds:
+    """Those whose validation patients have enough events to be summed."""
+
+    training: PooledLikelihood
+    validation: PooledLikelihood
+
+
+class Choice(Bundle):
+    """For all training patients, and then for those of the first inner fold, if there is one."""
+
+    prior: Prior
+    penalizer: float
+    l1_ratio: float
+    start: Array
+    """(selections, 1, coefficients)"""
+    curvature: Array | None = None
+    """(coefficients, coefficients) of the loss for each event, if the design is narrow."""
+    trusted: str = ""
+    """The blocks of features with the largest prior scales."""
+
+
+def choose_penalty(
+    job: Job, scaling: Scaling, everyone: PooledLikelihood, folds: InnerFolds | None, scalings: FoldScalings
+) -> Choice:
+    """A narrow table's penalty maximises the marginal likelihood. Any other is cross-validated, given `folds`."""
+    study, design, sets = job.study, Design(job.study, scaling), everyone.risk_sets[0]
+    mixes, blocks, patches = _mixes(job, design, Design(study, scalings.unscreened))
+
+    def statistics(what: str, likelihood: PooledLikelihood, own: tuple[Scaling, ...]) -> Floats:
+        return job.remember(what, lambda: job.ask(ScoreSums(nulls=likelihood.nulls, scalings=own, mixes=mixes)))
+
+    def prior_of(sums: Floats) -> tuple[Prior, Floats]:
+        squares, chance = sums[:, 0] ** 2, sums[:, 1]
+        by_block = block_scale(squares, chance, blocks)
+        return Prior(
+            mixes=mixes, scale=(by_block * patch_scale(squares, chance, by_block, patches))[:, None]
+        ), by_block[0]
+
+    pooled = statistics("score statistics", everyone, (scaling,))
+    prior, by_block = prior_of(pooled)
+    if study.training.penalizer is not None and study.kind.network is None and not study.model.calibrated:
+        prior, by_block = prior.replace(scale=np.ones_like(prior.scale)), by_block[:0]  # The plain elastic net.
+    best = sorted(set(zip(by_block, blocks, strict=False)), reverse=True)[:4]
+    trusted = ", ".join(f"{name} ({value:.2f})" for value, name in best) * (len(best) > 1)
+    penalizers, ratios = _candidates(study, sets.distinct_events)
+    choice = Choice(
+        prior=prior,
+        penalizer=penalizers[2 % len(penalizers)],
+        l1_ratio=ratios[0],
+        start=0 * prior.scale,
+        trusted=trusted,
+    )
+
+    active, patients = np.count_nonzero(scaling.feature_gain), sets.exits.sum(axis=1).max()
+    narrow = patients >= _PATIENTS_FOR_A_COLUMN * active and len(design.columns) <= _MOST_COLUMNS
+    if (
+        narrow
+        and Information.applies_to(study)
+        and not len(mixes)
+        and not ratios.any()
+        and scalings.unscreened is scaling
+    ):
+        question = Information(nulls=everyone.nulls, scalings=(scaling,))
+        return _by_marginal_likelihood(
+            study, choice, pooled[0], job.remember("information", lambda: job.ask(question)), sets
+        )
+    if folds is None or (len(penalizers) == 1 and study.kind.network is None and not study.model.calibrated):
+        if study.training.penalizer is None and not ratios[0]:
+            precision = (prior.scale[0, 0, : len(design.columns)] ** 2) @ (scaling.feature_gain != 0) / _SCORE_VARIANCE
+            choice = choice.replace(penalizer=float(np.clip(precision, *_PRECISIONS[[0, -1]]) / sets.distinct_events))
+        return choice
+
+    of_folds = prior_of(statistics("score statistics of the inner folds", folds.training, scalings.of_folds))[0]
+    fitted, losses = _cross_validate(
+        job, folds, scalings.of_folds, of_folds, ElasticNet.of(penalizers[:, None], ratios[:, None])
+    )
+    at = int(losses.round(6).argmin())
+    return choice.replace(
+        prior=prior.replace(scale=np.concatenate([prior.scale, of_folds.scale[:1]])),
+        penalizer=penalizers[at],
+        l1_ratio=ratios[at],
+        start=np.stack([fitted[:, at].mean(0), fitted[0, at]])[:, None],
+    )
+
+
+def _by_marginal_likelihood(study: Study, choice: Choice, sums: Floats, information: Floats, sets: RiskSets) -> Choice:
+    """The score statistic is normal, with variance φ·I from chance and I²/precision from the prior.
+
+    The dispersion φ exceeds 1 where a patient stands at several landmarks.
+    """
+    (score, chance), scale = sums, choice.prior.scale[0, 0]
+    curvature, penalizer = information * np.outer(scale, scale), study.training.penalizer
+    if penalizer is None:
+        sizes, axes = np.linalg.eigh(curvature)
+        real = sizes > 1e-9 * sizes[-1]
+        sizes, along = sizes[real], (score * scale) @ axes[:, real]
+        dispersion = max(chance.sum() / max(information.trace(), 1e-300), 1e-9)
+        penalizers = _FINE_PRECISIONS / sets.distinct_events
+        variance = dispersion * sizes * (1 + sizes / (penalizers[:, None] * sets.event_terms))
+        penalizer = float(penalizers[(np.log(variance) + along**2 / variance).sum(1).round(6).argmin()])
+    return choice.replace(penalizer=penalizer, curvature=curvature / sets.event_terms)
+
+
+def _cross_validate(
+    job: Job, folds: InnerFolds, scalings: tuple[Scaling, ...], prior: Prior, penalty: ElasticNet
+) -> tuple[Floats, Floats]:
+    """All folds and penalties in the same trips: the coefficients (folds, penalties, …), and each penalty's loss."""
+
+    def ask(patients: PooledLikelihood, coefficients: Floats, *, gradient: bool) -> Floats:
+        weights = prior.weights(coefficients)
+        return job.ask(QuadraticLoss(nulls=patients.nulls, scalings=scalings, weights=weights, gradient=gradient))
+
+    def loss_and_gradient(coefficients: Floats) -> tuple[Floats, Floats]:
+        sums = ask(folds.training, coefficients, gradient=True) / folds.training.terms[:, None, None]
+        return sums[..., 0], prior.by_coefficient(sums[..., 1:])
+
+    zeros = np.zeros((len(prior.scale), len(penalty.l1), prior.scale.shape[-1]))
+    fitted = minimise(job, "choosing the penalty", loss_and_gradient, penalty, zeros, SEARCH_STEPS, 1e-3).weights
+    return fitted, job.remember("validation", lambda: ask(folds.validation, fitted, gradient=False).sum((0, 2)))
+
+
+def _mixes(job: Job, design: Design, unscreened: Design) -> tuple[Floats, NDArray[np.str_], NDArray[np.int64]]:
+    """(mixes, features) the slope components; and the block and the patch of each feature, and then of each mix."""
+    patterns = job.remember("slope components", lambda: _slope_components(job, design, unscreened))
+    of_mixes = [f"slope component {number + 1}" for number, views in enumerate(patterns) for _ in views]
+    patches = np.append(design.of_columns("patch"), np.full(len(of_mixes), -1))
+    return patterns.reshape(-1, len(design.columns)), np.append(design.of_columns("block"), of_mixes), patches
+
+
+def _slope_components(job: Job, design: Design, unscreened: Design) -> Floats:
+    """(patterns, 2, features) found without outcomes, so that all folds can share them."""
+    found, place = [], {column.name: at for at, column in enumerate(design.columns)}
+    for group in unscreened.groups:
+        own = group.slope_components(job.ask, job.training)
+        found.append(np.zeros((*own.shape[:2], len(design.columns))))
+        found[-1][..., [place[column.name] for column in group.columns()]] = own
+    return np.concatenate(found)
+
+
+def _candidates(study: Study, events: float) -> tuple[Floats, Floats]:
+    """Pairs of penalizer and l1_ratio."""
+    ratios = np.array(study.l1_ratios("linear score"), np.float64)[:, None]
+    if study.training.penalizer is not None:
+        return np.array([study.training.penalizer]), ratios[0]
+    penalizers = 1 / (ratios * np.sqrt(events) / _THRESHOLDS + (1 - ratios) ** 4 * events / _PRECISIONS)
+    return penalizers.ravel(), np.broadcast_to(ratios, penalizers.shape).ravel()

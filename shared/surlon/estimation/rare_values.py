@@ -1,0 +1,48 @@
+"""Inputs that would single out a few patients. The sums in such a column would be those patients' own."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.roles import Selection
+from surlon.features.history import view_count
+from surlon.features.moments import DepartureCounts
+from surlon.features.question import Ask
+from surlon.features.table import column_names
+from surlon.study.schema import Study
+
+Floats = NDArray[np.float64]
+
+
+def common_enough(
+    ask: Ask, study: Study, training: Selection, mean: Floats, patients: Floats
+) -> tuple[NDArray[np.bool_], list[str]]:
+    """(views, columns) which may be used, and a note on each column that may not. `patients` have a value in each."""
+    names, min_cell = column_names(study), study.privacy.min_cell
+    why = {
+        name: f"fewer than {min_cell} training patients have it"
+        for name, count in zip(names, patients, strict=True)
+        if count < min_cell
+    }
+    usable = np.tile(patients >= min_cell, (view_count(study), 1))
+    if min_cell > 1 and names:
+        # Where nearly everyone has one value, that is 0, a code or a detection limit: a round number near the mean.
+        usual = np.stack([0 * mean, np.rint(mean), [float(f"{value:.2g}") for value in mean]])
+        levels, changes = np.split(ask(DepartureCounts(selection=training, usual=usual)), [len(usual)])
+        for name, count in zip(names, levels.min(axis=0), strict=True):
+            if 0 < count < min_cell:
+                why.setdefault(name, f"fewer than {min_cell} training patients differ from the rest in it")
+        why |= _merged_levels(study, why, levels[0], patients)
+        usable[1:] &= changes >= min_cell
+        usable &= ~np.isin(names, list(why))
+    return usable, [f"'{name}' is not used: {reason}." for name, reason in why.items()]
+
+
+def _merged_levels(study: Study, dropped: dict[str, str], at_level: Floats, patients: Floats) -> dict[str, str]:
+    """The levels without an indicator count as one. If even together they are rare, the commonest joins them."""
+    names, start, merged = column_names(study), len(study.data.numeric), {}
+    for levels in study.data.categorical.values():
+        own = range(start, start := start + len(levels) - 1)
+        kept = [column for column in own if names[column] not in dropped]
+        if kept and 0 < patients[kept[0]] - at_level[kept].sum() < study.privacy.min_cell:
+            merged[names[max(kept, key=at_level.__getitem__)]] = f"it stands for the rare level '{levels[0]}' too"
+    return merged

@@ -1,0 +1,157 @@
+"""The likelihood's first two derivatives where every score is zero. Settings are chosen on these alone.
+
+However many weights are tried on that approximation, the answers hold no more than a selection's weighted sums of its
+features and of their products. Sums of exp(score) at as many weights could be solved for the rows.
+"""
+
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import INNER_FOLDS
+from surlon.features.cells import NullModel
+from surlon.features.design import row_features
+from surlon.features.question import Question
+from surlon.features.scaling import Scaling
+from surlon.features.workspace import Workspace
+from surlon.study.schema import Study
+
+MOST_PENALTIES = 14
+SEARCH_STEPS = 30
+_ROWS_IN_A_BLOCK = 4096
+
+
+class _AboutTheNullModel(Question):
+    wide: ClassVar[bool] = True
+
+    nulls: tuple[NullModel, ...] = Field(min_length=1, max_length=INNER_FOLDS)
+    scalings: tuple[Scaling, ...] = Field(min_length=1, max_length=INNER_FOLDS)
+    """One for all selections, or one for each."""
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.model.linear_path
+
+    def terms(self, site: Workspace, index: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Every row's features; and its expected and observed events, (rows, 1), which are 0 outside the selection."""
+        null = self.nulls[index]
+
+        def build() -> tuple[Tensor, Tensor]:
+            selected = np.zeros(len(site.rows.patient))
+            selected[site.selected_rows(null.cells.selection)] = 1
+            expected, observed = (torch.tensor(each * selected, device=site.device) for each in null.events(site))
+            return expected[:, None], observed[:, None]
+
+        features = row_features(site, self.scalings)[index % len(self.scalings)]
+        return features, *site.keep(("null model", null.cells.selection), null.contents(), build)
+
+
+class ScoreSums(_AboutTheNullModel):
+    """(selections, 2, features + mixes) Σ U and Σ U² over patients.
+
+    A patient's U is Σ (observed − expected)·x over their rows.
+    """
+
+    reveals: ClassVar[str] = "how each feature of the linear score goes with the outcome, and the variance of that"
+
+    mixes: Array
+    """(mixes, features)"""
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 4
+
+    def check(self, study: Study) -> None:
+        if len(self.mixes) > 64:
+            raise ValueError("it asks for too many mixes of features")
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(self.nulls), 2, sum(self.mixes.shape)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        sums = torch.zeros(self.shape(site.study), dtype=torch.float64, device=site.device)
+        mixes, patient = torch.tensor(self.mixes, device=site.device), site.rows.patient
+        # Cut between patients, so that memory stays flat.
+        ends = np.unique(np.append(np.searchsorted(patient, patient[::_ROWS_IN_A_BLOCK]), len(patient)))
+        for index, total in enumerate(sums):
+            features, expected, observed = self.terms(site, index)
+            for rows in map(slice, ends[:-1], ends[1:]):
+                owner = np.unique(patient[rows], return_inverse=True)[1]
+                own = features.new_zeros(owner[-1] + 1, features.shape[1])
+                own.index_add_(0, torch.tensor(owner, device=site.device), (observed - expected)[rows] * features[rows])
+                own = torch.hstack([own, own @ mixes.T])
+                total += torch.stack([own.sum(0), own.square().sum(0)])
+        return sums.cpu().numpy()
+
+
+class Information(_AboutTheNullModel):
+    """(features, features) Σ expected·x xᵀ. With few patients for its size it would give the span of their rows."""
+
+    reveals: ClassVar[str] = "how the table's inputs vary together, once, if there are far more patients than inputs"
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.model.linear_path and not study.scan_channels and not any(study.l1_ratios("linear score"))
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 2
+
+    def check(self, study: Study) -> None:
+        if len(self.nulls) > 1 or self.nulls[0].cells.selection.inner is not None:
+            raise ValueError("it is only for all of a model's training patients")
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (len(self.scalings[0].feature_mean),) * 2
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        features, expected, _ = self.terms(site, 0)
+        total = features.new_zeros(self.shape(site.study))
+        for block, weight in zip(features.split(_ROWS_IN_A_BLOCK), expected.split(_ROWS_IN_A_BLOCK), strict=True):
+            total.addmm_(block.T, block * weight)
+        return total.cpu().numpy()
+
+
+class QuadraticLoss(_AboutTheNullModel):
+    """(selections, members, 1 + features) Σ expected·(r + r²/2) − observed·r, and with `gradient` its gradient."""
+
+    reveals: ClassVar[str] = "how the features of the linear score vary together, in the directions that are tried"
+
+    weights: Array
+    """(selections, members, features)"""
+    gradient: bool
+
+    @model_validator(mode="after")
+    def _few_members(self) -> Self:
+        if self.weights.ndim != 3 or len(self.weights) != len(self.nulls) or self.weights.shape[1] > MOST_PENALTIES:
+            raise ValueError("the weights do not match the selections")
+        return self
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        """A plain Cox model whose penalty is given has nothing to choose."""
+        plain = study.kind.network is None and not study.model.calibrated
+        return study.model.linear_path and not (plain and study.training.penalizer is not None)
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 2 * (SEARCH_STEPS + 1)
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return *self.weights.shape[:2], 1 + self.weights.shape[2] * self.gradient
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        sums = []
+        for index, weights in enumerate(torch.tensor(self.weights, device=site.device)):
+            features, expected, observed = self.terms(site, index)
+            scores = features @ weights.T
+            loss = (scores * (expected * (1 + scores / 2) - observed)).sum(0)[:, None]
+            sums.append(
+                torch.hstack([loss, (expected * (1 + scores) - observed).T @ features]) if self.gradient else loss
+            )
+        return torch.stack(sums).cpu().numpy()

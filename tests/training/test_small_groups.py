@@ -1,0 +1,105 @@
+"""What `min_cell` leaves out: rare values, and landmarks that hardly differ. And how two cohorts are told apart."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import surlon
+from surlon.data.cohort.fingerprint import Fingerprint
+from surlon.estimation.fit import fit_model
+from surlon.estimation.scaling import fit_scaling
+from surlon.features.table import column_names
+from surlon.features.workspace import Workspace
+from training import small
+
+
+def steady(patients=150):
+    """Three visits each, with nothing missing, and everyone followed beyond the landmarks. And each row's patient."""
+    first = small.table(patients).groupby("id").first().reset_index().fillna({"b": 0.3})
+    frame = first.loc[first.index.repeat(3)].assign(month=[0, 1, 2] * patients, end=lambda rows: rows.end + 8)
+    return frame.reset_index(drop=True), np.arange(patients).repeat(3)
+
+
+def left_out(frame, view=0, min_cell=10):
+    study = small.study(model={"changes": True}, privacy={"min_cell": min_cell})
+    fitted = fit_scaling(Workspace(study, surlon.read_records(study, frame)).ask, study, small.EVERYONE)
+    gains = dict(zip(column_names(study), fitted.scaling.table_gain[view], strict=True))
+    assert view or {name for name, gain in gains.items() if not gain} == {note.split("'")[1] for note in fitted.notes}
+    return {name for name, gain in gains.items() if not gain}
+
+
+@pytest.mark.parametrize(("usual", "other"), [(0, 1), (1, 0), (0, 5000), (2, 1), (0.05, 0.051), (120, 125)])
+def test_a_value_counts_once_min_cell_patients_have_it(usual, other):
+    frame, patient = steady()
+    for patients, expected in ((9, {"a"}), (10, set())):
+        assert left_out(frame.assign(a=np.where(patient < patients, other, usual))) == expected
+    assert not left_out(frame.assign(a=np.where(patient < 1, other, usual)), min_cell=1)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ((70, 70, 10), set()),
+        ((71, 70, 9), {"arm = z"}),
+        ((9, 61, 80), {"arm = z"}),
+        ((5, 140, 5), {"arm = z"}),
+        ((4, 141, 5), {"arm = y", "arm = z"}),
+    ],
+)
+def test_no_mix_of_indicators_singles_out_a_rare_level(sizes, expected):
+    frame, patient = steady()
+    assert left_out(frame.assign(arm=np.repeat(list("xyz"), sizes)[patient])) == expected
+
+
+@pytest.mark.parametrize("view", [1, 2], ids=["change", "slope"])
+def test_a_change_counts_once_min_cell_patients_have_one(view):
+    frame, patient = steady()
+    for patients in (9, 10):
+        changing = frame.assign(a=frame.a + frame.month * (patient < patients))
+        assert ("a" in left_out(changing, view)) == (patients == 9) and not left_out(changing)
+
+
+def test_a_landmark_that_a_later_one_stands_for_has_nearly_breslows_baseline():
+    frame, patient = steady(400)
+    frame.loc[patient < 6, ["end", "died"]] = np.column_stack([5 + patient[patient < 6] % 3, np.ones(18)])
+    study = small.study(model={"kind": "cox"}, prediction={"time_step": 1})
+    records = surlon.read_records(study, frame)
+    fit = fit_model(small.job_of(study, records))
+    assert [note for note in fit.notes if "landmark 4 from the next" in note]
+
+    forecast, horizons = fit.model.forecast(records, 4), np.array([1.0, 3, 6, 12, 24])
+    time, event = records.outcome
+    risk = np.exp(forecast.score)
+    steps = np.array([event[time == at].sum() / risk[time >= at].sum() for at in range(5, 30)])
+    expected = np.outer(risk, steps.cumsum()[horizons.astype(int) - 1])
+    np.testing.assert_allclose(-np.log(forecast.survival(horizons)), expected, rtol=0.03)
+
+
+def test_fingerprints_differ_by_the_patients_who_came_went_or_changed():
+    study, (frame, patient) = small.study(), steady(40)
+
+    def distance(other, settings=study):
+        one, two = (
+            Fingerprint.of(own, surlon.read_records(own, rows)) for own, rows in ((study, frame), (settings, other))
+        )
+        assert one.distance(two) == two.distance(one)
+        return one.distance(two)
+
+    assert distance(frame.sample(frac=1, random_state=0)) == 0
+    assert distance(frame[patient > 2]) == 3
+    assert distance(frame.drop(index=[0, 1, 5])) == 2
+    assert distance(frame.assign(id=frame.id.where(patient > 0, "new"))) == 2
+    for column, value in {"a": 7, "b": np.nan, "end": 99, "died": 1 - frame.died, "month": frame.month / 2}.items():
+        assert distance(frame.assign(**{column: frame[column].where(patient > 3, value)})) == 4
+    assert distance(frame.assign(arm=frame.arm.where(patient != 0, "z"))[patient != 9]) == 2
+    # Records that were read by other settings cannot be compared, but who is among them can.
+    assert distance(frame[patient > 0].assign(a=0), study.with_settings(data={"numeric": ["a"]})) == 1
+
+
+def test_a_fingerprint_notices_another_scan():
+    study = small.scan_study()
+    records = small.with_scans(study, small.table(20))
+    scans = records.scans.copy()
+    scans[records.scan_index.max(), 0, 0, 0] += 1
+    assert Fingerprint.of(study, records).distance(Fingerprint.of(study, replace(records, scans=scans))) == 1
