@@ -54,6 +54,7 @@ def approve(
     settings, roster = folder.settings(), folder.federation().roster(study.federation.sites)
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
+    study.privacy.honest_sites(len(roster))
     data_set = _chosen_data_set(folder, settings, data_set)
     if not study.is_private:
         require_trust(folder, settings, study, data_set, given=trust_coordinator)
@@ -163,17 +164,22 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
 
 def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: Policy) -> Iterator[str]:
     """Raises `UserError` if the site cannot pay it."""
+    from surlon.questions.allocation import budget_of, worst_epsilon
     from surlon.reports.privacy import in_plain_words
 
     yield from in_plain_words(study, len(approval.roster))
     with closing(Ledger(folder.ledger)) as ledger:
-        if objection := ledger.objection(study, approval.data, policy):
+        if objection := ledger.objection(study, approval.data, policy, approval.roster):
             raise UserError(f"{folder.settings_file}, policy: {objection} `surlon site status` lists the charges.")
         yield f"This site has ε = {ledger.left(policy)[0]:g} left. " + (
             "The study has been charged already, and each step that it has used gets the same answer again, or none."
             if any(charge.study == approval.study for charge in ledger.charges())
             else "The whole cost is charged with the first question."
         )
+    epsilon = budget_of(study).epsilon
+    if (worst := worst_epsilon(study, len(approval.roster))) > epsilon:
+        counted = policy.counted(epsilon, study.privacy.colluding_sites, worst)
+        yield f"By this site's policy, ε = {counted:g} counts against max_epsilon. Once charged, the roster is fixed."
     yield f"The study uses a copy of today's records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
 
 

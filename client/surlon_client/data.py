@@ -34,7 +34,7 @@ def read_data(study: Study, data_set: DataSet, watch: Watcher = unwatched) -> tu
 def outside_bounds(study: Study, records: Records) -> Iterator[str]:
     """For the operator alone: inputs that leave their public range, which usually means another unit."""
     for name, column in zip(study.data.numeric, records.numeric.T, strict=True):
-        low, high = study.privacy.bounds[name]
+        low, high = study.privacy.bounds.get(name, (-np.inf, np.inf))
         if outside := np.count_nonzero((column < low) | (column > high)):
             yield (
                 f"{outside} of {len(column)} values of '{name}' lie outside its public range, {low:g} to {high:g}. "

@@ -31,6 +31,10 @@ class Admission:
     masks: Masks | None
     shares_figures: bool = True
 
+    def __post_init__(self) -> None:
+        if self.workspace.terms.honest_sites > (len(self.sites) if self.masks else 1):
+            raise Refusal(Code.POLICY, "a share of the noise protects only under the masks of the sites that share it")
+
 
 class Site(Protocol):
     """What lies behind the gate: a hospital's folder, or a simulated site's memory."""

@@ -13,7 +13,7 @@ from surlon.data.cohort.scale import scale_warnings
 from surlon.features.moments import FeatureSums
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
-from surlon.features.workspace import Workspace
+from surlon.features.workspace import ReleaseTerms, Workspace
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.protocol.codes import Code, Refusal
@@ -74,7 +74,7 @@ class Hospital:
         if study.is_private:
             # Whatever this site would refuse, it refuses now, before the others are charged.
             policy = self._warmed(approval.study).policy
-            if objection := self._ledger.objection(study, approval.data, policy):
+            if objection := self._ledger.objection(study, approval.data, policy, approval.roster):
                 raise Refusal(Code.BUDGET, objection)
             left = self._show_budget(policy)
         return Greeting(site=self._name, sites=approval.sites, epsilon_left=left)
@@ -107,7 +107,8 @@ class Hospital:
         self, header: Header, question: BoundedQuestion, draw: Callable[[], NDArray[np.float64]]
     ) -> NDArray[np.float64]:
         warm = self._warm[header.terms.study]
-        values = self._ledger.once(warm.admission.workspace.study, warm.approval.data, warm.policy, question, draw)
+        study, approval = warm.admission.workspace.study, warm.approval
+        values = self._ledger.once(study, approval.data, warm.policy, question, draw, approval.roster)
         self._show_budget(warm.policy)
         return values
 
@@ -153,7 +154,7 @@ class Hospital:
         self._metrics.note(request, reply)
 
     def _show_budget(self, policy: Policy) -> float:
-        self._metrics.epsilon_spent.set(self._ledger.spent()[0])
+        self._metrics.epsilon_spent.set(self._ledger.spent(policy)[0])
         self._metrics.epsilon_left.set(left := self._ledger.left(policy)[0])
         return left
 
@@ -191,7 +192,10 @@ class Hospital:
             records, patients = data.records, patients_in_study(study, data.records)
         if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))
-        workspace = Workspace(study, records, resolve_device(settings.device))
+        terms = ReleaseTerms(
+            study.privacy.honest_sites(len(approval.roster)), self._ledger.has_first_method(approval.study)
+        )
+        workspace = Workspace(study, records, resolve_device(settings.device), terms)
         masks = None
         if study.federation.secure_aggregation:
             masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})

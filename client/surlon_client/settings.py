@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
 from surlon.core.settings import Section, read_toml, validate
 from surlon.protocol.roster import FEWEST_SITES_TO_HIDE_AMONG
@@ -34,6 +34,7 @@ require_secure_aggregation = true   # masks, and at least three sites
 require_privacy = false             # if true, not even --trust-coordinator approves a study without epsilon
 max_epsilon = 10                    # the most that all private studies together may spend here
 max_delta = 1e-4
+# colluding_sites = 1               # the most other sites that could side with the coordinator; by default all
 share_metrics = false               # let the coordinator see this site's own metrics
 
 [monitoring]
@@ -73,7 +74,13 @@ class Policy(Section):
     require_privacy: bool = False
     max_epsilon: NonNegativeFloat = 10
     max_delta: float = Field(1e-4, ge=0, lt=1)
+    colluding_sites: NonNegativeInt | None = None
     share_metrics: bool = False
+
+    def counted(self, epsilon: float, colluding_sites: int | None, worst_epsilon: float) -> float:
+        """What a study takes from `max_epsilon`. The site's own belief decides, so that no study can weaken the cap."""
+        allowed_for = colluding_sites is not None and self.colluding_sites in range(colluding_sites + 1)
+        return epsilon if allowed_for else worst_epsilon
 
     def objections(self, study: Study, sites: int, patients: int) -> list[str]:
         """Each rule that the study breaks, with this many sites and this many patients here."""

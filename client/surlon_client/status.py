@@ -58,12 +58,22 @@ def _budget(folder: SiteFolder) -> Iterator[str]:
     policy = folder.settings().policy
     with closing(Ledger(folder.ledger)) as ledger:
         epsilon, delta = ledger.left(policy)
-        yield f"Privacy budget left: ε = {epsilon:g} of {policy.max_epsilon:g}, δ = {delta:g} of {policy.max_delta:g}"
+        yield (
+            f"Privacy budget left: ε = {epsilon:g} of {policy.max_epsilon:g}, δ = {delta:g} of {policy.max_delta:g}, "
+            "for adding or removing one patient"
+        )
         for charge in ledger.charges():
             yield (
                 f"  {charge.name!r} ({charge.study[:12]}) was charged ε = {charge.epsilon:g}, δ = {charge.delta:g} on "
                 f"{charge.began}, and has had {charge.answered} of {charge.planned} answers"
             )
+            if charge.colluding_sites is not None:
+                counted = policy.counted(charge.epsilon, charge.colluding_sites, charge.worst_epsilon)
+                yield (
+                    f"    Its noise is shared, with colluding_sites = {charge.colluding_sites}. In the worst case, "
+                    f"where all other sites collude, ε = {charge.worst_epsilon:g}. "
+                    f"Of the two, {counted:g} counts against max_epsilon."
+                )
 
 
 def _studies(folder: SiteFolder) -> Iterator[str]:

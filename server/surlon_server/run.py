@@ -93,7 +93,7 @@ def run_study(
         evaluation=combine([test.evaluation for test in tested]) if tested else None,
         baseline=model.baseline,
         site_figures=sites,
-        privacy=privacy_summary(study, federation.epsilon_left()) if study.is_private else None,
+        privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
         extra_sections=_about_the_model(job, model) if study.kind.insight and not study.is_private else (),
     )
     if out is not None:

@@ -40,5 +40,5 @@ def write_results(out: Path, summary: RunSummary) -> None:
     write_csv(summary.metrics, out / "metrics.csv")
     write_csv(baselines_of(summary), out / "baseline.csv")
     if summary.privacy:
-        write_statement(summary.study, out / "privacy.json")
+        write_statement(summary.study, len(summary.sites), out / "privacy.json")
     write_report(summary, out / "report.html")

@@ -13,7 +13,7 @@ from surlon.core.terminal import Watcher
 from surlon.data.cohort.roles import EVERYONE, INNER_FOLDS, Selection
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.features.question import Ask
-from surlon.questions.allocation import Stage
+from surlon.questions.allocation import Stage, whole_noises
 from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.plan import Plan, plan_of
@@ -57,7 +57,8 @@ class Job:
 
     def noise(self, stage: Stage, selection: Selection | None = None) -> float:
         """The standard deviation of the noise in one step's sum over the sites."""
-        return self.plan.release(stage, selection or self.training).noise * sqrt(self.sites)
+        release = self.plan.release(stage, selection or self.training)
+        return release.noise * sqrt(whole_noises(self.study, self.sites, stage))
 
     def remember(self, what: str, compute: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
         return self.checkpoint.remember(self.stage(what), Stored, lambda: Stored(array=compute())).array

@@ -22,6 +22,7 @@ from surlon.privacy.release import Gaussian
 from surlon.questions.allocation import Stage, training_patients
 from surlon.questions.gradients import LinearGradient
 from surlon.questions.plan import private_plan
+from surlon.questions.tuning import tuning_of
 from surlon.survival.baseline import Baseline, PiecewiseHazard
 from surlon.survival.metrics.results import Evaluation
 
@@ -29,8 +30,6 @@ _LINEAR_RATE = 1.5
 """The scaled features' variances add up to 1, which bounds the curvature of the loss for each event by about 1."""
 _SCORE_VARIANCE = 1.0
 """What the prior expects of the linear score, shared out among the features by their prior scales."""
-_AFFORDABLE_NOISE = 0.1
-"""The variance of noise that is accepted for less clipping, as a share of that of chance."""
 _MOST_SLACK = 4
 _LINEAR_BURN_IN = 0.3
 
@@ -63,9 +62,9 @@ class PrivateEstimator(Estimator):
             log_hazard=self._cohort.log_hazard,
         )
         shares = variance_shares(job, gradient, blocks, events) if penalizer is None else gradient.scale**2
-        # Clipping exaggerates the weights a little. Where noise is far below chance, smaller features are clipped less.
-        noise = job.noise("linear score") ** 2 / release.steps
-        slack = float(np.clip(np.sqrt(_AFFORDABLE_NOISE * events * (shares**2).sum() / noise), 1, _MOST_SLACK))
+        # Where noise is far below chance, smaller features leave each patient more of their weight.
+        noise, affordable = job.noise("linear score") ** 2 / release.steps, tuning_of(self.study).affordable_noise
+        slack = float(np.clip(np.sqrt(affordable * events * (shares**2).sum() / noise), 1, _MOST_SLACK))
         scale = np.sqrt(shares) / slack
         if penalizer is None:
             # The ridge of the posterior mean: the variance of chance and of noise, over that of the prior.
@@ -76,7 +75,7 @@ class PrivateEstimator(Estimator):
             penalty = ElasticNet(l1=penalizer * ratio * scale, l2=penalizer * (1 - ratio) * scale**2)
         rule = StepRule(normaliser=events, rate=_LINEAR_RATE * slack**2, penalty=penalty, adaptive=False)
         loss = PatientwiseLoss(job, gradient.replace(scale=scale), rule)
-        # The baseline that trains beside the weights is dropped: clipping biases its level.
+        # The baseline that trains beside the weights is dropped: its steps take little of the norm, and are noisy.
         fitted = loss.at(descend(loss, "linear score", loss.start, release.answers, burn_in=_LINEAR_BURN_IN).weights)
 
         chosen = {"features that the budget pays for": f"{used.sum():,} of {len(used):,}"}

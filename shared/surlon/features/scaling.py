@@ -14,6 +14,7 @@ from surlon.study.schema import Study
 Statistics = dict[str, Array]
 
 _SPREADS_IN_A_RANGE = 4
+_TABLE_LIMIT = 8.0
 
 
 class Scaling(Bundle):
@@ -33,6 +34,8 @@ class Scaling(Bundle):
     """(features,)"""
     groups: dict[str, Statistics] = Field(default_factory=dict)
     """What each feature group has pooled, by the group's name."""
+    table_limit: float | None = None
+    """The largest standardised value, where a scale was found privately and may have missed rare large values."""
 
     def with_statistics(self, group: str, statistics: Statistics) -> Self:
         merged = self.groups.get(group, {}) | statistics
@@ -45,22 +48,37 @@ class Scaling(Bundle):
         """(n, views, columns) in units of spread. A value that was never observed becomes the mean."""
         centred = views.copy()
         centred[:, 0] -= self.table_mean
-        return np.where(np.isnan(centred), 0, centred) * self.table_gain
+        standardised = np.where(np.isnan(centred), 0, centred) * self.table_gain
+        return standardised if self.table_limit is None else standardised.clip(-self.table_limit, self.table_limit)
 
 
-def public_scaling(study: Study) -> Scaling:
-    """From the public ranges alone, or else 0 to 1: the middle of each, and a quarter of its width."""
-    ranges = [study.privacy.bounds.get(name, (0, 1)) for name in column_names(study)]
-    low, high = np.reshape(ranges, (-1, 2)).astype(np.float64).T
-    dark, bright = study.privacy.image_bounds or study.scans.normalised_range or (0, 1)
-    views = view_count(study)
+def lacks_range(study: Study) -> NDArray[np.bool_]:
+    """(columns + channels,) the inputs whose range a private study has to find."""
+    bounds, pixels = study.privacy.bounds, study.privacy.image_bounds or study.scans.normalised_range
+    columns = [name in study.data.numeric and name not in bounds for name in column_names(study)]
+    return np.array(columns + [pixels is None] * study.scan_channels, bool) & study.is_private
+
+
+def public_scaling(study: Study, found: NDArray[np.float64] | None = None) -> Scaling:
+    """From each input's range, or else 0 to 1: its middle, and a quarter of its width.
+
+    `found` has a row of lowest and highest for each input that `lacks_range`.
+    """
+    columns = [study.privacy.bounds.get(name, (0, 1)) for name in column_names(study)]
+    pixels = [study.privacy.image_bounds or study.scans.normalised_range or (0, 1)] * study.scan_channels
+    ranges, lacking = np.reshape(columns + pixels, (-1, 2)).astype(np.float64), lacks_range(study)
+    if found is not None:
+        ranges[lacking] = found
+    table_mean, scan_mean = np.split(ranges.mean(1), [len(columns)])
+    gains = np.tile(_SPREADS_IN_A_RANGE / (ranges[:, 1] - ranges[:, 0]), (view_count(study), 1))
     return Scaling(
-        table_mean=(low + high) / 2,
-        table_gain=np.tile(_SPREADS_IN_A_RANGE / (high - low), (views, 1)),
-        scan_mean=np.full((study.scan_channels, *study.scans.size), (dark + bright) / 2, np.float32),
-        scan_gain=np.full((views, study.scan_channels), _SPREADS_IN_A_RANGE / (bright - dark)),
+        table_mean=table_mean,
+        table_gain=gains[:, : len(columns)].copy(),
+        scan_mean=np.multiply.outer(scan_mean, np.ones(study.scans.size)).astype(np.float32),
+        scan_gain=gains[:, len(columns) :].copy(),
         feature_mean=np.zeros(0),
         feature_gain=np.zeros(0),
+        table_limit=_TABLE_LIMIT if lacking[: len(columns)].any() else None,
     )
 
 

@@ -1,6 +1,6 @@
 """A study's ε and δ, shared out among its releases. A site's ledger stores it with the charge."""
 
-from math import log10
+from math import ceil, log10
 
 import numpy as np
 
@@ -25,9 +25,12 @@ class Budget(Bundle):
         """0 for a budget that barely pays for a linear score, rising slowly to 1 where noise hardly matters."""
         return round(float(np.clip(log10(self.signal / 1000) / 2, 0, 1)), 2)
 
-    def affordable_weights(self, sites: int) -> float:
-        """Noise in a sum of d-dimensional gradients grows as √(sites · d), and the signal does not grow with d."""
-        return (self.signal / _SIGNAL_FOR_A_WEIGHT) ** 2 / sites
+    def affordable_weights(self, noises: float) -> float:
+        """Noise in a sum of d-dimensional gradients grows as √(noises · d), and the signal does not grow with d.
+
+        `noises` is how many whole noises the sum holds: one for each site, unless they share it.
+        """
+        return (self.signal / _SIGNAL_FOR_A_WEIGHT) ** 2 / noises
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -36,3 +39,14 @@ class Budget(Bundle):
     def cost(self, role: str) -> float:
         """The ε of a patient in this role, by the accountant."""
         return epsilon_of((each for each in self.releases if role in each.roles), self.delta, self.epsilon / 200)
+
+    def worst_case(self, honest_sites: int) -> float:
+        """The ε if all other sites collude after all, and so take their shares of the noise away. Rounded up."""
+        if honest_sites == 1:
+            return self.epsilon
+        # Folds cost alike, so the first and the last role stand for all.
+        costs = (
+            epsilon_of((each.share(honest_sites) for each in self.releases if role in each.roles), self.delta, None)
+            for role in {self.roles[0], self.roles[-1]}
+        )
+        return max(ceil(100 * max(costs)) / 100, self.epsilon)

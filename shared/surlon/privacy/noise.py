@@ -30,9 +30,10 @@ def with_noise(values: NDArray[np.float64], deviation: float) -> NDArray[np.floa
     return np.rint(noisy / _GRID) * _GRID
 
 
-def within_range(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Within the range of fixed point, so that not even an overflow depends on the data."""
-    return np.nan_to_num(values).clip(-_LARGEST_ANSWER, _LARGEST_ANSWER)
+def within_range(values: NDArray[np.float64], *, room: bool = False) -> NDArray[np.float64]:
+    """Within the range of fixed point, so that not even an overflow depends on the data. `room` is for noise."""
+    largest = _LARGEST_ANSWER * (0.75 if room else 1)
+    return np.nan_to_num(values).clip(-largest, largest)
 
 
 def clipped_sum(parts: Sequence[Tensor], bound: float) -> NDArray[np.float64]:

@@ -1,7 +1,8 @@
 """How a site's per-patient terms become an answer: exactly, or clipped and noised."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from math import sqrt
+from typing import Protocol, Self
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ Floats = NDArray[np.float64]
 class Release(Protocol):
     @property
     def noise(self) -> float:
-        """The standard deviation that one site adds to each number."""
+        """The standard deviation that protects each number."""
 
     @property
     def steps_in_answer(self) -> int: ...
@@ -30,6 +31,9 @@ class Release(Protocol):
 
     def noised(self, total: Floats) -> Floats:
         """What may leave the site."""
+
+    def share(self, honest_sites: int) -> Self:
+        """One site's part, where the masks hide it in a total with so many honest sites'."""
 
 
 class Exact:
@@ -47,6 +51,9 @@ class Exact:
     def noised(self, total: Floats) -> Floats:
         return total
 
+    def share(self, honest_sites: int) -> Self:
+        return self
+
 
 class Gaussian(Bundle):
     """A sum that each site sends `steps` times, each with Gaussian noise of `noise_multiplier` × `sensitivity`."""
@@ -62,6 +69,8 @@ class Gaussian(Bundle):
     steps: int = 1
     steps_in_answer: int = 1
     """More than 1 where a site takes several noisy steps before it answers."""
+    shared: bool = False
+    """Whether the noise is that of the honest sites together, and not of each."""
 
     @property
     def noise(self) -> float:
@@ -78,4 +87,8 @@ class Gaussian(Bundle):
         return clipped_sum(terms, self.sensitivity)
 
     def noised(self, total: Floats) -> Floats:
-        return within_range(with_noise(total, self.noise))
+        # With room left, the last step never cuts off noise that another site counts on.
+        return within_range(with_noise(within_range(total, room=self.shared), self.noise))
+
+    def share(self, honest_sites: int) -> Self:
+        return self.replace(noise_multiplier=self.noise_multiplier / sqrt(honest_sites)) if self.shared else self

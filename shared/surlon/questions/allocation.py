@@ -8,10 +8,13 @@ import numpy as np
 
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
+from surlon.features.design import Design
+from surlon.features.scaling import lacks_range
 from surlon.models.predictor import build_network
 from surlon.privacy.accounting import mu_for
 from surlon.privacy.budget import Budget
 from surlon.privacy.release import Gaussian
+from surlon.questions.tuning import tuning_of
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
@@ -34,29 +37,39 @@ _MARGIN = 0.998
 """Leaves room for the rounding of any other accountant that checks the budget."""
 _FLOW_SHARE = 0.02
 _NETWORK_SHARE = 0.35
-_SHARES: dict[Stage, float] = {
-    "life table": 0.08,
-    "normalisation": 0.14,
-    "relevance": 0.26,
-    "linear score": 0.42,
-    "baseline": 0.1,
-}
+_MOST_BEFORE_TRAINING = 0.65
 TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
 _STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
+_STEPS_WITHOUT_RANGES = 16
+"""The search for ranges takes as many as the data need, and the moments get the rest."""
 _FEWEST_STEPS, _MOST_STEPS, _FEWEST_ROUNDS = 60, 300, 10
 _FEWEST_PIECES, _MOST_PIECES = 4, 24
-_LINEAR_CLIP = 0.7
+_SCARCE_FOR_RANGES, _SCARCE_FOR_FEATURES = (2e-5, 2e-4), (0.1, 1)
+"""Where a budget turns from ample to scarce: in ranges to find over signal², and in features over affordable ones."""
 
 
-def require_enough_budget(study: Study, sites: int = 1) -> None:
-    """Refuse a study whose answers would be noise alone."""
+def is_shared(study: Study, stage: Stage) -> bool:
+    """Local steps feed a site's own noise back through its own data, so no other site's noise adds to it."""
+    local = study.training.strategy != "exact" and stage in ("linear score", "network")
+    return study.privacy.colluding_sites is not None and not local
+
+
+def whole_noises(study: Study, sites: int, stage: Stage = "linear score") -> float:
+    """The variance in a total over so many sites, as a multiple of the release's. Raises `UserError` on too few."""
+    honest = study.privacy.honest_sites(sites)
+    return sites / honest if is_shared(study, stage) else sites
+
+
+def require_enough_budget(study: Study, sites: int | None = None) -> None:
+    """Refuse a study whose answers would be noise alone, at so many sites or else at any number."""
     privacy = study.privacy
     assert privacy.epsilon and privacy.expected_patients
-    if (signal := _signal(study) / sqrt(sites)) < LEAST_SIGNAL:
+    if (signal := _signal(study) / sqrt(whole_noises(study, sites) if sites else 1)) < LEAST_SIGNAL:
         needed = ceil(privacy.expected_patients * LEAST_SIGNAL / signal)
+        where = f" at {sites} sites" if sites and sites > 1 else ""
         raise UserError(
             f"[privacy] epsilon = {privacy.epsilon:g} is too small to learn anything from "
-            f"{privacy.expected_patients:,} expected patients{f' at {sites} sites' if sites > 1 else ''}: the noise "
+            f"{privacy.expected_patients:,} expected patients{where}: the noise "
             f"would drown every sum. Raise epsilon, or find at least {needed:,} patients."
             + (" A single split in place of [evaluation] folds also helps." if study.evaluation.folds else "")
         )
@@ -84,6 +97,14 @@ def _cached(settings: str) -> Budget:
     return _calibrated(budget.replace(releases=tuple(releases), pieces=hazard_pieces(study, budget.plenty)))
 
 
+def worst_epsilon(study: Study, sites: int) -> float:
+    """The ε at so many sites, if all others collude with the coordinator."""
+    return _worst_case(budget_of(study), study.privacy.honest_sites(sites))
+
+
+_worst_case = lru_cache(maxsize=16)(Budget.worst_case)
+
+
 def _mu(study: Study) -> float:
     assert study.privacy.epsilon
     return _MARGIN * mu_for(study.privacy.epsilon, study.privacy.delta)
@@ -108,7 +129,18 @@ def _signal(study: Study) -> float:
 
 def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     """The shares of μ² that one model's stages get."""
-    shares = dict(_SHARES)
+    tuning, features = tuning_of(study), sum(not column.fineness for column in Design.blank(study).columns)
+    ranges = lacks_range(study).sum() / budget.signal**2
+    shares: dict[Stage, float] = {
+        "life table": tuning.life_table,
+        "normalisation": _between(tuning.normalisation, ranges, _SCARCE_FOR_RANGES),
+        "relevance": _between(
+            tuning.relevance, features / budget.affordable_weights(USUAL_SITES), _SCARCE_FOR_FEATURES
+        ),
+        "baseline": tuning.baseline,
+    }
+    shares["relevance"] = min(shares["relevance"], _MOST_BEFORE_TRAINING - shares["normalisation"])
+    shares["linear score"] = round(1 - sum(shares.values()), 2)
     if study.training.penalizer is not None or not study.model.linear_path:
         shares["linear score"] += shares.pop("relevance")
     if not study.model.linear_path:
@@ -116,6 +148,10 @@ def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     elif _trains_network(study, budget):
         shares = {stage: share * (1 - _NETWORK_SHARE) for stage, share in shares.items()} | {"network": _NETWORK_SHARE}
     return {stage: shares[stage] for stage in get_args(Stage) if stage in shares}
+
+
+def _between(shares: tuple[float, float], scarcity: float, ends: tuple[float, float]) -> float:
+    return round(float(np.interp(np.log(max(scarcity, ends[0])), np.log(ends), shares)), 2)
 
 
 def _trains_network(study: Study, budget: Budget) -> bool:
@@ -135,6 +171,8 @@ def hazard_pieces(study: Study, plenty: float) -> tuple[float, ...]:
 def _release(study: Study, budget: Budget, stage: Stage, selection: Selection, mu_squared: float) -> Gaussian:
     landmarks, training, plenty = len(study.prediction.landmarks), study.training, budget.plenty
     steps, in_answer, rate = _STEPS.get(stage, 1), 1, 1.0
+    if stage == "normalisation" and lacks_range(study).any():
+        steps = _STEPS_WITHOUT_RANGES
     if stage == "baseline" and "network" in _training_shares(study, budget):
         steps += 1
     if stage in ("linear score", "network"):
@@ -149,8 +187,8 @@ def _release(study: Study, budget: Budget, stage: Stage, selection: Selection, m
     sensitivity = {
         "cohort flow": sqrt(landmarks),
         "life table": sqrt(landmarks),
-        "relevance": _LINEAR_CLIP,
-        "linear score": _LINEAR_CLIP,
+        "relevance": tuning_of(study).clip,
+        "linear score": tuning_of(study).clip,
         "baseline": sqrt(landmarks) * (1.5 + 2 * plenty),
     }.get(stage, 1.0)
     return Gaussian(
@@ -164,6 +202,7 @@ def _release(study: Study, budget: Budget, stage: Stage, selection: Selection, m
         sample_rate=rate,
         steps=steps,
         steps_in_answer=in_answer,
+        shared=is_shared(study, stage),
     )
 
 

@@ -12,6 +12,7 @@ from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradie
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
 from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
+from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
 from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
@@ -19,6 +20,7 @@ from surlon.study.schema import Study
 COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, FollowUpCounts, LifeTable),
     *(InputCounts, InputSums, InputSquares, FeatureSums, ClippedMoments),
+    RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),
     *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),

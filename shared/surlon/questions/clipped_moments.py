@@ -8,10 +8,12 @@ import torch
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design
+from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
 from surlon.questions.bounded import BoundedQuestion, Floats, require_form
+from surlon.questions.patient_inputs import histories
 from surlon.study.schema import Study
 
 
@@ -31,17 +33,24 @@ class ClippedMoments(BoundedQuestion):
     MEAN_PART: ClassVar[float] = 0.8
     SPREAD_PART: ClassVar[float] = 0.6
     """The two parts' shares of a norm of 1."""
+    USUAL_SIZE: ClassVar[float] = 0.9
+    """What the clipped root mean square of a patient's standardised features is steered to."""
 
     centre: Array
     gain: Array
     group: Array
     """(features,) which features share a spread, counted from 0; −1 for one that is left out."""
 
+    scaling: Scaling | None = None
+    """The inputs' scale, if ranges have been found. By default the public one."""
+
     stage: ClassVar[Stage] = "normalisation"
 
     def check(self, study: Study) -> None:
         super().check(study)
-        blank = Design.blank(with_linear_path(study)).scaling.feature_mean
+        public = Design.blank(with_linear_path(study)).scaling
+        blank = public.feature_mean
+        require_form("scaling", self.scaling or public, public)
         require_form("scale", (self.centre, self.gain, self.group), (blank, blank, blank.astype(np.int64)))
         if self.group.min(initial=-1) < -1 or not 0 <= self.group.max(initial=-1) < len(blank):
             raise ValueError("it names no group, or one that cannot exist")
@@ -55,21 +64,24 @@ class ClippedMoments(BoundedQuestion):
         return float(np.count_nonzero(self.group >= 0) ** 0.5 + 1)
 
     def total(self, site: Workspace, release: Release) -> Floats:
-        inputs = site.keep(("inputs", self.selection), None, lambda: _latest_inputs(site, self.selection))
+        key = self.scaling and self.scaling.contents()
+        inputs = site.keep(("inputs", self.selection), key, lambda: _latest_inputs(site, self.selection, self.scaling))
         used = np.flatnonzero(self.group >= 0)
         standardised = np.nan_to_num((inputs[:, used] - self.centre[used]) * self.gain[used]).clip(-1e6, 1e6)
         members = self.group[used, None] == np.arange(self.group.max() + 1)
-        size = np.sqrt(standardised**2 @ (members / np.maximum(members.sum(0), 1)))
+        # A missing value must not pass for a small one, or a column that is mostly missing would be blown up.
+        unknown = np.isnan(inputs[:, used]) * (0 if site.terms.first_method else self.USUAL_SIZE**2)
+        size = np.sqrt((standardised**2 + unknown) @ (members / np.maximum(members.sum(0), 1)))
         means = np.zeros(len(self.group))
         means[used] = release.total([torch.from_numpy(standardised / self.radius)])
         spreads = (np.minimum(size, 2) - 1).sum(0) / members.shape[1] ** 0.5
         return np.concatenate([self.MEAN_PART * means, self.SPREAD_PART * spreads])
 
 
-def _latest_inputs(site: Workspace, selection: Selection) -> Floats:
-    """(patients, features) at each selected patient's last landmark, on the public scale. NaN where unknown."""
-    design, patients = Design.blank(with_linear_path(site.study)), np.flatnonzero(site.cohort(selection).any(axis=1))
-    if not len(patients):
+def _latest_inputs(site: Workspace, selection: Selection, scaling: Scaling | None) -> Floats:
+    """(patients, features) at each selected patient's last landmark. NaN where unknown."""
+    study, seen = with_linear_path(site.study), histories(site, selection)
+    design = Design(study, scaling) if scaling else Design.blank(study)
+    if not len(seen):
         return np.zeros((0, len(design.columns)))
-    seen = site.records.take(patients, site.rows.visible[patients].max(axis=1))
     return np.hstack([group.measured(seen, group.encode(seen), seen.offsets[1:] - 1) for group in design.groups])

@@ -19,7 +19,7 @@ from surlon.models.optimisers import Adam, ElasticNet, StepRule
 from surlon.models.patient_gradients import PatientLoss
 from surlon.models.predictor import Predictor
 from surlon.privacy.noise import within_range
-from surlon.privacy.release import Release
+from surlon.privacy.release import Gaussian, Release
 from surlon.questions.allocation import Stage
 from surlon.questions.bounded import BoundedQuestion, Floats, blank_predictor, require_form
 from surlon.questions.patient_inputs import LARGEST, PreparedPatients, cohort_of, example_patients, scaled_features
@@ -30,6 +30,21 @@ from surlon.survival.baseline import PiecewiseHazard
 
 SHIFT_SCALE = 0.25
 """A baseline's coordinates count this much in the linear score's gradient, so that they take little of its norm."""
+
+
+def bounded_residuals(expected: Tensor, event: Tensor, room: Tensor) -> Tensor:
+    """(…, pieces) expected less observed events, whose sum lies within ± `room` and has mean zero at the true model.
+
+    Clipping a residual biases the fit, because its long tail is all on one side: those who outlive a high risk. Here
+    each moment of follow-up gets the largest weight, up to 1, at which an event then would leave the residual in its
+    room, and follow-up stops when the weighted expected events fill it. No weight looks ahead to the outcome, so the
+    residual stays a martingale.
+    """
+    so_far, first_weight = expected.cumsum(-1), room.clamp(max=1)
+    rising = so_far.minimum(-first_weight.log())
+    weight = first_weight * rising.exp()
+    weighted = weight - first_weight + so_far - rising
+    return weighted.minimum(room).diff(prepend=torch.zeros_like(room)) - event * weight * (weighted <= room)
 
 
 class Gradient(BoundedQuestion):
@@ -84,21 +99,29 @@ class LinearGradient(Gradient):
         given = self.scaling, self.scale, self.coefficients
         require_form("linear score", given, (blank, blank.feature_mean, blank.feature_mean))
 
-    def per_patient(self, site: Workspace) -> list[Tensor]:
-        """(patients, used features) and (patients, pieces): each landmark's residual times its features."""
+    def per_patient(self, site: Workspace, bound: float | None = None) -> list[Tensor]:
+        """(patients, used features) and (patients, pieces): each landmark's residual times its features.
+
+        With `bound`, their length hardly passes it, so that clipping has almost nothing left to do.
+        """
         features, cohort = (
             scaled_features(site, self.selection, self.scaling, self.scale),
             cohort_of(site, self.selection),
         )
         # Not a matrix product, whose rounding depends on a patient's place among the others.
         score = (features * torch.tensor(self.coefficients[self.scale != 0]).clamp(-LARGEST, LARGEST)).sum(2)
-        excess = residuals(score, torch.tensor(self.log_hazard), cohort.share, cohort.event) / features.shape[1]
+        excess = residuals(score, torch.tensor(self.log_hazard), cohort.share, cohort.event)
+        if bound is not None:
+            length = (features.square().sum(2, keepdim=True) + SHIFT_SCALE**2).sqrt()
+            excess = bounded_residuals(excess + cohort.event, cohort.event, bound / length)
+        excess = excess / features.shape[1]
         return [(excess.sum(2, keepdim=True) * features).sum(1), SHIFT_SCALE * excess.sum(1)]
 
     def total(self, site: Workspace, release: Release) -> Floats:
         total = np.zeros(self.shape(site.study))
         used = np.append(self.scale != 0, np.ones(self.log_hazard.shape[1], bool))
-        total[used] = release.total(self.per_patient(site))
+        bound = release.sensitivity if isinstance(release, Gaussian) and not site.terms.first_method else None
+        total[used] = release.total(self.per_patient(site, bound))
         return total
 
 
@@ -181,6 +204,8 @@ class LocalSteps(BoundedQuestion):
         self.gradient.check(study)
         if self.gradient.selection != self.selection:
             raise ValueError("it names two sets of patients")
+        if self.planned_stage() == "relevance":
+            raise ValueError("only training takes local steps: other stages may hold just a share of the noise")
         blank = np.zeros(self.shape(study))
         require_form("penalty", self.rule.penalty, ElasticNet(l1=blank, l2=blank))
 

@@ -51,6 +51,12 @@ def cohort_of(site: Workspace, selection: Selection) -> SelectedCohort:
     return site.keep(("cohort", selection), None, build)
 
 
+def histories(site: Workspace, selection: Selection) -> Records:
+    """The selected patients who reach a landmark, as far as their last one sees them."""
+    patients = np.flatnonzero(site.cohort(selection).any(axis=1))
+    return site.records.take(patients, site.rows.visible[patients].max(axis=1))
+
+
 def scaled_features(site: Workspace, selection: Selection, scaling: Scaling, scale: Floats) -> Tensor:
     """(patients, landmarks, features whose scale is not 0), scaled, and zero outside the cohort."""
 

@@ -27,7 +27,11 @@ def print_summary(summary: RunSummary) -> None:
         console().print(_LEGEND)
         lines += remarks([row for row in summary.evaluation.estimates if row.metric in _METRICS])
     if summary.privacy:
-        lines.append(f"Privacy spent at each site: ε = {summary.privacy.epsilon:.3g}, δ = {summary.privacy.delta:g}.")
+        spent = summary.privacy
+        lines.append(
+            f"Privacy spent at each site: ε = {spent.epsilon:.3g}, δ = {spent.delta:g}, for adding or removing one "
+            f"patient. {spent.collusion}".rstrip()
+        )
     found = verdict(summary.study, summary.evaluation)
     screen = console()
     screen.print(found.headline, style="bold")

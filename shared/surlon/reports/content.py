@@ -83,6 +83,8 @@ class PrivacySummary(Bundle):
     epsilon: float
     delta: float
     releases: Table | None = None
+    collusion: str = ""
+    """What shared noise assumes, and the ε without that assumption."""
     left: dict[str, float] = Field(default_factory=dict)
     """The ε that each real site's cap still allows."""
 

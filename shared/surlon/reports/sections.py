@@ -237,7 +237,11 @@ def _privacy(summary: RunSummary) -> Section:
         )
         left = ", ".join(f"{site} {epsilon:.3g}" for site, epsilon in spent.left.items())
         left = f"The ε left under each site's own cap: {left}." if left else "Simulated sites keep no ledger."
-        return Section(title="Privacy", text=(text, left), tables=(spent.releases,) if spent.releases else ())
+        return Section(
+            title="Privacy",
+            text=tuple(filter(None, (text, spent.collusion, left))),
+            tables=(spent.releases,) if spent.releases else (),
+        )
     min_cell = summary.study.privacy.min_cell
     text = "Differential privacy was off. The sites sent sums, and no patient's record. " + (
         f"Predictions were summed over at least {min_cell} patients (min_cell), which is a precaution and no guarantee."

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from surlon.core.errors import UserError
 from surlon.core.settings import Section
 
 
@@ -21,17 +22,27 @@ class PrivacySettings(Section):
         10, description="The fewest patients behind any sum of scores, or any score group. With `epsilon`, unused."
     )
     epsilon: float | None = Field(
-        None, gt=0, le=100, description="Switches differential privacy on: the total for the study, at each site."
+        None,
+        gt=0,
+        le=100,
+        description="Switches differential privacy on: the total at each site, for adding or removing one patient.",
     )
     delta: float = Field(1e-5, ge=1e-10, lt=1, description="The guarantee's δ. At most 1 / `expected_patients`.")
     expected_patients: PositiveInt | None = Field(
         None, description="A public, rough total over all sites, which the plan is made for. Needed with `epsilon`."
     )
+    colluding_sites: NonNegativeInt | None = Field(
+        None,
+        description="Share the noise among the sites: `epsilon` then holds if at most this many of them collude with "
+        "the coordinator. It needs secure aggregation. By default all other sites are assumed to collude.",
+    )
     bounds: dict[str, Range] = Field(
-        {}, description="A public range for each numeric input, such as `{ age = [50, 100] }`. Needed with `epsilon`."
+        {},
+        description="Public ranges of numeric inputs, such as `{ age = [50, 100] }`. "
+        "Any that is left out is found privately, within the budget.",
     )
     image_bounds: Range | None = Field(
-        None, description='The public range of pixel values. Needed with `epsilon`, unless `[scans] normalise = "all"`.'
+        None, description="The public range of pixel values. By default it is found privately, within the budget."
     )
     train_network: bool | None = Field(
         None,
@@ -54,3 +65,14 @@ class PrivacySettings(Section):
                 f"would allow some patient's record to be published. Use {0.1 / self.expected_patients:.0e} or less."
             )
         return self
+
+    def honest_sites(self, sites: int) -> int:
+        """How many of so many sites' shares make up the whole noise. Raises `UserError` if that leaves none."""
+        if self.epsilon is None or self.colluding_sites is None:
+            return 1
+        if self.colluding_sites >= sites:
+            raise UserError(
+                f"[privacy] colluding_sites = {self.colluding_sites} leaves no site to add the noise, because the "
+                f"study has {sites}. Use 0 to {sites - 1}, or remove it."
+            )
+        return sites - self.colluding_sites

@@ -97,7 +97,9 @@ class SimulationSettings(Section):
         "random", description="How those sites differ: not at all, or in size, risk, length of follow-up or scanner."
     )
     scanner: str | None = Field(None, description="The column that names each patient's scanner, for that partition.")
-    masks: bool = Field(False, description="Mask every sum as real sites do. The results are the same.")
+    masks: bool = Field(
+        False, description="Mask every sum as real sites do. The results are the same. Shared noise is always masked."
+    )
 
     @property
     def makes_sites(self) -> bool:
@@ -217,7 +219,7 @@ class Study(Section):
 
 
 def _require_private_design(study: Study) -> None:
-    """Raise `ValueError` if a study with `epsilon` lacks a public range, or has a model that cannot be private."""
+    """Raise `ValueError` if a study with `epsilon` has settings or a model that cannot be private."""
     privacy = study.privacy
     if not study.kind.private:
         others = ", ".join(name for name, kind in BUILT_IN.items() if kind.private)
@@ -228,17 +230,12 @@ def _require_private_design(study: Study) -> None:
         )
     if study.model.calibration == "isotonic":
         raise ValueError("a private study has no validation patients to calibrate on. Remove [model] calibration.")
-    if missing := [name for name in study.data.numeric if name not in privacy.bounds]:
-        raise ValueError(
-            f"[privacy] bounds has no range for {listed(missing)}. Give each one from what is plausible, never from "
-            f'the data: bounds = {{ "{missing[0]}" = [lowest, highest] }}.'
-        )
     if unused := [name for name in privacy.bounds if name not in study.data.numeric]:
         raise ValueError(f"[privacy] bounds names {listed(unused)}, which [data] numeric does not list. Remove it.")
-    if study.scan_channels and not (privacy.image_bounds or study.scans.normalised_range):
+    if privacy.colluding_sites is not None and not study.federation.secure_aggregation:
         raise ValueError(
-            '[privacy] image_bounds is needed: the public range of pixel values. Or set [scans] normalise = "all", '
-            "which normalises each scan by itself."
+            "[privacy] colluding_sites needs [federation] secure_aggregation: without masks the coordinator reads each "
+            "site's own answer, which holds only a share of the noise. Remove one of the two."
         )
     if privacy.train_network is not None and (study.kind.network is None or not study.model.linear_path):
         raise ValueError("[privacy] train_network is for a model with both a linear score and a network. Remove it.")

@@ -40,10 +40,13 @@ class FederatedSurvival(BaseEstimator):
         strategy: "exact" follows the pooled likelihood; "fedavg", "fedprox" and "fedadam" aggregate local training.
         n_sites: How many sites the patients are shared out among when `fit` has no `groups`.
         min_cell: The fewest patients behind any sum of scores that leaves the sites.
-        epsilon: Switches differential privacy on, with this budget for each call of `fit`.
+        epsilon: Switches differential privacy on, with this budget for each call of `fit`, for adding or removing
+            one patient.
         delta: The guarantee's δ. By default 1e-5.
         bounds: With `epsilon`, a public (lowest, highest) for each numeric column by name, or one pair for all.
+            Any that is left out is found privately.
         expected_patients: With `epsilon`, a public, rough number of patients.
+        colluding_sites: With `epsilon`, share the noise, assuming that at most this many sites collude.
         settings: Any other keys of a study, by table: `{"training": {"max_steps": 100}}`.
         device: Where to train: "auto", "cpu" or "cuda".
         random_state: The study's seed, a whole number. It does not fix the noise of a private fit.
@@ -89,6 +92,7 @@ class FederatedSurvival(BaseEstimator):
         delta: float | None = None,
         bounds: Mapping[Any, tuple[float, float]] | tuple[float, float] | None = None,
         expected_patients: int | None = None,
+        colluding_sites: int | None = None,
         settings: Mapping[str, Mapping[str, Any]] | None = None,
         device: str = "auto",
         random_state: int | None = 0,
@@ -106,6 +110,7 @@ class FederatedSurvival(BaseEstimator):
         self.delta = delta
         self.bounds = bounds
         self.expected_patients = expected_patients
+        self.colluding_sites = colluding_sites
         self.settings = settings
         self.device = device
         self.random_state = random_state

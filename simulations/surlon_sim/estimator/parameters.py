@@ -22,6 +22,7 @@ _KEYS = {
     "delta": ("privacy", "delta"),
     "bounds": ("privacy", "bounds"),
     "expected_patients": ("privacy", "expected_patients"),
+    "colluding_sites": ("privacy", "colluding_sites"),
 }
 """Each parameter's table and key."""
 _FIXED = {("prediction", "landmarks"): [0], ("prediction", "visit_window"): 0, ("evaluation", "test_fraction"): 0}

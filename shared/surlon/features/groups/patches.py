@@ -46,7 +46,8 @@ class PatchSummaries(FeatureGroup):
         return self.patching.each_summary(self.scaling.scan_gain[0], self.pattern)
 
     def columns(self) -> list[Column]:
-        middle = float(self.scaling.scan_mean.flat[0] * self.scaling.scan_gain.flat[0])
+        corners = self.scaling.scan_mean.reshape(self.patching.channels, -1)[:, 0]
+        middle = (corners * self.scaling.scan_gain[0]).tolist()
         return [
             Column(
                 f"patch {patch + 1} channel {channel + 1} {band} {view}",
@@ -54,7 +55,7 @@ class PatchSummaries(FeatureGroup):
                 patch,
                 shares_spread=True,
                 fineness=fineness + _TEXTURE_FINENESS * (band != "mean"),
-                centre=middle * ((band, view) == ("mean", "level")),
+                centre=middle[channel] * ((band, view) == ("mean", "level")),
             )
             for view, fineness in view_fineness(self.study).items()
             for patch in range(self.patching.patches)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from surlon.data.cohort.records import Records
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.history import view_fineness
-from surlon.features.scaling import Scaling
+from surlon.features.scaling import Scaling, gain_of, lacks_range
 from surlon.features.table import column_names, table_views
 
-_MOST_GAIN = 8
+_MOST_GAIN, _MOST_GAIN_ON_A_FOUND_RANGE = 8, 32
 
 
 class Table(FeatureGroup):
@@ -19,16 +19,14 @@ class Table(FeatureGroup):
 
     def columns(self) -> list[Column]:
         # A rare indicator is not blown up to unit spread: it would take the whole clipped norm of those who have it.
-        ranges = self.study.privacy.bounds
+        half_width = 2 * gain_of(self.scaling.table_gain[0], 0)
+        is_indicator = (self.scaling.table_mean == 0.5) & (half_width == 0.5)
+        lacking = lacks_range(self.study)[: len(is_indicator)]
+        most_gains = np.where(is_indicator, 1, np.where(lacking, _MOST_GAIN_ON_A_FOUND_RANGE, _MOST_GAIN)).tolist()
         return [
-            Column(
-                f"{name} {view}",
-                f"table {view}",
-                fineness=fineness,
-                most_gain=1 if ranges.get(name, (0, 1)) == (0, 1) else _MOST_GAIN,
-            )
+            Column(f"{name} {view}", f"table {view}", fineness=fineness, most_gain=most_gain)
             for view, fineness in view_fineness(self.study).items()
-            for name in column_names(self.study)
+            for name, most_gain in zip(column_names(self.study), most_gains, strict=True)
         ]
 
     def transformed(self, standardised: Floats) -> Floats:
