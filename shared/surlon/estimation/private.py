@@ -61,7 +61,7 @@ class PrivateEstimator(Estimator):
             coefficients=np.zeros(len(used)),
             log_hazard=self._cohort.log_hazard,
         )
-        shares = variance_shares(job, gradient, blocks, events) if penalizer is None else gradient.scale**2
+        shares = variance_shares(job, gradient, blocks, events) if job.plan.has("relevance") else gradient.scale**2
         # Where noise is far below chance, smaller features leave each patient more of their weight.
         noise, affordable = job.noise("linear score") ** 2 / release.steps, tuning_of(self.study).affordable_noise
         slack = float(np.clip(np.sqrt(affordable * events * (shares**2).sum() / noise), 1, _MOST_SLACK))

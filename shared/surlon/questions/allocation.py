@@ -44,7 +44,7 @@ _STEPS_WITHOUT_RANGES = 16
 """The search for ranges takes as many as the data need, and the moments get the rest."""
 _FEWEST_STEPS, _MOST_STEPS, _FEWEST_ROUNDS = 60, 300, 10
 _FEWEST_PIECES, _MOST_PIECES = 4, 24
-_SCARCE_FOR_RANGES, _SCARCE_FOR_FEATURES = (2e-5, 2e-4), (0.1, 1)
+_SCARCE_FOR_RANGES, _CROWDED = (2e-5, 2e-4), (0.25, 1)
 """Where a budget turns from ample to scarce: in ranges to find over signal², and in features over affordable ones."""
 
 
@@ -129,19 +129,18 @@ def _signal(study: Study) -> float:
 
 def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     """The shares of μ² that one model's stages get."""
-    tuning, features = tuning_of(study), sum(not column.fineness for column in Design.blank(study).columns)
-    ranges = lacks_range(study).sum() / budget.signal**2
+    tuning, features = tuning_of(study), np.isfinite(Design.blank(study).of_columns("fineness")).sum()
+    crowding = features / budget.affordable_weights(USUAL_SITES)
+    normalisation = _between(tuning.normalisation, lacks_range(study).sum() / budget.signal**2, _SCARCE_FOR_RANGES)
     shares: dict[Stage, float] = {
         "life table": tuning.life_table,
-        "normalisation": _between(tuning.normalisation, ranges, _SCARCE_FOR_RANGES),
-        "relevance": _between(
-            tuning.relevance, features / budget.affordable_weights(USUAL_SITES), _SCARCE_FOR_FEATURES
-        ),
+        "normalisation": normalisation,
+        "relevance": min(_between(tuning.relevance, crowding, _CROWDED), _MOST_BEFORE_TRAINING - normalisation),
         "baseline": tuning.baseline,
     }
-    shares["relevance"] = min(shares["relevance"], _MOST_BEFORE_TRAINING - shares["normalisation"])
     shares["linear score"] = round(1 - sum(shares.values()), 2)
-    if study.training.penalizer is not None or not study.model.linear_path:
+    few_features = tuning.skips_relevance and crowding < _CROWDED[0]
+    if study.training.penalizer is not None or not study.model.linear_path or few_features:
         shares["linear score"] += shares.pop("relevance")
     if not study.model.linear_path:
         shares["network"] = shares.pop("linear score")

@@ -18,10 +18,16 @@ class Tuning(NamedTuple):
     """The variance of noise that is accepted for weighting patients more evenly, as a share of that of chance."""
     pools_shifts: bool
     """Whether features that share a spread also move together, which noise disturbs far less."""
+    skips_relevance: bool
+    """Whether few features count alike. Noisy prior scales then cost more accuracy than they bring."""
 
 
-FIRST = Tuning(0.08, 0.1, (0.14, 0.14), (0.26, 0.26), clip=0.7, affordable_noise=0.1, pools_shifts=False)
-LEAN = Tuning(0.04, 0.06, (0.12, 0.3), (0.1, 0.5), clip=0.5, affordable_noise=0.03, pools_shifts=True)
+FIRST = Tuning(
+    0.08, 0.1, (0.14, 0.14), (0.26, 0.26), clip=0.7, affordable_noise=0.1, pools_shifts=False, skips_relevance=False
+)
+LEAN = Tuning(
+    0.04, 0.06, (0.12, 0.3), (0.2, 0.5), clip=0.5, affordable_noise=0.03, pools_shifts=True, skips_relevance=True
+)
 
 
 def tuning_of(study: Study) -> Tuning:
