@@ -2,6 +2,7 @@
 
 python -m benchmarks.privacy_accuracy simulation --patients 700
 python -m benchmarks.privacy_accuracy tcga FOLDER
+python -m benchmarks.privacy_accuracy bias
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import typer
+from lifelines import CoxPHFitter
 
 from surlon.core.terminal import print_table
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
+from surlon.data.study_file import load_study
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
@@ -92,6 +96,36 @@ def tcga(folder: Path, draws: int = 40, epsilon: list[float] | None = None, rang
         overall = found.find("harrell_c", 0)
         results.setdefault(setting, []).append((overall.value if overall else None, found))
     _print(f"Fed-TCGA-BRCA, {draws} draws", "Harrell's C", results)
+
+
+@app.command()
+def bias(cohorts: int = 30, patients: int = 600, epsilon: float = 8) -> None:
+    """Private weights at two sites, relative to the Cox estimate on the same patients. The true ones are 1 and −0.5."""
+    study = load_study(
+        {
+            "data": {"time": "time", "event": "event", "time_unit": "months", "numeric": ["x", "y"]},
+            "model": {"kind": "cox"},
+            "prediction": {"landmarks": [0], "horizons": [6, 12]},
+            "evaluation": {"test_fraction": 0},
+            "privacy": {"epsilon": epsilon, "expected_patients": patients},
+            "simulation": {"sites": 2},
+        }
+    )
+    errors: dict[str, list[np.ndarray]] = {}
+    for seed in range(cohorts):
+        random = np.random.default_rng(seed)
+        x, y = random.normal(size=(2, patients))
+        onset, leaving = random.exponential(20 / np.exp(x - y / 2)), random.exponential(60, patients)
+        table = pd.DataFrame({"x": x, "y": y, "time": np.minimum(onset, leaving), "event": 1 * (onset < leaving)})
+        cox = CoxPHFitter().fit(table, "time", "event").params_.to_numpy()
+        for strategy in ("exact", "fedavg", "fedprox", "fedadam"):
+            found = simulate(study.with_settings(training={"strategy": strategy}), data=table).model.predictor
+            errors.setdefault(strategy, []).append(found.linear * found.scaling.table_gain[0] / cox - 1)
+    rows = [
+        (strategy, *(f"{own.mean():+.1%} ± {own.std() / cohorts**0.5:.1%}" for own in np.transpose(each)))
+        for strategy, each in errors.items()
+    ]
+    print_table(f"{cohorts} cohorts: mean and standard error", ("Strategy", "Larger weight", "Smaller weight"), rows)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ class Admission:
     shares_figures: bool = True
 
     def __post_init__(self) -> None:
-        if self.workspace.terms.honest_sites > (len(self.sites) if self.masks else 1):
+        if self.workspace.honest_sites > (len(self.sites) if self.masks else 1):
             raise Refusal(Code.POLICY, "a share of the noise protects only under the masks of the sites that share it")
 
 

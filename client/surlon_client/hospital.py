@@ -13,7 +13,7 @@ from surlon.data.cohort.scale import scale_warnings
 from surlon.features.moments import FeatureSums
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
-from surlon.features.workspace import ReleaseTerms, Workspace
+from surlon.features.workspace import Workspace
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.protocol.codes import Code, Refusal
@@ -77,7 +77,8 @@ class Hospital:
             if objection := self._ledger.objection(study, approval.data, policy, approval.roster):
                 raise Refusal(Code.BUDGET, objection)
             left = self._show_budget(policy)
-        return Greeting(site=self._name, sites=approval.sites, epsilon_left=left)
+        first_method = self._ledger.has_first_method(approval.study)
+        return Greeting(site=self._name, sites=approval.sites, epsilon_left=left, first_method=first_method)
 
     def admit(self, header: Header) -> Admission:
         terms = header.terms
@@ -192,10 +193,8 @@ class Hospital:
             records, patients = data.records, patients_in_study(study, data.records)
         if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))
-        terms = ReleaseTerms(
-            study.privacy.honest_sites(len(approval.roster)), self._ledger.has_first_method(approval.study)
-        )
-        workspace = Workspace(study, records, resolve_device(settings.device), terms)
+        honest_sites = study.privacy.honest_sites(len(approval.roster))
+        workspace = Workspace(study, records, resolve_device(settings.device), honest_sites)
         masks = None
         if study.federation.secure_aggregation:
             masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})

@@ -43,8 +43,8 @@ CREATE TABLE IF NOT EXISTS charges (
     data TEXT NOT NULL,
     settings TEXT NOT NULL,
     plan TEXT NOT NULL,
-    first_method INTEGER NOT NULL DEFAULT 0,  -- 1 if 0.1.0 charged it
-    roster TEXT,  -- this and the next two are NULL unless the noise is shared
+    first_method INTEGER NOT NULL DEFAULT 0,
+    roster TEXT,
     colluding_sites INTEGER,
     worst_epsilon REAL
 );
@@ -57,6 +57,7 @@ CREATE TABLE IF NOT EXISTS answers (
     PRIMARY KEY (study, stage, step)
 );
 CREATE UNIQUE INDEX IF NOT EXISTS unanswered ON answers (study) WHERE noisy IS NULL"""
+"""`first_method` is 1 if 0.1.0 made the charge. The three columns after it are NULL unless the noise is shared."""
 _ANY_QUESTION = "format 1"
 _IF_LOST = (
     "The site no longer knows what it has spent, and would spend it again. Move the file back. Failing that, make a "

@@ -80,6 +80,10 @@ class Federation:
         greetings = greet_all(self._transport, self._study)
         return {site: said.epsilon_left for site, said in greetings.items() if said.epsilon_left is not None}
 
+    def first_method(self) -> bool:
+        """Whether 0.1.0 began this private study at any site. A site that cannot pay for the study refuses."""
+        return any(said.first_method for said in greet_all(self._transport, self._study).values())
+
     def deliver(self, model: "FittedModel") -> None:
         """Give every site the final model."""
         self._send("model", *model.pack())

@@ -65,8 +65,9 @@ def run_study(
     if study.is_private:
         check_network(study)
         require_enough_budget(study, len(federation.sites))
-        federation.epsilon_left()  # A site that cannot pay refuses now, before any other is charged.
-    whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch)
+    # A site that cannot pay refuses now, before any other is charged.
+    first_method = study.is_private and federation.first_method()
+    whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch, first_method=first_method)
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 

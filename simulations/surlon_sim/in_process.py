@@ -14,7 +14,7 @@ from flwr.serverapp import Grid
 from surlon.data.cohort.records import Records
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.features.question import Question
-from surlon.features.workspace import ReleaseTerms, Workspace
+from surlon.features.workspace import Workspace
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request, Terms
 from surlon.study.hashing import study_hash
@@ -72,15 +72,15 @@ def simulated_gates(
 
     Keys are derived from `run`, so that every process of a simulation finds the same. They keep nothing secret.
     """
-    names, terms = tuple(roster), ReleaseTerms(study.privacy.honest_sites(len(roster)))
-    masked = study.simulation.masks or terms.honest_sites > 1
+    names, honest = tuple(roster), study.privacy.honest_sites(len(roster))
+    masked = study.simulation.masks or honest > 1
     seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if masked}
     keys = {name: X25519PrivateKey.from_private_bytes(seed) for name, seed in seeds.items()}
     public = {name: key.public_key() for name, key in keys.items()}
     gates, screen = {}, Screen()
     for name, records in sites.items():
         admission = Admission(
-            Workspace(study, records, device, terms), names, Masks(name, keys[name], public) if keys else None
+            Workspace(study, records, device, honest), names, Masks(name, keys[name], public) if keys else None
         )
         gates[names.index(name)] = Gate(SimulatedSite(name, admission), screen)
     return gates

@@ -4,6 +4,7 @@ import numpy as np
 
 from privacy.made_up import baseline_of
 from surlon.data.cohort.roles import EVERYONE, Selection
+from surlon.features.scaling import lacks_range
 from surlon.models.fitted import FittedModel
 from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.questions.bounded import blank_predictor
@@ -12,6 +13,7 @@ from surlon.questions.follow_up import CountCohort, LifeTable
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.plan import plan_of
+from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
 
 TRAIN, TEST = Selection(role="train"), Selection(role="test")
@@ -38,7 +40,11 @@ def questions(study, seed=0, wildness=1.0):
     nothing = np.zeros(linear.shape(study))
     rule = StepRule(normaliser=1, rate=1, penalty=ElasticNet(l1=nothing, l2=nothing), adaptive=False)
     group = random.integers(-1, 4, len(blank.linear))
+    lacking = lacks_range(study).sum()
+    low, high = np.sort(wildness * random.normal(size=(2, lacking)), axis=0)
+    ranges = RangeCounts(selection=TRAIN, mode=(seed + np.arange(lacking)) % 3, low=low, high=high)
     return [
+        *[ranges] * bool(lacking),
         CountCohort(selection=EVERYONE),
         LifeTable(selection=TRAIN),
         ClippedMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),

@@ -32,6 +32,7 @@ from surlon_client.metrics import SiteMetrics
 from surlon_client.settings import Policy
 from surlon_client.snapshot import read_snapshot, write_snapshot
 from surlon_client.status import site_status
+from surlon_server.federation import Federation
 from surlon_server.run import run_study
 from surlon_sim.grid import InProcessGrid, partition_of
 from surlon_sim.in_process import coordinate
@@ -156,13 +157,19 @@ def test_a_step_that_fails_is_charged_and_only_the_same_question_may_follow(site
     assert [site.ask(question).code for question in (RESIDUALS, FLOW)] == [Code.OK] * 2
 
 
+def as_format_1(ledger):
+    with closing(sqlite3.connect(ledger)) as database:
+        for column in ("first_method", "roster", "colluding_sites", "worst_epsilon"):
+            database.execute(f"ALTER TABLE charges DROP COLUMN {column}")
+        database.executescript("UPDATE answers SET question = 'hashed otherwise'; PRAGMA user_version = 1")
+
+
 def test_upgrading_the_ledger_replays_its_answers_and_gives_an_unanswered_step_one_more_try(site, monkeypatch):
     first, failing = site.ask(FLOW), RESIDUALS.replace(log_hazard=RESIDUALS.log_hazard + 1)
     with monkeypatch.context() as patched:
         patched.setattr(HazardResiduals, "total", lambda *_: 1 / 0)
         assert site.ask(failing).code is Code.SITE_ERROR
-    with closing(sqlite3.connect(site.north.ledger)) as database:
-        database.executescript("UPDATE answers SET question = 'hashed otherwise'; PRAGMA user_version = 1")
+    as_format_1(site.north.ledger)
     assert site.ask(FLOW) == first
     with monkeypatch.context() as patched:
         patched.setattr(HazardResiduals, "total", lambda *_: 1 / 0)
@@ -170,6 +177,15 @@ def test_upgrading_the_ledger_replays_its_answers_and_gives_an_unanswered_step_o
     assert site.ask(failing).code is Code.BUDGET
     assert site.ask(RESIDUALS).code is Code.OK
     assert site.charges() == [(6, 2)]
+
+
+def test_a_study_from_format_1_is_run_again_by_the_method_that_its_answers_belong_to(sites, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(Federation, "first_method", lambda _: True)
+        first = sites.run()
+    for folder in sites.folders.sites.values():
+        as_format_1(folder.ledger)
+    assert sites.run().model.digest() == first.model.digest()
 
 
 def test_a_setting_outside_the_hash_does_not_make_another_question(site):
@@ -267,7 +283,7 @@ def test_a_site_killed_at_any_statement_never_has_an_answer_without_its_charge(t
                     STUDY, "data", Policy(), RESIDUALS.replace(step=step), lambda: RESIDUALS.log_hazard + 1
                 )
                 assert again.any() == (step not in sent)
-            assert ledger.spent() == (6, 1e-5)
+            assert ledger.spent(Policy()) == (6, 1e-5)
         seen.add(len(sent))
         if not was_killed:
             break

@@ -12,19 +12,21 @@ from surlon.api.checking import check
 from surlon.cli import app
 from surlon.core.errors import UserError
 from surlon.data.study_file import load_study
+from surlon.features.scaling import lacks_range
 from surlon.features.workspace import Workspace
 from surlon.questions.allocation import budget_of
 from surlon.reports.privacy import write_statement
 from surlon_sim.simulation import simulate
 
 
-def independent_epsilon(statement):
-    """The worst role's cost, by Google's accountant."""
+def independent_epsilon(statement, honest_sites):
+    """The worst role's cost by Google's accountant, from the noise that so many sites add together."""
     costs = []
     for role in {role for release in statement["releases"] for role in release["roles"]}:
         accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=statement["epsilon"] / 4000)
         for release in (release for release in statement["releases"] if role in release["roles"]):
-            event = dp_accounting.GaussianDpEvent(release["noise_multiplier"])
+            together = honest_sites**0.5 if release["shared"] else 1
+            event = dp_accounting.GaussianDpEvent(release["site_noise_multiplier"] * together)
             if release["sample_rate"] < 1:
                 event = dp_accounting.PoissonSampledDpEvent(release["sample_rate"], event)
             accountant.compose(event, release["steps"])
@@ -39,14 +41,21 @@ def independent_epsilon(statement):
         table_study(privacy={"epsilon": 0.5, "delta": 1e-7}, evaluation={"test_fraction": 0}),
         table_study(evaluation={"folds": 2}, training={"strategy": "fedavg", "penalizer": 0.1}),
         scan_study(privacy={"epsilon": 3}, training={"batch_size": 90, "strategy": "fedprox"}),
+        table_study(privacy={"colluding_sites": 1, "bounds": {}}),
+        table_study(privacy={"colluding_sites": 0}, evaluation={"folds": 2}, training={"strategy": "fedavg"}),
+        scan_study(privacy={"epsilon": 3, "colluding_sites": 1, "image_bounds": None}, training={"batch_size": 90}),
     ],
-    ids=["split", "no test", "folds", "sampled"],
+    ids=["split", "no test", "folds", "sampled", "shared", "shared local", "shared sampled"],
 )
 def test_another_accountant_confirms_epsilon_and_little_is_wasted(study, tmp_path):
-    write_statement(study, tmp_path / "privacy.json")
+    write_statement(study, 4, tmp_path / "privacy.json")
     statement = json.loads((tmp_path / "privacy.json").read_text())
     assert statement["epsilon"] == study.privacy.epsilon
-    assert 0.97 * statement["epsilon"] < independent_epsilon(statement) <= statement["epsilon"]
+    honest = statement["sites"] - statement["colluding_sites"]
+    assert 0.97 * statement["epsilon"] < independent_epsilon(statement, honest) <= statement["epsilon"]
+    if honest > 1:
+        worst, sampled = statement["worst_case_epsilon"], any(r["sample_rate"] < 1 for r in statement["releases"])
+        assert (0.85 if sampled else 0.99) * worst < independent_epsilon(statement, 1) <= worst
 
 
 def test_the_model_grows_with_the_budget():
@@ -69,10 +78,11 @@ def study_file(folder, privacy, **tables):
 @pytest.mark.parametrize(
     ("privacy", "tables", "message"),
     [
-        ({"bounds": {"x": [0, 1]}}, {}, "bounds has no range for 'y'"),
+        ({"colluding_sites": 3}, {"federation": {"sites": ["a", "b", "c"]}}, "leaves no site.*Use 0 to 2"),
+        ({"colluding_sites": -1}, {}, "colluding_sites: Input should be greater than or equal to 0"),
+        ({"colluding_sites": 1}, {"federation": {"secure_aggregation": False}}, "needs .federation. secure_agg"),
         ({"bounds": PRIVACY["bounds"] | {"z": [0, 1]}}, {}, "bounds names 'z'"),
         ({"bounds": {"x": [1, 1], "y": [0, 1]}}, {}, "bounds.x: write it as"),
-        ({}, {"data": DATA | {"image": "scan"}}, "image_bounds is needed"),
         ({"expected_patients": None}, {}, "epsilon needs expected_patients"),
         ({"delta": 0.002}, {}, "above 1 / expected_patients"),
         ({"epsilon": 0}, {}, "epsilon: Input should be greater than 0"),
@@ -86,7 +96,7 @@ def test_a_study_that_cannot_be_private_is_refused_when_it_is_read(tmp_path, pri
 
 
 def test_scans_that_are_normalised_one_by_one_need_no_bounds():
-    assert scan_study(scans={"normalise": "all"}, privacy={"image_bounds": None}).is_private
+    assert not lacks_range(scan_study(scans={"normalise": "all"}, privacy={"image_bounds": None})).any()
 
 
 def test_a_budget_too_small_is_refused_before_any_question(tmp_path, monkeypatch):

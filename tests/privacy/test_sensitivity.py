@@ -20,6 +20,7 @@ from surlon.questions.gradients import LinearGradient, NetworkGradient
 from surlon.questions.plan import plan_of
 
 STUDIES = {kind: scan_study(model={"kind": kind}) for kind in ("surlonformer", "promise")}
+STUDIES["no ranges"] = scan_study(privacy={"bounds": {}, "image_bounds": None, "colluding_sites": 1})
 OTHERS = ordinary_patients(9)
 
 extreme_patients = st.builds(
@@ -51,7 +52,7 @@ def share_of_bound(question, sites):
 
 
 def test_the_property_covers_every_bounded_question_and_every_release():
-    study = STUDIES["surlonformer"]
+    study = STUDIES["no ranges"]
     assert set(map(type, questions(study))) == {q for q in every_question().values() if issubclass(q, BoundedQuestion)}
     assert {question.release(study) for question in questions(study)} == set(budget_of(study).releases)
 
@@ -85,7 +86,7 @@ def test_one_long_history_does_not_lengthen_the_others_padding(held_out, monkeyp
 
 
 def test_the_bounds_are_not_slack():
-    study = STUDIES["surlonformer"]
+    study = STUDIES["no ranges"]
     for question in questions(study, wildness=0.3):
         added = [patient(100, size=size, time=12.1, held_out=question.selection == TEST) for size in (5, 500)]
         assert max(share_of_bound(question, neighbours(study, OTHERS, each)) for each in added) > 0.5, type(

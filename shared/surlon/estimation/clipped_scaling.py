@@ -13,7 +13,6 @@ from surlon.questions.allocation import whole_noises
 from surlon.questions.bounded import Floats
 from surlon.questions.clipped_moments import ClippedMoments, with_linear_path
 from surlon.questions.plan import private_plan
-from surlon.questions.tuning import tuning_of
 
 _ROUNDS = 4
 _FEWEST_TO_POOL = 16
@@ -38,7 +37,10 @@ def affordable(design: Design, weights: float) -> NDArray[np.bool_]:
 
 
 def _shrunk(shift: Floats, group: NDArray[np.int64], noise: float, *, pooled: bool) -> tuple[Floats, Floats]:
-    """Each shift less the part of it that may be noise (James and Stein), and each group's mean square of that."""
+    """Each shift less the part of it that may be noise (James and Stein), and each group's mean square of that.
+
+    With `pooled`, a large group's common shift is taken in full: noise disturbs it far less.
+    """
     members = np.bincount(group)
     common = np.bincount(group, shift) / members * (pooled & (members >= _FEWEST_TO_POOL))
     own = shift - common[group]
@@ -76,7 +78,12 @@ def fit_clipped_scaling(job: Job, patients: float) -> Scaling:
     def closer(state: Moments) -> Moments:
         job.begin("normalisation", state.rounds, rounds)
         question = ClippedMoments(
-            selection=job.training, centre=state.centre, gain=state.gain, group=group, scaling=ranged
+            selection=job.training,
+            centre=state.centre,
+            gain=state.gain,
+            group=group,
+            scaling=ranged,
+            missing_size=0 if job.first_method else ClippedMoments.USUAL_SIZE,
         )
         answers = [job.ask(question.replace(step=step)) for step in steps[state.rounds].tolist()]
         noise = noises[state.rounds]
@@ -86,7 +93,7 @@ def fit_clipped_scaling(job: Job, patients: float) -> Scaling:
         size = 1 + spreads * np.sqrt(len(spreads)) / question.SPREAD_PART
         size_noise = noise * np.sqrt(len(spreads)) / question.SPREAD_PART
 
-        shift, moved = _shrunk(shift[used], group[used], shift_noise, pooled=tuning_of(study).pools_shifts)
+        shift, moved = _shrunk(shift[used], group[used], shift_noise, pooled=not job.first_method)
         size = np.sqrt(np.maximum(np.maximum(size, 0) ** 2 - moved, 0))
         factor = np.clip(question.USUAL_SIZE / np.maximum(size, 1.5 * size_noise), 1 / _LARGEST_STEP, _LARGEST_STEP)
         factor **= 1 / (1 + (2 * size_noise) ** 2)

@@ -34,6 +34,8 @@ class Job:
     checkpoint: Checkpoint
     watch: Watcher
     training: Selection = EVERYONE
+    first_method: bool = False
+    """A private study that 0.1.0 began is finished by that release's method, to which its stored answers belong."""
 
     @cached_property
     def plan(self) -> Plan:

@@ -23,7 +23,7 @@ from surlon.survival.baseline import Baseline
 AnyGradient = TypeVar("AnyGradient", LinearGradient, NetworkGradient)
 
 _MOST_STEPS_BETWEEN_CHECKS = 5
-_FEDADAM_LINEAR_RATE, _FEDADAM_CLIPPED_RATE = 0.03, 0.3
+_FEDADAM_LINEAR_RATE, _FEDADAM_CLIPPED_RATE = 0.03, 0.3 * 1.5**0.5
 
 
 class NetworkSetting(NamedTuple):
@@ -136,6 +136,8 @@ class PatientwiseLoss(Loss, Generic[AnyGradient]):
 
     first: AnyGradient
     rule: StepRule
+    unit: float = 1
+    """The usual size of a linear score's coefficients, which sets FedAdam's step."""
 
     @cached_property
     def start(self) -> Floats:
@@ -162,7 +164,7 @@ class PatientwiseLoss(Loss, Generic[AnyGradient]):
         # No site's size is known, so each divides by the same share and the changes count alike.
         local = rule.replace(normaliser=rule.normaliser / job.sites)
         change = job.ask(LocalSteps(selection=job.training, step=number, gradient=gradient, rule=local)) / job.sites
-        rate = rule.rate * in_answer if rule.adaptive else _FEDADAM_CLIPPED_RATE * rule.rate**0.5
+        rate = rule.rate * in_answer if rule.adaptive else _FEDADAM_CLIPPED_RATE * self.unit
         # Momentum would swing a linear score past its optimum for more rounds than the plan has.
         return Step(self.aggregate(optimiser, change, rate, momentum=rule.adaptive))
 

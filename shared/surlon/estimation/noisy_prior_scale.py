@@ -16,7 +16,7 @@ from surlon.questions.plan import private_plan
 Floats = NDArray[np.float64]
 _PRIOR_VARIANCES = np.append(0, 2.0 ** np.arange(-2, 12, 2))
 """In units of the variance of chance."""
-_DOUBT = 2
+_DOUBT, _FIRST_DOUBT = 8, 2
 """Made-up features without signal in each block, which keep chance from passing for it."""
 _SCREENING_EVENNESS = 0.3
 
@@ -29,7 +29,7 @@ class Evidence(Bundle):
 
 def variance_shares(job: Job, at_zero: LinearGradient, blocks: NDArray[np.str_], events: float) -> Floats:
     """(features,) each feature's share of the score's variance. `at_zero.scale` is 0 for those left out."""
-    plan = private_plan(job.study)
+    plan, doubt = private_plan(job.study), _FIRST_DOUBT if job.first_method else _DOUBT
     used, release, noise = at_zero.scale != 0, plan.release("relevance", job.training), job.noise("relevance")
     # What sampling patients adds to the variance of a clipped gradient of a standardised feature.
     chance = events * min(release.sensitivity, 1)
@@ -41,7 +41,7 @@ def variance_shares(job: Job, at_zero: LinearGradient, blocks: NDArray[np.str_],
             signal = np.zeros(len(estimate))
             for block in np.unique(blocks[used]):
                 members = blocks[used] == block
-                signal[members] = _expected_squares(estimate[members], variance[members], chance)
+                signal[members] = _expected_squares(estimate[members], variance[members], chance, doubt)
             signal += 1e-3 * chance
             found[used] = (1 - evenness) * signal / signal.sum() + evenness / len(signal)
         return found
@@ -61,7 +61,7 @@ def variance_shares(job: Job, at_zero: LinearGradient, blocks: NDArray[np.str_],
     return shares(evidence, 0.05 + 0.45 * plan.budget.plenty)
 
 
-def _expected_squares(estimate: Floats, variance: Floats, unit: float) -> Floats:
+def _expected_squares(estimate: Floats, variance: Floats, unit: float, doubt: float) -> Floats:
     """E[true² | estimate], under the mixture of centred normal priors that fits these estimates best, found by EM."""
     prior = _PRIOR_VARIANCES * unit
     total = prior + variance[:, None]
@@ -71,6 +71,6 @@ def _expected_squares(estimate: Floats, variance: Floats, unit: float) -> Floats
     for _ in range(30):
         belief = likelihood * weights
         belief /= belief.sum(axis=1, keepdims=True)
-        weights = belief.sum(0) + _DOUBT * (prior == 0) + 1e-9
+        weights = belief.sum(0) + doubt * (prior == 0) + 1e-9
     kept = prior / total
     return (belief * ((kept * estimate[:, None]) ** 2 + kept * variance[:, None])).sum(1)

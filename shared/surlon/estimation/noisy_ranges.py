@@ -120,7 +120,7 @@ def _by_value(search: Search, counts: Floats) -> Search:
 
 def _runs(bins: Floats) -> list[tuple[int, int]]:
     """The stretches of bins that stand out of the noise, strongest first."""
-    rest, runs = bins.copy(), []
+    rest, runs = bins.copy(), list[tuple[int, int]]()
     while (best := _strongest(rest, widths=(1, 2, 3, 4, 6, 8, 12)))[0] > (_SURE if runs else _LIKELY):
         runs.append(best[1:])
         rest[slice(*best[1:])] = -np.inf

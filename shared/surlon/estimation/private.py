@@ -20,17 +20,20 @@ from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.models.predictor import Predictor
 from surlon.privacy.release import Gaussian
 from surlon.questions.allocation import Stage, training_patients
-from surlon.questions.gradients import LinearGradient
+from surlon.questions.gradients import SHIFT_SCALE, LinearGradient
 from surlon.questions.plan import private_plan
-from surlon.questions.tuning import tuning_of
 from surlon.survival.baseline import Baseline, PiecewiseHazard
 from surlon.survival.metrics.results import Evaluation
 
-_LINEAR_RATE = 1.5
-"""The scaled features' variances add up to 1, which bounds the curvature of the loss for each event by about 1."""
+_LINEAR_RATE, _FIRST_LINEAR_RATE = 0.8, 1.5
+"""The scaled features' variances add up to 1, which bounds the curvature for each event by about a patient's weight."""
 _SCORE_VARIANCE = 1.0
 """What the prior expects of the linear score, shared out among the features by their prior scales."""
+_AFFORDABLE_NOISE = 0.1
+"""The variance of noise that is accepted for weighting patients more evenly, as a share of that of chance."""
 _MOST_SLACK = 4
+_BASELINE_JITTER = 0.1
+"""The most that one step's noise should move the log hazard."""
 _LINEAR_BURN_IN = 0.3
 
 
@@ -60,11 +63,12 @@ class PrivateEstimator(Estimator):
             scale=used / np.sqrt(used.sum()),
             coefficients=np.zeros(len(used)),
             log_hazard=self._cohort.log_hazard,
+            bounds_residuals=not job.first_method,
         )
         shares = variance_shares(job, gradient, blocks, events) if job.plan.has("relevance") else gradient.scale**2
         # Where noise is far below chance, smaller features leave each patient more of their weight.
-        noise, affordable = job.noise("linear score") ** 2 / release.steps, tuning_of(self.study).affordable_noise
-        slack = float(np.clip(np.sqrt(affordable * events * (shares**2).sum() / noise), 1, _MOST_SLACK))
+        noise = job.noise("linear score") ** 2 / release.steps
+        slack = float(np.clip(np.sqrt(_AFFORDABLE_NOISE * events * (shares**2).sum() / noise), 1, _MOST_SLACK))
         scale = np.sqrt(shares) / slack
         if penalizer is None:
             # The ridge of the posterior mean: the variance of chance and of noise, over that of the prior.
@@ -73,8 +77,7 @@ class PrivateEstimator(Estimator):
         else:
             (ratio,) = self.study.l1_ratios("linear score")
             penalty = ElasticNet(l1=penalizer * ratio * scale, l2=penalizer * (1 - ratio) * scale**2)
-        rule = StepRule(normaliser=events, rate=_LINEAR_RATE * slack**2, penalty=penalty, adaptive=False)
-        loss = PatientwiseLoss(job, gradient.replace(scale=scale), rule)
+        loss = self._linear_loss(gradient.replace(scale=scale), penalty, slack)
         # The baseline that trains beside the weights is dropped: its steps take little of the norm, and are noisy.
         fitted = loss.at(descend(loss, "linear score", loss.start, release.answers, burn_in=_LINEAR_BURN_IN).weights)
 
@@ -107,6 +110,20 @@ class PrivateEstimator(Estimator):
 
     def _release(self, stage: Stage) -> Gaussian:
         return private_plan(self.study).release(stage, self.job.training)
+
+    def _linear_loss(self, gradient: LinearGradient, penalty: ElasticNet, slack: float) -> PatientwiseLoss:
+        job, events = self.job, self._cohort.event_terms
+        if job.first_method:
+            rule = StepRule(normaliser=events, rate=_FIRST_LINEAR_RATE * slack**2, penalty=penalty, adaptive=False)
+            return PatientwiseLoss(job, gradient, rule, slack)
+        rate = _LINEAR_RATE / min(self._release("linear score").sensitivity * slack, 1)
+        # The slack stays out of the rate, where it would also strengthen FedProx's pull.
+        penalty = ElasticNet(l1=penalty.l1 * slack**2, l2=penalty.l2 * slack**2)
+        rule = StepRule(normaliser=events / slack**2, rate=rate, penalty=penalty, adaptive=False)
+        # A baseline that lags holds the weights back. So it moves as fast as they do, unless noise would shake it.
+        jitter = rate * SHIFT_SCALE * job.noise("linear score") / rule.normaliser
+        gain = max(min((SHIFT_SCALE * slack) ** -2, _BASELINE_JITTER / jitter), 1)
+        return PatientwiseLoss(job, gradient.replace(shift_gain=gain), rule, slack)
 
     def _rebased(self, predictor: Predictor, steps: int) -> Floats:
         """The baseline after so many of its steps. The first is for the linear score, and comes before the network."""

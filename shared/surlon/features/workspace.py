@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,26 +29,15 @@ class Rows:
         self.latest_visit = records.offsets[self.patient] + visits[at_risk] - 1
 
 
-class ReleaseTerms(NamedTuple):
-    """What a private answer depends on beside the study. It comes from the site's own records, never from a message."""
-
-    honest_sites: int = 1
-    """How many sites' shares make up a shared noise."""
-    first_method: bool = False
-    """For a study that 0.1.0 began: its stored answers came from that release's sums, and so must the rest."""
-
-
-ON_ITS_OWN = ReleaseTerms()
-
-
 class _Answerable(Protocol):
     def compute(self, site: "Workspace") -> NDArray[Any]: ...
 
 
 class Workspace:
-    def __init__(self, study: Study, records: Records, device: str = "cpu", terms: ReleaseTerms = ON_ITS_OWN) -> None:
+    def __init__(self, study: Study, records: Records, device: str = "cpu", honest_sites: int = 1) -> None:
         self.study = study
-        self.terms = terms
+        self.honest_sites = honest_sites
+        """How many sites' shares make up a shared noise. It comes from the approved roster, never from a message."""
         self.records = records
         self.device = device
         self.at_risk = np.stack([records.at_risk(start) for start in study.prediction.starts], axis=1)

@@ -58,6 +58,8 @@ class Greeting(Bundle):
     sites: tuple[str, ...]
     epsilon_left: float | None = None
     """Under the site's cap, for a private study."""
+    first_method: bool = False
+    """Whether 0.1.0 charged the study, so that the site's stored answers belong to that release's method."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from surlon.models.predictor import build_network
 from surlon.privacy.accounting import mu_for
 from surlon.privacy.budget import Budget
 from surlon.privacy.release import Gaussian
-from surlon.questions.tuning import tuning_of
+from surlon.questions.shares import shares_of
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
@@ -129,17 +129,17 @@ def _signal(study: Study) -> float:
 
 def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     """The shares of μ² that one model's stages get."""
-    tuning, features = tuning_of(study), np.isfinite(Design.blank(study).of_columns("fineness")).sum()
+    planned, features = shares_of(study), np.isfinite(Design.blank(study).of_columns("fineness")).sum()
     crowding = features / budget.affordable_weights(USUAL_SITES)
-    normalisation = _between(tuning.normalisation, lacks_range(study).sum() / budget.signal**2, _SCARCE_FOR_RANGES)
+    normalisation = _between(planned.normalisation, lacks_range(study).sum() / budget.signal**2, _SCARCE_FOR_RANGES)
     shares: dict[Stage, float] = {
-        "life table": tuning.life_table,
+        "life table": planned.life_table,
         "normalisation": normalisation,
-        "relevance": min(_between(tuning.relevance, crowding, _CROWDED), _MOST_BEFORE_TRAINING - normalisation),
-        "baseline": tuning.baseline,
+        "relevance": min(_between(planned.relevance, crowding, _CROWDED), _MOST_BEFORE_TRAINING - normalisation),
+        "baseline": planned.baseline,
     }
     shares["linear score"] = round(1 - sum(shares.values()), 2)
-    few_features = tuning.skips_relevance and crowding < _CROWDED[0]
+    few_features = planned.skips_relevance and crowding < _CROWDED[0]
     if study.training.penalizer is not None or not study.model.linear_path or few_features:
         shares["linear score"] += shares.pop("relevance")
     if not study.model.linear_path:
@@ -186,8 +186,8 @@ def _release(study: Study, budget: Budget, stage: Stage, selection: Selection, m
     sensitivity = {
         "cohort flow": sqrt(landmarks),
         "life table": sqrt(landmarks),
-        "relevance": tuning_of(study).clip,
-        "linear score": tuning_of(study).clip,
+        "relevance": shares_of(study).clip,
+        "linear score": shares_of(study).clip,
         "baseline": sqrt(landmarks) * (1.5 + 2 * plenty),
     }.get(stage, 1.0)
     return Gaussian(

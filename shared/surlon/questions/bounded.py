@@ -51,7 +51,7 @@ class BoundedQuestion(Question):
         self.release(study)
 
     def compute(self, site: Workspace) -> Floats:
-        release = self.release(site.study).share(site.terms.honest_sites)
+        release = self.release(site.study).share(site.honest_sites)
         with np.errstate(all="ignore"):
             return release.noised(self.total(site, release))
 

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
@@ -43,6 +44,8 @@ class ClippedMoments(BoundedQuestion):
 
     scaling: Scaling | None = None
     """The inputs' scale, if ranges have been found. By default the public one."""
+    missing_size: float = Field(USUAL_SIZE, ge=0, le=1)
+    """What a missing value counts as. If it passes for a small one, a column that is mostly missing is blown up."""
 
     stage: ClassVar[Stage] = "normalisation"
 
@@ -69,8 +72,7 @@ class ClippedMoments(BoundedQuestion):
         used = np.flatnonzero(self.group >= 0)
         standardised = np.nan_to_num((inputs[:, used] - self.centre[used]) * self.gain[used]).clip(-1e6, 1e6)
         members = self.group[used, None] == np.arange(self.group.max() + 1)
-        # A missing value must not pass for a small one, or a column that is mostly missing would be blown up.
-        unknown = np.isnan(inputs[:, used]) * (0 if site.terms.first_method else self.USUAL_SIZE**2)
+        unknown = np.isnan(inputs[:, used]) * self.missing_size**2
         size = np.sqrt((standardised**2 + unknown) @ (members / np.maximum(members.sum(0), 1)))
         means = np.zeros(len(self.group))
         means[used] = release.total([torch.from_numpy(standardised / self.radius)])

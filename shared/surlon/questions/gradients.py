@@ -77,6 +77,10 @@ class LinearGradient(Gradient):
     scale: Array
     """(features,) a weight is its scale times its coefficient, so the scale says where the clipped norm is spent."""
     coefficients: Array
+    bounds_residuals: bool = True
+    """Otherwise clipping alone bounds the gradient, which biases the fit."""
+    shift_gain: float = 1
+    """How much faster the baseline moves than its small share of the gradient would have it."""
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
@@ -91,7 +95,8 @@ class LinearGradient(Gradient):
 
     def moved(self, change: Floats) -> Self:
         step, shift = np.split(change, [len(self.coefficients)])
-        return self.replace(coefficients=self.coefficients + step, log_hazard=self.log_hazard + SHIFT_SCALE * shift)
+        log_hazard = self.log_hazard + self.shift_gain * SHIFT_SCALE * shift
+        return self.replace(coefficients=self.coefficients + step, log_hazard=log_hazard)
 
     def check(self, study: Study) -> None:
         super().check(study)
@@ -120,7 +125,7 @@ class LinearGradient(Gradient):
     def total(self, site: Workspace, release: Release) -> Floats:
         total = np.zeros(self.shape(site.study))
         used = np.append(self.scale != 0, np.ones(self.log_hazard.shape[1], bool))
-        bound = release.sensitivity if isinstance(release, Gaussian) and not site.terms.first_method else None
+        bound = release.sensitivity if isinstance(release, Gaussian) and self.bounds_residuals else None
         total[used] = release.total(self.per_patient(site, bound))
         return total
 

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from surlon.core.errors import UserError
 from surlon.core.settings import Section
 from surlon.core.spelling import listed
 from surlon.study.data import DataSettings
@@ -237,5 +238,10 @@ def _require_private_design(study: Study) -> None:
             "[privacy] colluding_sites needs [federation] secure_aggregation: without masks the coordinator reads each "
             "site's own answer, which holds only a share of the noise. Remove one of the two."
         )
+    if sites := len(study.federation.sites):
+        try:
+            privacy.honest_sites(sites)
+        except UserError as error:
+            raise ValueError(str(error)) from None
     if privacy.train_network is not None and (study.kind.network is None or not study.model.linear_path):
         raise ValueError("[privacy] train_network is for a model with both a linear score and a network. Remove it.")
