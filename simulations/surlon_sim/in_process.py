@@ -87,7 +87,9 @@ def simulated_gates(
 
 
 def simulated_terms(study: Study, sites: Iterable[str]) -> Terms:
-    roster = hashlib.sha256(json.dumps(list(sites)).encode()).hexdigest()
+    names = list(sites)
+    study.privacy.honest_sites(len(names))  # Refused here, and not inside a worker.
+    roster = hashlib.sha256(json.dumps(names).encode()).hexdigest()
     return Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
 
 

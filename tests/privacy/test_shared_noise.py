@@ -24,6 +24,8 @@ from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy
 from surlon_client.status import site_status
 from surlon_client.store import Store
+from surlon_sim import FederatedSurvival
+from surlon_sim.comparison.variants import Variant
 from surlon_sim.loopback import edit_toml
 from surlon_sim.simulation import simulate
 
@@ -142,3 +144,15 @@ def test_too_many_colluding_sites_are_refused_with_the_reason(sites, tmp_path):
     with pytest.raises(UserError, match=reason):
         approve(sites.north.path, study, pytest.fail)
     assert reason in str(invoke(study_file(tmp_path, {"colluding_sites": 4})).exception)
+
+
+def test_a_comparison_s_single_site_adds_the_whole_noise():
+    assert Variant("pooled", pooled=True).applied_to(SHARED).privacy.honest_sites(1) == 1
+
+
+def test_the_estimator_needs_only_a_budget_and_can_share_the_noise():
+    frame = table(600)
+    inputs, outcome = frame[["x", "y"]] * 1e4, np.rec.fromarrays([frame.event == 1, frame.time], names="event,time")
+    estimator = FederatedSurvival(horizons=6, epsilon=3, expected_patients=600, colluding_sites=1).fit(inputs, outcome)
+    assert estimator.model_.study.privacy.colluding_sites == 1
+    assert estimator.score(inputs, outcome) > 0.72

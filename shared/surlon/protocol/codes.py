@@ -37,8 +37,8 @@ MEANINGS = {
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
     Code.BUDGET: "its privacy ledger refuses: the study would pass the site's cap, or has already spent this part of "
-    "its plan on another question. Its operator finds which in the site's log. Under a new name a study is charged "
-    "again, and starts afresh.",
+    "its plan on another question or roster. Its operator finds which in the site's log. Under a new name a study "
+    "is charged again, and starts afresh.",
     Code.NON_FINITE: "its answer is not finite.",
     Code.OVERFLOW: "its answer is too large to be summed exactly.",
     Code.SITE_ERROR: "it failed while answering. Its operator finds the reason in the site's log.",

@@ -76,6 +76,8 @@ class Variant:
         if any(key in model and model[key] != getattr(study.model, key) for key in ("kind", "preset")):
             tables["model"] = {"kind": study.model.kind, **model}
         changed = load_study(validate(Study, tables, source))
+        if (self.pooled or self.alone) and changed.privacy.colluding_sites:
+            changed = changed.with_settings(privacy={"colluding_sites": 0})  # One site adds the whole noise.
         data, whole = changed.data, study.data
         extra = set(data.numeric).difference(whole.numeric) | {
             name for name, levels in data.categorical.items() if levels != whole.categorical.get(name)
