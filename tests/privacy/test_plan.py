@@ -15,6 +15,7 @@ from surlon.data.study_file import load_study
 from surlon.features.scaling import lacks_range
 from surlon.features.workspace import Workspace
 from surlon.questions.allocation import budget_of
+from surlon.questions.plan import plan_of
 from surlon.reports.privacy import write_statement
 from surlon_sim.simulation import simulate
 
@@ -66,6 +67,13 @@ def test_the_model_grows_with_the_budget():
         return "network" in [release.name for release in budget_of(study).releases]
 
     assert (trains_network(600), trains_network(20_000)) == (False, True)
+
+
+def test_only_a_short_table_goes_without_relevance_however_ample_the_budget():
+    ample = {"expected_patients": 50_000, "bounds": {}, "train_network": None}
+    wide = table_study(data={"numeric": [f"c{index}" for index in range(200)]}, privacy=ample)
+    studies = table_study(privacy=ample), wide, scan_study(privacy=ample, model={"kind": "cox"})
+    assert [plan_of(study).has("relevance") for study in studies] == [False, True, True]
 
 
 def study_file(folder, privacy, **tables):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
+from surlon.questions.allocation import has_few_features
 from surlon.questions.gradients import LinearGradient
 from surlon.questions.plan import private_plan
 
@@ -18,7 +19,7 @@ _PRIOR_VARIANCES = np.append(0, 2.0 ** np.arange(-2, 12, 2))
 """In units of the variance of chance."""
 _DOUBT, _FIRST_DOUBT = 8, 2
 """Made-up features without signal in each block, which keep chance from passing for it."""
-_SCREENING_EVENNESS = 0.3
+_SCREENING_EVENNESS, _EVENNESS_OF_A_FEW = 0.3, 0.8
 
 
 class Evidence(Bundle):
@@ -58,7 +59,8 @@ def variance_shares(job: Job, at_zero: LinearGradient, blocks: NDArray[np.str_],
 
     nothing = Evidence(weighted_sum=np.zeros(used.sum()), precision=np.zeros(used.sum()))
     evidence = job.checkpoint.iterate(release.name, nothing, look, lambda state: state.rounds >= release.answers)
-    return shares(evidence, 0.05 + 0.45 * plan.budget.plenty)
+    alike = has_few_features(job.study, plan.budget) and not job.first_method
+    return shares(evidence, _EVENNESS_OF_A_FEW if alike else 0.05 + 0.45 * plan.budget.plenty)
 
 
 def _expected_squares(estimate: Floats, variance: Floats, unit: float, doubt: float) -> Floats:

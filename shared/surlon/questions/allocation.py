@@ -9,6 +9,7 @@ import numpy as np
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
 from surlon.features.design import Design
+from surlon.features.group import Column
 from surlon.features.scaling import lacks_range
 from surlon.models.predictor import build_network
 from surlon.privacy.accounting import mu_for
@@ -38,6 +39,7 @@ _MARGIN = 0.998
 _FLOW_SHARE = 0.02
 _NETWORK_SHARE = 0.35
 _MOST_BEFORE_TRAINING = 0.65
+_FEW_FEATURES = 50
 TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
 _STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
 _STEPS_WITHOUT_RANGES = 16
@@ -129,8 +131,7 @@ def _signal(study: Study) -> float:
 
 def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     """The shares of μ² that one model's stages get."""
-    planned, features = shares_of(study), np.isfinite(Design.blank(study).of_columns("fineness")).sum()
-    crowding = features / budget.affordable_weights(USUAL_SITES)
+    planned, crowding = shares_of(study), len(_candidates(study)) / budget.affordable_weights(USUAL_SITES)
     normalisation = _between(planned.normalisation, lacks_range(study).sum() / budget.signal**2, _SCARCE_FOR_RANGES)
     shares: dict[Stage, float] = {
         "life table": planned.life_table,
@@ -139,7 +140,7 @@ def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
         "baseline": planned.baseline,
     }
     shares["linear score"] = round(1 - sum(shares.values()), 2)
-    few_features = planned.skips_relevance and crowding < _CROWDED[0]
+    few_features = planned.skips_relevance and has_few_features(study, budget)
     if study.training.penalizer is not None or not study.model.linear_path or few_features:
         shares["linear score"] += shares.pop("relevance")
     if not study.model.linear_path:
@@ -147,6 +148,17 @@ def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     elif _trains_network(study, budget):
         shares = {stage: share * (1 - _NETWORK_SHARE) for stage, share in shares.items()} | {"network": _NETWORK_SHARE}
     return {stage: shares[stage] for stage in get_args(Stage) if stage in shares}
+
+
+def _candidates(study: Study) -> list[Column]:
+    """The features that a budget could pay for."""
+    return [column for column in Design.blank(study).columns if column.fineness < np.inf]
+
+
+def has_few_features(study: Study, budget: Budget) -> bool:
+    """Whether they are best treated alike. Among many, or several sorts, most are idle however small the noise."""
+    columns, most = _candidates(study), min(_FEW_FEATURES, _CROWDED[0] * budget.affordable_weights(USUAL_SITES))
+    return len(columns) <= most and len({column.block for column in columns}) == 1
 
 
 def _between(shares: tuple[float, float], scarcity: float, ends: tuple[float, float]) -> float:
