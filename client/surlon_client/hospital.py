@@ -75,10 +75,11 @@ class Hospital:
         if study.is_private:
             # Whatever this site would refuse, it refuses now, before the others are charged.
             policy = self._warmed(approval.study).policy
-            if objection := self._ledger.objection(study, approval.data, policy):
+            if objection := self._ledger.objection(study, approval.data, policy, approval.roster):
                 raise Refusal(Code.BUDGET, objection)
             left = self._show_budget(policy)
-        return Greeting(site=self._name, sites=approval.sites, epsilon_left=left)
+        first_method = self._ledger.has_first_method(approval.study)
+        return Greeting(site=self._name, sites=approval.sites, epsilon_left=left, first_method=first_method)
 
     def admit(self, header: Header) -> Admission:
         terms = header.terms
@@ -116,7 +117,8 @@ class Hospital:
         self, header: Header, question: BoundedQuestion, draw: Callable[[], NDArray[np.float64]]
     ) -> NDArray[np.float64]:
         warm = self._warm[header.terms.study]
-        values = self._ledger.once(warm.admission.workspace.study, warm.approval.data, warm.policy, question, draw)
+        study, approval = warm.admission.workspace.study, warm.approval
+        values = self._ledger.once(study, approval.data, warm.policy, question, draw, approval.roster)
         self._show_budget(warm.policy)
         return values
 
@@ -162,7 +164,7 @@ class Hospital:
         self._metrics.note(request, reply)
 
     def _show_budget(self, policy: Policy) -> float:
-        self._metrics.epsilon_spent.set(self._ledger.spent()[0])
+        self._metrics.epsilon_spent.set(self._ledger.spent(policy)[0])
         self._metrics.epsilon_left.set(left := self._ledger.left(policy)[0])
         return left
 
@@ -200,7 +202,8 @@ class Hospital:
             records, patients = data.records, patients_in_study(study, data.records)
         if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))
-        workspace = Workspace(study, records, resolve_device(settings.device))
+        honest_sites = study.privacy.honest_sites(len(approval.roster))
+        workspace = Workspace(study, records, resolve_device(settings.device), honest_sites)
         masks = None
         if study.federation.secure_aggregation:
             masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})

@@ -66,8 +66,9 @@ def run_study(
     if study.is_private:
         check_plugin(study)
         require_enough_budget(study, len(federation.sites))
-        federation.epsilon_left()  # A site that cannot pay refuses now, before any other is charged.
-    whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch)
+    # A site that cannot pay refuses now, before any other is charged.
+    first_method = study.is_private and federation.first_method()
+    whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch, first_method=first_method)
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 
@@ -97,7 +98,7 @@ def run_study(
         evaluation=combine([test.evaluation for test in tested]) if tested else None,
         baseline=model.baseline,
         site_figures=sites,
-        privacy=privacy_summary(study, federation.epsilon_left()) if study.is_private else None,
+        privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
         extra_sections=_about_the_model(job, model) if study.kind.insight and not study.is_private else (),
     )
     if out is not None:

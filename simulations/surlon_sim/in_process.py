@@ -80,21 +80,24 @@ def simulated_gates(
 
     Keys are derived from `run`, so that every process of a simulation finds the same. They keep nothing secret.
     """
-    names = tuple(roster)
-    seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if study.simulation.masks}
+    names, honest = tuple(roster), study.privacy.honest_sites(len(roster))
+    masked = study.simulation.masks or honest > 1
+    seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if masked}
     keys = {name: X25519PrivateKey.from_private_bytes(seed) for name, seed in seeds.items()}
     public = {name: key.public_key() for name, key in keys.items()}
     gates, screen = {}, Screen()
     for name, records in sites.items():
         admission = Admission(
-            Workspace(study, records, device), names, Masks(name, keys[name], public) if keys else None
+            Workspace(study, records, device, honest), names, Masks(name, keys[name], public) if keys else None
         )
         gates[names.index(name)] = Gate(SimulatedSite(name, admission), screen)
     return gates
 
 
 def simulated_terms(study: Study, sites: Iterable[str]) -> Terms:
-    roster = hashlib.sha256(json.dumps(list(sites)).encode()).hexdigest()
+    names = list(sites)
+    study.privacy.honest_sites(len(names))  # Refused here, and not inside a worker.
+    roster = hashlib.sha256(json.dumps(names).encode()).hexdigest()
     return Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
 
 

@@ -35,8 +35,10 @@ class _Answerable(Protocol):
 
 
 class Workspace:
-    def __init__(self, study: Study, records: Records, device: str = "cpu") -> None:
+    def __init__(self, study: Study, records: Records, device: str = "cpu", honest_sites: int = 1) -> None:
         self.study = study
+        self.honest_sites = honest_sites
+        """How many sites' shares make up a shared noise. It comes from the approved roster, never from a message."""
         self.records = records
         self.device = device
         self.at_risk = np.stack([records.at_risk(start) for start in study.prediction.starts], axis=1)

@@ -14,6 +14,7 @@ from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
 from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
 from surlon.questions.null_model import Information, QuadraticLoss, ScoreSums
+from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
 from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
@@ -22,6 +23,7 @@ COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable),
     *(InputCounts, InputSums, DepartureCounts, InputSquares, FeatureSums, ClippedMoments),
     *(ScoreSums, Information, QuadraticLoss),
+    RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),
     *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
