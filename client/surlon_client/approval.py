@@ -17,7 +17,7 @@ from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy, SiteSettings, is_masked
 from surlon_client.store import Approval, Store
-from surlon_client.trust import require_trust, what_trust_means
+from surlon_client.trust import require_trust, require_uncharged, what_trust_means
 
 
 def approve(
@@ -70,7 +70,10 @@ def approve(
         roster=roster,
         data_set=data_set,
         data=data_hash(records),
+        path=str(settings.data[data_set].path.resolve()),
     )
+    if not study.is_private:
+        require_uncharged(folder, settings, data_set, approval.data)
     with databases_in(folder.state), closing(Store(folder.database)) as store:
         lines = [
             f"Study {study.name!r}, hash {approval.study[:12]}",

@@ -22,7 +22,8 @@ from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.roster import roster_hash
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.cox import RiskSums
-from surlon.questions.differences import ChangedPatients
+from surlon.questions.differences import ChangedPatients, fingerprint_of
+from surlon.questions.evaluation import ScoreCounts
 from surlon.questions.scorers import ModelScorer
 from surlon.service.logs import log
 from surlon.study.hashing import settings_digest, stored_study
@@ -94,10 +95,9 @@ class Hospital:
     def notice(self, header: Header, question: Question) -> None:
         warm = self._warm[header.terms.study]
         site = warm.admission.workspace
-        site.earlier = self._store.trained_on() if isinstance(question, ChangedPatients) else {}
-        if isinstance(question, InputSums):
-            model = f"{header.terms.run} {question.selection.role} {question.selection.fold}"
-            self._store.note_training(model, site.fingerprint(question.selection))
+        site.earlier = self._store.fingerprints(warm.approval.sites) if isinstance(question, ChangedPatients) else {}
+        if isinstance(question, InputSums | ScoreCounts):
+            self._store.note_fingerprint(header.terms.run, warm.approval.sites, fingerprint_of(site))
         if not warm.scales_compared and (scaling := _pooled_scaling(question)):
             warm.scales_compared = True
             # An input that the model leaves out has no gain, and is not compared.

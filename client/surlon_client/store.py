@@ -24,8 +24,9 @@ _SINCE_VERSION_2 = (
     question TEXT NOT NULL,
     PRIMARY KEY (study, kind, question)
 ) WITHOUT ROWID""",
-    """CREATE TABLE IF NOT EXISTS trained_on (  -- the fingerprint of each exact model's training patients
-    model TEXT PRIMARY KEY,
+    """CREATE TABLE IF NOT EXISTS fingerprints (  -- of each exact run's patients
+    run TEXT PRIMARY KEY,
+    sites TEXT NOT NULL,
     description TEXT NOT NULL,
     arrays BLOB NOT NULL
 )""",
@@ -66,6 +67,8 @@ class Approval(Section):
     data_set: str
     data: str
     """A hash of the records that the operator approved."""
+    path: str | None = None
+    """The table that they were read from. 0.1.0 did not note it."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -190,14 +193,16 @@ class Store:
                 query = "SELECT count(*) FROM asked WHERE study = ? AND kind = ?"
                 require_within_quota(kind[1], self._database.execute(query, kind).fetchone()[0], quota)
 
-    def note_training(self, model: str, fingerprint: Fingerprint) -> None:
+    def note_fingerprint(self, run: str, sites: tuple[str, ...], fingerprint: Fingerprint) -> None:
         with self._database:
-            self._database.execute("INSERT OR IGNORE INTO trained_on VALUES (?, ?, ?)", (model, *fingerprint.pack()))
+            row = run, json.dumps(sorted(sites)), *fingerprint.pack()
+            self._database.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?, ?, ?)", row)
 
-    def trained_on(self) -> dict[str, Fingerprint]:
-        return {
-            model: Fingerprint.unpack(*packed) for model, *packed in self._database.execute("SELECT * FROM trained_on")
-        }
+    def fingerprints(self, sites: tuple[str, ...]) -> dict[str, Fingerprint]:
+        """Of the runs with these very sites. Any other's totals differ by a whole site."""
+        query = "SELECT run, description, arrays FROM fingerprints WHERE sites = ?"
+        rows = self._database.execute(query, (json.dumps(sorted(sites)),))
+        return {run: Fingerprint.unpack(*packed) for run, *packed in rows}
 
     def _end(self, study: str) -> None:
         self._database.execute("DELETE FROM asked WHERE study = ?", (study,))

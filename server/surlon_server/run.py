@@ -15,9 +15,9 @@ from surlon.data.cohort.roles import Selection, trainings
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
-from surlon.estimation.exact import require_full_folds
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
+from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, require_full_folds
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
 from surlon.models.conformance import check_plugin
@@ -69,6 +69,9 @@ def run_study(
     # A site that cannot pay refuses now, before any other is charged.
     first_method = study.is_private and federation.first_method()
     whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch, first_method=first_method)
+    if not study.is_private:
+        changes = whole.remember("changes since earlier runs", lambda: changes_since_earlier_runs(federation.ask))
+        require_enough_change(study, changes)
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 

@@ -11,6 +11,7 @@ from surlon.core.files import writing_to
 from surlon.core.terminal import Watcher
 from surlon.data.cohort.roles import EVERYONE
 from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change
 from surlon.estimation.site_figures import FiguresRequest, shown
 from surlon.estimation.validation import require_same_inputs
 from surlon.models.files import FORMAT_VERSION, read_model
@@ -57,6 +58,7 @@ class ValidationTask:
         self, study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher
     ) -> Run:
         """Like `run_study`. The run's model is the recalibrated one, if there is one."""
+        require_enough_change(study, changes_since_earlier_runs(federation.ask))
 
         def compute() -> Validation:
             ask, sites = federation.ask, federation.sites

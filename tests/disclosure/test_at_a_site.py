@@ -1,15 +1,17 @@
 """What a site's own checks stop, once it has chosen to trust a coordinator. The weakened site has no checks."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from hashlib import blake2b
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import surlon
 from disclosure.solving import from_risk_sums
 from disclosure.totals import COLUMNS, by_chance, cohort, of_kind, outcomes_of, overheard, recovered, rows_of, study_of
 from surlon.core.errors import UserError
+from surlon.core.terminal import unwatched
 from surlon.data.cohort.roles import EVERYONE, Purpose, Selection, uniform
 from surlon.features.cells import Cells
 from surlon.features.workspace import Workspace
@@ -24,7 +26,9 @@ from surlon_client.app import client_app
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
 from surlon_client.metrics import SiteMetrics
+from surlon_client.store import Store
 from surlon_server.run import run_study
+from surlon_server.validation import ValidationTask
 from surlon_sim.grid import InProcessGrid, partition_of
 from surlon_sim.in_process import coordinate, federate
 from surlon_sim.loopback import LoopbackFederation
@@ -191,3 +195,55 @@ def test_so_is_another_study_whose_cohort_differs_by_a_few(sites):
     with pytest.raises(UserError, match="differ from an earlier run's"):
         sites.run(narrower)
     sites.run(fewer_inputs)
+
+
+def newcomers(count):
+    return cohort(count, 5).assign(id=200_000 + np.arange(count))
+
+
+def test_longer_follow_up_for_many_does_not_hide_one_new_patient(sites):
+    sites.run()
+    sites.write(pd.concat([cohort(120).assign(time=lambda table: table["time"] + 30), newcomers(1)]))
+    sites.approve()
+    with pytest.raises(UserError, match="differ from an earlier run's"):
+        sites.run()
+
+
+def test_other_columns_do_not_hide_one_corrected_patient(sites):
+    sites.run()
+    sites.write(cohort(120).assign(a=lambda table: table["a"] + (np.arange(120) == 0)))
+    sites.approve(fewer := STUDY.with_settings(data={"numeric": COLUMNS[:2]}))
+    with pytest.raises(UserError, match="differ from an earlier run's"):
+        sites.run(fewer)
+
+
+def test_every_fold_must_have_changed_by_enough(sites):
+    sites.approve(folded := STUDY.with_settings(evaluation={"folds": 3}))
+    sites.run(folded)
+    sites.write(pd.concat([cohort(120), newcomers(15)]))
+    sites.approve(folded)
+    with pytest.raises(UserError, match="of a fold differ"):
+        sites.run(folded)
+    sites.write(pd.concat([cohort(120), newcomers(90)]))
+    sites.approve(folded)
+    sites.run(folded)
+
+
+def test_one_more_test_patient_stops_a_run_and_an_evaluation(sites):
+    sites.approve(split := STUDY.with_settings(evaluation={"test_fraction": 0.3}))
+    task = ValidationTask(sites.run(split).model, recalibrate=False)
+    added = surlon.read_records(split, newcomers(20))
+    tested = int(added.patients[Selection(role="test").mask(added, split)][0])
+    sites.write(pd.concat([cohort(120), newcomers(20).query(f"id == {tested}")]))
+    sites.approve(split)
+    with pytest.raises(UserError, match="differ from an earlier run's"):
+        sites.run(split)
+    with pytest.raises(UserError, match="differ from an earlier run's"):
+        sites.do(lambda federation, checkpoint: task.run(split, federation, checkpoint, None, unwatched), split)
+
+
+def test_only_runs_of_the_same_sites_are_compared(sites):
+    sites.run()
+    with closing(Store(sites.folders.sites["a"].database)) as store:
+        assert len(store.fingerprints(("c", "b", "a"))) == 1
+        assert not store.fingerprints(("a", "b", "d"))

@@ -96,6 +96,20 @@ def test_the_one_patient_with_a_rare_value(min_cell, levels):
 
 
 @on_both
+def test_the_one_patient_in_whom_two_columns_differ(min_cell):
+    """The difference between the two columns' rows of the Hessian is nearly that patient's features."""
+    table = cohort(200).sort_values("time", ascending=False, ignore_index=True)
+    table["ever"] = 1 * (np.arange(200) % 3 == 0)
+    table["current"] = table["ever"] * (np.arange(200) > 0)
+    study = study_of(min_cell, data={"numeric": [*COLUMNS, "ever", "current"]}, evaluation={"test_fraction": 0})
+    ((question, hessian),) = of_kind(overheard(study, table), Information)
+    gain, offset = affine(question.scalings[0])
+    along = np.divide([0, 0, 0, 0, 1, -1], gain, where=gain > 0, out=0 * gain)
+    features = hessian @ along / (along @ hessian @ along)
+    assert_one_row([(features - offset)[:4] / gain[:4]], table.loc[0, COLUMNS].to_numpy(float), min_cell)
+
+
+@on_both
 @pytest.mark.parametrize("how", ["leaves", "enters"])
 def test_the_one_patient_between_two_landmarks(min_cell, how):
     table = cohort(120).assign(day=0)

@@ -1,5 +1,6 @@
 """A study without ε needs the operator's express trust."""
 
+import shutil
 from contextlib import closing
 
 import pytest
@@ -60,3 +61,13 @@ def test_charged_data_are_refused_under_any_name_and_other_data_are_not(site, tm
     edit_toml(site.north.settings_file, data={name: {"path": str(path)} for name, path in paths.items()})
     refused(site, "has been charged", trust_coordinator=True, data_set="alias")
     assert approve(site.north.path, EXACT, lambda _: True, trust_coordinator=True, data_set="other")
+
+
+def test_charged_data_are_refused_in_a_copy_and_after_the_names_are_swapped(site, tmp_path):
+    site.ask(FLOW)
+    table(50, 9).to_csv(tmp_path / "other.csv", index=False)
+    paths = {"main": tmp_path / "other.csv", "copy": shutil.copy(site.tables["north"], tmp_path / "copy.csv")}
+    edit_toml(site.north.settings_file, data={"old": {"path": str(site.tables["north"])}})
+    edit_toml(site.north.settings_file, data={name: {"path": str(path)} for name, path in paths.items()})
+    refused(site, "has been charged", trust_coordinator=True, data_set="old")
+    refused(site, "has been charged", trust_coordinator=True, data_set="copy")

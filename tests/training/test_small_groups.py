@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import surlon
-from surlon.data.cohort.fingerprint import Fingerprint
+from surlon.data.cohort.roles import Selection
 from surlon.estimation.fit import fit_model
 from surlon.estimation.scaling import fit_scaling
 from surlon.features.table import column_names
 from surlon.features.workspace import Workspace
+from surlon.questions.differences import fingerprint_of
 from training import small
 
 
@@ -29,7 +30,7 @@ def left_out(frame, view=0, min_cell=10):
     return {name for name, gain in gains.items() if not gain}
 
 
-@pytest.mark.parametrize(("usual", "other"), [(0, 1), (1, 0), (0, 5000), (2, 1), (0.05, 0.051), (120, 125)])
+@pytest.mark.parametrize(("usual", "other"), [(0, 1), (1, 0), (0, 5000), (2, 1), (0.05, 0.051), (120, 125), (137, 0)])
 def test_a_value_counts_once_min_cell_patients_have_it(usual, other):
     frame, patient = steady()
     for patients, expected in ((9, {"a"}), (10, set())):
@@ -76,30 +77,47 @@ def test_a_landmark_that_a_later_one_stands_for_has_nearly_breslows_baseline():
     np.testing.assert_allclose(-np.log(forecast.survival(horizons)), expected, rtol=0.03)
 
 
+@pytest.mark.parametrize("like", [lambda a: a, lambda a: 1 - a], ids=["same", "opposite"])
+def test_a_column_counts_once_it_departs_from_another_in_min_cell_patients(like):
+    frame, patient = steady()
+    frame["a"] = patient % 2
+    for patients, expected in ((0, set()), (9, {"b"}), (10, set())):
+        departs = (patient % 15 == 0) & (patient < 15 * patients)
+        assert left_out(frame.assign(b=like(frame.a ^ departs))) == expected
+
+
+def differences(one, two, selection=small.EVERYONE):
+    """Between two pairs of a study and its records: who moved, and with the changes to table, scans and outcome."""
+    one, two = (fingerprint_of(Workspace(*each)) for each in (one, two))
+    assert one.differences(two, selection) == two.differences(one, selection)
+    return one.differences(two, selection)
+
+
 def test_fingerprints_differ_by_the_patients_who_came_went_or_changed():
     study, (frame, patient) = small.study(), steady(40)
 
-    def distance(other, settings=study):
-        one, two = (
-            Fingerprint.of(own, surlon.read_records(own, rows)) for own, rows in ((study, frame), (settings, other))
-        )
-        assert one.distance(two) == two.distance(one)
-        return one.distance(two)
+    def found(other, settings=study, selection=small.EVERYONE):
+        pairs = ((own, surlon.read_records(own, rows)) for own, rows in ((study, frame), (settings, other)))
+        return differences(*pairs, selection)
 
-    assert distance(frame.sample(frac=1, random_state=0)) == 0
-    assert distance(frame[patient > 2]) == 3
-    assert distance(frame.drop(index=[0, 1, 5])) == 2
-    assert distance(frame.assign(id=frame.id.where(patient > 0, "new"))) == 2
+    assert found(frame.sample(frac=1, random_state=0)) == [0] * 4
+    assert found(frame[patient > 2]) == [3] * 4
+    assert found(frame.drop(index=[0, 1, 5])) == [0, 2, 0, 2]
+    assert found(frame.assign(id=frame.id.where(patient > 0, "new"))) == [2] * 4
     for column, value in {"a": 7, "b": np.nan, "end": 99, "died": 1 - frame.died, "month": frame.month / 2}.items():
-        assert distance(frame.assign(**{column: frame[column].where(patient > 3, value)})) == 4
-    assert distance(frame.assign(arm=frame.arm.where(patient != 0, "z"))[patient != 9]) == 2
-    # Records that were read by other settings cannot be compared, but who is among them can.
-    assert distance(frame[patient > 0].assign(a=0), study.with_settings(data={"numeric": ["a"]})) == 1
+        expected = [0, 4, 0, 0] if column in "ab" else [0, 0, 0, 4]
+        assert found(frame.assign(**{column: frame[column].where(patient > 3, value)})) == expected
+    # Only the columns that both studies read are compared.
+    fewer = study.with_settings(data={"numeric": ["b"]})
+    assert found(frame.assign(a=0, b=frame.b + (patient < 2)), fewer) == [0, 2, 0, 0]
+    parts = [found(frame[patient > 19], selection=Selection(role=role))[0] for role in ("train", "test")]
+    tested = Selection(role="test").mask(surlon.read_records(study, frame[patient <= 19]), study).sum()
+    assert parts == [20 - tested, tested] and 0 < tested < 20
 
 
 def test_a_fingerprint_notices_another_scan():
     study = small.scan_study()
     records = small.with_scans(study, small.table(20))
     scans = records.scans.copy()
-    scans[records.scan_index.max(), 0, 0, 0] += 1
-    assert Fingerprint.of(study, records).distance(Fingerprint.of(study, replace(records, scans=scans))) == 1
+    scans[records.scan_index[Workspace(study, records).selected_visits(small.EVERYONE)].max(), 0, 0, 0] += 1
+    assert differences((study, records), (study, replace(records, scans=scans))) == [0, 0, 1, 0]

@@ -1,12 +1,12 @@
 """The estimator of an exact plan: the pooled partial likelihood, asking as few sums as will do."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from math import ceil
 
 import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import MOST_BATCHES, Selection, tests
+from surlon.data.cohort.roles import MOST_BATCHES, Selection
 from surlon.estimation.baseline import baseline_of
 from surlon.estimation.calibration import fit_calibration
 from surlon.estimation.estimator import Estimator, LinearFit
@@ -20,8 +20,6 @@ from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
-from surlon.questions.differences import ChangedPatients
-from surlon.questions.follow_up import count
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.survival.baseline import Baseline
 from surlon.survival.cox import RiskSets
@@ -44,7 +42,6 @@ class ExactEstimator(Estimator):
         self._sets = sets = self._everyone.risk_sets[0]
         self._patients, self._screened = int(sets.exits.max(axis=0).sum()), False
         _require_a_cohort(job, sets)
-        _require_enough_change(job)
         if job.study.kind.network is not None:
             _require_full_batches(job, self._patients)
         self.notes += [
@@ -194,31 +191,6 @@ def _require_a_cohort(job: Job, sets: RiskSets) -> None:
             f"Fewer than [privacy] min_cell = {min_cell} training patients have the event, and the sums over them "
             "would show who they are. Add patients, set [privacy] epsilon, or lower min_cell if every site agrees."
         )
-
-
-def _require_enough_change(job: Job) -> None:
-    min_cell = job.study.privacy.min_cell
-    changed = job.remember(
-        "changes since earlier runs", lambda: job.ask(ChangedPatients(selection=job.training))
-    ).round()
-    if ((changed > 0) & (changed < min_cell)).any():
-        raise UserError(
-            f"The training patients differ from an earlier run's in fewer than [privacy] min_cell = {min_cell} "
-            "patients, whom the difference between the two would show. Wait until more have changed, go back to the "
-            "earlier data and settings, or set [privacy] epsilon. Then start a new run."
-        )
-
-
-def require_full_folds(job: Job) -> None:
-    """The final model's sums less one fold's are those of that fold's test patients."""
-    min_cell, edges = job.study.privacy.min_cell, job.edges
-    for test in tests(job.study):
-        counts = job.remember(f"counts for test fold {test.fold + 1}", partial(count, job.ask, edges, [test]))
-        if 0 < counts[0, ..., 0].max(axis=0).sum() < min_cell:
-            raise UserError(
-                f"[evaluation] folds = {job.study.evaluation.folds} leaves a fold with fewer than [privacy] min_cell = "
-                f"{min_cell} events, which the difference between two models would show. Use fewer folds."
-            )
 
 
 def _require_full_batches(job: Job, patients: int) -> None:

@@ -8,9 +8,12 @@ from surlon.features.history import view_count
 from surlon.features.moments import DepartureCounts
 from surlon.features.question import Ask
 from surlon.features.table import column_names
+from surlon.questions.differences import LookalikeCounts
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
+
+_SHARE_OF_A_FEW = 0.1
 
 
 def common_enough(
@@ -27,11 +30,18 @@ def common_enough(
     if min_cell > 1 and names:
         # Where nearly everyone has one value, that is 0, a code or a detection limit: a round number near the mean.
         usual = np.stack([0 * mean, np.rint(mean), [float(f"{value:.2g}") for value in mean]])
-        levels, changes = np.split(ask(DepartureCounts(selection=training, usual=usual)), [len(usual)])
-        for name, count in zip(names, levels.min(axis=0), strict=True):
-            if 0 < count < min_cell:
+        counts = ask(DepartureCounts(selection=training, usual=usual, mean=mean))
+        levels, sides, changes = np.split(counts, [len(usual), len(usual) + 2])
+        # Or they all lie on one side of the mean, which the few outweigh.
+        sides = np.where(sides <= _SHARE_OF_A_FEW * patients, sides, min_cell)
+        for name, differing, far in zip(names, levels.min(axis=0), sides.min(axis=0), strict=True):
+            if 0 < differing < min_cell:
                 why.setdefault(name, f"fewer than {min_cell} training patients differ from the rest in it")
+            elif 0 < far < min_cell:
+                why.setdefault(name, f"fewer than {min_cell} training patients' values outweigh all others. Check them")
         why |= _merged_levels(study, why, levels[0], patients)
+        if LookalikeCounts.applies_to(study):
+            why |= _lookalikes(study, why, ask(LookalikeCounts(selection=training)))
         usable[1:] &= changes >= min_cell
         usable &= ~np.isin(names, list(why))
     return usable, [f"'{name}' is not used: {reason}." for name, reason in why.items()]
@@ -46,3 +56,14 @@ def _merged_levels(study: Study, dropped: dict[str, str], at_level: Floats, pati
         if kept and 0 < patients[kept[0]] - at_level[kept].sum() < study.privacy.min_cell:
             merged[names[max(kept, key=at_level.__getitem__)]] = f"it stands for the rare level '{levels[0]}' too"
     return merged
+
+
+def _lookalikes(study: Study, dropped: dict[str, str], counts: Floats) -> dict[str, str]:
+    """The later of two columns whose difference, or whose sum, is a rare value."""
+    names, min_cell = column_names(study), study.privacy.min_cell
+    found: dict[str, str] = {}
+    rare = ((counts > 0) & (counts < min_cell)).any(axis=0)
+    for first, second in np.column_stack(LookalikeCounts.pairs(study))[rare]:
+        if not {names[first], names[second]} & {*dropped, *found}:
+            found[names[second]] = f"'{names[first]}' gives it for all but fewer than {min_cell} training patients"
+    return found

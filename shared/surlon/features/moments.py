@@ -64,7 +64,7 @@ class InputSums(Question):
 
 
 class DepartureCounts(Question):
-    """(values + views − 1, columns) patients who ever have another value than each of `usual`; then a change."""
+    """(values + views + 1, columns) patients ever unlike each of `usual`; above `mean`; below it; with a change."""
 
     reveals: ClassVar[str] = (
         "how many patients differ from each input's most likely values, so that rare ones are left out"
@@ -73,20 +73,23 @@ class DepartureCounts(Question):
     selection: Selection
     usual: Array
     """(values, columns)"""
+    mean: Array
 
     def check(self, study: Study) -> None:
         if len(self.usual) > 3:
             raise ValueError("it compares each input with more than three values")
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(self.usual) + view_count(study) - 1, len(column_names(study))
+        return len(self.usual) + view_count(study) + 1, len(column_names(study))
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         visits, counts = site.selected_visits(self.selection), np.zeros(self.shape(site.study))
         if len(visits):
             level, *changes = table_views(site.study, site.records, visits).swapaxes(0, 1)
             firsts = np.unique(site.records.owner[visits], return_index=True)[1]
-            for count, distance in zip(counts, chain((level - usual for usual in self.usual), changes), strict=True):
+            sides = level > self.mean, level < self.mean
+            distances = chain((level - usual for usual in self.usual), sides, changes)
+            for count, distance in zip(counts, distances, strict=True):
                 count += np.logical_or.reduceat(np.abs(distance) > 0, firsts).sum(0)
         return counts
 

@@ -44,7 +44,7 @@ class Workspace:
         self.at_risk = np.stack([records.at_risk(start) for start in study.prediction.starts], axis=1)
         """(patients, landmarks) who is in each landmark's cohort."""
         self.earlier: Mapping[str, Fingerprint] = {}
-        """The training patients of a real site's earlier exact runs, under names that all their sites share."""
+        """The patients of a real site's earlier exact runs with the same sites, by run."""
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def ask(self, question: _Answerable) -> NDArray[np.float64]:
@@ -71,9 +71,6 @@ class Workspace:
     def cohort(self, selection: Selection) -> NDArray[np.bool_]:
         """(patients, landmarks) who is both selected and in each landmark's cohort."""
         return self.at_risk & selection.mask(self.records, self.study)[:, None]
-
-    def fingerprint(self, selection: Selection) -> Fingerprint:
-        return Fingerprint.of(self.study, self.seen.take(np.flatnonzero(self.cohort(selection).any(axis=1))))
 
     def selected_rows(self, selection: Selection) -> NDArray[np.int64]:
         return self.keep(("rows", selection), None, lambda: self.rows.number[self.cohort(selection)])

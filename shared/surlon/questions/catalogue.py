@@ -6,7 +6,7 @@ from surlon.features.question import Question
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.cox import CoxGradient, RiskSums
-from surlon.questions.differences import ChangedPatients
+from surlon.questions.differences import ChangedPatients, LookalikeCounts
 from surlon.questions.evaluation import BrierSums, PredictionSums, ScoreCounts, ScoreTables
 from surlon.questions.follow_up import CountCohort, FollowUpCounts, FollowUpReach, LifeTable
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
@@ -21,7 +21,7 @@ from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable),
-    *(InputCounts, InputSums, DepartureCounts, InputSquares, FeatureSums, ClippedMoments),
+    *(InputCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
     *(ScoreSums, Information, QuadraticLoss),
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),

@@ -1,4 +1,4 @@
-"""Two runs whose patients differ by a few would show those few in the difference between their sums."""
+"""Two runs, or two columns, that differ in a few patients would show those few in the difference between their sums."""
 
 from typing import ClassVar
 from zlib import crc32
@@ -6,28 +6,82 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.fingerprint import PARTS, Fingerprint
+from surlon.data.cohort.roles import EVERYONE, Selection, tests
 from surlon.features.question import Question
+from surlon.features.table import column_names, table_values, table_views
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
-_SLOTS = 4096
+_SLOTS = 1024
+_MOST_COLUMNS_COMPARED = 200
+_PATIENTS_IN_A_BLOCK = 64
+
+
+def fingerprint_of(site: Workspace) -> Fingerprint:
+    def build() -> Fingerprint:
+        records = site.seen.take(np.flatnonzero(site.at_risk.any(axis=1)))
+        table = dict(zip(column_names(site.study), table_values(site.study, records).T, strict=True))
+        return Fingerprint.of(site.study, records, table)
+
+    return site.keep("fingerprint", None, build)
 
 
 class ChangedPatients(Question):
-    """(slots,) for each earlier model, in a slot that follows from its name: how many patients differ from its own."""
+    """(slots, selections, 1 + parts) `Fingerprint.differences` from each earlier run, in a slot that its name gives."""
 
-    reveals: ClassVar[str] = "how many training patients are new, gone or changed since each earlier run"
+    reveals: ClassVar[str] = "how many patients are new, gone or changed since each earlier run of the same sites"
+
+    @staticmethod
+    def selections(study: Study) -> list[Selection]:
+        """A single test set needs no count: once training has changed, it is scored by another model."""
+        trainings = [Selection(role="train", fold=fold) for fold in range(study.evaluation.folds or 1)]
+        return [EVERYONE, *trainings, *(tests(study) if study.evaluation.folds else ())]
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return _SLOTS, len(self.selections(study)), 1 + len(PARTS)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        counts = np.zeros(self.shape(site.study))
+        for run, earlier in site.earlier.items():
+            found = [fingerprint_of(site).differences(earlier, each) for each in self.selections(site.study)]
+            counts[crc32(run.encode()) % _SLOTS] += found
+        return counts
+
+
+class LookalikeCounts(Question):
+    """(2, pairs of columns) patients in whom one column is not the other; then those in whom it is not 1 − the other.
+
+    A site stops counting at `min_cell`, which is all that the total has to reach.
+    """
+
+    reveals: ClassVar[str] = "whether two inputs are the same in all but a few patients, so that one is left out"
 
     selection: Selection
 
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        """Of a wider table, a run sums too little to give a row."""
+        return study.privacy.min_cell > 1 and 1 < len(column_names(study)) <= _MOST_COLUMNS_COMPARED
+
+    @staticmethod
+    def pairs(study: Study) -> tuple[NDArray[np.intp], ...]:
+        return np.triu_indices(len(column_names(study)), 1)
+
     def shape(self, study: Study) -> tuple[int, ...]:
-        return (_SLOTS,)
+        return 2, len(self.pairs(study)[0])
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        counts = np.zeros(_SLOTS)
-        if site.earlier:
-            own = site.fingerprint(self.selection)
-            for name, earlier in site.earlier.items():
-                counts[crc32(name.encode()) % _SLOTS] += own.distance(earlier)
-        return counts
+        study, visits = site.study, site.selected_visits(self.selection)
+        counts, (first, second) = np.zeros(self.shape(study)), self.pairs(study)
+        if len(visits):
+            values = table_views(study, site.records, visits)[:, 0]
+            starts = np.append(np.unique(site.records.owner[visits], return_index=True)[1], len(visits))
+            for at in range(0, len(starts) - 1, _PATIENTS_IN_A_BLOCK):
+                if not len(unsettled := np.flatnonzero(counts.min(axis=0) < study.privacy.min_cell)):
+                    break
+                own = starts[at : at + _PATIENTS_IN_A_BLOCK + 1]
+                one, two = (values[own[0] : own[-1], columns[unsettled]] for columns in (first, second))
+                differ = np.stack([one != two, one != 1 - two]) & ~(np.isnan(one) & np.isnan(two))
+                counts[:, unsettled] += np.logical_or.reduceat(differ, own[:-1] - own[0], axis=1).sum(1)
+        return np.minimum(counts, study.privacy.min_cell)

@@ -1,4 +1,4 @@
-"""Who a model trained on, as hashes that stay at the site. A later run is compared with it."""
+"""Whom a run summed over, as hashes that stay at the site. A later run is compared with it."""
 
 from typing import Self
 
@@ -7,46 +7,57 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.records import Records
-from surlon.data.cohort.roles import scramble
+from surlon.data.cohort.roles import Selection, scramble
 from surlon.study.schema import Study
 
-_READING = {"data": {"numeric", "categorical", "time_unit"}, "scans": True, "prediction": {"landmarks", "visit_window"}}
+PARTS = ("table", "scans", "outcome")
+"""Counted apart, so that many patients' longer follow-up cannot hide a few patients' corrected inputs."""
 
 
 class Fingerprint(Bundle):
-    reading: str
-    """The settings that say what a record holds."""
     patients: Array
     """(n,) their keys."""
-    records: Array
-    """(n,) a hash of each one's key, outcome and visits."""
+    test_set: Array
+    """(n,) the one that each is in, or -1."""
+    fields: tuple[tuple[str, str], ...]
+    """Each one's part and name. Two studies are compared in the fields that both read."""
+    hashes: Array
+    """(fields, n)"""
 
     @classmethod
-    def of(cls, study: Study, records: Records) -> Self:
-        brightness = np.zeros(len(records.scan_index))
-        for visit in np.flatnonzero(records.scan_index >= 0) if records.scans is not None else ():
-            brightness[visit] = records.scans[records.scan_index[visit]].sum(dtype=np.float64)  # type: ignore[index]
-        visits = _hashed(
-            np.zeros(len(brightness), np.uint64),
-            records.visit_time,
-            brightness,
-            *records.numeric.T,
-            *records.categorical.T,
-        )
-        histories = np.zeros(len(records), np.uint64)
-        np.add.at(histories, records.owner, visits)
-        reading = study.model_dump_json(include=_READING)  # type: ignore[arg-type]
-        return cls(reading=reading, patients=records.keys, records=_hashed(records.keys ^ histories, *records.outcome))
+    def of(cls, study: Study, records: Records, table: dict[str, NDArray[np.float64]]) -> Self:
+        """`table` has each input column's value at every visit."""
+        by_visit = {("table", name): values for name, values in table.items()}
+        by_visit["outcome", "visit times"] = records.visit_time
+        if records.scans is not None:
+            brightness = [records.scans[row].sum(dtype=np.float64) if row >= 0 else 0.0 for row in records.scan_index]
+            by_visit["scans", "brightness"] = np.array(brightness)
+        rank = scramble((np.arange(len(records.owner)) - records.offsets[records.owner]).astype(np.uint64))
+        hashes = {("outcome", "end"): _hashed(records.outcome.event.astype(np.uint64), records.outcome.time)}
+        for field, values in by_visit.items():
+            hashes[field] = np.zeros(len(records), np.uint64)
+            np.add.at(hashes[field], records.owner, _hashed(rank, values))
+        test_set = np.full(len(records), -1)
+        for fold in range(study.held_out_folds):
+            test_set[Selection(role="test", fold=fold).mask(records, study)] = fold
+        stacked = np.array(list(hashes.values())).astype(np.uint32)
+        return cls(patients=records.keys, test_set=test_set, fields=tuple(hashes), hashes=stacked)
 
-    def distance(self, other: Self) -> int:
-        """How many patients are in only one of the two or, if both were read alike, have another record."""
-        if self.reading != other.reading:
-            return len(np.setxor1d(self.patients, other.patients))
-        here, there = (one.patients[~np.isin(one.records, two.records)] for one, two in ((self, other), (other, self)))
-        return len(np.union1d(here, there))
+    def differences(self, other: Self, selection: Selection) -> list[int]:
+        """How many patients `selection` holds in only one of the two; then, for each part, those plus the changed."""
+        own, theirs = (np.flatnonzero(each._holds(selection)) for each in (self, other))
+        _, here, there = np.intersect1d(self.patients[own], other.patients[theirs], return_indices=True)
+        moved, changed = len(own) + len(theirs) - 2 * len(here), {part: np.zeros(len(here), bool) for part in PARTS}
+        earlier = dict(zip(other.fields, other.hashes, strict=True))
+        for field, hashes in zip(self.fields, self.hashes, strict=True):
+            if field in earlier:
+                changed[field[0]] |= hashes[own[here]] != earlier[field][theirs[there]]
+        return [moved, *(moved + int(each.sum()) for each in changed.values())]
+
+    def _holds(self, selection: Selection) -> NDArray[np.bool_]:
+        return ((self.test_set == selection.fold) == (selection.role == "test")) | (selection.role == "all")
 
 
-def _hashed(state: NDArray[np.uint64], *columns: NDArray[np.generic]) -> NDArray[np.uint64]:
-    for column in columns:
-        state = scramble(state + column.astype(np.float64).view(np.uint64))
-    return state
+def _hashed(state: NDArray[np.uint64], values: NDArray[np.float64]) -> NDArray[np.uint64]:
+    # Adding zero makes −0 into 0.
+    return scramble(state + np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64))
