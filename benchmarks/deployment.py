@@ -15,6 +15,7 @@ import numpy as np
 import typer
 
 from benchmarks.deployment_stock import stock_round_trips
+from benchmarks.relay import Relay
 from surlon.core.terminal import print_table
 from surlon.protocol.messages import Terms
 from surlon.protocol.roster import roster_hash
@@ -27,7 +28,6 @@ from surlon_server.progress import all_progress
 from surlon_server.transport import Transport
 from surlon_sim.cohorts.paper import paper_cohort, paper_study
 from surlon_sim.loopback import LoopbackFederation, edit_toml, write_three_hospitals
-from surlon_sim.relay import Relay
 
 app = typer.Typer(add_completion=False)
 

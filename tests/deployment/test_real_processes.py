@@ -21,6 +21,7 @@ from flwr.proto.fleet_pb2 import PullMessagesRequest, PullMessagesResponse
 
 import surlon
 import surlon_sim
+from benchmarks.relay import Relay
 from deployment.cohort import MARKER, SITES, needs_nginx, write_cohort, write_study
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
@@ -36,7 +37,6 @@ from surlon_client.folder import SiteFolder
 from surlon_server import certificates, enrol, renew, revoke, run_deployed, server_status
 from surlon_server.link.grid import LinkGrid
 from surlon_sim.loopback import SERVER, LoopbackFederation, edit_toml, wait_until
-from surlon_sim.relay import Relay
 
 pytestmark = needs_nginx
 DEPLOY = Path(__file__).parents[2] / "deploy"

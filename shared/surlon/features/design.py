@@ -53,10 +53,6 @@ class Design:
         """One field of every `Column`."""
         return np.array([getattr(column, field) for column in self.columns])
 
-    @property
-    def block_count(self) -> int:
-        return len({column.block for column in self.columns})
-
     @cached_property
     def spans(self) -> dict[str, slice]:
         """Where each group's columns lie, by its name."""
