@@ -97,7 +97,9 @@ class Hospital:
         site = warm.admission.workspace
         site.earlier = self._store.fingerprints(warm.approval.sites) if isinstance(question, ChangedPatients) else {}
         if isinstance(question, InputSums | ScoreCounts):
-            self._store.note_fingerprint(header.terms.run, warm.approval.sites, fingerprint_of(site))
+            # The first one noted stands, and a run that trains sums its inputs before it counts any score.
+            own = fingerprint_of(site) if isinstance(question, InputSums) else fingerprint_of(site).without_tests()
+            self._store.note_fingerprint(header.terms.run, warm.approval.sites, own)
         if not warm.scales_compared and (scaling := _pooled_scaling(question)):
             warm.scales_compared = True
             # An input that the model leaves out has no gain, and is not compared.

@@ -70,7 +70,9 @@ def run_study(
     first_method = study.is_private and federation.first_method()
     whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch, first_method=first_method)
     if not study.is_private:
-        changes = whole.remember("changes since earlier runs", lambda: changes_since_earlier_runs(federation.ask))
+        changes = whole.remember(
+            "changes since earlier runs", lambda: changes_since_earlier_runs(federation.ask, trains=True)
+        )
         require_enough_change(study, changes)
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))

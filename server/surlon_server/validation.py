@@ -58,10 +58,10 @@ class ValidationTask:
         self, study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher
     ) -> Run:
         """Like `run_study`. The run's model is the recalibrated one, if there is one."""
-        require_enough_change(study, changes_since_earlier_runs(federation.ask))
 
         def compute() -> Validation:
             ask, sites = federation.ask, federation.sites
+            require_enough_change(study, changes_since_earlier_runs(ask, trains=False))
             found = validate_model(ask, study, self.model, sites, recalibrate=self.recalibrate)
             if len(sites) == 1:
                 return found

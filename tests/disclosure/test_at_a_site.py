@@ -141,6 +141,10 @@ class Sites:
     def run(self, study=STUDY):
         return self.do(lambda sites, checkpoint: run_study(study, sites, checkpoint, None), study)
 
+    def evaluate(self, model, study):
+        task = ValidationTask(model, recalibrate=False)
+        return self.do(lambda sites, checkpoint: task.run(study, sites, checkpoint, None, unwatched), study)
+
 
 @pytest.fixture
 def sites(tmp_path, monkeypatch):
@@ -222,7 +226,7 @@ def test_every_fold_must_have_changed_by_enough(sites):
     sites.run(folded)
     sites.write(pd.concat([cohort(120), newcomers(15)]))
     sites.approve(folded)
-    with pytest.raises(UserError, match="of a fold differ"):
+    with pytest.raises(UserError, match="differ from an earlier run's"):
         sites.run(folded)
     sites.write(pd.concat([cohort(120), newcomers(90)]))
     sites.approve(folded)
@@ -231,7 +235,7 @@ def test_every_fold_must_have_changed_by_enough(sites):
 
 def test_one_more_test_patient_stops_a_run_and_an_evaluation(sites):
     sites.approve(split := STUDY.with_settings(evaluation={"test_fraction": 0.3}))
-    task = ValidationTask(sites.run(split).model, recalibrate=False)
+    model = sites.run(split).model
     added = surlon.read_records(split, newcomers(20))
     tested = int(added.patients[Selection(role="test").mask(added, split)][0])
     sites.write(pd.concat([cohort(120), newcomers(20).query(f"id == {tested}")]))
@@ -239,7 +243,7 @@ def test_one_more_test_patient_stops_a_run_and_an_evaluation(sites):
     with pytest.raises(UserError, match="differ from an earlier run's"):
         sites.run(split)
     with pytest.raises(UserError, match="differ from an earlier run's"):
-        sites.do(lambda federation, checkpoint: task.run(split, federation, checkpoint, None, unwatched), split)
+        sites.evaluate(model, split)
 
 
 def test_only_runs_of_the_same_sites_are_compared(sites):
@@ -247,3 +251,27 @@ def test_only_runs_of_the_same_sites_are_compared(sites):
     with closing(Store(sites.folders.sites["a"].database)) as store:
         assert len(store.fingerprints(("c", "b", "a"))) == 1
         assert not store.fingerprints(("a", "b", "d"))
+
+
+def test_a_training_set_is_compared_with_an_earlier_final_model(sites):
+    sites.approve(folded := STUDY.with_settings(evaluation={"folds": 3}))
+    sites.run(folded)
+    sites.write(pd.concat([cohort(120), newcomers(30)]).assign(part=["train"] * 121 + ["test"] * 29))
+    sites.approve(temporal := study_of(data={"split": "part"}))
+    with pytest.raises(UserError, match="differ from an earlier run's"):
+        sites.run(temporal)
+
+
+def test_an_evaluation_has_no_folds_to_compare(sites):
+    sites.approve(folded := STUDY.with_settings(evaluation={"folds": 3}))
+    model = sites.run(folded).model
+    sites.write(pd.concat([cohort(120), newcomers(15)]))
+    sites.approve(folded)
+    assert len(sites.evaluate(model, folded).metrics)
+
+
+def test_unrelated_cohorts_may_have_the_same_ids(sites):
+    for patients, seed in ((120, 0), (123, 1)):
+        sites.write(cohort(patients, seed).assign(id=range(patients)))
+        sites.approve()
+        assert sites.run().summary.flow

@@ -89,8 +89,8 @@ def test_a_column_counts_once_it_departs_from_another_in_min_cell_patients(like)
 def differences(one, two, selection=small.EVERYONE):
     """Between two pairs of a study and its records: who moved, and with the changes to table, scans and outcome."""
     one, two = (fingerprint_of(Workspace(*each)) for each in (one, two))
-    assert one.differences(two, selection) == two.differences(one, selection)
-    return one.differences(two, selection)
+    assert one.differences(two, selection, selection) == two.differences(one, selection, selection)
+    return one.differences(two, selection, selection)
 
 
 def test_fingerprints_differ_by_the_patients_who_came_went_or_changed():
@@ -101,9 +101,9 @@ def test_fingerprints_differ_by_the_patients_who_came_went_or_changed():
         return differences(*pairs, selection)
 
     assert found(frame.sample(frac=1, random_state=0)) == [0] * 4
-    assert found(frame[patient > 2]) == [3] * 4
-    assert found(frame.drop(index=[0, 1, 5])) == [0, 2, 0, 2]
-    assert found(frame.assign(id=frame.id.where(patient > 0, "new"))) == [2] * 4
+    assert found(frame[patient > 2]) == [3, 3, 0, 3]
+    assert found(frame.drop(index=[0, 1, 5])) == [2, 2, 0, 2]
+    assert found(frame.assign(id=frame.id.where(patient > 0, "new"))) == [2, 2, 0, 2]
     for column, value in {"a": 7, "b": np.nan, "end": 99, "died": 1 - frame.died, "month": frame.month / 2}.items():
         expected = [0, 4, 0, 0] if column in "ab" else [0, 0, 0, 4]
         assert found(frame.assign(**{column: frame[column].where(patient > 3, value)})) == expected

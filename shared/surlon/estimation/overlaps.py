@@ -14,19 +14,19 @@ from surlon.questions.follow_up import count
 from surlon.study.schema import Study
 
 
-def changes_since_earlier_runs(ask: Ask) -> NDArray[np.float64]:
+def changes_since_earlier_runs(ask: Ask, *, trains: bool) -> NDArray[np.float64]:
     """The different counts that are not zero."""
-    changed = ask(ChangedPatients()).round()
+    changed = ask(ChangedPatients(trains=trains)).round()
     return np.unique(changed[changed > 0])
 
 
 def require_enough_change(study: Study, changes: NDArray[np.float64]) -> None:
     if (changes < (min_cell := study.privacy.min_cell)).any():
-        where = "a fold differ" if study.evaluation.folds else "this run, or its training patients, differ"
         raise UserError(
-            f"The patients of {where} from an earlier run's in fewer than [privacy] min_cell = {min_cell} "
-            "patients, whom the difference between the two would show. Wait until more have changed, go back to the "
-            "earlier data and settings, or set [privacy] epsilon. Then start a new run."
+            "The patients, or those of a training set or a fold, differ from an earlier run's in fewer than [privacy] "
+            f"min_cell = {min_cell} patients, whom the difference between the two would show. Wait until more have "
+            "changed, go back to the earlier data and settings, or set [privacy] epsilon. If only [evaluation] has "
+            "changed, use another seed. Then start a new run."
         )
 
 

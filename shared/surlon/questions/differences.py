@@ -32,20 +32,23 @@ class ChangedPatients(Question):
 
     reveals: ClassVar[str] = "how many patients are new, gone or changed since each earlier run of the same sites"
 
-    @staticmethod
-    def selections(study: Study) -> list[Selection]:
+    trains: bool
+    """Otherwise the run evaluates a model on everyone."""
+
+    def selections(self, study: Study) -> list[Selection]:
         """A single test set needs no count: once training has changed, it is scored by another model."""
         trainings = [Selection(role="train", fold=fold) for fold in range(study.evaluation.folds or 1)]
-        return [EVERYONE, *trainings, *(tests(study) if study.evaluation.folds else ())]
+        return [EVERYONE, *trainings, *(tests(study) if study.evaluation.folds else ())] if self.trains else [EVERYONE]
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return _SLOTS, len(self.selections(study)), 1 + len(PARTS)
+        return _SLOTS, len(self.selections(study)) + self.trains, 1 + len(PARTS)
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         counts = np.zeros(self.shape(site.study))
         for run, earlier in site.earlier.items():
-            found = [fingerprint_of(site).differences(earlier, each) for each in self.selections(site.study)]
-            counts[crc32(run.encode()) % _SLOTS] += found
+            own = fingerprint_of(site)
+            pairs = [(each, each) for each in self.selections(site.study)] + [(own.final, earlier.final)] * self.trains
+            counts[crc32(run.encode()) % _SLOTS] += [own.differences(earlier, *pair) for pair in pairs]
         return counts
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.records import Records
-from surlon.data.cohort.roles import Selection, scramble
+from surlon.data.cohort.roles import EVERYONE, Selection, scramble, trainings
 from surlon.study.schema import Study
 
 PARTS = ("table", "scans", "outcome")
@@ -19,6 +19,8 @@ class Fingerprint(Bundle):
     """(n,) their keys."""
     test_set: Array
     """(n,) the one that each is in, or -1."""
+    final: Selection
+    """Whom the delivered model trained on."""
     fields: tuple[tuple[str, str], ...]
     """Each one's part and name. Two studies are compared in the fields that both read."""
     hashes: Array
@@ -41,18 +43,28 @@ class Fingerprint(Bundle):
         for fold in range(study.held_out_folds):
             test_set[Selection(role="test", fold=fold).mask(records, study)] = fold
         stacked = np.array(list(hashes.values())).astype(np.uint32)
-        return cls(patients=records.keys, test_set=test_set, fields=tuple(hashes), hashes=stacked)
+        return cls(
+            patients=records.keys, test_set=test_set, final=trainings(study)[-1], fields=tuple(hashes), hashes=stacked
+        )
 
-    def differences(self, other: Self, selection: Selection) -> list[int]:
-        """How many patients `selection` holds in only one of the two; then, for each part, those plus the changed."""
-        own, theirs = (np.flatnonzero(each._holds(selection)) for each in (self, other))
+    def without_tests(self) -> Self:
+        """Of a run that evaluates a model on everyone."""
+        return self.replace(test_set=np.full(len(self.patients), -1), final=EVERYONE)
+
+    def differences(self, other: Self, selection: Selection, of_other: Selection) -> list[int]:
+        """Patients in only one of the two selections, plus those changed: in the least changed input, and in each part.
+
+        Ids alone would not do, since two unrelated cohorts may both be numbered from 1.
+        """
+        own, theirs = np.flatnonzero(self._holds(selection)), np.flatnonzero(other._holds(of_other))
         _, here, there = np.intersect1d(self.patients[own], other.patients[theirs], return_indices=True)
-        moved, changed = len(own) + len(theirs) - 2 * len(here), {part: np.zeros(len(here), bool) for part in PARTS}
-        earlier = dict(zip(other.fields, other.hashes, strict=True))
+        moved, earlier = len(own) + len(theirs) - 2 * len(here), dict(zip(other.fields, other.hashes, strict=True))
+        changed: dict[str, list[NDArray[np.bool_]]] = {part: [] for part in PARTS}
         for field, hashes in zip(self.fields, self.hashes, strict=True):
             if field in earlier:
-                changed[field[0]] |= hashes[own[here]] != earlier[field][theirs[there]]
-        return [moved, *(moved + int(each.sum()) for each in changed.values())]
+                changed[field[0]].append(hashes[own[here]] != earlier[field][theirs[there]])
+        least = min((int(each.sum()) for each in changed["table"] + changed["scans"]), default=len(here))
+        return [moved + least, *(moved + int(np.any(each, axis=0).sum()) if each else 0 for each in changed.values())]
 
     def _holds(self, selection: Selection) -> NDArray[np.bool_]:
         return ((self.test_set == selection.fold) == (selection.role == "test")) | (selection.role == "all")
