@@ -29,9 +29,11 @@ def rounded_gain(study: Study, gain: Floats, patients: ArrayLike) -> Floats:
     return np.where(gain > 0, 2 ** (np.rint(np.log2(gain + (gain == 0)) / step) * step), 0)
 
 
-def rounded_mean(study: Study, mean: Floats, gain: Floats, patients: ArrayLike) -> Floats:
+def rounded_mean(
+    study: Study, mean: Floats, gain: Floats, patients: ArrayLike, statistics: int | None = None
+) -> Floats:
     """To a power of two, of about `_step` standard deviations. The mean of an input that is not used becomes 0."""
     if study.privacy.min_cell == 1:
         return mean
-    step = _step(patients, mean.size) * 2.0 ** np.rint(-np.log2(gain + (gain == 0)))
+    step = _step(patients, statistics or mean.size) * 2.0 ** np.rint(-np.log2(gain + (gain == 0)))
     return np.rint(mean / step) * step * (gain > 0)

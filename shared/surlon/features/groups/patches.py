@@ -21,8 +21,6 @@ from surlon.features.question import Ask
 from surlon.features.rounding import rounded_mean
 from surlon.features.scaling import Scaling, Statistics, gain_of
 
-_CHANGES_IN_A_SPREAD = 16
-"""A summary changes far less within a patient than a pixel varies between patients."""
 _TEXTURE_FINENESS = 1.5
 """A patch's mean and its change come before its texture."""
 
@@ -94,20 +92,17 @@ class PatchSummaries(FeatureGroup):
         if not self.study.model.changes:
             return {}
 
-        def total_change(drift: float) -> Floats:
+        def changes(drift: float) -> list[Floats]:
             scaling = self.scaling.with_statistics(self.name, {"drift": np.full(1, drift)})
-            return self._view(ask(FeatureSums(selection=selection, scaling=scaling))[1], "change")
+            return [self._view(sums, "change") for sums in ask(FeatureSums(selection=selection, scaling=scaling))]
 
-        change = total_change(0)
-        elapsed = change - total_change(1)
-        # Both are sums over the same rows, and `unit` is about one over a summary's spread.
+        seen, change, squares = changes(0)
+        elapsed = change - changes(1)[1]
         in_a_history = self.unit * time_scale(self.study)
+        gain = in_a_history * gain_of(np.sqrt(squares / np.maximum(seen, 1)), 1e-9)
+        # Unlike a centre, the drift changes predictions, so each summary's is rounded as if it were the only one.
         rows = elapsed * gain_of(in_a_history, 0)
-        return {
-            "drift": rounded_mean(
-                self.study, change * gain_of(elapsed, 1e-9), in_a_history * _CHANGES_IN_A_SPREAD, rows
-            )
-        }
+        return {"drift": rounded_mean(self.study, change * gain_of(elapsed, 1e-9), gain, rows, statistics=1)}
 
     def slope_components(self, ask: Ask, selection: Selection) -> Floats:
         if not self.study.model.changes:
