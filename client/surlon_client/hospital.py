@@ -96,7 +96,7 @@ class Hospital:
         warm = self._warm[header.terms.study]
         site = warm.admission.workspace
         site.earlier = self._store.fingerprints(warm.approval.sites) if isinstance(question, ChangedPatients) else {}
-        if isinstance(question, InputSums | ScoreCounts):
+        if isinstance(question, InputSums | ScoreCounts) and not self._store.has_fingerprint(header.terms.run):
             # The first one noted stands, and a run that trains sums its inputs before it counts any score.
             own = fingerprint_of(site) if isinstance(question, InputSums) else fingerprint_of(site).without_tests()
             self._store.note_fingerprint(header.terms.run, warm.approval.sites, own)

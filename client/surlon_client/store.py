@@ -193,6 +193,9 @@ class Store:
                 query = "SELECT count(*) FROM asked WHERE study = ? AND kind = ?"
                 require_within_quota(kind[1], self._database.execute(query, kind).fetchone()[0], quota)
 
+    def has_fingerprint(self, run: str) -> bool:
+        return self._database.execute("SELECT 1 FROM fingerprints WHERE run = ?", (run,)).fetchone() is not None
+
     def note_fingerprint(self, run: str, sites: tuple[str, ...], fingerprint: Fingerprint) -> None:
         with self._database:
             row = run, json.dumps(sorted(sites)), *fingerprint.pack()
