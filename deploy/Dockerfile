@@ -10,7 +10,7 @@ WORKDIR /source
 COPY . .
 RUN python -m venv /tmp/uv && /tmp/uv/bin/pip install --no-cache-dir uv
 RUN python -m venv --without-pip /opt/surlon \
-    && /tmp/uv/bin/uv pip install --no-cache --compile-bytecode --python /opt/surlon/bin/python ".[template]"
+    && /tmp/uv/bin/uv pip install --no-cache --compile-bytecode --python /opt/surlon/bin/python ".[encoder]"
 
 FROM python:3.11-slim-bookworm AS base
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/surlon surlon

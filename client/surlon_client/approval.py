@@ -60,7 +60,7 @@ def approve(
         require_trust(folder, settings, study, data_set, given=trust_coordinator)
     check_plugin(study)
     records, _ = read_data(study, settings.data[data_set], watch)
-    patients = patients_in_study(study, records)
+    study, patients = study.with_scans_found(records.scan_method), patients_in_study(study, records)
     if objections := settings.policy.objections(study, len(roster), patients):
         lines = [f"{folder.settings_file}, policy: {objection}" for objection in objections]
         raise UserError("\n".join([*lines, "Have the coordinator change the study, or relax the policy."]))
@@ -71,6 +71,8 @@ def approve(
         data_set=data_set,
         data=data_hash(records),
         path=str(settings.data[data_set].path.resolve()),
+        scan_method=records.scan_method,
+        encoder=study.scans.encoder,
     )
     if not study.is_private:
         require_uncharged(folder, settings, data_set, approval.data)

@@ -64,6 +64,8 @@ def data_hash(records: Records) -> str:
     if records.scans is not None:
         for row in records.scan_index[records.scan_index >= 0]:
             digest.update(np.ascontiguousarray(records.scans[row]).data)
+    if records.descriptors is not None:
+        digest.update(records.descriptors[records.scan_index[records.scan_index >= 0]].data)
     return digest.hexdigest()
 
 

@@ -80,7 +80,13 @@ class Hospital:
                 raise Refusal(Code.BUDGET, objection)
             left = self._show_budget(policy)
         first_method = self._ledger.has_first_method(approval.study)
-        return Greeting(site=self._name, sites=approval.sites, epsilon_left=left, first_method=first_method)
+        return Greeting(
+            site=self._name,
+            sites=approval.sites,
+            epsilon_left=left,
+            first_method=first_method,
+            scan_method=approval.scan_method,
+        )
 
     def admit(self, header: Header) -> Admission:
         terms = header.terms
@@ -224,7 +230,8 @@ def _approved_study(approval: Approval) -> Study:
         raise Refusal(
             Code.NOT_APPROVED, "the study was approved under a release with other defaults. Approve it again."
         )
-    return study
+    scans = study.scans.model_copy(update={"encoder": approval.encoder})
+    return study.model_copy(update={"scans": scans}).with_scans_found(approval.scan_method)
 
 
 def _pooled_scaling(question: Question) -> Scaling | None:

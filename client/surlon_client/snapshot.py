@@ -16,7 +16,7 @@ from surlon_client.data import data_hash
 
 _VERSION = 1
 _TABLE, _SCANS = "records.npz", "scans.npy"
-_COLUMNS = ("keys", "offsets", "visit_time", "numeric", "categorical", "time", "event", "held_out")
+_COLUMNS = ("keys", "offsets", "visit_time", "numeric", "categorical", "time", "event", "held_out", "scan_failed")
 
 
 def write_snapshot(records: Records, folder: Path) -> None:
@@ -24,6 +24,8 @@ def write_snapshot(records: Records, folder: Path) -> None:
     has_scan = records.scan_index >= 0
     columns = {name: column for name in _COLUMNS if (column := getattr(records, name)) is not None}
     scan_index = np.where(has_scan, np.cumsum(has_scan) - 1, -1)
+    if records.descriptors is not None:
+        columns["descriptors"] = records.descriptors[records.scan_index[has_scan]]
     with drafting(folder) as draft:
         np.savez(draft / _TABLE, version=_VERSION, scan_index=scan_index, left_out=records.left_out.reason, **columns)
         if (scans := records.scans) is not None:

@@ -14,6 +14,7 @@ from surlon.protocol.codes import Code, Refusal, require_within_quota
 from surlon.protocol.messages import Reply, Request, Terms
 from surlon.protocol.roster import Member
 from surlon.service.database import open_database
+from surlon.study.scans import Method
 from surlon.study.schema import Study
 
 _VERSION = 2
@@ -69,6 +70,10 @@ class Approval(Section):
     """A hash of the records that the operator approved."""
     path: str | None = None
     """The table that they were read from. 0.1.0 did not note it."""
+    scan_method: Method = "intensity"
+    """How their scans were prepared."""
+    encoder: str | None = None
+    """Where this site found the study's encoder."""
 
     @property
     def sites(self) -> tuple[str, ...]:

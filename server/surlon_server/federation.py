@@ -81,6 +81,19 @@ class Federation:
         greetings = greet_all(self._transport, self._study)
         return {site: said.epsilon_left for site, said in greetings.items() if said.epsilon_left is not None}
 
+    def with_scans_found(self, study: Study) -> Study:
+        """`study`, with `[scans] method = "auto"` standing for what the sites have found in their files."""
+        if study.data.images and study.scans.is_undecided:
+            found = {site: said.scan_method for site, said in greet_all(self._transport, study).items()}
+            if len(set(found.values())) > 1:
+                raise UserError(
+                    f"The sites hold unlike scans ({', '.join(f'{site}: {way}' for site, way in found.items())}). "
+                    "Set [scans] method, and have every site approve the study again."
+                )
+            self._study = study.with_scans_found(found[self.sites[0]])
+            return self._study
+        return study
+
     def first_method(self) -> bool:
         """Whether 0.1.0 began this private study at any site. A site that cannot pay for the study refuses."""
         return any(said.first_method for said in greet_all(self._transport, self._study).values())

@@ -63,6 +63,7 @@ def run_study(
             "[data] has no inputs to learn from. Add a numeric column, a categorical one with two or more levels, "
             "or an image."
         )
+    study = federation.with_scans_found(study)
     if study.is_private:
         check_plugin(study)
         require_enough_budget(study, len(federation.sites))

@@ -58,6 +58,8 @@ class ValidationTask:
         self, study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher
     ) -> Run:
         """Like `run_study`. The run's model is the recalibrated one, if there is one."""
+        study = federation.with_scans_found(study)
+        require_same_inputs(study, self.model)
 
         def compute() -> Validation:
             ask, sites = federation.ask, federation.sites

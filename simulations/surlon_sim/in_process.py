@@ -41,7 +41,8 @@ class SimulatedSite:
     asked: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     def greet(self, request: Request) -> Greeting:
-        return Greeting(site=self.name, sites=self.admission.sites)
+        method = self.admission.workspace.study.scans.prepared_as
+        return Greeting(site=self.name, sites=self.admission.sites, scan_method=method)
 
     def admit(self, header: Header) -> Admission:
         return self.admission

@@ -69,7 +69,9 @@ def simulate(
         federated = partial(federate, device=resolve_device(device))
     task = ValidationTask.of(settings, evaluate, recalibrate)
     if task:
-        settings = settings.with_settings(scans={"registration": task.model.study.scans.registration})
+        trained = task.model.study.scans
+        settings = settings.with_settings(scans={"registration": trained.registration})
+        settings = settings.with_scans_found(trained.prepared_as)
     job = task.run if task else run_study
     folder = None if out is None else Path(out)
     if folder is not None:

@@ -32,7 +32,9 @@ def train_on(
         )
 
     def job(federation: Federation, checkpoint: Checkpoint) -> Fit:
-        return fit_model(Job(study, federation.ask, len(sites), checkpoint, watch, training))
+        return fit_model(
+            Job(federation.with_scans_found(study), federation.ask, len(sites), checkpoint, watch, training)
+        )
 
     return federate(study, sites, job, device=device)
 

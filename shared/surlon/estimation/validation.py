@@ -4,6 +4,8 @@ from surlon.core.errors import UserError
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
 
+_NO_INPUT = {"registration", "method", "found", "max_failed", "encoder"}
+
 
 def require_same_inputs(study: Study, model: FittedModel) -> None:
     """Refuse a study under which the sites would feed the model something other than what it was trained on."""
@@ -14,12 +16,15 @@ def require_same_inputs(study: Study, model: FittedModel) -> None:
             "[data] categorical": list(of.data.categorical.items()),
             "[data] image": len(of.data.images),
             "[data] time_unit": of.data.time_unit,
-            "[scans]": of.scans.model_dump(exclude={"registration"}),
+            "[scans]": of.scans.model_dump(exclude=_NO_INPUT),
             "[model]": of.model.model_dump(),
             "[prediction] landmarks": of.prediction.landmarks,
             "[prediction] visit_window": of.prediction.visit_window,
         }
 
+    method = model.study.scans.prepared_as
+    if study.with_scans_found(method).scans.prepared_as != method:
+        raise UserError(f'The model was trained on scans prepared in another way. Set [scans] method = "{method}".')
     if differing := [key for key, value in inputs(study).items() if value != inputs(model.study)[key]]:
         raise UserError(
             f"The study differs from the one that trained the model in {', '.join(differing)}. "

@@ -72,7 +72,7 @@ def _effects(case: Case, field: str, column: int, seen: NDArray[np.bool_], value
 def _scans(case: Case) -> Iterator[Contribution]:
     if count := len(case.scanned):
         fills = np.stack([np.full(count, Fill.TYPICAL_SCAN), (np.arange(count) > 0) * Fill.USUAL_COURSE])
-        masked = masked_copies(case, fills, np.ones((2, *case.study.scans.size), bool))
+        masked = masked_copies(case, fills, np.ones((2, *case.study.scans.shape), bool))
         value = f"{count} visits" if count > 1 else "1 visit"
         yield Contribution(SCANS, value, _TYPICAL, *case.score - case.scores(masked))
     elif case.study.scan_channels:

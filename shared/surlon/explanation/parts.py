@@ -137,9 +137,9 @@ def occlusion_part(found: Explanation) -> Part:
                 " (no effect)" if np.abs(values).max() < _LEAST_LIMIT else ""
             )
             png = files[f"{kind}_{each.name}.png"] = overlay(title, scan, values, limits, settings, space)
-            if settings.volume and space:
+            if settings.is_volume and space:
                 files[f"{kind}_{each.name}.nii.gz"] = space.nifti(values)
-            yield picture(title, png, wide=settings.volume or len(scan) > 1)
+            yield picture(title, png, wide=settings.is_volume or len(scan) > 1)
 
     together, alone = occlusion.questions[:2], occlusion.questions[2:]
     pictures = (*draw("sensitivity", together[:1]), *draw("effect", together))

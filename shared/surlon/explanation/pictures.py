@@ -80,7 +80,7 @@ def overlay(
 
 def _panels(scan: NDArray[np.float32], effect: NDArray[np.float64], settings: ScanSettings) -> list[_Panel]:
     """A few channels or, of a volume, three planes through the middle of the region with the largest effect."""
-    if not settings.volume:
+    if not settings.is_volume:
         channels = np.linspace(0, len(scan) - 1, min(len(scan), _MOST_CHANNELS)).astype(int)
         return [_Panel(scan[channel], effect, PLANE_AXIS[settings.plane]) for channel in channels]
     strongest = np.argwhere(np.abs(effect) == np.abs(effect).max())

@@ -23,7 +23,8 @@ def feature_groups(study: Study) -> list[type[FeatureGroup]]:
     """Those of the study's linear score. The table's columns are always among them, and come first."""
     if not study.model.linear_path:
         return []
-    groups = [group for group in map(part, study.kind.features) if study.scan_channels or not group.reads_scans]
+    named = [group for group in map(part, study.kind.features) if study.scan_channels or not group.reads_scans]
+    groups = [group for each in named for group in each.for_study(study)]
     tables = [group for group in groups if issubclass(group, part(TABLE))]
     return (tables or [part(DAMPED_TABLE)]) + [group for group in groups if group not in tables]
 

@@ -75,6 +75,11 @@ class FeatureGroup(ABC):
     rows_in_a_block: ClassVar[int] = 2**62
     """The most rows to ask of `values` at once."""
 
+    @classmethod
+    def for_study(cls, study: Study) -> "tuple[type[FeatureGroup], ...]":
+        """The groups that take this one's place in a study's linear score. By default it is itself."""
+        return (cls,)
+
     @property
     def statistics(self) -> Statistics:
         """What `screen` and `fit` have returned. A private study calls neither."""

@@ -127,7 +127,7 @@ class InputSquares(Question):
                 )
                 factor = slope_factor(records.visit_time[block] - records.visit_time[first[block]], study)
                 sums[:3] += level.sum(0), change.sum(0), factor**2 @ change
-        squares = sums[: view_count(study)] * self.scaling.scan_gain**2 / prod(study.scans.size)
+        squares = sums[: view_count(study)] * self.scaling.scan_gain**2 / prod(study.scans.shape)
         return np.vstack([squares, np.full(study.scan_channels, len(visits))])
 
 

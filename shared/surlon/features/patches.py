@@ -31,7 +31,7 @@ class Patching:
 
     @classmethod
     def of(cls, study: Study) -> Self:
-        size = study.scans.size
+        size = study.scans.shape
         patch = tuple(-(-side // study.model.patches) for side in size)
         grid = tuple(-(-side // length) for side, length in zip(size, patch, strict=True))
         return cls(study.scan_channels, size, patch, grid)
@@ -147,7 +147,7 @@ def read_scans(records: Records, visits: NDArray[np.int64]) -> Tensor:
 
 def in_blocks(study: Study, visits: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
     """`visits` in pieces whose scans take a few megabytes."""
-    step = max(1, _PIXELS_IN_A_BLOCK // (study.scan_channels * prod(study.scans.size)))
+    step = max(1, _PIXELS_IN_A_BLOCK // (study.scan_channels * prod(study.scans.shape)))
     return (visits[start : start + step] for start in range(0, len(visits), step))
 
 

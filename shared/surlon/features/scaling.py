@@ -74,7 +74,7 @@ def public_scaling(study: Study, found: NDArray[np.float64] | None = None) -> Sc
     return Scaling(
         table_mean=table_mean,
         table_gain=gains[:, : len(columns)].copy(),
-        scan_mean=np.multiply.outer(scan_mean, np.ones(study.scans.size)).astype(np.float32),
+        scan_mean=np.multiply.outer(scan_mean, np.ones(study.scans.shape)).astype(np.float32),
         scan_gain=gains[:, len(columns) :].copy(),
         feature_mean=np.zeros(0),
         feature_gain=np.zeros(0),

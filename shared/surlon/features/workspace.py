@@ -36,7 +36,7 @@ class _Answerable(Protocol):
 
 class Workspace:
     def __init__(self, study: Study, records: Records, device: str = "cpu", honest_sites: int = 1) -> None:
-        self.study = study
+        self.study = study.with_scans_found(records.scan_method)
         self.honest_sites = honest_sites
         """How many sites' shares make up a shared noise. It comes from the approved roster, never from a message."""
         self.records = records

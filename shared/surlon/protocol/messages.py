@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError
 
 from surlon.core.bundle import Bundle
 from surlon.protocol.codes import Code, Refusal
+from surlon.study.scans import Method
 
 PROTOCOL_VERSION = 1
 MESSAGE_TYPE = "query"
@@ -60,6 +61,8 @@ class Greeting(Bundle):
     """Under the site's cap, for a private study."""
     first_method: bool = False
     """Whether 0.1.0 charged the study, so that the site's stored answers belong to that release's method."""
+    scan_method: Method = "intensity"
+    """How the site's scans are prepared."""
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,14 @@ from surlon.study.schema import SimulationSettings, Study
 
 
 def _shared(study: Study) -> Study:
-    """Where the data lie is each site's own matter, and who takes part is pinned by the roster's hash."""
+    """Where the data lie is each site's own matter, and who takes part is pinned by the roster's hash.
+
+    An encoder is known by its hash, wherever it lies. Sites say what `auto` has found when they are greeted.
+    """
+    encoder = study.scans.encoder and study.scans.encoder_sha256
     local = {
         "data": study.data.model_copy(update=dict.fromkeys(("path", "patients", "site"))),
+        "scans": study.scans.model_copy(update={"found": None, "encoder": encoder}),
         "federation": study.federation.model_copy(update={"sites": ()}),
         "simulation": SimulationSettings(),
     }

@@ -16,7 +16,7 @@ ENTRY_POINT_GROUP = "surlon.models"
 
 TABLE = "surlon.features.groups.table:Table"
 DAMPED_TABLE = "surlon.features.groups.table:DampedTable"
-PATCHES = "surlon.features.groups.patches:PatchSummaries"
+SCANS = "surlon.features.groups.scans:ScanFeatures"
 MEAN_COMPONENTS = "surlon.features.groups.components:MeanComponents"
 LONGITUDINAL_COMPONENTS = "surlon.features.groups.components:LongitudinalComponents"
 COX = "surlon.models.objectives.cox:Cox"
@@ -61,12 +61,12 @@ class ModelKind:
 
     Example:
         >>> gru = ModelKind(network="my_package.models:VisitGru")
-        >>> gru.features == (DAMPED_TABLE, PATCHES)
+        >>> gru.features == (DAMPED_TABLE, SCANS)
         True
     """
 
     network: Callable[..., Any] | str | None = None
-    features: tuple[type | str, ...] = (DAMPED_TABLE, PATCHES)
+    features: tuple[type | str, ...] = (DAMPED_TABLE, SCANS)
     objective: type | str = COX
     options: type[Options] = Options
     fixed: Mapping[str, Any] = field(default_factory=dict)
@@ -84,7 +84,7 @@ _LEVELS_ONLY = {"changes": False}
 
 BUILT_IN = {
     "surlonformer": ModelKind("surlon.models.networks.surlonformer:SurLonFormer", smoothness=(16, 0)),
-    "cox": ModelKind(features=(TABLE, PATCHES), fixed=_LEVELS_ONLY),
+    "cox": ModelKind(features=(TABLE, SCANS), fixed=_LEVELS_ONLY),
     "promise": ModelKind(
         "surlon.models.networks.promise:Promise",
         objective=MIXTURE,

@@ -12,19 +12,29 @@ MNI152 = "mni152"
 NO_TEMPLATE = "none"
 NORMALISED_RANGE = (0.0, 1.5)
 MAX_PREPARED_VOXELS = 256**3
-_VOLUME_SIZE = (48, 56, 48)
+_FLAT_SIZE, _VOLUME_SIZE, _MORPHOMETRY_SIZE = (64, 64), (48, 56, 48), (32, 40, 32)
+
+Method = Literal["morphometry", "brain", "pictures", "intensity"]
+MORPHOMETRY_CHANNELS = ("grey matter", "fluid", "volume change")
+COLOUR_CHANNELS = ("lightness", "red to green", "yellow to blue")
 
 
 class ScanSettings(Section):
     switches = ("volume",)
 
+    method: Literal["auto", Method] = Field(
+        "auto",
+        description="What the model gets of a scan: `morphometry` of a head, the intensities of its `brain`, the "
+        "colour and texture of `pictures`, or plain `intensity`. `auto` goes by the files.",
+    )
+    found: Method | None = Field(None, description="Filled in when the scans are read: what `auto` stands for.")
     volume: bool = Field(False, description="Use the whole volume, with 3D patches, in place of slices.")
     size: tuple[PositiveInt, ...] = Field(
-        (64, 64),
+        _FLAT_SIZE,
         min_length=2,
         max_length=3,
         description="Every scan is resampled to this size: rows and columns, or with `volume` (by default "
-        "48 × 56 × 48) left to right, back to front and bottom to top.",
+        "48 × 56 × 48) left to right, back to front and bottom to top. Morphometry alone has 32 × 40 × 32.",
     )
     plane: Literal["axial", "coronal", "sagittal"] = Field("axial", description="The plane of a volume's slices.")
     slices: tuple[float, ...] = Field(
@@ -57,6 +67,26 @@ class ScanSettings(Section):
         "and misses some heads: it is for models that were trained with it.",
     )
     min_fit: float = Field(0.55, ge=0, le=1, description="A registration that fits worse than this has failed.")
+    max_failed: float = Field(
+        0.1, ge=0, le=1, description="A scan that fails is left out. More than this share of them stops the study."
+    )
+    encoder: str | None = Field(
+        None, min_length=1, description="A frozen pretrained encoder: its name on the Hugging Face Hub, or a folder."
+    )
+    encoder_sha256: str | None = Field(
+        None,
+        pattern="^[0-9a-f]{64}$",
+        description="The hash of the encoder, which sites approve. Filled in when the study is loaded, unless given.",
+    )
+    encoder_width: int | None = Field(
+        None, ge=1, le=16_384, description="Filled in when the study is loaded: how many features the encoder gives."
+    )
+    harmonise: bool | None = Field(
+        None,
+        description="Remove each site's or scanner's effect on the scans. By default on, except with `intensity`, "
+        "and never with `epsilon`.",
+    )
+    scanner: str | None = Field(None, description="A column that names each scan's scanner, if a site has several.")
     normalise: Literal["volumes", "all", "none"] = Field(
         "volumes",
         description="Which scans lose their own gain and offset. By default volumes with a header do, and pictures "
@@ -80,6 +110,12 @@ class ScanSettings(Section):
             raise ValueError("volume and slices both say what to take from a scan. Keep one.")
         if prod(self.size) * len(self.slices) > MAX_PREPARED_VOXELS:
             raise ValueError(f"size is past the limit of {MAX_PREPARED_VOXELS:,} voxels a scan. Lower it.")
+        if self.method in ("morphometry", "brain") and self.template != MNI152:
+            raise ValueError(f'method = "{self.method}" finds the brain by the MNI152 template. Remove template.')
+        if self.method == "morphometry" and self.asks_for_slices:
+            raise ValueError('morphometry takes the whole brain. For slices of it, set method = "brain".')
+        if self.method == "pictures" and (self.volume or len(self.slices) > 1):
+            raise ValueError('pictures are flat. Remove volume and slices, or set method = "intensity".')
         return self
 
     def keys_after(self, changes: dict[str, Any]) -> dict[str, Any]:
@@ -89,6 +125,35 @@ class ScanSettings(Section):
         return super().keys_after(changes)
 
     @property
+    def asks_for_slices(self) -> bool:
+        return not self.volume and (self.size, self.plane, self.slices) != (_FLAT_SIZE, "axial", (0.5,))
+
+    @property
+    def prepared_as(self) -> Method:
+        """The method. Until `auto` has seen the files, it stands for plain intensity."""
+        return self.found or "intensity" if self.method == "auto" else self.method
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.method == "auto" and self.found is None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one channel of a prepared scan."""
+        return _MORPHOMETRY_SIZE if self.prepared_as == "morphometry" and not self.volume else self.size
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether a prepared scan has three axes."""
+        return len(self.shape) == 3
+
+    def channels(self, contrast: int) -> int:
+        """How many a prepared scan has of this contrast, counted from 0. Morphometry measures the first."""
+        if self.prepared_as == "morphometry":
+            return 1 if contrast else len(MORPHOMETRY_CHANNELS)
+        return len(COLOUR_CHANNELS) if self.prepared_as == "pictures" else len(self.slices)
+
+    @property
     def normalised_range(self) -> tuple[float, float] | None:
         """The range of every prepared scan, if each is sure to be normalised by itself whatever its format."""
-        return NORMALISED_RANGE if self.normalise == "all" else None
+        return NORMALISED_RANGE if self.normalise == "all" or self.prepared_as == "morphometry" else None

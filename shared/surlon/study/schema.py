@@ -22,7 +22,7 @@ from surlon.study.federation import FederationSettings
 from surlon.study.kinds import BUILT_IN, ModelKind, find_kind
 from surlon.study.model import ModelSettings
 from surlon.study.privacy import PrivacySettings
-from surlon.study.scans import ScanSettings
+from surlon.study.scans import Method, ScanSettings
 
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
 _OVERRIDDEN_BY = {
@@ -188,8 +188,14 @@ class Study(Section):
 
     @property
     def scan_channels(self) -> int:
-        """The channels of a prepared scan: contrasts × slices, and 0 without images."""
-        return len(self.data.images) * len(self.scans.slices)
+        """The channels of a prepared scan, over all contrasts, and 0 without images."""
+        return sum(map(self.scans.channels, range(len(self.data.images))))
+
+    def with_scans_found(self, method: Method) -> Self:
+        """A copy in which `[scans] method = "auto"` stands for `method`, unless that has been settled."""
+        if not (self.data.images and self.scans.is_undecided):
+            return self
+        return self.model_copy(update={"scans": self.scans.model_copy(update={"found": method})})
 
     def with_settings(self, **tables: Any) -> Self:
         """A copy with some keys changed: `study.with_settings(seed=1, training={"strategy": "fedavg"})`."""

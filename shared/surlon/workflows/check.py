@@ -66,6 +66,7 @@ def check_data(
             findings.problem(str(error))
         return CheckedData(study, tuple(findings.problems))
     records = reading.records
+    study = study.with_scans_found(records.scan_method)
     flow = CohortFlow(landmarks=study.prediction.landmarks, counts=count_flow(records, study).astype(np.int64))
     if not findings.problems:
         _check_landmarks(study, records, flow, findings)

@@ -35,6 +35,7 @@ time_unit = "months"
 image = "T1w"
 
 [scans]
+method = "intensity"
 size = {size}
 align = false           # the scans are in the template's space already
 normalise = "none"      # leave the scanners' differences for the model to cope with

@@ -24,7 +24,8 @@ class Shard:
         rows, renumbered = np.unique(records.scan_index[scanned], return_inverse=True)
         index = records.scan_index.copy()
         index[scanned] = renumbered
-        table = ray.put(replace(records, scans=None, scan_index=index))
+        descriptors = None if records.descriptors is None else records.descriptors[rows]
+        table = ray.put(replace(records, scans=None, scan_index=index, descriptors=descriptors))
         if records.scans is None:
             return cls(table, None)
         if len(rows) in (0, len(records.scans)):

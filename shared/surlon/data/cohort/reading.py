@@ -154,7 +154,7 @@ def read(
         numeric=numeric,
         categorical=categorical,
         scan_index=np.full(len(visits.rows), -1) if scans is None else scans.index,
-        scans=None if scans is None else scans.arrays,
+        **({} if scans is None else scans.in_records()),
         time=of_kept(time),
         event=of_kept(event),
         site=of_kept(site),

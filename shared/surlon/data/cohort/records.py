@@ -8,8 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.study.scans import Method
 from surlon.survival.grid import snap
 from surlon.survival.outcome import Outcome
+
+_BY_VISIT = ("visit_time", "numeric", "categorical", "scan_index", "scan_failed", "scanner")
 
 
 class Reason(IntEnum):
@@ -72,6 +75,14 @@ class Records:
     """(v,) the visit's row in `scans`; -1 without a scan."""
     scans: NDArray[np.float32] | None = None
     """(rows, channels, *size) memory-mapped, with two or three axes in `size`. Subsets share it."""
+    scan_method: Method = "intensity"
+    """How `scans` were prepared."""
+    descriptors: NDArray[np.float32] | None = None
+    """(rows, descriptors) what each row of `scans` shows anywhere in it: texture, or an encoder's features."""
+    scan_failed: NDArray[np.bool_] | None = None
+    """(v,) whether the visit's scan was left out."""
+    scanner: NDArray[Any] | None = None
+    """(v,) the name of the scanner or site whose effect the visit's scan has."""
     time: NDArray[np.float64] | None = None
     """(n,) the time of the event or of censoring; None when outcomes were not read."""
     event: NDArray[np.bool_] | None = None
@@ -112,7 +123,7 @@ class Records:
         counts = self.offsets[patients + 1] - self.offsets[patients] if visits is None else visits
         offsets = np.concatenate([[0], np.cumsum(counts)])
         rows = np.repeat(self.offsets[patients] - offsets[:-1], counts) + np.arange(offsets[-1])
-        subset = {name: getattr(self, name)[rows] for name in ("visit_time", "numeric", "categorical", "scan_index")}
+        subset = {name: column[rows] for name in _BY_VISIT if (column := getattr(self, name)) is not None}
         for name in ("patients", "keys", "time", "event", "site", "held_out"):
             if (column := getattr(self, name)) is not None:
                 subset[name] = column[patients]

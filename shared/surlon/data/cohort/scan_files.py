@@ -3,6 +3,7 @@
 import glob
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from surlon.core.spelling import MISSING, listed, value_key
 from surlon.core.terminal import Watcher
 from surlon.data.cohort.visits import Visits
+from surlon.data.scans.method import with_method
 from surlon.data.scans.preparing import VisitFiles, prepare_scans
 from surlon.data.tables.column import Column
 from surlon.study.data import PLACEHOLDER
@@ -30,6 +32,14 @@ class VisitScans:
     readable: NDArray[np.bool_]
     files: list[VisitFiles]
     """Each row's files."""
+    settings: ScanSettings
+    """With the method settled."""
+    descriptors: NDArray[np.float32] | None
+    quality: NDArray[np.float64]
+    """(rows, fields of `Quality`)"""
+
+    def in_records(self) -> dict[str, Any]:
+        return {"scans": self.arrays, "scan_method": self.settings.prepared_as, "descriptors": self.descriptors}
 
 
 def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitScans:
@@ -45,7 +55,8 @@ def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitS
             f"({len(again):,}): a scan that was taken after its visit shows the future."
         )
     files = [VisitFiles(int(visits.owner[at]), contrasts[at]) for at in scanned]
-    prepared = prepare_scans(files, settings, watch)
+    settings = with_method(settings, [visit.paths[0] for visit in files])
+    prepared = prepare_scans(files, len(visits.data.images), settings, watch)
     by_kind: dict[str, list[int]] = {}
     for row, error in sorted(prepared.errors.items()):
         by_kind.setdefault(error.kind, []).append(row)
@@ -61,6 +72,9 @@ def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitS
         prepared.fit,
         prepared.readable,
         files,
+        settings,
+        prepared.descriptors,
+        prepared.quality,
     )
 
 

@@ -15,7 +15,10 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher
 from surlon.data.scans.cache import ScanCache
+from surlon.data.scans.descriptors import descriptor_count
 from surlon.data.scans.errors import ScanError
+from surlon.data.scans.failures import failure
+from surlon.data.scans.prepared import Quality
 from surlon.data.scans.series import Recipe, Series
 from surlon.study.scans import ScanSettings
 
@@ -34,22 +37,33 @@ class VisitFiles(NamedTuple):
 class PreparedScans:
     arrays: NDArray[np.float32]
     """(visits, channels, *size)"""
-    fit: NDArray[np.float64]
+    descriptors: NDArray[np.float32] | None
+    """(visits, descriptors), each contrast's in turn."""
+    quality: NDArray[np.float64]
+    """(visits, fields of `Quality`) of the first contrast, but with the worst fit and coverage of any."""
     readable: NDArray[np.bool_]
     errors: dict[int, ScanError]
 
+    @property
+    def fit(self) -> NDArray[np.float64]:
+        return self.quality[:, 0]
 
-def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: Watcher) -> PreparedScans:
+
+def prepare_scans(
+    visits: Sequence[VisitFiles], contrasts: int, settings: ScanSettings, watch: Watcher
+) -> PreparedScans:
     """`visits` holds each patient's together and in order of time. A scan depends on no later one."""
-    contrasts = len(visits[0].paths) if visits else 1
-    shape = (len(visits), contrasts * len(settings.slices), *settings.size)
-    fit, readable = np.full((len(visits), contrasts), np.nan), np.ones(len(visits), bool)
+    starts = np.cumsum([0, *map(settings.channels, range(contrasts))]).tolist()
+    shape, readable = (len(visits), starts[-1], *settings.shape), np.ones(len(visits), bool)
+    quality = np.full((len(visits), len(Quality._fields)), np.nan)
+    described = np.zeros((len(visits), contrasts * descriptor_count(settings)), np.float32)
+    descriptors = described if described.shape[1] else None
     errors: dict[int, ScanError] = {}
     if not visits:
-        return PreparedScans(np.empty(shape, np.float32), np.empty(0), readable, errors)
+        return PreparedScans(np.empty(shape, np.float32), descriptors, quality, readable, errors)
     # Each worker takes the next patient from this one iterator.
     waiting = iter([list(rows) for _, rows in groupby(range(len(visits)), lambda row: visits[row].patient)])
-    scan_bytes = 4 * prod(shape[1:]) // contrasts
+    channel_bytes = 4 * prod(settings.shape)
     stop, done = threading.Event(), []
     try:
         cache = ScanCache()
@@ -60,15 +74,20 @@ def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: W
             def prepare_visit(series: Series, row: int) -> None:
                 for contrast, path in enumerate(visits[row].paths):
                     try:
-                        scan_fit, content = series.prepare(path)
+                        scan = series.prepare(path, contrast)
                     except ScanError as error:
                         errors.setdefault(row, error)
                         readable[row] = False
                         continue
-                    os.pwrite(gathered.fileno(), content, (row * contrasts + contrast) * scan_bytes)
-                    fit[row, contrast] = scan_fit
-                    if scan_fit < settings.min_fit:
-                        errors.setdefault(row, _misfit(path, scan_fit, settings))
+                    at = (row * starts[-1] + starts[contrast]) * channel_bytes
+                    os.pwrite(gathered.fileno(), scan.channels.tobytes(), at)
+                    described[row].reshape(contrasts, -1)[contrast] = scan.descriptors
+                    if contrast:
+                        quality[row, :2] = np.fmin(quality[row, :2], scan.quality[:2])
+                    else:
+                        quality[row] = scan.quality
+                    if error_found := failure(path, scan.quality, settings):
+                        errors.setdefault(row, error_found)
 
             def work() -> None:
                 for rows in waiting:
@@ -97,19 +116,9 @@ def prepare_scans(visits: Sequence[VisitFiles], settings: ScanSettings, watch: W
         raise UserError(
             f"the cache of scans cannot be written ({error}). Free some space, or point SURLON_CACHE to another folder."
         ) from error
-    return PreparedScans(arrays, np.fmin.reduce(fit, axis=1), readable, errors)
+    return PreparedScans(arrays, descriptors, quality, readable, errors)
 
 
 def _workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MOST_WORKERS)
-
-
-def _misfit(path: str, fit: float, settings: ScanSettings) -> ScanError:
-    return ScanError(
-        path,
-        "could not be registered",
-        f": its fit is {fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. `surlon check` shows it. Replace it or "
-        'take it off the table. For scans that are not of the head, set [scans] template = "none", and to take '
-        "them as they lie, align = false.",
-    )

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.scans.cache import ScanCache, fingerprint
+from surlon.data.scans.descriptors import prepare_picture
 from surlon.data.scans.errors import ScanError
+from surlon.data.scans.failures import failure
 from surlon.data.scans.pictures import PICTURE_SUFFIXES, read_array, read_picture
+from surlon.data.scans.prepared import Prepared, Quality
 from surlon.data.scans.shaping import shape_plain
 from surlon.study.scans import ScanSettings
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 _SMALL_ARRAY_BYTES = 2**19
 """Up to this size, an array's own file is as quick to read as a copy in the cache."""
+_WITHOUT_EFFECT = {"method", "found", "min_fit", "max_failed", "encoder", "harmonise", "scanner"}
 
 
 def read_scan(path: str) -> "Volume | NDArray[np.float32]":
@@ -44,7 +48,9 @@ class Recipe:
 
     def __init__(self, settings: ScanSettings, cache: ScanCache) -> None:
         self.settings, self.cache = settings, cache
-        self.whole = hashlib.sha256(settings.model_dump_json(exclude={"min_fit"}).encode()).hexdigest()
+        self.is_plain = settings.prepared_as == "intensity" and not settings.encoder
+        whole = settings.prepared_as + settings.model_dump_json(exclude=_WITHOUT_EFFECT)
+        self.whole = hashlib.sha256(whole.encode()).hexdigest()
         # Registration is the slow part, and another size or slice need not repeat it.
         placing = settings.model_dump_json(include={"template", "template_image", "align", "registration"})
         self.placing = hashlib.sha256(placing.encode()).hexdigest()
@@ -56,25 +62,24 @@ class Series:
         self.first: tuple[str, str] | None = None
         """The path and fingerprint of the first volume, which later ones are aligned to."""
 
-    def prepare(self, path: str) -> tuple[float, bytes]:
-        """The fit of the scan's registration, or NaN, and its channels as float32."""
+    def prepare(self, path: str, contrast: int = 0) -> Prepared:
         try:
-            if path.endswith(".npy") and os.stat(path).st_size <= _SMALL_ARRAY_BYTES:  # noqa: PTH116
-                return np.nan, shape_plain(path, read_array(path), self.settings).tobytes()
+            if self.recipe.is_plain and path.endswith(".npy") and os.stat(path).st_size <= _SMALL_ARRAY_BYTES:  # noqa: PTH116
+                return self._plain(path, read_array(path))
             mark = fingerprint(path)
         except (FileNotFoundError, NotADirectoryError, ValueError) as error:
             raise ScanError(path, "does not exist", ". Correct the path, or leave the cell blank.") from error
         except OSError as error:
             raise ScanError(path, "cannot be opened", f": {error.strerror}.") from error
-        key = f"{self.recipe.whole} {mark} {self.first and self.first[1]}"
+        key = f"{self.recipe.whole} {bool(contrast)} {mark} {self.first and self.first[1]}"
         if (content := self.cache.get(key)) is None:
-            content = self._work_out(path, mark)
+            content = self._work_out(path, mark, contrast).to_bytes()
             self.cache.put(key, content)
-        fit, is_volume = np.frombuffer(content, np.float32, 2)
+        scan = Prepared.from_bytes(content)
         # A scan that failed would take all later ones with it.
-        if is_volume and self.first is None and not fit < self.settings.min_fit:
+        if scan.is_volume and self.first is None and not contrast and not failure(path, scan.quality, self.settings):
             self.first = path, mark
-        return float(fit), content[8:]
+        return scan
 
     def locate(self, path: str) -> "tuple[Volume, Placement] | NDArray[np.float32]":
         """In place of `prepare`: the scan as it was read and, for a volume, where the prepared scan lies in it."""
@@ -85,15 +90,20 @@ class Series:
             return scan
         return scan.volume, self._placement(path, fingerprint(path), scan, first)
 
-    def _work_out(self, path: str, mark: str) -> bytes:
+    def _work_out(self, path: str, mark: str, contrast: int) -> Prepared:
+        if self.settings.prepared_as == "pictures":
+            return prepare_picture(path, self.settings)
         scan = _opened(path)
         if isinstance(scan, np.ndarray):
-            return np.array([np.nan, 0], np.float32).tobytes() + shape_plain(path, scan, self.settings).tobytes()
+            return self._plain(path, scan)
         from surlon.data.scans.alignment import shape_volume
 
         placement = self._placement(path, mark, scan, self.first)
         channels = shape_volume(scan, placement.box, self.settings)
-        return np.array([placement.fit, 1], np.float32).tobytes() + channels.tobytes()
+        return Prepared(channels, quality=Quality(placement.fit), is_volume=True)
+
+    def _plain(self, path: str, values: NDArray[np.float32]) -> Prepared:
+        return Prepared(shape_plain(path, values, self.settings))
 
     def _placement(self, path: str, mark: str, scan: "Sampler | None", first: tuple[str, str] | None) -> "Placement":
         from surlon.data.scans.alignment import Placement, place_as_it_lies, place_first, place_later

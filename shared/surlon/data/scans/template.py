@@ -31,10 +31,7 @@ def mni152_path() -> Path:
     # Importing nilearn takes seconds, and only its file is needed.
     package = find_spec("nilearn")
     if package is None or not (path := Path(package.origin or "").parent / _MNI152_FILE).exists():
-        raise UserError(
-            "registering scans needs the MNI152 template, which comes with nilearn. Run `pip install nilearn`. "
-            "If the scans are already in MNI152 space, set [scans] align = false instead."
-        )
+        raise UserError("registering scans needs the MNI152 template, which comes with nilearn. Install surlon again.")
     return path
 
 

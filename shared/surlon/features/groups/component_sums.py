@@ -35,7 +35,7 @@ ONE, SAME_SCAN, PATIENT_MEAN = 0, 4, 5
 
 
 def scan_pixels(study: Study) -> int:
-    return study.scan_channels * prod(study.scans.size)
+    return study.scan_channels * prod(study.scans.shape)
 
 
 def curves(

@@ -40,7 +40,7 @@ class ConvolutionalEncoder(nn.Module):
     def __init__(self, study: Study) -> None:
         super().__init__()
         self.patching = Patching.of(study)
-        channels, filters, size = study.scan_channels, study.model.filters, study.scans.size
+        channels, filters, size = study.scan_channels, study.model.filters, study.scans.shape
         self.blocks = nn.Sequential()
         for _ in range(study.model.convolutions):
             layers = PooledConvolution(len(size), channels, filters), nn.GroupNorm(1, filters), nn.ReLU()

@@ -1,0 +1,47 @@
+"""One scan as a model gets it, with the measures of its quality."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+NO_DESCRIPTORS = np.zeros(0, np.float32)
+
+
+class Quality(NamedTuple):
+    """NaN where a measure does not apply."""
+
+    fit: float = np.nan
+    """Of its registration, from 0 to 1."""
+    coverage: float = np.nan
+    """The share of the brain that is in the field of view."""
+    brain_ml: float = np.nan
+    grey_share: float = np.nan
+    fluid_share: float = np.nan
+    noise: float = np.nan
+    """As a share of the brain's range of intensities."""
+    change: float = np.nan
+    """The root mean square of the log Jacobian against the first scan."""
+    brightness: float = np.nan
+    """A flat image's mean."""
+    contrast: float = np.nan
+    """A flat image's standard deviation."""
+
+
+class Prepared(NamedTuple):
+    channels: NDArray[np.float32]
+    descriptors: NDArray[np.float32] = NO_DESCRIPTORS
+    quality: Quality = Quality()
+    is_volume: bool = False
+    """Whether it has a place in space, so that later scans can be aligned to it."""
+
+    def to_bytes(self) -> bytes:
+        header = np.array([self.is_volume, self.descriptors.size, *self.quality], np.float32)
+        return np.concatenate([header, self.descriptors.ravel(), self.channels.ravel()], dtype=np.float32).tobytes()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Prepared":
+        """With flat arrays."""
+        header, rest = np.split(np.frombuffer(content, np.float32), [2 + len(Quality._fields)])
+        is_volume, descriptors, *quality = header.tolist()
+        return cls(rest[int(descriptors) :], rest[: int(descriptors)], Quality(*quality), bool(is_volume))

@@ -1,0 +1,16 @@
+"""The features that suit a study's scans."""
+
+from surlon.features.group import FeatureGroup
+from surlon.features.groups.descriptors import descriptor_groups
+from surlon.features.groups.patches import PatchSummaries
+from surlon.study.schema import Study
+
+
+class ScanFeatures(FeatureGroup):
+    """It stands for other groups, by the way in which the scans are prepared."""
+
+    reads_scans = True
+
+    @classmethod
+    def for_study(cls, study: Study) -> tuple[type[FeatureGroup], ...]:
+        return (PatchSummaries, *descriptor_groups(study))
