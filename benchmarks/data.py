@@ -25,7 +25,7 @@ from surlon.data.cohort.reading import read_records
 from surlon.data.scans.alignment import place_first, place_later, target_of
 from surlon.data.scans.sampling import Sampler
 from surlon.data.scans.series import read_scan
-from surlon.data.scans.template import mni152_path, template_target
+from surlon.data.scans.template import read_mni152, template_target
 from surlon.data.scans.volumes import Volume
 from surlon.study.scans import ScanSettings
 from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort
@@ -118,8 +118,7 @@ def small_scans(patients: int = 3000) -> None:
 def volumes(visits: int = 2000, whole: bool = False) -> None:
     """Prepare and train on 1 mm volumes in template space. A few noisy copies of the template go by many names."""
     random = np.random.default_rng(0)
-    template = read_scan(str(mni152_path()))
-    assert isinstance(template, Volume)
+    template = read_mni152()
     with TemporaryDirectory() as name:
         folder = Path(name)
         for number in range(visits):

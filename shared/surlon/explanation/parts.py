@@ -14,15 +14,16 @@ import pandas as pd
 
 from surlon.explanation.mixture import mixture_findings
 from surlon.explanation.occlusion import Question
-from surlon.explanation.pictures import MOST_BARS, bars, overlay
+from surlon.explanation.pictures import EFFECT, MOST_BARS, SENSITIVITY, VOLUME_CHANGE, bars, overlay
 from surlon.explanation.results import Explanation
 from surlon.explanation.statuses import in_sentences
+from surlon.features.groups.morphometry import CHANGE
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
 
 File: TypeAlias = pd.DataFrame | bytes | nibabel.Nifti1Image
 # Below this an effect is rounding, which a colour scale must not blow up.
-_LEAST_LIMIT = 1e-3
+_LEAST_LIMIT, _LEAST_PERCENT = 1e-3, 10
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def contributions_part(found: Explanation) -> Part:
 
 
 def _about_usual_change(found: Explanation) -> str:
-    if not any("drift" in group.statistics for group in found.case.design.groups):
+    if not any({"drift", "usual_rate"} & group.statistics.keys() for group in found.case.design.groups):
         return "It includes any change that most patients have, such as a usual decline."
     others = " For the other inputs it includes a usual decline too." if found.case.study.data.inputs else ""
     return f"For the scans it counts only the change beyond the average patient's.{others}"
@@ -130,15 +131,15 @@ def occlusion_part(found: Explanation) -> Part:
     def draw(kind: str, asked: Sequence[Question]) -> Iterator[Picture]:
         """On one colour scale."""
         limit = max([_LEAST_LIMIT, *(np.abs(kinds[kind][each.name]).max() for each in asked)])
-        limits = (-limit if kind == "effect" else 0, limit)
+        look = EFFECT if kind == "effect" else SENSITIVITY
         for each in asked:
             values, scan, space = kinds[kind][each.name], found.case.scans[each.scan], found.spaces[each.scan]
             title = f"{kind.capitalize()}: {each.title}" + (
                 " (no effect)" if np.abs(values).max() < _LEAST_LIMIT else ""
             )
-            png = files[f"{kind}_{each.name}.png"] = overlay(title, scan, values, limits, settings, space)
+            png = files[f"{kind}_{each.name}.png"] = overlay(title, scan, values, look, limit, settings, space)
             if settings.is_volume and space:
-                files[f"{kind}_{each.name}.nii.gz"] = space.nifti(values)
+                files[f"{kind}_{each.name}.nii.gz"] = space.nifti(values, smooth=look.smooth)
             yield picture(title, png, wide=settings.is_volume or len(scan) > 1)
 
     together, alone = occlusion.questions[:2], occlusion.questions[2:]
@@ -147,6 +148,25 @@ def occlusion_part(found: Explanation) -> Part:
     if alone:
         sections.append(Section(title="Visit by visit", text=_ALONE, pictures=tuple(draw("sensitivity", alone))))
     return Part(tuple(sections), files)
+
+
+def volume_change_part(found: Explanation) -> Part:
+    case = found.case
+    if case.study.scans.prepared_as != "morphometry" or len(case.scanned) < 2:
+        return Part()
+    percent, space = 100 * np.expm1(case.scans[-1, CHANGE], dtype=np.float64), found.spaces[-1]
+    first, last = map(case.when, case.history.visit_time[case.scanned[[0, -1]]])
+    title, limit = f"Measured change from {first} to {last}", max(np.abs(percent).max(), _LEAST_PERCENT)
+    png = overlay(title, case.scans[-1], percent, VOLUME_CHANGE, limit, case.study.scans, space)
+    assert space is not None
+    text = (
+        "This is a measurement, which the model reads, and not its opinion. Blue tissue has shrunk, and orange has "
+        "grown. Scattered patches of 1 or 2% are noise."
+    )
+    return Part(
+        (Section(title="How the brain has changed", text=(text,), pictures=(picture(title, png, wide=True),)),),
+        {"volume_change.png": png, "volume_change.nii.gz": space.nifti(percent, smooth=True)},
+    )
 
 
 _TOGETHER = (
@@ -164,4 +184,10 @@ _ALONE = (
     "strongly. Judge the patient by the maps above.",
 )
 
-PARTS: tuple[Callable[[Explanation], Part], ...] = (survival_part, contributions_part, mixture_part, occlusion_part)
+PARTS: tuple[Callable[[Explanation], Part], ...] = (
+    survival_part,
+    contributions_part,
+    mixture_part,
+    occlusion_part,
+    volume_change_part,
+)

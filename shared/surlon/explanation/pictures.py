@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from surlon.data.scans.sampling import lengths
+from surlon.data.scans.sampling import grid_in, lengths
 from surlon.data.scans.shaping import PLANE_AXIS
-from surlon.data.scans.volumes import as_picture
 from surlon.explanation.spaces import Space
 from surlon.reports.charts import COLOURS, STYLE
 from surlon.study.scans import ScanSettings
@@ -32,6 +31,19 @@ _SIDES = (("back", "front"), ("left", "right"), ("left", "right"))
 _DIRECTIONS = LinearSegmentedColormap.from_list("effect", [COLOURS["blue"], "white", COLOURS["red"]])
 
 
+class MapKind(NamedTuple):
+    label: str
+    signed: bool
+    """Whether it shows directions, from blue to orange, and not sizes."""
+    smooth: bool
+    """Whether it is interpolated, and not flat in each region."""
+
+
+SENSITIVITY = MapKind("Size of the effect on the risk score", signed=False, smooth=True)
+EFFECT = MapKind(f"{_EFFECT}: lowers, raises", signed=True, smooth=False)
+VOLUME_CHANGE = MapKind("Change in volume, %: shrunk, grown", signed=True, smooth=True)
+
+
 class _Panel(NamedTuple):
     scan: NDArray[np.floating]
     effect: NDArray[np.floating]
@@ -43,17 +55,16 @@ def overlay(
     title: str,
     scan: NDArray[np.float32],
     effect: NDArray[np.float64],
-    limits: tuple[float, float],
+    kind: MapKind,
+    limit: float,
     settings: ScanSettings,
     space: Space | None,
 ) -> bytes:
-    """`effect` (*size) over `scan` (channels, *size), on a colour scale between `limits`.
-
-    A scale from 0 shows sizes. One about 0 shows directions: orange raises the risk, and blue lowers it.
-    """
-    signed = limits[0] < 0
-    scale = ScalarMappable(Normalize(*limits), _DIRECTIONS if signed else "YlOrRd")
-    panels, (low, high) = _panels(scan, effect, settings), np.percentile(scan, (0.5, 99.5))
+    """`effect` (*size) over `scan` (channels, *size), on a colour scale that ends at `limit`."""
+    signed = kind.signed
+    scale = ScalarMappable(Normalize(-limit * signed, limit), _DIRECTIONS if signed else "YlOrRd")
+    panels = _panels(scan, effect, settings, space, kind.smooth)
+    low, high = np.percentile(np.concatenate([panel.scan.ravel() for panel in panels]), (0.5, 99.5))
     width, height = _PANEL * len(panels) + 0.3, _PANEL + _ABOVE + _BELOW
     with _png(width, height) as (figure, content):
         figure.text(0.5, 1 - 0.22 / height, title, ha="center", va="center", size=10, weight="bold")
@@ -65,29 +76,30 @@ def overlay(
             extent = (0, sides[0], 0, sides[1])
             # The greys stop short of white and black, so that a colour shows on any tissue.
             grey = 0.1 + 0.8 * ((panel.scan - low) / ((high - low) or 1)).clip(0, 1)
-            opacity = _OPACITY * np.abs(panel.effect[..., None]) / limits[1]
-            colour = scale.to_rgba(np.sign(panel.effect) * limits[1] if signed else panel.effect)[..., :3]
+            opacity = _OPACITY * (np.abs(panel.effect[..., None]) / limit).clip(max=1)
+            colour = scale.to_rgba(np.sign(panel.effect) * limit if signed else panel.effect)[..., :3]
             axes.imshow(grey[..., None] * (1 - opacity) + colour * opacity, extent=extent, interpolation="nearest")
             axes.set_axis_off()
             if space and space.oriented:
                 for x, side, word in zip((0.02, 0.98), ("left", "right"), _SIDES[panel.axis], strict=True):
                     axes.text(x, 0.02, word, transform=axes.transAxes, ha=side, color="white", size=8)
         bar = figure.add_axes((0.5 - 1.1 / width, 0.5 / height, 2.2 / width, 0.11 / height))
-        label = f"{_EFFECT}: lowers, raises" if signed else "Size of the effect on the risk score"
-        figure.colorbar(scale, bar, orientation="horizontal", label=label, ticks=MaxNLocator(4))
+        figure.colorbar(scale, bar, orientation="horizontal", label=kind.label, ticks=MaxNLocator(4))
     return content.getvalue()
 
 
-def _panels(scan: NDArray[np.float32], effect: NDArray[np.float64], settings: ScanSettings) -> list[_Panel]:
-    """A few channels or, of a volume, three planes through the middle of the region with the largest effect."""
+def _panels(
+    scan: NDArray[np.float32], effect: NDArray[np.float64], settings: ScanSettings, space: Space | None, smooth: bool
+) -> list[_Panel]:
+    """A few channels or, of a volume, the patient's own scan in three planes through the largest effect."""
     if not settings.is_volume:
         channels = np.linspace(0, len(scan) - 1, min(len(scan), _MOST_CHANNELS)).astype(int)
         return [_Panel(scan[channel], effect, PLANE_AXIS[settings.plane]) for channel in channels]
-    strongest = np.argwhere(np.abs(effect) == np.abs(effect).max())
-    middle = strongest[np.square(strongest - strongest.mean(0)).sum(1).argmin()]
-    both = np.stack([scan[0], effect], dtype=np.float32)
-    cuts = {axis: both.take(middle[axis], axis + 1) for axis in (2, 1, 0)}
-    return [_Panel(as_picture(cut[0]), as_picture(cut[1]), axis) for axis, cut in cuts.items()]
+    assert space is not None
+    size = np.abs(effect) * space.looked_at(grid_in(space.box, effect.shape), effect.shape)
+    strongest = np.argwhere(size == size.max())
+    middle = (strongest[np.square(strongest - strongest.mean(0)).sum(1).argmin()] + 0.5) / effect.shape
+    return [_Panel(*space.plane(effect, axis, middle[axis], smooth=smooth), axis) for axis in (2, 1, 0)]
 
 
 def bars(contributions: pd.DataFrame) -> bytes:

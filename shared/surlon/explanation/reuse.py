@@ -21,6 +21,7 @@ from surlon.explanation.masks import masked_copies
 from surlon.explanation.regions import Regions
 from surlon.features.batches import Batch, floats_per_visit, make_batch
 from surlon.features.group import FeatureGroup
+from surlon.features.groups.morphometry import Morphometry
 from surlon.features.groups.patches import PatchSummaries
 from surlon.features.patches import Patching
 from surlon.models.network import bound_score
@@ -49,7 +50,7 @@ class _Versions:
 
 def can_reuse(case: Case) -> bool:
     """Not if a feature spans the whole scan, as a principal component does."""
-    return all(isinstance(group, PatchSummaries) for group in case.design.groups if group.reads_scans)
+    return all(type(group) in (PatchSummaries, Morphometry) for group in case.design.groups if group.reads_scans)
 
 
 def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> NDArray[np.float64]:
@@ -76,13 +77,19 @@ def _linear_scores(case: Case, versions: _Versions, copies: Records) -> NDArray[
         if not group.reads_scans:
             return group.encode(patients)
         known = group.encode(copies)[copies.scan_index >= 0]
-        encoded = np.zeros((len(patients.visit_time), known.shape[1]), known.dtype)
+        encoded = np.zeros((len(patients.visit_time), *known.shape[1:]), known.dtype)
         encoded[patients.scan_index >= 0] = known[versions.rows.ravel()]
         return encoded
 
-    terms = case.design.matrix(patients, patients.offsets[1:] - 1, reused) * case.model.predictor.linear
+    features, weights = case.design.matrix(patients, patients.offsets[1:] - 1, reused), case.model.predictor.linear
+    by_patch = weights.copy()
+    for group in case.design.groups:
+        if isinstance(group, Morphometry):
+            own = case.design.spans[group.name]
+            by_patch[own] = group.weights_by_patch(weights[own])
+    moves = (features[1:] - features[0]) * by_patch
     patch, bins = case.design.of_columns("patch") + 1, Patching.of(case.study).patches + 1
-    return terms[0].sum() + np.stack([np.bincount(patch, moved, bins)[1:] for moved in terms[1:] - terms[0]])
+    return features[0] @ weights + np.stack([np.bincount(patch, moved, bins)[1:] for moved in moves])
 
 
 class _FromTokens(nn.Module):

@@ -17,6 +17,7 @@ _FLAT_SIZE, _VOLUME_SIZE, _MORPHOMETRY_SIZE = (64, 64), (48, 56, 48), (32, 40, 3
 Method = Literal["morphometry", "brain", "pictures", "intensity"]
 MORPHOMETRY_CHANNELS = ("grey matter", "fluid", "volume change")
 COLOUR_CHANNELS = ("lightness", "red to green", "yellow to blue")
+_DECIDE_THE_METHOD = {"volume", "size", "plane", "slices", "template", "align", "normalise"}
 
 
 class ScanSettings(Section):
@@ -122,6 +123,8 @@ class ScanSettings(Section):
         """Another template never keeps the earlier one's packed copy. `load_study` packs the new one."""
         if isinstance(template := changes.get("template"), str | Path) and not changes.get("template_image"):
             changes = changes | {"template": str(template), "template_image": None}
+        if not _DECIDE_THE_METHOD.isdisjoint(changes):
+            changes = {"found": None} | changes
         return super().keys_after(changes)
 
     @property
@@ -132,6 +135,11 @@ class ScanSettings(Section):
     def prepared_as(self) -> Method:
         """The method. Until `auto` has seen the files, it stands for plain intensity."""
         return self.found or "intensity" if self.method == "auto" else self.method
+
+    @property
+    def brain_only(self) -> bool:
+        """Whether the face and the skull are masked out."""
+        return self.prepared_as in ("morphometry", "brain")
 
     @property
     def is_undecided(self) -> bool:

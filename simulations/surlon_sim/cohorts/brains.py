@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from surlon.data.scans.sampling import grid_in, lengths, scaling
-from surlon.data.scans.template import MNI152_BOX, mni152_path
-from surlon.data.scans.volumes import Volume, as_picture, read_volume
+from surlon.data.scans.template import MNI152_BOX, read_mni152
+from surlon.data.scans.volumes import as_picture
 
 SLICE_SIZE, VOLUME_SIZE = (64, 64), (40, 48, 40)
 _SLICE_MM = -22
@@ -133,8 +133,7 @@ def _moved(points: Tensor, matrix: NDArray[np.float64]) -> Tensor:
 @cache
 def _template(voxel_mm: float) -> tuple[Tensor, NDArray[np.float64]]:
     """The template as voxels of this width average it, and the map from millimetres onto [−1, 1]³ within it."""
-    volume = read_volume(str(mni152_path()))
-    assert isinstance(volume, Volume)
+    volume = read_mni152()
     values = volume.values / np.percentile(volume.values[volume.values > 0], 90)
     values = ndimage.gaussian_filter(values.astype(np.float32), voxel_mm / 12**0.5 / lengths(volume.affine))
     to_unit_cube = scaling(2 / (np.array(values.shape) - 1), -1) @ np.linalg.inv(volume.affine)

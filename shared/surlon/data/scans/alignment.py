@@ -4,20 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from surlon.data.scans import multistart, single_start
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
-from surlon.data.scans.shaping import PLANE_AXIS, normalised, resize
+from surlon.data.scans.sampling import Matrix, Sampler, lengths
 from surlon.data.scans.target import Target, foreground
 from surlon.data.scans.template import template_box, template_target
-from surlon.data.scans.volumes import Volume, as_picture
+from surlon.data.scans.volumes import Volume
 from surlon.study.scans import MNI152, NO_TEMPLATE, ScanSettings
 
 # Other programs' affine registrations differ from ours by a few millimetres, so a header's word counts for that much.
 _TOLERANCE_MM, _TOLERANCE_IF_DECLARED_MM = 0.75, 3.0
-_OVERVIEW_SHAPE = (40, 48, 40)
 _REGISTER = {"multistart": multistart.register, "single": single_start.register}
 
 
@@ -83,27 +80,3 @@ def target_of(first: Sampler, placement: Placement, settings: ScanSettings) -> T
 def place_later(scan: Sampler, first: Target, settings: ScanSettings) -> Placement:
     found = _REGISTER[settings.registration](first, scan.overview, rigid=True)
     return Placement(found @ first.box, first.fit(scan.overview, found), moved=True)
-
-
-def shape_volume(scan: Sampler, box: Matrix, settings: ScanSettings) -> NDArray[np.float32]:
-    """(channels, *size): the volume or its slices, sampled about as finely as the scan and then averaged down."""
-    source = scan
-    if settings.volume and lengths(scan.overview.volume.affine).max() <= (lengths(box) / settings.size).min():
-        source = scan.overview
-    fine = np.clip(np.ceil(lengths(box) / lengths(source.volume.affine).min()), 1, 1024).astype(int)
-    if settings.volume:
-        fine = np.clip(fine, settings.size, np.multiply(settings.size, 2))
-        channels = resize(source.on(grid_in(box, fine.tolist()), fine.tolist()), settings.size)[None]
-    else:
-        axis = PLANE_AXIS[settings.plane]
-        fine[axis] = 1
-        # Just inside the faces, a cut at 0 or 1 still meets the scan.
-        grids = [
-            grid_in(box @ scaling(1, np.eye(3)[axis] * 0.999 * (position - 0.5)), fine.tolist())
-            for position in settings.slices
-        ]
-        cuts = [as_picture(source.on(grid, fine.tolist()).squeeze(axis)) for grid in grids]
-        channels = np.stack([resize(cut, settings.size) for cut in cuts])
-    if settings.normalise == "none":
-        return channels
-    return normalised(channels, scan.overview.on(grid_in(box, _OVERVIEW_SHAPE), _OVERVIEW_SHAPE))

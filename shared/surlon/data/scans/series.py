@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.scans.cache import ScanCache, fingerprint
-from surlon.data.scans.descriptors import prepare_picture
+from surlon.data.scans.descriptors import describe_slices, prepare_picture
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.failures import failure
 from surlon.data.scans.pictures import PICTURE_SUFFIXES, read_array, read_picture
-from surlon.data.scans.prepared import Prepared, Quality
-from surlon.data.scans.shaping import shape_plain
+from surlon.data.scans.prepared import Prepared
+from surlon.data.scans.shaping import plain_slices, shape_plain
 from surlon.study.scans import ScanSettings
 
 if TYPE_CHECKING:
     from surlon.data.scans.alignment import Placement
+    from surlon.data.scans.morphometry.measuring import Brain
     from surlon.data.scans.sampling import Sampler
     from surlon.data.scans.target import Target
     from surlon.data.scans.volumes import Volume
@@ -53,7 +54,8 @@ class Recipe:
         self.whole = hashlib.sha256(whole.encode()).hexdigest()
         # Registration is the slow part, and another size or slice need not repeat it.
         placing = settings.model_dump_json(include={"template", "template_image", "align", "registration"})
-        self.placing = hashlib.sha256(placing.encode()).hexdigest()
+        self.measures_change = settings.prepared_as == "morphometry"
+        self.placing = hashlib.sha256(f"{placing} {self.measures_change}".encode()).hexdigest()
 
 
 class Series:
@@ -96,14 +98,22 @@ class Series:
         scan = _opened(path)
         if isinstance(scan, np.ndarray):
             return self._plain(path, scan)
-        from surlon.data.scans.alignment import shape_volume
+        from surlon.data.scans.channels import prepare_volume
 
         placement = self._placement(path, mark, scan, self.first)
-        channels = shape_volume(scan, placement.box, self.settings)
-        return Prepared(channels, quality=Quality(placement.fit), is_volume=True)
+        first = None if contrast else lambda: self._first_brain if self.first else None
+        return prepare_volume(path, scan, placement, self.settings, first)
 
     def _plain(self, path: str, values: NDArray[np.float32]) -> Prepared:
-        return Prepared(shape_plain(path, values, self.settings))
+        if self.settings.prepared_as != "intensity":
+            raise ScanError(
+                path,
+                "is not a head",
+                ", which takes a volume with a header: NIfTI, MGZ, Analyze or DICOM. Replace it or take it off the "
+                'table. If all scans are like it, set [scans] method = "intensity".',
+            )
+        channels = shape_plain(path, values, self.settings)
+        return Prepared(channels, describe_slices(lambda: plain_slices(values, self.settings), self.settings))
 
     def _placement(self, path: str, mark: str, scan: "Sampler | None", first: tuple[str, str] | None) -> "Placement":
         from surlon.data.scans.alignment import Placement, place_as_it_lies, place_first, place_later
@@ -112,7 +122,8 @@ class Series:
         if content := self.cache.get(key):
             return Placement.from_bytes(content)
         scan = scan or _opened_volume(path)
-        follows_first = first is not None and self._first_placement.moved
+        # A change is measured in fractions of a voxel, which no other program's placement is good for.
+        follows_first = first is not None and (self.recipe.measures_change or self._first_placement.moved)
         placement = None if follows_first else place_as_it_lies(path, scan, self.settings)
         if placement is None:
             settings = self.settings
@@ -129,8 +140,19 @@ class Series:
     def _first_target(self) -> "Target":
         from surlon.data.scans.alignment import target_of
 
+        return target_of(self._first_scan, self._first_placement, self.settings)
+
+    @cached_property
+    def _first_scan(self) -> "Sampler":
         assert self.first is not None
-        return target_of(_opened_volume(self.first[0]), self._first_placement, self.settings)
+        return _opened_volume(self.first[0])
+
+    @cached_property
+    def _first_brain(self) -> "Brain":
+        from surlon.data.scans.morphometry.measuring import Brain
+
+        assert self.first is not None
+        return Brain.of(self.first[0], self._first_scan, self._first_placement.box)
 
 
 def _opened(path: str) -> "Sampler | NDArray[np.float32]":

@@ -80,7 +80,16 @@ def shape_plain(path: str, values: NDArray[np.float32], settings: ScanSettings) 
     if values.ndim == 2 or settings.volume:
         shaped = resize(values, settings.size)[None]
     else:
-        axis = PLANE_AXIS[settings.plane]
-        cuts = [min(int(position * values.shape[axis]), values.shape[axis] - 1) for position in settings.slices]
-        shaped = np.stack([resize(np.moveaxis(values, axis, 0)[cut], settings.size) for cut in cuts])
+        shaped = np.stack([resize(cut, settings.size) for cut in _cuts(values, settings)])
     return np.clip(shaped, *NORMALISED_RANGE) if settings.normalise == "all" else shaped
+
+
+def plain_slices(values: NDArray[np.float32], settings: ScanSettings) -> list[NDArray[np.float32]]:
+    """At their own resolution, from 0 to about 1."""
+    values = normalised(values.squeeze(), values.squeeze())
+    return [values] if values.ndim == 2 else _cuts(values, settings)
+
+
+def _cuts(values: NDArray[np.float32], settings: ScanSettings) -> list[NDArray[np.float32]]:
+    stack = np.moveaxis(values, PLANE_AXIS[settings.plane], 0)
+    return [stack[min(int(position * len(stack)), len(stack) - 1)] for position in settings.slices]

@@ -20,19 +20,20 @@ from surlon.study.scans import MNI152, ScanSettings
 
 MNI152_BOX = scaling((160, 192, 160), (-80, -112, -72))
 """The brain and a few millimetres around it."""
-_MNI152_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
+_MNI152_FILE = "datasets/data/mni_icbm152_{}_tal_nlin_sym_09a_converted.nii.gz"
 _PACKED_SHAPE = (80, 80, 80)
 _PACKED_VERSION = b"\x01"
 _BOX_BYTES = 16 * 8
 _loading = threading.Lock()
 
 
-def mni152_path() -> Path:
+def read_mni152(image: str = "t1") -> Volume:
+    """The T1 template without its skull, or the probability of `gm` or `wm`."""
     # Importing nilearn takes seconds, and only its file is needed.
     package = find_spec("nilearn")
-    if package is None or not (path := Path(package.origin or "").parent / _MNI152_FILE).exists():
+    if package is None or not (path := Path(package.origin or "").parent / _MNI152_FILE.format(image)).exists():
         raise UserError("registering scans needs the MNI152 template, which comes with nilearn. Install surlon again.")
-    return path
+    return _read(path).volume
 
 
 def _read(path: Path) -> Sampler:
@@ -79,5 +80,5 @@ def template_target(settings: ScanSettings) -> Target:
 
 @lru_cache(maxsize=2)
 def _target(name: str, packed: str | None) -> Target:
-    sampler, box = (_read(mni152_path()).overview, MNI152_BOX) if name == MNI152 else _unpack(packed)
+    sampler, box = (Sampler(read_mni152()).overview, MNI152_BOX) if name == MNI152 else _unpack(packed)
     return Target(sampler, foreground(sampler, margin=lengths(box).mean() / 85), box)

@@ -2,6 +2,7 @@
 
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.descriptors import descriptor_groups
+from surlon.features.groups.morphometry import Morphometry
 from surlon.features.groups.patches import PatchSummaries
 from surlon.study.schema import Study
 
@@ -13,4 +14,5 @@ class ScanFeatures(FeatureGroup):
 
     @classmethod
     def for_study(cls, study: Study) -> tuple[type[FeatureGroup], ...]:
-        return (PatchSummaries, *descriptor_groups(study))
+        by_place = Morphometry if study.scans.prepared_as == "morphometry" else PatchSummaries
+        return (by_place, *descriptor_groups(study))

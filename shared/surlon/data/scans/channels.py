@@ -1,0 +1,77 @@
+"""From a volume and its place in the study's space to the channels that a model reads."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.scans.alignment import Placement
+from surlon.data.scans.descriptors import describe_slices
+from surlon.data.scans.morphometry.atlas import atlas, in_view
+from surlon.data.scans.morphometry.measuring import Brain, measure, relative_intensity
+from surlon.data.scans.prepared import Prepared, Quality
+from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
+from surlon.data.scans.shaping import PLANE_AXIS, normalised, resize
+from surlon.data.scans.volumes import as_picture
+from surlon.study.scans import MNI152, ScanSettings
+
+Image = NDArray[np.float32]
+_OVERVIEW_SHAPE = (40, 48, 40)
+_WHOLE = np.eye(4)
+
+
+def prepare_volume(
+    path: str, scan: Sampler, placement: Placement, settings: ScanSettings, first: Callable[[], Brain | None] | None
+) -> Prepared:
+    """`first` gives the patient's first brain, or None for that scan itself. A further contrast has no `first`."""
+    box, quality = placement.box, Quality()
+    if settings.prepared_as != "morphometry":
+        channels = shape_volume(scan, box, settings)
+    elif first is None:
+        channels = relative_intensity(Brain.of(path, scan, box), settings.shape)
+    else:
+        channels, quality = measure(Brain.of(path, scan, box), first(), settings.shape)
+    is_head = settings.brain_only or (settings.template == MNI152 and settings.align)
+    coverage = float(in_view(scan, box)[atlas().inside].mean()) if is_head else np.nan
+
+    def slices() -> list[Image]:
+        fine = _fineness(scan, box)
+        cuts = _normalised(_slices(scan, box, fine, settings), scan, box)
+        return list(cuts * _slices(atlas().mask, _WHOLE, fine, settings) if settings.brain_only else cuts)
+
+    return Prepared(
+        channels, describe_slices(slices, settings), quality._replace(fit=placement.fit, coverage=coverage), True
+    )
+
+
+def shape_volume(scan: Sampler, box: Matrix, settings: ScanSettings) -> Image:
+    """(channels, *size): the volume or its slices, sampled about as finely as the scan and then averaged down."""
+    channels = _resized(scan, box, settings)
+    if settings.normalise != "none":
+        channels = _normalised(channels, scan, box)
+    return channels * _resized(atlas().mask, _WHOLE, settings) if settings.brain_only else channels
+
+
+def _normalised(values: Image, scan: Sampler, box: Matrix) -> Image:
+    return normalised(values, scan.overview.on(grid_in(box, _OVERVIEW_SHAPE), _OVERVIEW_SHAPE))
+
+
+def _fineness(scan: Sampler, box: Matrix) -> NDArray[np.int64]:
+    return np.clip(np.ceil(lengths(box) / lengths(scan.volume.affine).min()), 1, 1024).astype(int)
+
+
+def _resized(scan: Sampler, box: Matrix, settings: ScanSettings) -> Image:
+    if not settings.volume:
+        return np.stack([resize(cut, settings.size) for cut in _slices(scan, box, _fineness(scan, box), settings)])
+    if lengths(scan.overview.volume.affine).max() <= (lengths(box) / settings.size).min():
+        scan = scan.overview
+    fine = np.clip(_fineness(scan, box), settings.size, np.multiply(settings.size, 2)).tolist()
+    return resize(scan.on(grid_in(box, fine), fine), settings.size)[None]
+
+
+def _slices(scan: Sampler, box: Matrix, fineness: NDArray[np.int64], settings: ScanSettings) -> Image:
+    axis = PLANE_AXIS[settings.plane]
+    shape = np.where(np.arange(3) == axis, 1, fineness).tolist()
+    # Just inside the faces, a cut at 0 or 1 still meets the scan.
+    boxes = [box @ scaling(1, np.eye(3)[axis] * 0.999 * (position - 0.5)) for position in settings.slices]
+    return np.stack([as_picture(scan.on(grid_in(each, shape), shape).squeeze(axis)) for each in boxes])

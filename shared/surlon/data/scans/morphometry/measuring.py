@@ -1,0 +1,71 @@
+"""From a placed scan to morphometry's channels. Nothing outside the brain is in them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.morphometry.atlas import GRID, Image, atlas, in_view, sampled
+from surlon.data.scans.morphometry.change import log_jacobian
+from surlon.data.scans.morphometry.tissue import classify
+from surlon.data.scans.prepared import Quality
+from surlon.data.scans.sampling import Matrix, Sampler
+from surlon.data.scans.shaping import resize
+from surlon.study.scans import NORMALISED_RANGE
+
+_LEAST_COVERAGE = 0.2
+_LARGEST_CHANGE = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Brain:
+    """A scan on the atlas's grid."""
+
+    values: Image
+    """The brain's median is 1, and the darkest voxel about 0."""
+    seen: NDArray[np.bool_]
+    voxel_ml: float
+
+    @classmethod
+    def of(cls, path: str, scan: Sampler, box: Matrix) -> Self:
+        values, seen = sampled(scan, box) - np.float32(scan.background), in_view(scan, box)
+        brain = values[seen & atlas().inside]
+        if len(brain) < _LEAST_COVERAGE * atlas().inside.sum() or (median := np.median(brain)) <= 0:
+            raise ScanError(
+                path,
+                "shows no brain",
+                '. Replace it or take it off the table. For scans of other organs, set [scans] template = "none".',
+            )
+        return cls(values / median, seen, float(abs(np.linalg.det(box)) / np.prod(GRID) / 1000))
+
+
+def measure(brain: Brain, first: Brain | None, shape: tuple[int, ...]) -> tuple[Image, Quality]:
+    """(3, *shape) grey matter, fluid, and the log Jacobian against `first`, which is 0 for a first scan."""
+    tissues, inside = classify(brain.values, brain.seen), atlas().brain
+    # What the field of view cuts off is not missing tissue.
+    fluid, grey, white = np.where(brain.seen, tissues.densities, atlas().priors * inside)
+    change = np.zeros(GRID, np.float32)
+    if first is not None:
+        change = log_jacobian(first.values, brain.values, first.seen & brain.seen)
+        change = change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE) * inside
+    quality = Quality(
+        brain_ml=float((grey + white).sum() * brain.voxel_ml),
+        grey_share=float(grey.sum() / inside.sum()),
+        fluid_share=float(fluid.sum() / inside.sum()),
+        noise=tissues.noise,
+        change=float(np.sqrt(np.mean(change[atlas().inside] ** 2))) if first else np.nan,
+    )
+    return np.stack([resize(channel, shape) for channel in (grey, fluid, change)]), quality
+
+
+def relative_intensity(brain: Brain, shape: tuple[int, ...]) -> Image:
+    """(1, *shape) of a further contrast: 0.5 at the brain's median. Its shading stays, as it may be the signal."""
+    return resize(np.where(brain.seen, brain.values / 2, 0.5).clip(*NORMALISED_RANGE) * atlas().brain, shape)[None]
+
+
+def template_channels(channels: int, shape: tuple[int, ...]) -> Image:
+    """(channels, *shape) about what the template itself would give."""
+    fluid, grey, _ = atlas().priors * atlas().brain
+    return np.stack([resize(each, shape) for each in (grey, fluid, 0 * grey, *[atlas().brain / 2] * (channels - 3))])

@@ -1,0 +1,200 @@
+"""How much tissue each part of the brain has, and how fast each part shrinks or grows."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
+from surlon.features.design import Design
+from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.history import first_and_latest, time_scale
+from surlon.features.moments import FeatureSums
+from surlon.features.patches import Patching, in_blocks, read_scans
+from surlon.features.question import Ask
+from surlon.features.rounding import rounded_mean
+from surlon.features.scaling import Scaling, Statistics, gain_of
+from surlon.study.scans import MORPHOMETRY_CHANNELS
+
+CHANGE = MORPHOMETRY_CHANNELS.index("volume change")
+_UNIT = 50
+"""Brings a density's or a rate's spread between patients near 1, where private normalisation starts."""
+_SHORT_SPAN = 0.15
+"""As a share of the last landmark. The rate of scans this far apart counts half, and the usual rate for the rest."""
+
+
+class _Scale(NamedTuple):
+    name: str
+    weights: Floats
+    """(parts, patches) each part's mean over its patches."""
+    fineness: float
+
+
+class Morphometry(FeatureGroup):
+    """Each measure is taken over the whole brain, over regions of 2 × 2 × 2 patches, and over each patch.
+
+    Its statistic is `usual_rate`: how far the average patient's measures move in the length of a history.
+    """
+
+    name = "morphometry"
+    reads_scans = True
+    rows_in_a_block = 2**12
+
+    @cached_property
+    def patching(self) -> Patching:
+        return Patching.of(self.study)
+
+    @cached_property
+    def _scales(self) -> tuple[_Scale, ...]:
+        grid = np.array(self.patching.grid)
+        region = np.ravel_multi_index(tuple(np.indices(grid).reshape(3, -1) // 2), (grid + 1) // 2)
+        members = np.equal.outer(np.unique(region), region)
+        return (
+            _Scale("brain", np.full((1, len(region)), 1 / len(region)), 0),
+            _Scale("region", members / members.sum(1, keepdims=True), 1),
+            _Scale("patch", np.eye(len(region)), 3),
+        )
+
+    @cached_property
+    def _levels(self) -> list[int]:
+        """The channels whose latest value counts."""
+        return [channel for channel in range(self.patching.channels) if channel != CHANGE]
+
+    @cached_property
+    def _rates(self) -> list[int]:
+        """Those whose rate counts. The log Jacobian is a change in itself, so every model has its rate."""
+        if self.study.data.visit_time is None or not self.study.prediction.starts[-1]:
+            return []
+        return list(range(self.patching.channels)) if self.study.model.changes else [CHANGE]
+
+    def columns(self) -> list[Column]:
+        names = [
+            *MORPHOMETRY_CHANNELS,
+            *(f"contrast {number + 2}" for number in range(len(self.study.data.images) - 1)),
+        ]
+        measures = [(f"{names[at]} level", 0.5 * bool(at), self._guesses[:, at]) for at in self._levels]
+        measures += [(f"{names[at]} rate", 0 if at == CHANGE else 4, 0 * self._guesses[:, at]) for at in self._rates]
+        return [
+            Column(
+                f"{scale.name} {part + 1} {measure}",
+                f"{measure} by {scale.name}",
+                patch=part if scale.name == "patch" else -1,
+                shares_spread=True,
+                fineness=scale.fineness + fineness * bool(scale.fineness or fineness > 1),
+                centre=centre,
+            )
+            for measure, fineness, guess in measures
+            for scale in self._scales
+            for part, centre in enumerate((scale.weights @ guess).tolist())
+        ]
+
+    @cached_property
+    def _guesses(self) -> Floats:
+        """(patches, channels) the template's own measures, which are public."""
+        if not self.study.is_private:
+            return np.zeros((self.patching.patches, self.patching.channels))
+        from surlon.data.scans.morphometry.measuring import template_channels
+
+        return self._means(torch.from_numpy(template_channels(self.patching.channels, self.patching.size))[None])[0]
+
+    def _means(self, scans: torch.Tensor) -> Floats:
+        """(scans, patches, channels)"""
+        return _UNIT * self.patching.cut(scans).mean(3, dtype=torch.float64).numpy()
+
+    def encode(self, records: Records) -> Floats:
+        means = np.zeros((len(records.visit_time), self.patching.patches, self.patching.channels))
+        for visits in in_blocks(self.study, np.flatnonzero(records.scan_index >= 0)):
+            means[visits] = self._means(read_scans(records, visits))
+        return means
+
+    @property
+    def encoding_key(self) -> Hashable:
+        return None
+
+    def values(self, records: Records, encoded: Floats, visits: NDArray[np.int64]) -> Floats:
+        latest = first_and_latest(records, records.scan_index[:, None] >= 0)[1][visits, 0]
+        levels = np.where(latest[:, None, None] >= 0, encoded[latest][..., self._levels], np.nan)
+        rates, trust = self._fitted_rates(records, encoded[..., self._rates], visits)
+        rates = self._at_every_scale(rates)
+        rates = np.where(trust > 0, trust * rates + (1 - trust) * self.statistics.get("usual_rate", 0), np.nan)
+        return np.hstack([self._at_every_scale(levels), rates])
+
+    def _at_every_scale(self, means: Floats) -> Floats:
+        """(rows, patches, measures) → (rows, columns)"""
+        by_measure = means.swapaxes(1, 2)
+        coarse = by_measure @ np.vstack([scale.weights for scale in self._scales[:-1]]).T
+        return np.concatenate([coarse, by_measure], axis=2).reshape(len(means), -1)
+
+    def _fitted_rates(self, records: Records, encoded: Floats, visits: NDArray[np.int64]) -> tuple[Floats, Floats]:
+        """The least-squares slope over the scans up to each of `visits`, and (rows, 1) how far it can be trusted."""
+        start = records.offsets[records.owner[visits], None]
+        history = start + np.arange((visits[:, None] - start).max() + 1)
+        history, counts = np.minimum(history, visits[:, None]), history <= visits[:, None]
+        counts &= records.scan_index[history] >= 0
+        time = records.visit_time[history] / time_scale(self.study)
+        time = counts * (time - (counts * time).sum(1, keepdims=True) / np.maximum(counts.sum(1, keepdims=True), 1))
+        spread = (time**2).sum(1, keepdims=True)
+        rates = sum(
+            weight[:, None, None] * encoded[at]
+            for weight, at in zip((time * gain_of(spread, 0)).T, history.T, strict=True)
+        )
+        short = (_SHORT_SPAN * self.study.prediction.starts[-1] / time_scale(self.study)) ** 2 / 2
+        return rates, spread * gain_of(spread + short, 0)
+
+    def fit(self, ask: Ask, selection: Selection) -> Statistics:
+        """The rate that equals the mean of the rates that it is mixed into. That mean is linear in it."""
+        if not self._rates:
+            return {}
+
+        def sums(usual: float) -> Floats:
+            scaling = self.scaling.with_statistics(self.name, {"usual_rate": np.full(1, usual)})
+            return ask(FeatureSums(selection=selection, scaling=scaling))[:, self._rate_columns]
+
+        seen, total, squares = sums(0)
+        trusted = seen - (sums(1)[1] - total)
+        gain = gain_of(np.sqrt(squares / np.maximum(seen, 1)), 1e-9)
+        patients = seen / len(self.study.prediction.landmarks)
+        return {"usual_rate": rounded_mean(self.study, total * gain_of(trusted, 1e-6), gain, patients)}
+
+    @cached_property
+    def _parts(self) -> int:
+        return sum(len(scale.weights) for scale in self._scales)
+
+    @property
+    def _rate_columns(self) -> slice:
+        return slice(self._span.start + len(self._levels) * self._parts, self._span.stop)
+
+    @cached_property
+    def _span(self) -> slice:
+        return Design(self.study, self.scaling).spans[self.name]
+
+    def weights_by_patch(self, weights: Floats) -> Floats:
+        """Weights on the patches' columns alone that move the score as `weights` do."""
+        gain, folded = self.scaling.feature_gain[self._span], np.zeros((len(weights) // self._parts, self._parts))
+        parts = np.vstack([scale.weights for scale in self._scales])
+        folded[:, -self.patching.patches :] = (weights * gain).reshape(folded.shape) @ parts
+        return folded.ravel() * gain_of(gain, 0)
+
+    def _by_patch(self, by_column: Floats) -> tuple[Floats, Floats]:
+        """(patches, channels) the levels and the rates among some values of the columns. 0 where there is none."""
+        levels, rates = np.zeros((2, self.patching.patches, self.patching.channels))
+        patches = by_column.reshape(-1, self._parts)[:, -self.patching.patches :].T / _UNIT
+        levels[:, self._levels], rates[:, self._rates] = np.split(patches, [len(self._levels)], axis=1)
+        return levels, rates
+
+    def with_moments(self, centre: Floats, gain: Floats) -> tuple[Scaling, Floats, Floats]:
+        """A network's scans are centred on the patches' means too."""
+        return self.scaling.replace(scan_mean=self.patching.spread(self._by_patch(centre)[0])), centre, gain
+
+    def typical_scans(self, scans: NDArray[np.float32], times: Floats, mean: Floats) -> NDArray[np.float32]:
+        levels, rates = map(self.patching.spread, self._by_patch(np.nan_to_num(mean)))
+        since = np.where(np.arange(len(levels))[:, None] == CHANGE, times - times[0], times - times[-1]).T
+        return (levels + rates * since[..., None, None, None] / time_scale(self.study)).astype(np.float32)
+
+    def usual_course(self, scans: NDArray[np.float32], elapsed: Floats) -> NDArray[np.float32]:
+        rates = self.patching.spread(self._by_patch(self.scaling.feature_mean[self._span])[1])
+        return (scans + np.multiply.outer(elapsed / time_scale(self.study), rates)).astype(np.float32)
