@@ -95,7 +95,11 @@ def prepare_scans(
                     for row in rows:
                         if stop.is_set():
                             return
+                        has_first = series.first is not None
                         prepare_visit(series, row)
+                        # A visit that is left out for its second contrast is no start for later ones either.
+                        if row in errors and not has_first:
+                            series = Series(recipe)
                         done.append(row)
 
             # Small arrays are all Python's own work, which threads only slow down.
