@@ -184,7 +184,7 @@ class Ledger:
             noisy = draw().astype("<f8").tobytes()
             with self._database:
                 self._database.execute(f"UPDATE answers SET noisy = ? {_AT}", (noisy, *slot))
-        return np.frombuffer(noisy, "<f8").reshape(question.shape(study))
+        return question.restored(np.frombuffer(noisy, "<f8"), study)
 
     def _require_no_objection(self, study: Study, data: str, policy: Policy, roster: Sequence[Member]) -> None:
         if objection := self.objection(study, data, policy, roster):

@@ -47,6 +47,10 @@ class BoundedQuestion(Question):
     def release(self, study: Study) -> Release:
         return plan_of(study).release(self.planned_stage(), self.selection, self.step)
 
+    def restored(self, stored: Floats, study: Study) -> Floats:
+        """The answer, from the flat array that a site's ledger holds."""
+        return stored.reshape(self.shape(study))
+
     def check(self, study: Study) -> None:
         self.release(study)
 
