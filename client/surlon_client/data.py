@@ -57,6 +57,7 @@ def data_hash(records: Records) -> str:
         records.outcome.event,
         records.held_out,
         records.scan_index >= 0,
+        records.scan_failed,
         np.sort(records.left_out.reason),
     ):
         if column is not None:
