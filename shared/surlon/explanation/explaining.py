@@ -95,7 +95,7 @@ def explain(
         curves=every.assign(time=snap(start + every["horizon"]))[["landmark", "time", "survival"]].dropna(),
         contributions=contributions(case),
         occlusion=occlude(case, detail) if len(case.scanned) else None,
-        spaces=spaces_of(reading.scans.files, reading.scans.settings) if reading.scans else (),
+        spaces=spaces_of(reading.scans.usable_files, reading.scans.settings) if reading.scans else (),
         notes=tuple(findings.notes),
     )
     if out is not None:
