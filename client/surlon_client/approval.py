@@ -93,10 +93,13 @@ def approve(
         if study.is_private:
             write_snapshot(records, folder.snapshot(approval.study))
             terms = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
+        if records.scan_failed is not None:
+            terms["failed_scans"] = int(records.scan_failed.sum())
         folder.audit.append(
             "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **terms
         )
         store.approve(approval)
+        store.warn(approval.study, "failed scans", records.scan_failures)
     return approval.study
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import surlon
 from data.made_up import adni_table, bids_and_caps, courses, refusal, save_volume, study_of, write
 from surlon.cli import app
-from surlon.reports.contact_sheet import kaplan_meier
+from surlon.reports.check_plots import kaplan_meier
 
 
 def drafted(tmp_path, table, **options):
@@ -104,7 +104,7 @@ def test_the_commands(tmp_path, monkeypatch):
     assert (tmp_path / "study-check" / "contact-sheet.png").exists()
     write(tmp_path / "bad.csv", f"id,months,event,age,scan,site\n{rows}<b>,5,1,<i>,gone.npy,<u>\n")
     failed = run(app, ["check", "study.toml", "--data", "bad.csv"])
-    assert "2 problems" in str(failed.exception) and "gone.npy" in failed.output and "Cohort flow" in failed.output
+    assert "1 problem." in str(failed.exception) and "gone.npy" in failed.output and "Cohort flow" in failed.output
     page = (tmp_path / "study-check" / "check.html").read_text()
     assert "&lt;b&gt;" in page and not any(tag in page for tag in ("<b>", "<i>", "<u>"))
 

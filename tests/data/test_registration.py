@@ -189,9 +189,9 @@ def test_a_studys_own_template_travels_with_it_and_failures_come_first(tmp_path)
         save_volume(tmp_path / "noise.nii", np.random.default_rng(0).random((24, 28, 24), np.float32)),
     ]
     found = surlon.check(stored.with_settings(prediction={"landmarks": [6]}), table(*files, ids=["a", "a", "b"]))
-    assert len(found.problems) == 1 and "noise.nii could not be registered" in found.problems[0]
+    assert not found.problems and "noise.nii could not be registered" in found.notes[0]
     np.testing.assert_allclose(found.scans.arrays[1], found.scans.arrays[0], atol=0.03)
-    assert sheet_order(found.scans, stored.scans.min_fit).tolist() == [2, 0, 1]
+    assert sheet_order(found.quality).tolist() == [2, 0, 1]
 
 
 def test_another_template_takes_the_place_of_the_packed_one(tmp_path):

@@ -15,7 +15,7 @@ from pydantic import Field, create_model
 import surlon
 from surlon.core.errors import UserError
 from surlon.core.settings import read_toml
-from surlon.data.cohort.flow import CohortFlow
+from surlon.data.cohort.flow import GROUPS, CohortFlow
 from surlon.data.cohort.roles import Selection
 from surlon.privacy.accounting import epsilon_of
 from surlon.privacy.release import Gaussian
@@ -164,6 +164,7 @@ def test_an_upgraded_step_goes_to_one_question_only(site, study):
         with closing(sqlite3.connect(site.ledger)) as database, database:
             stored = dict(database.execute("SELECT stage, question FROM answers"))
     assert stored["cohort flow"] == CountCohort().digest() != stored["life table"]
+    assert first.shape == CountCohort().shape(study) and first[:, :GROUPS].all() and not first[:, GROUPS:].any()
 
 
 def test_the_ledger_repeats_its_noise_and_charges_nothing_more(site, study):

@@ -12,7 +12,7 @@ from surlon.workflows.check import CheckedData, check_data
 
 class DataCheck(CheckedData):
     def write(self, folder: "str | PathLike[str]") -> list[Path]:
-        """The page, the Kaplan-Meier plot and the contact sheet. Only their owner can read them."""
+        """The page, its pictures and the table of the scans' quality. Only their owner can read them."""
         from surlon.reports.check_page import write_check
 
         return write_check(self, Path(folder))
@@ -34,7 +34,8 @@ def check(
         watch: Told how far the reading has come.
 
     Returns:
-        The `problems`, which are not raised, with `notes` and summary `tables`.
+        The `problems`, which are not raised, with `notes` and summary `tables`. With scans, `scan_quality` is a data
+        frame of each one's measures and verdict.
 
     Example:
         >>> surlon.check(study, visits).problems

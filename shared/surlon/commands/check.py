@@ -18,7 +18,7 @@ def check(
     ] = None,
     patients: Patients = None,
     out: Annotated[
-        Path | None, typer.Option(help="The folder for the page and the pictures. By default STUDY-check, here.")
+        Path | None, typer.Option(help="The folder for the page and its files. By default STUDY-check, here.")
     ] = None,
 ) -> None:
     """Read everything, report every problem, and summarise the cohort."""

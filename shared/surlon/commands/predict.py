@@ -34,6 +34,8 @@ def predict(
         rows = prediction.predict(fitted, table, landmark, horizons, patients=patients, device=device, watch=watch)  # type: ignore[arg-type]
     out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(rows, out)
+    for note in rows.attrs.pop("notes"):
+        typer.echo(f"Note: {note}")
     statuses = rows.drop_duplicates(["patient", "status"])
     common = statuses["status"].isin(statuses["status"].value_counts().index[:_MOST_STATUSES])
     counts = statuses["patient"].groupby(statuses["status"].where(common, "others")).nunique()

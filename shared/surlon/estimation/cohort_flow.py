@@ -1,27 +1,20 @@
 """The pooled cohort flow."""
 
-import numpy as np
-
-from surlon.data.cohort.flow import CohortFlow
+from surlon.data.cohort.flow import STANDS_OUT, CohortFlow
 from surlon.features.question import Ask
 from surlon.questions.follow_up import CountCohort
 from surlon.study.schema import Study
 
-_STANDS_OUT = 3
-
 
 def cohort_flow(ask: Ask, study: Study, noise: float = 0) -> CohortFlow:
     """A reason for leaving patients out is shown only if its count stands out of the `noise`."""
-    found = ask(CountCohort())
-    counts = np.maximum(np.rint(found), 0).astype(np.int64)
-    counts[:, :-2] *= found[:, :-2] > _STANDS_OUT * noise
-    return CohortFlow(landmarks=study.prediction.landmarks, counts=counts)
+    return CohortFlow.of(study, ask(CountCohort()), noise)
 
 
 def unexpected_size(study: Study, flow: CohortFlow, noise: float) -> tuple[str, ...]:
     """A note, if a private plan was made for quite another number of patients."""
-    expected, found = study.privacy.expected_patients or 0, flow.counts.sum(axis=1).mean()
-    if not noise or abs(found - expected) < 2 * _STANDS_OUT * noise or expected / 2 < found < expected * 2:
+    expected, found = study.privacy.expected_patients or 0, flow.everyone.mean()
+    if not noise or abs(found - expected) < 2 * STANDS_OUT * noise or expected / 2 < found < expected * 2:
         return ()
     return (
         f"The plan was made for {expected:,} patients, and the noisy count is {found:,.0f}, so it suits them badly.",

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from surlon.core.bundle import Array
-from surlon.data.cohort.flow import GROUPS, count_flow
+from surlon.data.cohort.flow import count_flow, flow_columns
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
 from surlon.features.question import Ask, Question
 from surlon.features.workspace import Workspace
@@ -23,15 +23,21 @@ from surlon.survival.grid import time_grid
 class CountCohort(BoundedQuestion):
     reveals: ClassVar[str] = (
         "At each landmark: how many patients take part, how many of them have the event, "
-        "and how many are left out for each reason."
+        "how many are left out for each reason, and how many have a failed scan. Without noise, also how many scans "
+        "have failed."
     )
     stage: ClassVar[Stage] = "cohort flow"
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(study.prediction.landmarks), GROUPS
+        return len(study.prediction.landmarks), flow_columns(study)
 
     def total(self, site: Workspace, release: Release) -> Floats:
         return count_flow(site.records, site.study)
+
+    def restored(self, stored: Floats, study: Study) -> Floats:
+        """An answer of 0.1.0 lacks the columns of failed scans. They are empty, as one failure then stopped a study."""
+        landmarks, columns = self.shape(study)
+        return np.pad(stored.reshape(landmarks, -1), ((0, 0), (0, columns - len(stored) // landmarks)))
 
 
 class LifeTable(BoundedQuestion):

@@ -6,31 +6,41 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from surlon.core.errors import UserError
-from surlon.reports.contact_sheet import MOST_VISITS, contact_sheet, survival_plot
+from surlon.reports.check_plots import quality_plot, survival_plot
+from surlon.reports.contact_sheet import contact_sheet, sheet_caption
+from surlon.reports.csv_files import write_csv
 from surlon.workflows.check import CheckedData
 from surlon.workflows.cohort_summary import has_outcomes
+from surlon.workflows.scan_quality import OUTLYING
 
 PAGE, PLOT, SHEET = "check.html", "kaplan-meier.png", "contact-sheet.png"
+QUALITY_TABLE, QUALITY_PLOT = "scan-quality.csv", "scan-quality.png"
+_BESIDE_THE_PAGE = (PLOT, SHEET, QUALITY_TABLE, QUALITY_PLOT)
+_MEASURES = (
+    f"One mark for each scan. An outlier is over {OUTLYING:g} robust standard deviations from the median of all sites' "
+    f"usable scans, and stays in the study. {QUALITY_TABLE} has every scan's figures."
+)
 
 
 def write_check(found: CheckedData, folder: Path) -> list[Path]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     page = folder / PAGE
-    if not page.exists() and any((folder / name).exists() for name in (PLOT, SHEET)):
-        raise UserError(f"{folder} holds pictures that are not from a check. Name another folder.")
-    # An earlier check's pictures would pass for this one's.
-    for name in (PLOT, SHEET, PAGE):
+    if not page.exists() and any((folder / name).exists() for name in _BESIDE_THE_PAGE):
+        raise UserError(f"{folder} holds files that are not from a check. Name another folder.")
+    # An earlier check's files would pass for this one's.
+    for name in (*_BESIDE_THE_PAGE, PAGE):
         (folder / name).unlink(missing_ok=True)
     page.touch(mode=0o600)
-    pictures = []
+    pictures, tables = [], []
     if found.records and has_outcomes(found.records):
         pictures.append((PLOT, "Kaplan-Meier curves", "", survival_plot(found.study, found.records)))
-    if found.scans and found.scans.readable.any():
-        caption = (
-            f"Up to {MOST_VISITS} visits as the model gets them, with failed registrations first. "
-            "In a volume, the patient's left is on the left."
-        )
-        pictures.append((SHEET, "Scans", caption, contact_sheet(found.study, found.scans)))
+    if quality := found.quality:
+        tables.append(folder / QUALITY_TABLE)
+        tables[0].touch(mode=0o600)
+        write_csv(quality.frame(), tables[0])
+        if quality.values:
+            pictures.append((QUALITY_PLOT, "The scans' measures", _MEASURES, quality_plot(quality)))
+        pictures.append((SHEET, "Contact sheet", sheet_caption(quality), contact_sheet(quality)))
     figures = []
     for name, title, caption, picture in pictures:
         (folder / name).touch(mode=0o600)
@@ -38,4 +48,4 @@ def write_check(found: CheckedData, folder: Path) -> list[Path]:
         figures.append((title, caption, base64.b64encode((folder / name).read_bytes()).decode()))
     environment = Environment(loader=PackageLoader("surlon.reports", "."), autoescape=True, undefined=StrictUndefined)
     page.write_text(environment.get_template(PAGE).render(check=found, figures=figures), encoding="utf-8")
-    return [page, *(folder / name for name, *_ in pictures)]
+    return [page, *tables, *(folder / name for name, *_ in pictures)]

@@ -1,84 +1,155 @@
-"""The Kaplan-Meier plot and the contact sheet."""
+"""The contact sheet: scans as the model gets them, and failed ones as they lie in their files."""
 
+from collections.abc import Iterator, Sequence
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from surlon.data.cohort.records import Records
-from surlon.data.cohort.scan_files import VisitScans
-from surlon.study.schema import Study
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.series import read_scan
+from surlon.data.scans.volumes import as_picture
+from surlon.workflows.scan_quality import ScanQuality
 
 MOST_VISITS = 120
-_TILE, _CAPTION, _GAP, _TILES_ACROSS, _MOST_TILES = 160, 32, 4, 9, 3
-_MOST_CURVES = 8
+_TILE, _LINE, _GAP, _TILES_ACROSS, _MOST_TILES = 160, 15, 4, 9, 3
+_PERCENTILES = (0.5, 99.5)
+_FULL_CHANGE = 0.1
+_SAGITTAL = 0.35
+"""Through the left hippocampus. The middle would show mostly the fluid between the hemispheres."""
+_GREY_MATTER, _FLUID = np.array([1, 1, 1]), np.array([0.1, 0.35, 0.8])
+_BACKGROUNDS = {"failed": "#f6c9b0", "outlier": "#fbeab5", "ok": "white"}
 
 
-def kaplan_meier(time: NDArray[np.float64], event: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
-    """The distinct times, and S(t) = Π (1 − events / at risk) at each. Survival libraries take seconds to import."""
-    times, position, ending = np.unique(time, return_inverse=True, return_counts=True)
-    return times, np.cumprod(1 - np.bincount(position, event) / np.cumsum(ending[::-1])[::-1])
+class _Cell(NamedTuple):
+    tiles: Sequence[Image.Image]
+    lines: Sequence[str]
+    background: str
 
 
-def survival_plot(study: Study, records: Records) -> Image.Image:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
-    time, event = records.outcome
-    figure = Figure(figsize=(6.4, 3.8), dpi=130)
-    axes = figure.add_axes((0.11, 0.14, 0.86, 0.82))
-    starts = list(zip(study.prediction.landmarks, study.prediction.starts, strict=True))
-    curves = [("Everyone, from the origin", 0.0, time >= 0)] + [
-        (f"From landmark {landmark:g}", start, records.at_risk(start))
-        for landmark, start in starts[:: ceil(len(starts) / _MOST_CURVES)]
-    ]
-    for label, start, cohort in curves:
-        times, survival = kaplan_meier(time[cohort], event[cohort])
-        axes.step(np.append(start, times), np.append(1, survival), where="post", label=f"{label} ({cohort.sum():,})")
-    axes.set(xlabel=study.data.time_unit.capitalize(), ylabel="Share free of the event", ylim=(0, 1.03))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower left", frameon=False, fontsize=8)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+def sheet_caption(quality: ScanQuality) -> str:
+    caption = (
+        f"Up to {MOST_VISITS} visits. Failed scans come first, on red, as they lie in their files. Outliers follow, on "
+        "yellow. They and the rest are as the model gets them. In a volume, the patient's left is on the left."
+    )
+    if quality.scans.settings.prepared_as == "morphometry":
+        caption += (
+            " Grey matter is white, and fluid blue. A later scan also has its change since the first: blue has shrunk "
+            f"and red has grown, with the deepest colours at {_FULL_CHANGE:.0%}."
+        )
+    return caption
 
 
-def sheet_order(scans: VisitScans, min_fit: float) -> NDArray[np.int64]:
-    """Failed registrations, then the poorest of the rest, and then patients from all over the table."""
-    rows = np.flatnonzero(scans.readable)
-    by_fit = rows[np.argsort(scans.fit[rows], kind="stable")]
-    failed = np.count_nonzero(scans.fit[rows] < min_fit)
-    poorest = min(np.count_nonzero(np.isfinite(scans.fit[rows])), MOST_VISITS // 2) if len(rows) > MOST_VISITS else 0
-    first = by_fit[: min(max(failed, poorest), MOST_VISITS)]
-    rest = np.setdiff1d(rows, first)
+def sheet_order(quality: ScanQuality) -> NDArray[np.int64]:
+    """Failed scans, then outliers, and then patients from all over the table. Neither of the first two fills it."""
+    failed = quality.scans.failed
+    first = np.append(np.flatnonzero(failed), quality.outliers)
+    if len(failed) > MOST_VISITS:
+        first = np.append(np.flatnonzero(failed)[: MOST_VISITS // 2], quality.outliers[: MOST_VISITS // 3])
+    rest = np.setdiff1d(np.flatnonzero(~failed), quality.outliers)
     room = min(MOST_VISITS - len(first), len(rest))
     return np.append(first, rest[np.linspace(0, len(rest) - 1, room).astype(int)])
 
 
+def contact_sheet(quality: ScanQuality) -> Image.Image:
+    cells = list(_cells(quality, sheet_order(quality).tolist()))
+    tiles = max(1, *(len(cell.tiles) for cell in cells))
+    across, width, height = _TILES_ACROSS // tiles, tiles * _TILE + 2 * _GAP, _TILE + 2 * _LINE + 3 * _GAP
+    sheet = Image.new("RGB", (min(across, len(cells)) * width, ceil(len(cells) / across) * height), "white")
+    font = ImageFont.load_default(12)
+    for number, cell in enumerate(cells):
+        card = Image.new("RGB", (width, height), cell.background)
+        for position, tile in enumerate(cell.tiles):
+            card.paste(_squared(tile), (_GAP + position * _TILE, _GAP))
+        pen = ImageDraw.Draw(card)
+        if not cell.tiles:
+            pen.text((width / 2, _TILE / 2), "no picture", "black", font, anchor="mm")
+        for position, line in enumerate(cell.lines):
+            pen.text((_GAP, _TILE + 2 * _GAP + position * _LINE), line, "black", font)
+        sheet.paste(card, (number % across * width, number // across * height))
+    return sheet
+
+
+def _cells(quality: ScanQuality, rows: list[int]) -> Iterator[_Cell]:
+    scans, method = quality.scans, quality.scans.settings.prepared_as
+    views = {row: _views(scans.arrays[row]) for row in rows if row not in scans.errors}
+    # One grey scale for all, so that a scan that is too dark looks it.
+    window = _window([view for each in views.values() for view in each]) if views else (0, 1)
+    for row in rows:
+        label, verdict = scans.labels[row].removeprefix("patient "), quality.verdict(row)
+        background = _BACKGROUNDS[verdict]
+        fit = "" if np.isnan(scans.fit[row]) else f", fit {scans.fit[row]:.2f}"
+        lines = [label + fit, quality.flagged(row)]
+        if error := scans.errors.get(row):
+            yield _Cell(_as_it_lies(error.path), [label + fit, error.kind], background)
+        elif method == "morphometry":
+            grey, fluid, change = (_planes(channel, _SAGITTAL) for channel in scans.arrays[row][:3])
+            tissue = [g[..., None] * _GREY_MATTER + f[..., None] * _FLUID for g, f in zip(grey, fluid, strict=True)]
+            yield _Cell(list(map(_image, tissue)), lines, background)
+            if quality.is_later[row]:
+                colours = [colormaps["RdBu_r"](0.5 + plane / (2 * _FULL_CHANGE))[..., :3] for plane in change]
+                yield _Cell(list(map(_image, colours)), [label, "change since the first scan"], background)
+        elif method == "pictures":
+            yield _Cell([_in_colour(path) for path in scans.files[row].paths[:_MOST_TILES]], lines, background)
+        else:
+            yield _Cell([_image(view, window) for view in views[row]], lines, background)
+
+
 def _views(scan: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-    """A few channels or, of a volume, three middle slices as they are looked at."""
+    """A few channels or, of a volume, three slices of the first."""
     if scan.ndim == 3:
         return list(scan[np.linspace(0, len(scan) - 1, min(len(scan), _MOST_TILES)).astype(int)])
-    return [scan[0].take(scan.shape[axis + 1] // 2, axis).T[::-1] for axis in (2, 1, 0)]
+    return _planes(scan[0])
 
 
-def contact_sheet(study: Study, scans: VisitScans) -> Image.Image:
-    """The scans as the model gets them, all on one grey scale."""
-    rows = sheet_order(scans, study.scans.min_fit)
-    views = [_views(scans.arrays[row]) for row in rows]
-    low, high = np.percentile(np.concatenate([view.ravel() for each in views for view in each]), (0.5, 99.5))
-    across = _TILES_ACROSS // len(views[0])
-    width, height = len(views[0]) * _TILE + _GAP, _TILE + _CAPTION + _GAP
-    sheet = Image.new("RGB", (min(across, len(rows)) * width, ceil(len(rows) / across) * height), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
-    for number, (row, each) in enumerate(zip(rows, views, strict=True)):
-        left, top = number % across * width, number // across * height
-        failed = scans.fit[row] < study.scans.min_fit
-        pen.rectangle((left, top, left + width, top + height), "#f6c9b0" if failed else "white")
-        for position, view in enumerate(each):
-            grey = np.clip((view - low) / ((high - low) or 1) * 255, 0, 255).astype(np.uint8)
-            sheet.paste(Image.fromarray(grey).resize((_TILE, _TILE)), (left + position * _TILE, top))
-        fit = "" if np.isnan(scans.fit[row]) else f"{'FAILED: ' * int(failed)}fit {scans.fit[row]:.2f}"
-        pen.text((left + 2, top + _TILE), f"{scans.labels[row].removeprefix('patient ')}\n{fit}", "black", font)
-    return sheet
+def _planes(volume: NDArray[np.float32], sagittal: float = 0.5) -> list[NDArray[np.float32]]:
+    """Axial, coronal and sagittal, as they are looked at."""
+    return [
+        as_picture(np.moveaxis(volume, axis, 0)[int(at * volume.shape[axis])])
+        for axis, at in ((2, 0.5), (1, 0.5), (0, sagittal))
+    ]
+
+
+def _window(views: Sequence[NDArray[np.float32]]) -> tuple[float, float]:
+    low, high = np.percentile(np.concatenate([view.ravel() for view in views]), _PERCENTILES)
+    return low, high
+
+
+def _image(values: NDArray[np.floating], window: tuple[float, float] = (0, 1)) -> Image.Image:
+    low, high = window
+    return Image.fromarray(np.clip((values - low) / ((high - low) or 1) * 255, 0, 255).astype(np.uint8)).convert("RGB")
+
+
+def _squared(tile: Image.Image) -> Image.Image:
+    """Not `ImageOps.pad`, which fails on a strip that is thinner than a pixel of the tile."""
+    width, height = (ceil(_TILE * side / max(tile.size)) for side in tile.size)
+    square = Image.new("RGB", (_TILE, _TILE))
+    square.paste(tile.resize((width, height)), ((_TILE - width) // 2, (_TILE - height) // 2))
+    return square
+
+
+def _in_colour(path: str) -> Image.Image:
+    with Image.open(path) as picture:
+        return ImageOps.exif_transpose(picture).convert("RGB")
+
+
+def _as_it_lies(path: str) -> list[Image.Image]:
+    """The middle of a file, upright by its header and in its true proportions. Nothing if it cannot be read."""
+    try:
+        scan = read_scan(path)
+    except (ScanError, OSError, ValueError):
+        return []
+    values = np.nan_to_num(scan.squeeze(), posinf=0, neginf=0) if isinstance(scan, np.ndarray) else scan.values
+    if values.ndim not in (2, 3) or not values.size:
+        return []
+    views = [values] if values.ndim == 2 else _planes(values)
+    window = _window(views)
+    images = [_image(view, window) for view in views]
+    if isinstance(scan, np.ndarray):
+        return images
+    extent = np.linalg.norm(scan.affine[:3, :3], axis=0) * values.shape
+    x, y, z = np.ceil(_TILE * extent / extent.max()).astype(int).tolist()
+    return [image.resize(size) for image, size in zip(images, ((x, y), (x, z), (y, z)), strict=True)]

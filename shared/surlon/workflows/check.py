@@ -1,6 +1,7 @@
 """Read everything, report every problem, and summarise the cohort."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,10 @@ from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.grid import time_grid
 from surlon.workflows.cohort_summary import Summary, summaries
+from surlon.workflows.scan_quality import ScanQuality
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,12 @@ class CheckedData:
     flow: CohortFlow | None = None
     tables: tuple[Summary, ...] = ()
     scans: VisitScans | None = None
+    quality: ScanQuality | None = None
+
+    @property
+    def scan_quality(self) -> "pd.DataFrame | None":
+        """The rows of scan-quality.csv: each scan's measures, flags and verdict. None without scans."""
+        return self.quality.frame() if self.quality else None
 
     @property
     def headline(self) -> str:
@@ -39,7 +50,9 @@ class CheckedData:
             return f"The data has {len(self.problems)} problem{'s' * (len(self.problems) > 1)}."
         assert self.records is not None
         patients, visits, events = len(self.records), len(self.records.visit_time), self.records.outcome.event.sum()
-        return f"No problems: {patients:,} patients, {visits:,} visits, {events:,} events."
+        failed = len(self.scans.errors) if self.scans else 0
+        left_out = f" {failed:,} failed {'scan is' if failed == 1 else 'scans are'} left out." if failed else ""
+        return f"No problems: {patients:,} patients, {visits:,} visits, {events:,} events.{left_out}"
 
 
 def check_data(
@@ -67,14 +80,16 @@ def check_data(
         return CheckedData(study, tuple(findings.problems))
     records = reading.records
     study = study.with_scans_found(records.scan_method)
-    flow = CohortFlow(landmarks=study.prediction.landmarks, counts=count_flow(records, study).astype(np.int64))
+    flow = CohortFlow.of(study, count_flow(records, study))
     if not findings.problems:
         _check_landmarks(study, records, flow, findings)
         findings.notes += _unlike_sites(study, records)
     found = CheckedData(study, tuple(findings.problems), tuple(findings.notes), records, flow, scans=reading.scans)
     if not len(records):
         return replace(found, tables=(Summary("Cohort flow", flow.header(), flow.rows()),))
-    return replace(found, tables=tuple(summaries(study, reading, flow)))
+    quality = ScanQuality.of(records, reading.scans) if reading.scans and reading.scans.files else None
+    tables = (*summaries(study, reading, flow), *(quality.summaries() if quality else ()))
+    return replace(found, tables=tables, quality=quality)
 
 
 def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings: Findings) -> None:
@@ -90,8 +105,12 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
         findings.notes.append(
             f"Fewer than [privacy] min_cell = {min_cell} patients have the event. All sites together need more."
         )
-    for landmark, patients in zip(flow.landmarks, flow.patients, strict=True):
-        if not patients:
+    for landmark, patients, without_scan in zip(flow.landmarks, flow.patients, flow.without_scan, strict=True):
+        if not patients and without_scan:
+            findings.problem(
+                f"Nobody in the cohort at landmark {landmark:g} has a usable scan. Mend those that failed."
+            )
+        elif not patients:
             findings.problem(
                 f"Nobody is in the cohort at landmark {landmark:g}: visits start at {records.visit_time.min():g} and "
                 f"follow-up ends at {end:g} {study.data.time_unit}. Check landmarks, time_unit and origin."

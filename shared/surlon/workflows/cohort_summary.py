@@ -14,7 +14,7 @@ from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
-_MOST_ROWS = 50
+MOST_ROWS = 50
 _JUST_AFTER = 0.25
 """A visit just misses a landmark if it is late by at most this share of the usual gap between visits."""
 
@@ -66,7 +66,7 @@ def _codes(study: Study, reading: Reading) -> Summary:
         meaning = {"": "missing"}
     rows = [
         [quoted(code)[1:-1] or "(blank)", meaning.get(value_key(code), other), f"{count:,}"]
-        for code, count in list(counts.items())[:_MOST_ROWS]
+        for code, count in list(counts.items())[:MOST_ROWS]
     ]
     return Summary(f"Codes in '{column.name}'", ["Code", "Read as", "Rows"], rows)
 
@@ -109,7 +109,7 @@ def _sites(records: Records) -> Summary:
     assert records.site is not None
     names, home = np.unique(records.site.astype(str), return_inverse=True)
     patients, events = np.bincount(home), np.bincount(home[records.outcome.event], minlength=len(names))
-    largest = np.argsort(-patients, kind="stable")[:_MOST_ROWS]
+    largest = np.argsort(-patients, kind="stable")[:MOST_ROWS]
     rows = [_counts(quoted(str(names[at]))[1:-1], (patients[at], events[at])) for at in largest]
     title = "Sites" if len(names) == len(rows) else f"The largest {len(rows)} of {len(names):,} sites"
     return Summary(title, ["Site", "Patients", "Events"], rows)

@@ -12,7 +12,7 @@ from surlon.core.devices import resolve_device
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read_records
-from surlon.data.cohort.records import Reason, Records
+from surlon.data.cohort.records import NO_USABLE_SCAN, Reason, Records
 from surlon.features.cautions import cautions
 from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
@@ -23,6 +23,7 @@ LATEST = "latest"
 TOO_EARLY = "unscored: last visit before the first landmark"
 TOO_LATE = "unscored: last visit after the last landmark"
 PAST_FOLLOW_UP = "unscored: horizon past follow-up"
+FAILED_SCAN = "left out: failed scan"
 Landmark = float | Literal["latest"]
 COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_used", "last_visit", "status"]
 
@@ -51,7 +52,8 @@ def predict(
 
     Returns:
         One row for each patient, landmark and horizon. `survival` is the probability of staying event-free to
-        landmark + horizon, given event-free at the landmark.
+        landmark + horizon, given event-free at the landmark. The frame's `attrs["notes"]` say what you should know of
+        the reading, such as each scan that failed, with its file and the remedy.
 
     Example:
         >>> rows = surlon.predict(model, visits, landmark=6, horizons=[6, 12])
@@ -60,7 +62,10 @@ def predict(
     """
     model, device = read_model(model), resolve_device(device)
     landmarks, ahead = checked_request(model, landmark, horizons)
-    return prediction_rows(model, records_to_score(model, table, landmarks, patients, watch), landmarks, ahead, device)
+    records = records_to_score(model, table, landmarks, patients, watch)
+    rows = prediction_rows(model, records, landmarks, ahead, device)
+    rows.attrs["notes"] = records.notes
+    return rows
 
 
 def records_to_score(
@@ -156,6 +161,8 @@ def prediction_rows(
         at = shown[:known] + prediction.visit_window
     visits = np.stack([records.visits_by(time) for time in at.T], axis=1)
     status[:known][visits == 0] = f"unscored: {Reason.NO_VISIT.text}"
+    blank = np.stack([records.only_failed_scans_by(time) for time in at.T], axis=1)
+    status[:known][blank & (status[:known] == "")] = f"unscored: {NO_USABLE_SCAN}"
 
     score, last_visit, used = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, np.int64)
     survival, beyond = np.full((*shape, len(horizons)), np.nan), np.zeros((*shape, len(horizons)), bool)
@@ -167,7 +174,10 @@ def prediction_rows(
             history = records.take(rows[0], visits[rows])
             score[rows], survival[rows] = forecast.score[has_visit], forecast.survival(horizons)[has_visit]
             used[rows], last_visit[rows] = visits[rows], history.visit_time[history.offsets[1:] - 1]
-            status[rows] = cautions(model.study, model.predictor.scaling, history, at[rows])
+            said = cautions(model.study, model.predictor.scaling, history, at[rows])
+            failed = history.failed_scans_by(at[rows]) > 0
+            said[failed] = [FAILED_SCAN if other == "ok" else f"{FAILED_SCAN}; {other}" for other in said[failed]]
+            status[rows] = said
             beyond[rows] = horizons > _reach(model, at[rows])[:, None]
 
     columns = np.broadcast_arrays(

@@ -34,6 +34,8 @@ class Fingerprint(Bundle):
         if records.scans is not None:
             brightness = [records.scans[row].sum(dtype=np.float64) if row >= 0 else 0.0 for row in records.scan_index]
             by_visit["scans", "brightness"] = np.array(brightness)
+            if records.scan_failed is not None:
+                by_visit["scans", "brightness"][records.scan_failed] = np.nan
         rank = scramble((np.arange(len(records.owner)) - records.offsets[records.owner]).astype(np.uint64))
         hashes = {("outcome", "end"): _hashed(records.outcome.event.astype(np.uint64), records.outcome.time)}
         for field, values in by_visit.items():

@@ -14,6 +14,9 @@ from surlon.survival.outcome import Outcome
 
 _BY_VISIT = ("visit_time", "numeric", "categorical", "scan_index", "scan_failed", "scanner")
 
+NO_USABLE_SCAN = "no usable scan by the landmark"
+"""Why a patient of `Records.only_failed_scans_by` is left out."""
+
 
 class Reason(IntEnum):
     """Why a patient who is in the table is not in the records."""
@@ -80,7 +83,7 @@ class Records:
     descriptors: NDArray[np.float32] | None = None
     """(rows, descriptors) what each row of `scans` shows anywhere in it: texture, or an encoder's features."""
     scan_failed: NDArray[np.bool_] | None = None
-    """(v,) whether the visit's scan was left out."""
+    """(v,) whether the visit's scan failed and was left out; None if none did."""
     scanner: NDArray[Any] | None = None
     """(v,) the name of the scanner or site whose effect the visit's scan has."""
     time: NDArray[np.float64] | None = None
@@ -94,6 +97,8 @@ class Records:
     """Patients who are in the table but not here. `take` drops them; `by_site` shares them out."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the data was read. They name rows and patients, so they stay local."""
+    scan_failures: tuple[str, ...] = ()
+    """Those of the notes that are about failed scans."""
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -111,12 +116,28 @@ class Records:
 
     def visits_by(self, at: float | NDArray[np.float64]) -> NDArray[np.int64]:
         """(n,) how many visits each patient has at or before `at`, which is one time or one for each patient."""
+        return self._count_by(at, True)
+
+    def failed_scans_by(self, at: float | NDArray[np.float64]) -> NDArray[np.int64]:
+        """(n,) how many of those visits have a scan that failed."""
+        return np.zeros(len(self), np.int64) if self.scan_failed is None else self._count_by(at, self.scan_failed)
+
+    def only_failed_scans_by(self, at: float | NDArray[np.float64]) -> NDArray[np.bool_]:
+        """(n,) whose visits hold a failed scan and no input at all. A model would take them for an average patient."""
+        failed = self.failed_scans_by(at) > 0
+        if not failed.any():
+            return failed
+        has_input = (self.scan_index >= 0) | ~np.isnan(self.numeric).all(axis=1) | (self.categorical >= 0).any(axis=1)
+        return failed & (self._count_by(at, has_input) == 0)
+
+    def _count_by(self, at: float | NDArray[np.float64], counted: NDArray[np.bool_] | bool) -> NDArray[np.int64]:
         limit = np.broadcast_to(snap(at), len(self))[self.owner]
-        return np.bincount(self.owner[self.visit_time <= limit], minlength=len(self))
+        return np.bincount(self.owner[(self.visit_time <= limit) & counted], minlength=len(self))
 
     def at_risk(self, at: float) -> NDArray[np.bool_]:
-        """(n,) the landmark cohort: follow-up beyond `at`, and a visit at or before it."""
-        return self.outcome.at_risk(at) & (self.visit_time[self.offsets[:-1]] <= snap(at))
+        """(n,) the landmark cohort: follow-up beyond `at`, and by then a visit, with more than a failed scan."""
+        has_visit = self.visit_time[self.offsets[:-1]] <= snap(at)
+        return self.outcome.at_risk(at) & has_visit & ~self.only_failed_scans_by(at)
 
     def take(self, patients: NDArray[np.int64], visits: NDArray[np.int64] | None = None) -> Self:
         """These patients, each with only the first `visits` of their visits if that is given."""

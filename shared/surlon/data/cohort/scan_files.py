@@ -1,16 +1,19 @@
-"""Which files hold each visit's scans."""
+"""Which files hold each visit's scans, and what becomes of those that fail."""
 
 import glob
 import os
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.spelling import MISSING, listed, value_key
+from surlon.core.spelling import MISSING, listed, quoted, value_key
 from surlon.core.terminal import Watcher
 from surlon.data.cohort.visits import Visits
+from surlon.data.scans.errors import ScanError
+from surlon.data.scans.failures import most_failures
 from surlon.data.scans.method import with_method
 from surlon.data.scans.preparing import VisitFiles, prepare_scans
 from surlon.data.tables.column import Column
@@ -21,7 +24,7 @@ from surlon.study.scans import ScanSettings
 @dataclass(frozen=True, eq=False)
 class VisitScans:
     index: NDArray[np.int64]
-    """Each visit's row in `arrays`; -1 without a scan."""
+    """Each visit's row in `arrays`; -1 without a scan, or with one that failed."""
     names: list[str]
     """Each visit's file name; "" without a scan."""
     arrays: NDArray[np.float32]
@@ -31,18 +34,44 @@ class VisitScans:
     """How well each row was registered, from 0 to 1; NaN if it was not."""
     readable: NDArray[np.bool_]
     files: list[VisitFiles]
-    """Each row's files."""
+    """Each row's files, failed or not."""
     settings: ScanSettings
     """With the method settled."""
     descriptors: NDArray[np.float32] | None
     quality: NDArray[np.float64]
     """(rows, fields of `Quality`)"""
+    visit: NDArray[np.int64]
+    """Each row's visit."""
+    errors: dict[int, ScanError]
+    """Why a row has failed."""
+    notes: tuple[str, ...]
+    """About the rows that are left out."""
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        """(rows,)"""
+        return self.index[self.visit] < 0
+
+    @property
+    def usable_files(self) -> list[VisitFiles]:
+        """Of the visits that have a scan in the records, in their order."""
+        return [files for row, files in enumerate(self.files) if row not in self.errors]
 
     def in_records(self) -> dict[str, Any]:
-        return {"scans": self.arrays, "scan_method": self.settings.prepared_as, "descriptors": self.descriptors}
+        failed = np.isin(np.arange(len(self.index)), self.visit[self.failed]) if self.errors else None
+        return {
+            "scans": self.arrays,
+            "scan_method": self.settings.prepared_as,
+            "descriptors": self.descriptors,
+            "scan_failed": failed,
+            "scan_failures": self.notes,
+        }
 
 
-def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitScans:
+def read_scans(
+    visits: Visits, settings: ScanSettings, watch: Watcher, *, to_predict: bool, sites: NDArray[Any] | None
+) -> VisitScans:
+    """A visit whose scan fails, in any contrast, counts as having none. `sites` has one for each of `visits.ids`."""
     table, findings, place = visits.table, visits.findings, visits.place
     contrasts = list(zip(*(_paths(visits, image) for image in visits.data.images), strict=True))
     scanned = [at for at, paths in enumerate(contrasts) if all(paths)]
@@ -57,13 +86,19 @@ def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitS
     files = [VisitFiles(int(visits.owner[at]), contrasts[at]) for at in scanned]
     settings = with_method(settings, [visit.paths[0] for visit in files])
     prepared = prepare_scans(files, len(visits.data.images), settings, watch)
-    by_kind: dict[str, list[int]] = {}
-    for row, error in sorted(prepared.errors.items()):
-        by_kind.setdefault(error.kind, []).append(row)
-    for rows in by_kind.values():
-        findings.problem_at_each(rows, lambda row: f"{place(scanned[row])}: {prepared.errors[row]}")
+    errors = {scanned[row]: error for row, error in sorted(prepared.errors.items())}
     index = np.full(len(contrasts), -1)
     index[scanned] = np.arange(len(scanned))
+    index[list(errors)] = -1
+    notes = []
+    # New patients are scored one by one, so one's failure is no reason to refuse another.
+    if len(errors) > most_failures(len(scanned), 1 if to_predict else settings.max_failed):
+        _refuse(visits, errors, len(scanned), settings)
+    elif errors:
+        notes = [f"Scan left out: {place(at)}: {error}" for at, error in errors.items()]
+        if sites is not None:
+            notes += _failing_sites(sites[visits.owner[scanned]], index[scanned] < 0, settings)
+        findings.notes += notes
     return VisitScans(
         index,
         [paths[0].rpartition(os.sep)[2] for paths in contrasts],
@@ -75,7 +110,43 @@ def read_scans(visits: Visits, settings: ScanSettings, watch: Watcher) -> VisitS
         settings,
         prepared.descriptors,
         prepared.quality,
+        np.array(scanned, np.int64),
+        prepared.errors,
+        tuple(notes),
     )
+
+
+def _refuse(visits: Visits, errors: dict[int, ScanError], scans: int, settings: ScanSettings) -> None:
+    if len(errors) < scans:
+        visits.findings.problem(
+            f"{visits.table.name}: {_too_many(len(errors), scans, settings)}. Mend those below or, to go on without "
+            f"them, set max_failed = {ceil(100 * len(errors) / scans) / 100:g}. `surlon check` lists and shows them."
+        )
+    elif scans > 1:
+        visits.findings.problem(
+            f"{visits.table.name}: all {scans:,} scans have failed. Check that their disk is there, and that "
+            "[data] image and [scans] suit them."
+        )
+    by_kind: dict[str, list[int]] = {}
+    for at, error in errors.items():
+        by_kind.setdefault(error.kind, []).append(at)
+    for alike in by_kind.values():
+        visits.findings.problem_at_each(alike, lambda at: f"{visits.place(at)}: {errors[at]}")
+
+
+def _failing_sites(site: NDArray[Any], failed: NDArray[np.bool_], settings: ScanSettings) -> list[str]:
+    """One table is judged as a whole, but a real hospital is judged by its own scans."""
+    names, home, scans = np.unique(site.astype(str), return_inverse=True, return_counts=True)
+    failures = np.bincount(home[failed], minlength=len(names))
+    return [
+        f"Site {quoted(name)}: {_too_many(count, total, settings)}. On its own data it could not approve the study."
+        for name, count, total in zip(names.tolist(), failures.tolist(), scans.tolist(), strict=True)
+        if count > most_failures(total, settings.max_failed)
+    ]
+
+
+def _too_many(failures: int, scans: int, settings: ScanSettings) -> str:
+    return f"{failures:,} of {scans:,} scans failed, more than [scans] max_failed = {settings.max_failed:g} allows"
 
 
 def _cells(column: Column) -> list[str]:

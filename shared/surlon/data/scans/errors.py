@@ -10,7 +10,7 @@ class ScanError(Exception):
 
     def __init__(self, path: str, kind: str, detail: str) -> None:
         super().__init__(f"{path if path.isprintable() else repr(path)} {kind}{detail}")
-        self.kind = kind
+        self.path, self.kind = path, kind
 
 
 def damaged(path: str, cause: object) -> ScanError:

@@ -1,18 +1,37 @@
-"""When a scan that could be read has failed all the same."""
+"""When a scan that could be read has failed all the same, and how many failures a study bears."""
+
+from math import floor
 
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.prepared import Quality
 from surlon.study.scans import ScanSettings
 
+MIN_COVERAGE = 0.9
+
 
 def failure(path: str, quality: Quality, settings: ScanSettings) -> ScanError | None:
     """It depends on this scan and the patient's first alone, so one new patient is judged as a cohort's are."""
-    if not quality.fit < settings.min_fit:
-        return None
-    return ScanError(
-        path,
-        "could not be registered",
-        f": its fit is {quality.fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. `surlon check` shows it. "
-        'Replace it or take it off the table. For scans that are not of the head, set [scans] template = "none", '
-        "and to take them as they lie, align = false.",
-    )
+    of_the_brain = settings.prepared_as in ("morphometry", "brain")
+    if quality.fit < settings.min_fit:
+        other_organs = 'method = "intensity" and template = "none"' if of_the_brain else 'template = "none"'
+        return ScanError(
+            path,
+            "could not be registered",
+            f": its fit is {quality.fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. It may be no head, or "
+            "have a wrong orientation in its header. Replace it, or leave the cell blank. "
+            f"For a study of another organ, set [scans] {other_organs}.",
+        )
+    if of_the_brain and quality.coverage < MIN_COVERAGE:
+        return ScanError(
+            path,
+            "is cut off",
+            f": it holds {floor(100 * quality.coverage)}% of the brain, and needs {MIN_COVERAGE:.0%}. "
+            "Export the whole series, or leave the cell blank.",
+        )
+    return None
+
+
+def most_failures(scans: int, max_failed: float) -> int:
+    """How many of so many scans may fail. In a small cohort one may, unless `max_failed` is 0, and never may all."""
+    share = floor(round(max_failed * scans, 9))
+    return min(max(share, int(max_failed > 0)), max(scans - 1, 0))

@@ -1,0 +1,108 @@
+"""The plots of a check: Kaplan-Meier curves, and the scans' measures at each site."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from numpy.typing import NDArray
+from PIL import Image
+
+from surlon.data.cohort.records import Records
+from surlon.study.schema import Study
+from surlon.workflows.scan_quality import ALL_SITES, ScanQuality, measure
+
+_MOST_CURVES, _MOST_SITES, _LONGEST_NAME, _PANELS_ACROSS = 8, 12, 18, 3
+_MARKS: dict[str, dict[str, Any]] = {
+    "usable": {"color": "#0072b2", "s": 9, "alpha": 0.45, "linewidths": 0},
+    "outlier": {"color": "#e69f00", "s": 30, "marker": "D", "linewidths": 0},
+    "failed": {"color": "#d55e00", "s": 30, "marker": "x"},
+}
+
+
+def kaplan_meier(time: NDArray[np.float64], event: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
+    """The distinct times, and S(t) = Π (1 − events / at risk) at each. Survival libraries take seconds to import."""
+    times, position, ending = np.unique(time, return_inverse=True, return_counts=True)
+    return times, np.cumprod(1 - np.bincount(position, event) / np.cumsum(ending[::-1])[::-1])
+
+
+def survival_plot(study: Study, records: Records) -> Image.Image:
+    time, event = records.outcome
+    figure = Figure(figsize=(6.4, 3.8), dpi=130)
+    axes = figure.add_axes((0.11, 0.14, 0.86, 0.82))
+    starts = list(zip(study.prediction.landmarks, study.prediction.starts, strict=True))
+    curves = [("Everyone, from the origin", 0.0, time >= 0)] + [
+        (f"From landmark {landmark:g}", start, records.at_risk(start))
+        for landmark, start in starts[:: ceil(len(starts) / _MOST_CURVES)]
+    ]
+    for label, start, cohort in curves:
+        times, survival = kaplan_meier(time[cohort], event[cohort])
+        axes.step(np.append(start, times), np.append(1, survival), where="post", label=f"{label} ({cohort.sum():,})")
+    axes.set(xlabel=study.data.time_unit.capitalize(), ylabel="Share free of the event", ylim=(0, 1.03))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower left", frameon=False, fontsize=8)
+    return _drawn(figure)
+
+
+def quality_plot(quality: ScanQuality) -> Image.Image:
+    """A panel for each measure, with a line for each site and a mark for each scan."""
+    sites = list(quality.by_site().items()) or [(ALL_SITES, np.ones(len(quality.patient), bool))]
+    names = [_printable(name) for name, _ in sites[:_MOST_SITES]] + ["Others"] * (len(sites) > _MOST_SITES)
+    line = np.minimum(np.argmax([own for _, own in sites], axis=0), _MOST_SITES)
+    panels = list(_panels(quality))
+    across, down = min(len(panels), _PANELS_ACROSS), ceil(len(panels) / _PANELS_ACROSS)
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 8}):
+        figure = Figure((1 + 2.8 * across, 0.4 + down * (0.9 + 0.3 * len(names))), dpi=130, layout="constrained")
+        for number, (title, name, chosen) in enumerate(panels):
+            axes = figure.add_subplot(down, across, number + 1)
+            _draw_measure(axes, quality, name, chosen, line)
+            axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
+            axes.set_yticks(range(len(names)), names if number % across == 0 else [""] * len(names))
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+        return _drawn(figure)
+
+
+def _panels(quality: ScanQuality) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
+    for name, values in quality.values.items():
+        title, known = measure(name).title, np.isfinite(values)
+        if measure(name).by_order and quality.is_later.any():
+            parts = {
+                f"{title}, first scans": known & ~quality.is_later,
+                f"{title}, later scans": known & quality.is_later,
+            }
+            yield from ((part, name, chosen) for part, chosen in parts.items() if chosen.any())
+        else:
+            yield title, name, known
+
+
+def _draw_measure(
+    axes: Axes, quality: ScanQuality, name: str, chosen: NDArray[np.bool_], line: NDArray[np.int64]
+) -> None:
+    values, failed, flagged = quality.values[name], quality.scans.failed, quality.flags[name]
+    height = line + np.random.default_rng(0).uniform(-0.28, 0.28, len(line))
+    for (label, look), marked in zip(_MARKS.items(), (~failed & ~flagged, flagged, failed), strict=True):
+        axes.scatter(values[chosen & marked], height[chosen & marked], label=label, **look)
+    lines = np.unique(line[chosen & ~failed])
+    medians = [np.median(values[chosen & ~failed & (line == each)]) for each in lines]
+    axes.vlines(medians, lines - 0.38, lines + 0.38, color="black", linewidth=1, label="median")
+    axes.ticklabel_format(axis="x", useOffset=False)
+    axes.locator_params(axis="x", nbins=5)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _printable(name: str) -> str:
+    """Short, and in letters that the font has."""
+    font = get_font(findfont(FontProperties()))
+    shown = "".join(letter if font.get_char_index(ord(letter)) else "?" for letter in name[:_LONGEST_NAME])
+    return shown + "…" * (len(name) > _LONGEST_NAME)
+
+
+def _drawn(figure: Figure) -> Image.Image:
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
