@@ -325,6 +325,5 @@ def test_the_sheet_shows_pictures_in_colour(tmp_path):
     colours[:16], colours[16:] = (200, 40, 90), (30, 120, 60)
     Image.fromarray(colours).save(tmp_path / "a.png")
     table = pd.DataFrame({"id": ["p"], "month": 0, "end": 9, "died": 1, "scan": tmp_path / "a.png"})
-    found = surlon.check(scan_study(), table)
-    sheet = contact_sheet(ScanQuality.of(found.records, replace(found.scans, settings=ScanSettings(method="pictures"))))
+    sheet = contact_sheet(surlon.check(study_of(image="scan", scans={"method": "pictures"}), table).quality)
     assert has_colour(sheet, (200, 40, 90)) and has_colour(sheet, (30, 120, 60))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.series import read_scan
@@ -93,7 +93,8 @@ def _cells(quality: ScanQuality, rows: list[int]) -> Iterator[_Cell]:
                 colours = [colormaps["RdBu_r"](0.5 + plane / (2 * _FULL_CHANGE))[..., :3] for plane in change]
                 yield _Cell(list(map(_image, colours)), [label, "change since the first scan"], background)
         elif method == "pictures":
-            yield _Cell([_in_colour(path) for path in scans.files[row].paths[:_MOST_TILES]], lines, background)
+            pictures = np.split(scans.arrays[row], len(scans.files[row].paths))
+            yield _Cell(list(map(_in_colour, pictures[:_MOST_TILES])), lines, background)
         else:
             yield _Cell([_image(view, window) for view in views[row]], lines, background)
 
@@ -131,9 +132,10 @@ def _squared(tile: Image.Image) -> Image.Image:
     return square
 
 
-def _in_colour(path: str) -> Image.Image:
-    with Image.open(path) as picture:
-        return ImageOps.exif_transpose(picture).convert("RGB")
+def _in_colour(channels: NDArray[np.float32]) -> Image.Image:
+    """From `COLOUR_CHANNELS` back to red, green and blue."""
+    lightness, red, yellow = channels[0], channels[1] - 0.5, (channels[2] - 0.5) * 2 / 3
+    return _image(np.dstack([lightness + yellow + red, lightness + yellow - red, lightness - 2 * yellow]))
 
 
 def _as_it_lies(path: str) -> list[Image.Image]:
@@ -145,7 +147,8 @@ def _as_it_lies(path: str) -> list[Image.Image]:
     values = np.nan_to_num(scan.squeeze(), posinf=0, neginf=0) if isinstance(scan, np.ndarray) else scan.values
     if values.ndim not in (2, 3) or not values.size:
         return []
-    views = [values] if values.ndim == 2 else _planes(values)
+    is_flat = values.ndim == 2 or (isinstance(scan, np.ndarray) and values.shape[2] == 3)
+    views = [values] if is_flat else _planes(values)
     window = _window(views)
     images = [_image(view, window) for view in views]
     if isinstance(scan, np.ndarray):
