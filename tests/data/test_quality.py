@@ -239,6 +239,7 @@ def test_prediction_scores_the_others_and_says_who_failed(trained, tmp_path):
     blanked = model.predict(new.assign(scan=new.scan.where(new.scan.map(lambda path: Path(path).exists()))))
     np.testing.assert_array_equal(rows.survival.dropna(), blanked.survival[rows.status != none])
     assert len(rows.attrs["notes"]) == 4
+    assert model.to_tensors(new, 6).patients.tolist() == ["p000", "p002", "p003"]
     new.to_csv(tmp_path / "new.csv", index=False)
     arguments = [run / "model", tmp_path / "new.csv", "--out", tmp_path / "out.csv", "--device", "cpu"]
     assert "2-6.npy does not exist" in CliRunner().invoke(predict_app, list(map(str, arguments))).output

@@ -25,9 +25,10 @@ class Tensors(NamedTuple):
 
     @classmethod
     def of(cls, model: FittedModel, records: Records, starts: NDArray[np.float64], device: str) -> Self:
-        """Of the patients who have a visit by the first of `starts`."""
+        """Of the patients who have a visit by the first of `starts`, and at each more than failed scans."""
         visible = np.stack([records.visits_by(start) for start in starts], axis=1)
-        chosen = np.flatnonzero(visible.all(axis=1))
+        blank = np.any([records.only_failed_scans_by(start) for start in starts], axis=0)
+        chosen = np.flatnonzero(visible.all(axis=1) & ~blank)
         history, visible, scaling = (
             records.take(chosen, visible[chosen].max(axis=1)),
             visible[chosen],
