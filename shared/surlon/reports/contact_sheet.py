@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import ceil
+from textwrap import wrap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from surlon.workflows.scan_quality import ScanQuality
 
 MOST_VISITS = 120
 _TILE, _LINE, _GAP, _TILES_ACROSS, _MOST_TILES = 160, 15, 4, 9, 3
+_LETTERS_A_TILE = 28
 _PERCENTILES = (0.5, 99.5)
 _FULL_CHANGE = 0.1
 _SAGITTAL = 0.35
@@ -27,6 +29,7 @@ _BACKGROUNDS = {"failed": "#f6c9b0", "outlier": "#fbeab5", "ok": "white"}
 class _Cell(NamedTuple):
     tiles: Sequence[Image.Image]
     lines: Sequence[str]
+    """A label and a remark."""
     background: str
 
 
@@ -57,7 +60,7 @@ def sheet_order(quality: ScanQuality) -> NDArray[np.int64]:
 def contact_sheet(quality: ScanQuality) -> Image.Image:
     cells = list(_cells(quality, sheet_order(quality).tolist()))
     tiles = max(1, *(len(cell.tiles) for cell in cells))
-    across, width, height = _TILES_ACROSS // tiles, tiles * _TILE + 2 * _GAP, _TILE + 2 * _LINE + 3 * _GAP
+    across, width, height = _TILES_ACROSS // tiles, tiles * _TILE + 2 * _GAP, _TILE + 3 * _LINE + 3 * _GAP
     sheet = Image.new("RGB", (min(across, len(cells)) * width, ceil(len(cells) / across) * height), "white")
     font = ImageFont.load_default(12)
     for number, cell in enumerate(cells):
@@ -67,7 +70,10 @@ def contact_sheet(quality: ScanQuality) -> Image.Image:
         pen = ImageDraw.Draw(card)
         if not cell.tiles:
             pen.text((width / 2, _TILE / 2), "no picture", "black", font, anchor="mm")
-        for position, line in enumerate(cell.lines):
+        label, remark = cell.lines
+        for position, line in enumerate(
+            [label, *wrap(remark, tiles * _LETTERS_A_TILE, max_lines=2, placeholder=" ...")]
+        ):
             pen.text((_GAP, _TILE + 2 * _GAP + position * _LINE), line, "black", font)
         sheet.paste(card, (number % across * width, number // across * height))
     return sheet
