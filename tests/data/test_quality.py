@@ -4,6 +4,7 @@ import stat
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ from surlon_client import approve, site_status
 from surlon_client.data import ApprovedData, data_hash
 from surlon_client.snapshot import read_snapshot
 from surlon_client.store import Store
+from surlon_sim.comparison.sources import variant_records
 from surlon_sim.loopback import LoopbackFederation
 from surlon_sim.simulation import simulate
 
@@ -149,6 +151,14 @@ def test_a_patient_with_another_input_stays_in_the_cohort(tmp_path):
     flow = flow_of(study, read_records(study, table))
     assert flow["Left out: no usable scan by the landmark"] == ["1", "0"]
     assert flow["In the cohort despite a failed scan"] == ["1", "3"]
+
+
+def test_a_comparisons_variants_keep_the_studys_cohort(tmp_path):
+    table, study = cohort(tmp_path, lost=LOST), scan_study(numeric=["age"])
+    table.loc[0, "age"] = np.nan
+    source = SimpleNamespace(records=lambda study: read_records(study, table))
+    for variant in (study, scan_study(), study_of(numeric=["age"])):
+        assert np.flatnonzero(~variant_records(source, study, variant).at_risk(0)).tolist() == [0]
 
 
 def test_a_private_flow_counts_each_patient_once_and_with_noise(tmp_path):

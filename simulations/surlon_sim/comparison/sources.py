@@ -116,6 +116,7 @@ def variant_records(source: Source, study: Study, variant: Study) -> Records:
     data, records = variant.data, source.records(_as_read(study, variant))
     if not data.patient:  # Without ids, a fold follows the content of the row.
         records = replace(records, keys=source.records(study).keys)
+    records = replace(records, had_input=records.has_input)
     if not data.images:
         records = replace(records, scans=None, scan_index=np.full(len(records.scan_index), -1))
     return replace(

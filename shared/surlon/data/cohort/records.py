@@ -12,7 +12,7 @@ from surlon.study.scans import Method
 from surlon.survival.grid import snap
 from surlon.survival.outcome import Outcome
 
-_BY_VISIT = ("visit_time", "numeric", "categorical", "scan_index", "scan_failed", "scanner")
+_BY_VISIT = ("visit_time", "numeric", "categorical", "scan_index", "scan_failed", "had_input", "scanner")
 
 NO_USABLE_SCAN = "no usable scan by the landmark"
 """Why a patient of `Records.only_failed_scans_by` is left out."""
@@ -84,6 +84,8 @@ class Records:
     """(rows, descriptors) what each row of `scans` shows anywhere in it: texture, or an encoder's features."""
     scan_failed: NDArray[np.bool_] | None = None
     """(v,) whether the visit's scan failed and was left out; None if none did."""
+    had_input: NDArray[np.bool_] | None = None
+    """(v,) `has_input` before some inputs were dropped, so that the records keep their cohort."""
     scanner: NDArray[Any] | None = None
     """(v,) the name of the scanner or site whose effect the visit's scan has."""
     time: NDArray[np.float64] | None = None
@@ -109,6 +111,13 @@ class Records:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     @property
+    def has_input(self) -> NDArray[np.bool_]:
+        """(v,) whether the visit has a usable scan or any value."""
+        if self.had_input is not None:
+            return self.had_input
+        return (self.scan_index >= 0) | ~np.isnan(self.numeric).all(axis=1) | (self.categorical >= 0).any(axis=1)
+
+    @property
     def outcome(self) -> Outcome:
         if self.time is None or self.event is None:
             raise ValueError("these records were read without outcomes")
@@ -127,8 +136,7 @@ class Records:
         failed = self.failed_scans_by(at) > 0
         if not failed.any():
             return failed
-        has_input = (self.scan_index >= 0) | ~np.isnan(self.numeric).all(axis=1) | (self.categorical >= 0).any(axis=1)
-        return failed & (self._count_by(at, has_input) == 0)
+        return failed & (self._count_by(at, self.has_input) == 0)
 
     def _count_by(self, at: float | NDArray[np.float64], counted: NDArray[np.bool_] | bool) -> NDArray[np.int64]:
         limit = np.broadcast_to(snap(at), len(self))[self.owner]
