@@ -22,6 +22,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "usable": {"color": "#0072b2", "s": 9, "alpha": 0.45, "linewidths": 0},
     "outlier": {"color": "#e69f00", "s": 30, "marker": "D", "linewidths": 0},
     "failed": {"color": "#d55e00", "s": 30, "marker": "x"},
+    "failed, further out": {"edgecolors": "#d55e00", "facecolors": "none", "s": 30},
 }
 
 
@@ -63,7 +64,7 @@ def quality_plot(quality: ScanQuality) -> Image.Image:
             _draw_measure(axes, quality, name, chosen, line)
             axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
             axes.set_yticks(range(len(names)), names if number % across == 0 else [""] * len(names))
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3 * across, frameon=False)
         return _drawn(figure)
 
 
@@ -84,8 +85,13 @@ def _draw_measure(
     axes: Axes, quality: ScanQuality, name: str, chosen: NDArray[np.bool_], line: NDArray[np.int64]
 ) -> None:
     values, failed, flagged = quality.values[name], quality.scans.failed, quality.flags[name]
+    far = np.zeros(len(values), bool)
+    if len(usable := values[chosen & ~failed]) and (span := np.ptp(usable)):
+        # One failed scan's wild figure would squeeze all others into a line.
+        near = values.clip(usable.min() - span, usable.max() + span)
+        far, values = chosen & (near != values), near
     height = line + np.random.default_rng(0).uniform(-0.28, 0.28, len(line))
-    for (label, look), marked in zip(_MARKS.items(), (~failed & ~flagged, flagged, failed), strict=True):
+    for (label, look), marked in zip(_MARKS.items(), (~failed & ~flagged, flagged, failed & ~far, far), strict=True):
         axes.scatter(values[chosen & marked], height[chosen & marked], label=label, **look)
     lines = np.unique(line[chosen & ~failed])
     medians = [np.median(values[chosen & ~failed & (line == each)]) for each in lines]

@@ -31,6 +31,7 @@ class _Cell(NamedTuple):
     lines: Sequence[str]
     """A label and a remark."""
     background: str
+    padding: str = "black"
 
 
 def sheet_caption(quality: ScanQuality) -> str:
@@ -66,7 +67,7 @@ def contact_sheet(quality: ScanQuality) -> Image.Image:
     for number, cell in enumerate(cells):
         card = Image.new("RGB", (width, height), cell.background)
         for position, tile in enumerate(cell.tiles):
-            card.paste(_squared(tile), (_GAP + position * _TILE, _GAP))
+            card.paste(_squared(tile, cell.padding), (_GAP + position * _TILE, _GAP))
         pen = ImageDraw.Draw(card)
         if not cell.tiles:
             pen.text((width / 2, _TILE / 2), "no picture", "black", font, anchor="mm")
@@ -97,7 +98,9 @@ def _cells(quality: ScanQuality, rows: list[int]) -> Iterator[_Cell]:
             yield _Cell(list(map(_image, tissue)), lines, background)
             if quality.is_later[row]:
                 colours = [colormaps["RdBu_r"](0.5 + plane / (2 * _FULL_CHANGE))[..., :3] for plane in change]
-                yield _Cell(list(map(_image, colours)), [label, "change since the first scan"], background)
+                yield _Cell(
+                    list(map(_image, colours)), [label, "change since the first scan"], background, "whitesmoke"
+                )
         elif method == "pictures":
             pictures = np.split(scans.arrays[row], len(scans.files[row].paths))
             yield _Cell(list(map(_in_colour, pictures[:_MOST_TILES])), lines, background)
@@ -130,10 +133,10 @@ def _image(values: NDArray[np.floating], window: tuple[float, float] = (0, 1)) -
     return Image.fromarray(np.clip((values - low) / ((high - low) or 1) * 255, 0, 255).astype(np.uint8)).convert("RGB")
 
 
-def _squared(tile: Image.Image) -> Image.Image:
+def _squared(tile: Image.Image, padding: str) -> Image.Image:
     """Not `ImageOps.pad`, which fails on a strip that is thinner than a pixel of the tile."""
     width, height = (ceil(_TILE * side / max(tile.size)) for side in tile.size)
-    square = Image.new("RGB", (_TILE, _TILE))
+    square = Image.new("RGB", (_TILE, _TILE), padding)
     square.paste(tile.resize((width, height)), ((_TILE - width) // 2, (_TILE - height) // 2))
     return square
 

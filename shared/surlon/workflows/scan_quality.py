@@ -157,6 +157,8 @@ class ScanQuality:
                 "Medians of the usable scans",
                 ["Site", *(measure(name).title for name in self.values)],
                 [[name, *(self._median(each, own & ~failed) for each in self.values)] for name, own in groups],
+                "Two figures are those of first and of later scans."
+                * bool("fit" in self.values and self.is_later.any()),
             )
         yield Summary(
             "Outliers" if len(outliers) <= EXAMPLES else f"The furthest {EXAMPLES} of {len(outliers):,} outliers",
@@ -170,4 +172,4 @@ class ScanQuality:
         """Of a measure that depends on the order, the first scans' and then the later ones'."""
         values, parts = self.values[name], (~self.is_later, self.is_later) if measure(name).by_order else (True,)
         known = (values[chosen & part & np.isfinite(values)] for part in parts)
-        return ", then ".join(number_text(np.median(each), 3) for each in known if len(each))
+        return "/".join(number_text(np.median(each), 3) for each in known if len(each))
