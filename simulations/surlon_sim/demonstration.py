@@ -1,17 +1,22 @@
-"""The demo: the paper's simulation over four unlike hospitals, trained in each of the ways they could work."""
+"""The demos: the paper's simulation, trained in each of the ways that hospitals could work, and whole heads."""
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from surlon.api.checking import check
 from surlon.core.devices import resolve_device
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
 from surlon.data.study_file import load_study
+from surlon.explanation.explaining import explain
 from surlon.reports.csv_files import write_csv
 from surlon.survival.metrics.results import Evaluation, Metric
+from surlon_server.run import Run
 from surlon_server.run_folder import claim
+from surlon_sim.cohorts.heads import write_heads
 from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort
 from surlon_sim.simulation import simulate
 from surlon_sim.subsets import evaluate_on, train_on
@@ -64,6 +69,25 @@ def demo(
     comparison = pd.DataFrame(rows, columns=["training", "patients", *_SHOWN])
     write_csv(comparison, folder / "comparison.csv")
     return comparison
+
+
+def heads_demo(
+    out: Path, *, patients: int = 105, device: str = "auto", watch: Watcher = unwatched
+) -> tuple[Run, float]:
+    """Raw heads from three hospitals, through morphometry, to a model and one explanation.
+
+    Returns the run, and the correlation of its risk score with the true one among the held-out patients.
+    """
+    claim(out)
+    visits = write_heads(out, patients, watch=watch)
+    study = load_study(out / "study.toml")
+    records = read_records(study, watch=watch)
+    check(study).write(out / "check")
+    run = simulate(study, out / "run", data=records, device=device, watch=watch)
+    held_out = records.take(np.flatnonzero(Selection(role="test").mask(records, study)))
+    scores = run.model.predict(held_out).groupby("patient")["risk_score"].first()
+    explain(run.model, out / "visits.csv", scores.idxmax(), out / "explanation", device=device, watch=watch)
+    return run, float(scores.corr(visits.groupby("patient")["true_risk_score"].first()))
 
 
 def _row(name: str, patients: int, evaluation: Evaluation) -> list[object]:

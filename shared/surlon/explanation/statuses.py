@@ -7,6 +7,7 @@ from surlon.study.schema import Study
 from surlon.workflows.prediction import PAST_FOLLOW_UP
 
 _SENTENCES = {
+    "left out": "A scan failed and was left out. The notes say why.",
     "imputed": "Never recorded for this patient, so the training patients' average stands in: {}.",
     "out of range": "Far outside what the model was trained on, so check for a mistake: {}.",
     "stale": "The patient's {} was over {age} before this prediction, so the inputs may be out of date.",

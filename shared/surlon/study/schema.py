@@ -66,9 +66,9 @@ class TrainingSettings(Section):
         None,
         ge=0,
         le=1,
-        description="The elastic net's share of L1. By default 0 for the linear score on a table, chosen on training "
-        "patients with scans (0.5 if `penalizer` is given), and 0.5 for a network. With `epsilon` it is 0 by "
-        "default, and acts on the linear score only with `penalizer`.",
+        description="The elastic net's share of L1. By default 0 for the linear score on a table or on morphometry, "
+        "chosen on training patients with other scans (0.5 if `penalizer` is given), and 0.5 for a network. With "
+        "`epsilon` it is 0 by default, and acts on the linear score only with `penalizer`.",
     )
     network_penalizer: NonNegativeFloat = Field(
         0.2, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
@@ -182,7 +182,7 @@ class Study(Section):
             return (0,)  # A threshold on a noisy gradient would select features by their noise.
         if of == "network":
             return (0.5,)
-        if not self.scan_channels:
+        if not self.scan_channels or self.scans.prepared_as == "morphometry":
             return (0,)
         return (0, 0.9) if self.training.penalizer is None else (0.5,)
 

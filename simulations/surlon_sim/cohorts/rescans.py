@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+import nibabel
 import numpy as np
 import SimpleITK as sitk
 from nibabel.affines import from_matvec
@@ -70,3 +72,9 @@ class Head:
         )
         real, imaginary = protocol.noise * random.standard_normal((2, *shape), np.float32)
         return Volume(np.hypot(values + real, imaginary) * np.float32(random.uniform(400, 900)), affine)
+
+
+def save_scan(scan: Volume, path: Path) -> None:
+    image = nibabel.Nifti1Image(scan.values.round().astype(np.int16), scan.affine)
+    image.header.set_xyzt_units("mm")
+    nibabel.save(image, path)

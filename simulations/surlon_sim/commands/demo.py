@@ -6,6 +6,7 @@ import typer
 
 from surlon.cli import command_app
 from surlon.commands.options import Device
+from surlon.core.errors import UserError
 
 app = command_app()
 
@@ -16,14 +17,19 @@ def demo(
     adnimerge: Annotated[
         bool, typer.Option("--adnimerge", help="Run PROMISE-AD on made-up people in ADNIMERGE's format instead.")
     ] = False,
+    heads: Annotated[
+        bool, typer.Option("--heads", help="Learn from made-up 3D heads instead. It takes a few minutes.")
+    ] = False,
     device: Device = "auto",
 ) -> None:
-    """Run a synthetic four-hospital study from end to end, with no downloads."""
+    """Run a synthetic study of several hospitals from end to end, with no downloads."""
     from surlon.core.terminal import console, print_table, progress_bars
     from surlon_sim import demonstration
 
-    if adnimerge:
-        _worked_example(out, device)
+    if adnimerge and heads:
+        raise UserError("--adnimerge and --heads are two demos. Choose one.")
+    if adnimerge or heads:
+        (_heads if heads else _worked_example)(out, device)
         return
     with progress_bars() as watch:
         comparison = demonstration.demo(out, device=device, watch=watch)
@@ -37,6 +43,23 @@ def demo(
         f"Open {out / 'run' / 'report.html'}. Then try:\n"
         f"  surlon predict {folder}/run/model {folder}/visits.csv --landmark 12 --horizons 12,24 --out risks.csv\n"
         f"  surlon simulate {folder}/study.toml --out my-run    # after editing the study",
+        soft_wrap=True,
+    )
+
+
+def _heads(out: Path, device: str) -> None:
+    from surlon.core.terminal import console, progress_bars
+    from surlon_sim.demonstration import heads_demo
+
+    with progress_bars() as watch:
+        run, correlation = heads_demo(out, device=device, watch=watch)
+    assert run.summary.evaluation is not None
+    console().print(
+        f"Among held-out patients, the AUC is {run.summary.evaluation.mean('auc'):.2f}, and the risk score has a "
+        f"correlation of {correlation:.2f} with the true one, which the shrinking of the hippocampi sets. Open:\n"
+        f"  {out / 'check' / 'check.html'}    the quality of the scans\n"
+        f"  {out / 'run' / 'report.html'}    the model\n"
+        f"  {out / 'explanation' / 'explanation.html'}    the patient with the highest risk",
         soft_wrap=True,
     )
 

@@ -6,7 +6,7 @@ from surlon.data.scans.errors import ScanError
 from surlon.data.scans.prepared import Quality
 from surlon.study.scans import ScanSettings
 
-MIN_COVERAGE = 0.9
+MIN_COVERAGE, MIN_LIKENESS, MAX_CHANGE = 0.9, 0.3, 0.15
 
 
 def failure(path: str, quality: Quality, settings: ScanSettings) -> ScanError | None:
@@ -27,6 +27,20 @@ def failure(path: str, quality: Quality, settings: ScanSettings) -> ScanError | 
             "is cut off",
             f": it holds {floor(100 * quality.coverage)}% of the brain, and needs {MIN_COVERAGE:.0%}. "
             "Export the whole series, or leave the cell blank.",
+        )
+    if quality.likeness < MIN_LIKENESS:
+        return ScanError(
+            path,
+            "shows no grey and white matter where a brain has them",
+            f": its likeness to the template is {quality.likeness:.2f}, and needs {MIN_LIKENESS:g}. If it is no head, "
+            'replace it or leave the cell blank. For heads in CT, PET or the like, set [scans] method = "brain".',
+        )
+    if quality.change > MAX_CHANGE:
+        return ScanError(
+            path,
+            "is too unlike the patient's first scan",
+            f": their volumes differ by {quality.change:.0%} from place to place, and at most {MAX_CHANGE:.0%} passes. "
+            "One of the two may be another person's, or of another contrast. Replace it, or leave its cell blank.",
         )
     return None
 

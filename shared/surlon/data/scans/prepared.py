@@ -15,11 +15,13 @@ class Quality(NamedTuple):
     """Of its registration, from 0 to 1."""
     coverage: float = np.nan
     """The share of the brain that is in the field of view."""
+    likeness: float = np.nan
+    """The correlation of its grey matter with the template's."""
     brain_ml: float = np.nan
     grey_share: float = np.nan
     fluid_share: float = np.nan
     noise: float = np.nan
-    """As a share of the brain's range of intensities."""
+    """As a share of white matter's intensity."""
     change: float = np.nan
     """The root mean square of the log Jacobian against the first scan."""
     brightness: float = np.nan

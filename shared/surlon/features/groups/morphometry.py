@@ -1,7 +1,7 @@
 """How much tissue each part of the brain has, and how fast each part shrinks or grows."""
 
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ _UNIT = 50
 """Brings a density's or a rate's spread between patients near 1, where private normalisation starts."""
 _SHORT_SPAN = 0.15
 """As a share of the last landmark. The rate of scans this far apart counts half, and the usual rate for the rest."""
+_LEAST_TISSUE = 0.05
+"""A patch that only grazes the template's brain measures the registration, and is left out."""
 
 
 class _Scale(NamedTuple):
@@ -50,8 +52,8 @@ class Morphometry(FeatureGroup):
 
     @cached_property
     def _scales(self) -> tuple[_Scale, ...]:
-        grid = np.array(self.patching.grid)
-        region = np.ravel_multi_index(tuple(np.indices(grid).reshape(3, -1) // 2), (grid + 1) // 2)
+        corners = np.indices(self.patching.grid).reshape(3, -1).T // 2
+        region = np.unique(corners, axis=0, return_inverse=True)[1].ravel()
         members = np.equal.outer(np.unique(region), region)
         return (
             _Scale("brain", np.full((1, len(region)), 1 / len(region)), 0),
@@ -83,7 +85,7 @@ class Morphometry(FeatureGroup):
                 f"{scale.name} {part + 1} {measure}",
                 f"{measure} by {scale.name}",
                 patch=part if scale.name == "patch" else -1,
-                shares_spread=True,
+                shares_spread=measure.endswith("rate"),
                 fineness=scale.fineness + fineness * bool(scale.fineness or fineness > 1),
                 centre=centre,
             )
@@ -95,21 +97,13 @@ class Morphometry(FeatureGroup):
     @cached_property
     def _guesses(self) -> Floats:
         """(patches, channels) the template's own measures, which are public."""
-        if not self.study.is_private:
-            return np.zeros((self.patching.patches, self.patching.channels))
-        from surlon.data.scans.morphometry.measuring import template_channels
-
-        return self._means(torch.from_numpy(template_channels(self.patching.channels, self.patching.size))[None])[0]
-
-    def _means(self, scans: torch.Tensor) -> Floats:
-        """(scans, patches, channels)"""
-        return _UNIT * self.patching.cut(scans).mean(3, dtype=torch.float64).numpy()
+        return _template_means(self.patching)
 
     def encode(self, records: Records) -> Floats:
         means = np.zeros((len(records.visit_time), self.patching.patches, self.patching.channels))
         for visits in in_blocks(self.study, np.flatnonzero(records.scan_index >= 0)):
-            means[visits] = self._means(read_scans(records, visits))
-        return means
+            means[visits] = _patch_means(self.patching, read_scans(records, visits))
+        return means * self._guesses.any(axis=1, keepdims=True)
 
     @property
     def encoding_key(self) -> Hashable:
@@ -138,10 +132,9 @@ class Morphometry(FeatureGroup):
         time = records.visit_time[history] / time_scale(self.study)
         time = counts * (time - (counts * time).sum(1, keepdims=True) / np.maximum(counts.sum(1, keepdims=True), 1))
         spread = (time**2).sum(1, keepdims=True)
-        rates = sum(
-            weight[:, None, None] * encoded[at]
-            for weight, at in zip((time * gain_of(spread, 0)).T, history.T, strict=True)
-        )
+        rates = np.zeros((len(visits), *encoded.shape[1:]))
+        for weight, visit in zip((time * gain_of(spread, 0)).T, history.T, strict=True):
+            rates += weight[:, None, None] * encoded[visit]
         short = (_SHORT_SPAN * self.study.prediction.starts[-1] / time_scale(self.study)) ** 2 / 2
         return rates, spread * gain_of(spread + short, 0)
 
@@ -198,3 +191,16 @@ class Morphometry(FeatureGroup):
     def usual_course(self, scans: NDArray[np.float32], elapsed: Floats) -> NDArray[np.float32]:
         rates = self.patching.spread(self._by_patch(self.scaling.feature_mean[self._span])[1])
         return (scans + np.multiply.outer(elapsed / time_scale(self.study), rates)).astype(np.float32)
+
+
+def _patch_means(patching: Patching, scans: torch.Tensor) -> Floats:
+    """(scans, patches, channels)"""
+    return _UNIT * patching.cut(scans).mean(3, dtype=torch.float64).numpy()
+
+
+@cache
+def _template_means(patching: Patching) -> Floats:
+    from surlon.data.scans.morphometry.measuring import template_channels  # Slow to import, and only heads need it.
+
+    means = _patch_means(patching, torch.from_numpy(template_channels(patching.channels, patching.size))[None])[0]
+    return means * (means[:, :CHANGE].sum(1, keepdims=True) >= _LEAST_TISSUE * _UNIT)

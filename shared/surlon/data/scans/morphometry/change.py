@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from surlon.data.scans.morphometry.atlas import EVERY_OTHER, GRID, Image, atlas, smoothed
+from surlon.data.scans.morphometry.atlas import EVERY_OTHER, GRID, VOXEL_MM, Image, atlas, smoothed
 from surlon.data.scans.shaping import resize
 
 _HALF = tuple(length // 2 for length in GRID)
@@ -18,7 +18,7 @@ _LEVELS = ((3, 8), (0, 4), (0, 4))
 _DAMPING = 0.05
 """As a share of a usual window's gradients. It keeps flat tissue from following noise."""
 _SHADING_MM, _NEIGHBOURHOOD_MM, _WITHOUT_NOISE_MM = 10, 6, 1.4
-_FLAT = 0.03
+_FLAT = 0.1
 """A local contrast below this share of the brain's intensity is not blown up."""
 _BRIGHTEST = 2.5
 
@@ -30,7 +30,8 @@ def log_jacobian(first: Image, later: Image, seen: NDArray[np.bool_]) -> Image:
     """
     # Filters reach a little way, and must not meet the edge of either field of view.
     weight = atlas().surroundings * (seen if seen.all() else ndimage.binary_erosion(seen, iterations=2, border_value=1))
-    pair = [_local_contrast(scan) for scan in _made_alike(first, later, atlas().inside & seen)]
+    brain = atlas().inside & seen
+    pair = [_local_contrast(scan) for scan in _made_alike(first, later, brain)]
     displacement, points = np.zeros((3, *GRID), np.float32), np.indices(GRID, np.float32)
     for smoothing, window in _LEVELS:
         before, after = (
@@ -42,9 +43,17 @@ def log_jacobian(first: Image, later: Image, seen: NDArray[np.bool_]) -> Image:
         if smoothing:
             before, after = smoothed(before, smoothing), smoothed(after, smoothing)
         gradient = np.array(np.gradient((before + after) / 2))
-        displacement = _fitted(gradient, before - after + (gradient * displacement).sum(0), weight, window)
+        trusted = weight if smoothing else weight * _agreement(before - after, brain)
+        displacement = _fitted(gradient, before - after + (gradient * displacement).sum(0), trusted, window)
     # log det(I + ∇u/2) − log det(I − ∇u/2) is the divergence, up to terms of the third order.
     return sum(np.gradient(displacement[axis], axis=axis) for axis in range(3)) * weight
+
+
+def _agreement(misfit: Image, brain: NDArray[np.bool_]) -> Image:
+    """Cauchy's weights. A lesion, a vessel or an artefact in one scan alone is no displacement."""
+    squares = smoothed(misfit**2, VOXEL_MM)
+    usual = 2 * float(np.median(squares[EVERY_OTHER][brain[EVERY_OTHER]])) + 1e-9
+    return np.divide(usual, usual + squares)
 
 
 def _fitted(gradient: Image, difference: Image, weight: Image, window: float) -> Image:

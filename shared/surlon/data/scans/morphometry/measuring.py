@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.morphometry.atlas import GRID, Image, atlas, in_view, sampled
+from surlon.data.scans.morphometry.atlas import GRID, Image, atlas, in_view, sampled, smoothed
 from surlon.data.scans.morphometry.change import log_jacobian
 from surlon.data.scans.morphometry.tissue import classify
 from surlon.data.scans.prepared import Quality
@@ -17,6 +17,7 @@ from surlon.study.scans import NORMALISED_RANGE
 
 _LEAST_COVERAGE = 0.2
 _LARGEST_CHANGE = 1.0
+_DEPTH_MM = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,7 @@ def measure(brain: Brain, first: Brain | None, shape: tuple[int, ...]) -> tuple[
         change = log_jacobian(first.values, brain.values, first.seen & brain.seen)
         change = change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE) * inside
     quality = Quality(
+        likeness=_likeness(grey, brain.seen),
         brain_ml=float((grey + white).sum() * brain.voxel_ml),
         grey_share=float(grey.sum() / inside.sum()),
         fluid_share=float(fluid.sum() / inside.sum()),
@@ -58,6 +60,12 @@ def measure(brain: Brain, first: Brain | None, shape: tuple[int, ...]) -> tuple[
         change=float(np.sqrt(np.mean(change[atlas().inside] ** 2))) if first else np.nan,
     )
     return np.stack([resize(channel, shape) for channel in (grey, fluid, change)]), quality
+
+
+def _likeness(grey: Image, seen: NDArray[np.bool_]) -> float:
+    deep = seen & (smoothed(atlas().brain, _DEPTH_MM) > 0.9)
+    own, usual = smoothed(grey, _DEPTH_MM)[deep], atlas().priors[1][deep]
+    return float(np.corrcoef(own, usual)[0, 1]) if np.ptp(own) else 0.0
 
 
 def relative_intensity(brain: Brain, shape: tuple[int, ...]) -> Image:
@@ -68,4 +76,5 @@ def relative_intensity(brain: Brain, shape: tuple[int, ...]) -> Image:
 def template_channels(channels: int, shape: tuple[int, ...]) -> Image:
     """(channels, *shape) about what the template itself would give."""
     fluid, grey, _ = atlas().priors * atlas().brain
-    return np.stack([resize(each, shape) for each in (grey, fluid, 0 * grey, *[atlas().brain / 2] * (channels - 3))])
+    further = [atlas().brain * np.float32(0.5)] * (channels - 3)
+    return np.stack([resize(each, shape) for each in (grey, fluid, np.zeros_like(grey), *further)])

@@ -19,6 +19,9 @@ _STIFFNESS = 20
 """What a squared coefficient of the log gain costs, in voxels. It holds the field flat where there is no brain."""
 _SHARPNESS = 4
 """The first means come from where the atlas is surest: its probabilities to this power."""
+_SURELY = 0.85
+_USUAL_STEP = 0.954
+"""The median distance between two standard normal values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,12 @@ class Tissues:
     """The scan without its bias field."""
     means: NDArray[np.float64]
     """Of fluid, grey matter and white matter."""
-    noise: float
-    """The spread about those means, as a share of their range."""
+
+    @property
+    def noise(self) -> float:
+        """From the differences between neighbours deep in the white matter, as a share of its intensity."""
+        steps = np.diff(self.corrected, axis=1)[atlas().priors[2, :, 1:] > _SURELY]
+        return float(np.median(np.abs(steps)) / _USUAL_STEP / max(self.means[2], 1e-3))
 
     @cached_property
     def densities(self) -> Image:
@@ -56,7 +63,7 @@ def classify(scan: Image, seen: NDArray[np.bool_]) -> Tissues:
         curvature = (basis.T * belief[1:].sum(0)) @ basis + _STIFFNESS * np.eye(len(coefficients))
         coefficients += np.linalg.solve(curvature, misfit @ basis - _STIFFNESS * coefficients)
     field = np.einsum("abc,ai,bj,ck->ijk", coefficients.reshape([_COSINES] * 3), *_cosines(), optimize=True)
-    return Tissues(scan * np.exp(-field, dtype=np.float32), means, float(variance**0.5 / max(np.ptp(means), 1e-4)))
+    return Tissues(scan * np.exp(-field, dtype=np.float32), means)
 
 
 def _cosines() -> list[NDArray[np.float64]]:
