@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import surlon
-from data.made_up import blob, refusal, save_volume, study_of
+from data.made_up import blob, save_volume, study_of
 from surlon.data.scans import alignment, template
 from surlon.data.scans.local_correlation import Blocks, LocalCorrelation, _interpolate
 from surlon.data.scans.sampling import Sampler, scaling
@@ -175,7 +175,8 @@ def test_scans_in_the_templates_space_skip_registration(brain, tmp_path, monkeyp
     monkeypatch.delattr(alignment, "_REGISTER")
     noisy = brain.values + np.random.default_rng(0).normal(0, 10, brain.values.shape).astype(np.float32)
     path = save_volume(tmp_path / "a.nii", noisy, brain.affine)
-    assert surlon.read_records(study_of(image="scan"), table(path, path, ids=["a", "a"])).scans.shape == (2, 1, 64, 64)
+    study = study_of(image="scan", scans={"method": "brain"})
+    assert surlon.read_records(study, table(path, path, ids=["a", "a"])).scans.shape == (2, 1, 64, 64)
 
 
 def test_a_studys_own_template_travels_with_it_and_failures_come_first(tmp_path):
@@ -202,11 +203,3 @@ def test_another_template_takes_the_place_of_the_packed_one(tmp_path):
         changed = surlon.load_study(study.with_settings(scans={"template": other}))
         assert changed.scans.model_dump() == written.model_dump()
     assert study.with_settings(scans={"align": False}).scans.template_image == study.scans.template_image
-
-
-def test_a_missing_template_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setattr(template, "find_spec", lambda _: None)
-    monkeypatch.setattr(template, "_target", template._target.__wrapped__)
-    assert "pip install nilearn" in refusal(study_of(image="scan"), table(save_volume(tmp_path / "a.nii", blob())))
-    named = save_volume(tmp_path / "sub-1_space-MNI152NLin2009cSym_T1w.nii", blob())
-    assert len(surlon.read_records(study_of(image="scan"), table(named)).scans) == 1

@@ -196,8 +196,8 @@ def test_each_map_follows_its_own_scans_registration(tmp_path):
     for shift in (0, 3):
         nibabel.save(nibabel.Nifti1Image(np.roll(values, shift, 0), np.diag([6, 6, 6, 1])), tmp_path / f"{shift}.nii")
         visits.append(VisitFiles(0, (str(tmp_path / f"{shift}.nii"),)))
-    prepared = prepare_scans(visits, settings, unwatched).arrays[:, 0]
+    prepared = prepare_scans(visits, 1, settings, unwatched).arrays[:, 0]
     for visit, scan, space in zip(visits, prepared, spaces_of(visits, settings), strict=True):
-        own, back = nibabel.load(visit.paths[0]).get_fdata(), space.nifti(scan).get_fdata()
+        own, back = nibabel.load(visit.paths[0]).get_fdata(), space.nifti(scan, smooth=False).get_fdata()
         likeness = [np.corrcoef(np.roll(own, shift, 0).ravel(), back.ravel())[0, 1] for shift in range(-3, 4)]
         assert np.argmax(likeness) == 3

@@ -132,6 +132,11 @@ class ScanSettings(Section):
         return not self.volume and (self.size, self.plane, self.slices) != (_FLAT_SIZE, "axial", (0.5,))
 
     @property
+    def asks_for_values(self) -> bool:
+        """Whether a key shows that a head's own intensities are wanted, and not morphometry."""
+        return self.asks_for_slices or self.normalise == "none" or not self.align
+
+    @property
     def prepared_as(self) -> Method:
         """The method. Until `auto` has seen the files, it stands for plain intensity."""
         return self.found or "intensity" if self.method == "auto" else self.method

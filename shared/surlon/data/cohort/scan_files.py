@@ -3,7 +3,9 @@
 import glob
 import os
 from dataclasses import dataclass
+from itertools import groupby
 from math import ceil
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -84,7 +86,12 @@ def read_scans(
             f"({len(again):,}): a scan that was taken after its visit shows the future."
         )
     files = [VisitFiles(int(visits.owner[at]), contrasts[at]) for at in scanned]
-    settings = with_method(settings, [visit.paths[0] for visit in files])
+    asked, settings = settings, with_method(settings, [next(own).paths[0] for _, own in groupby(files, itemgetter(0))])
+    if asked.is_undecided and settings.found == "brain" and not asked.asks_for_values:
+        findings.note(
+            "The scans show no grey and white matter, so the model gets the brain's intensities, and not morphometry. "
+            "That suits PET and CT. If they should be MRI of heads, look at them with `surlon check`."
+        )
     prepared = prepare_scans(files, len(visits.data.images), settings, watch)
     errors = {scanned[row]: error for row, error in sorted(prepared.errors.items())}
     index = np.full(len(contrasts), -1)

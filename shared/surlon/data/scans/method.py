@@ -6,16 +6,18 @@ from statistics import mode
 
 import numpy as np
 
+from surlon.data.scans.cache import ScanCache
 from surlon.data.scans.errors import ScanError
+from surlon.data.scans.failures import MIN_LIKENESS
 from surlon.data.scans.pictures import PICTURE_SUFFIXES
-from surlon.data.scans.series import read_scan
+from surlon.data.scans.series import Recipe, Series, read_scan
 from surlon.study.scans import MNI152, Method, ScanSettings
 
 _TRIED, _ENOUGH = 15, 3
 
 
 def with_method(settings: ScanSettings, paths: Sequence[str]) -> ScanSettings:
-    """Files from all over the cohort have a vote, so that one odd scan decides nothing."""
+    """`paths` has each patient's first scan. Several have a vote, so that one odd scan decides nothing."""
     if not settings.is_undecided:
         return settings
     votes: list[Method] = []
@@ -34,5 +36,11 @@ def _suited_to(path: str, settings: ScanSettings) -> Method:
         return "pictures" if is_picture and not settings.volume and len(settings.slices) == 1 else "intensity"
     if settings.template != MNI152:
         return "intensity"
-    wants_values = settings.asks_for_slices or settings.normalise == "none" or not settings.align
-    return "brain" if wants_values else "morphometry"
+    return "brain" if settings.asks_for_values or _lacks_tissue_contrast(path, settings) else "morphometry"
+
+
+def _lacks_tissue_contrast(path: str, settings: ScanSettings) -> bool:
+    """As PET and CT do. The work is cached, and so not lost."""
+    recipe = Recipe(settings.model_copy(update={"found": "morphometry"}), ScanCache())
+    quality = Series(recipe).prepare(path).quality
+    return quality.likeness < MIN_LIKENESS and not quality.fit < settings.min_fit

@@ -19,6 +19,8 @@ _STIFFNESS = 20
 """What a squared coefficient of the log gain costs, in voxels. It holds the field flat where there is no brain."""
 _SHARPNESS = 4
 """The first means come from where the atlas is surest: its probabilities to this power."""
+_BELOW_OUTLIERS = 98
+"""A percentile. Fat, vessels and contrast agent would otherwise pass for the brightest tissue."""
 _SURELY = 0.85
 _USUAL_STEP = 0.954
 """The median distance between two standard normal values."""
@@ -49,6 +51,7 @@ def classify(scan: Image, seen: NDArray[np.bool_]) -> Tissues:
     """`scan` is on the atlas's grid, about 1 in the brain. Only the voxels that are `seen` count."""
     used = seen[EVERY_OTHER][atlas().inside[EVERY_OTHER]]
     values, basis, prior = scan[EVERY_OTHER][atlas().inside[EVERY_OTHER]][used], _basis()[used], _prior()[:, used]
+    values = np.minimum(values, np.percentile(values, _BELOW_OUTLIERS))
     coefficients, belief = np.zeros(basis.shape[1]), prior**_SHARPNESS / (prior**_SHARPNESS).sum(0)
     for _ in range(_ROUNDS):
         corrected = values / np.exp(basis @ coefficients)
