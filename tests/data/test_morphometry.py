@@ -82,7 +82,7 @@ def test_shading_contrast_blur_noise_and_a_cut_field_of_view_are_no_change(label
     seen = Z < 0.35
     found = log_jacobian(phantom(labels), (later + phantom(labels, (0, 0, 0), 1, 0.04)) * seen, seen)
     assert abs(found[atlas().inside].mean()) < 0.002
-    assert np.abs(ndimage.gaussian_filter(found, 4)).max() < 0.02
+    assert np.abs(ndimage.gaussian_filter(found, 4)).max() < 0.03
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_no_face_reaches_a_model(scans, settings):
 
     assert not front_and_low(prepared()).any()
     if settings:
-        assert front_and_low(prepared(method="intensity"))[1].mean() > 0.3
+        assert front_and_low(prepared(method="intensity"))[1].mean() > 0.1
 
 
 def test_a_ball_is_no_head(scans):

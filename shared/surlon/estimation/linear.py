@@ -36,7 +36,7 @@ def fit_linear(
     penalty = ElasticNet.of(np.array([choice.penalizer]), choice.l1_ratio)
     if study.training.strategy != "exact":
         local = LocalLinearLoss(job, likelihood, scalings, prior, penalty, LINEAR_ROUNDS)
-        return prior.weights(descend(local, _STAGE, 0 * start, LINEAR_ROUNDS).weights)[:, 0], ""
+        return choice.stretch * prior.weights(descend(local, _STAGE, 0 * start, LINEAR_ROUNDS).weights)[:, 0], ""
 
     # In a basis in which the curvature at zero is 1, the first steps are Newton's, without another Hessian.
     basis, ridge, tolerance = None, 0.0, _WIDE_TOLERANCE
@@ -67,7 +67,7 @@ def fit_linear(
     last = minimise(job, _STAGE, loss_and_gradient, penalty, start, steps, tolerance)
     gave_up = "when no step could lower its loss any more" if last.stalled[0, 0] else f"after {last.steps} steps"
     near = last.converged(penalty, _TOLERANCES_FOR_A_NOTE * tolerance)[0, 0]
-    return prior.weights(coefficients_at(last.weights))[:, 0], "" if near else gave_up
+    return choice.stretch * prior.weights(coefficients_at(last.weights))[:, 0], "" if near else gave_up
 
 
 def _within_the_count(job: Job, likelihood: PooledLikelihood, features: int) -> tuple[PooledLikelihood, int]:

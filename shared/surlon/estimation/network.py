@@ -10,14 +10,12 @@ import numpy as np
 from surlon.estimation.descent import Descent, DivergedError, descend
 from surlon.estimation.estimator import Estimator
 from surlon.estimation.losses import NetworkLoss, NetworkSetting
-from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
 
 _REFIT_RATE = 0.3
 # What the network must add to the validation log likelihood of the linear score. Less is usually the luck of the step.
 _EVIDENCE = 2.0
-# A mixture can be lucky in its level and shapes too, and the fewer the events, the more a lucky step costs. With this
-# many validation events it must show twice the evidence.
+# The fewer the events, the more a lucky step costs. With this many validation events, twice the evidence is needed.
 _FEW_EVENTS = 40
 
 
@@ -105,9 +103,7 @@ def _validated_choice(
     study, events = estimator.study, estimator.validation_events
     best = min(candidates, key=lambda candidate: min(curves[str(candidate)].validation_loss.values()))
     steps, losses = curves[str(best)].best_step, curves[str(best)].validation_loss
-    evidence = (losses[0] - losses[steps]) * events
-    if not objective_of(study).proportional:
-        evidence /= 1 + _FEW_EVENTS / events
+    evidence = (losses[0] - losses[steps]) * events / (1 + _FEW_EVENTS / events)
     # Each candidate is one more chance of a lucky step.
     return (candidates[0], 0) if study.model.linear_path and evidence < _EVIDENCE * len(candidates) else (best, steps)
 

@@ -66,6 +66,8 @@ class Choice(Bundle):
     """(selections, 1, coefficients)"""
     curvature: Array | None = None
     """(coefficients, coefficients) of the loss for each event, if the design is narrow."""
+    stretch: float = 1
+    """A factor on the fitted weights."""
     trusted: str = ""
     """The blocks of features with the largest prior scales."""
 
@@ -122,14 +124,16 @@ def choose_penalty(
         return choice
 
     of_folds = prior_of(statistics("score statistics of the inner folds", folds.training, scalings.of_folds))[0]
-    fitted, losses = _cross_validate(
-        job, folds, scalings.of_folds, of_folds, ElasticNet.of(penalizers[:, None], ratios[:, None])
+    fitted, score, information = _cross_validate(
+        job, folds, everyone.nulls[0], scalings.of_folds, of_folds, ElasticNet.of(penalizers[:, None], ratios[:, None])
     )
-    at = int(losses.round(6).argmin())
+    stretch = _stretches(score, information) if study.training.penalizer is None else np.ones(1)
+    at = int((stretch * (stretch * information / 2 - score)).round(6).argmin())
     return choice.replace(
         prior=prior.replace(scale=np.concatenate([prior.scale, of_folds.scale[:1]])),
         penalizer=penalizers[at],
         l1_ratio=ratios[at],
+        stretch=stretch[at],
         start=np.stack([fitted[:, at].mean(0), fitted[0, at]])[:, None],
     )
 
@@ -153,21 +157,41 @@ def _by_marginal_likelihood(study: Study, choice: Choice, sums: Floats, informat
 
 
 def _cross_validate(
-    job: Job, folds: InnerFolds, scalings: tuple[Scaling, ...], prior: Prior, penalty: ElasticNet
-) -> tuple[Floats, Floats]:
-    """All folds and penalties in the same trips: the coefficients (folds, penalties, …), and each penalty's loss."""
+    job: Job, folds: InnerFolds, null: NullModel, scalings: tuple[Scaling, ...], prior: Prior, penalty: ElasticNet
+) -> tuple[Floats, Floats, Floats]:
+    """All folds and penalties in the same trips.
 
-    def ask(patients: PooledLikelihood, coefficients: Floats, *, gradient: bool) -> Floats:
+    Returns the coefficients (folds, penalties, …), and for each penalty the validation patients' score statistic and
+    information about a factor on the linear score.
+    """
+
+    def ask(nulls: tuple[NullModel, ...], coefficients: Floats, *, gradient: bool) -> Floats:
         weights = prior.weights(coefficients)
-        return job.ask(QuadraticLoss(nulls=patients.nulls, scalings=scalings, weights=weights, gradient=gradient))
+        return job.ask(QuadraticLoss(nulls=nulls, scalings=scalings, weights=weights, gradient=gradient))
 
     def loss_and_gradient(coefficients: Floats) -> tuple[Floats, Floats]:
-        sums = ask(folds.training, coefficients, gradient=True) / folds.training.terms[:, None, None]
+        sums = ask(folds.training.nulls, coefficients, gradient=True) / folds.training.terms[:, None, None]
         return sums[..., 0], prior.by_coefficient(sums[..., 1:])
 
     zeros = np.zeros((len(prior.scale), len(penalty.l1), prior.scale.shape[-1]))
     fitted = minimise(job, "choosing the penalty", loss_and_gradient, penalty, zeros, SEARCH_STEPS, 1e-3).weights
-    return fitted, job.remember("validation", lambda: ask(folds.validation, fitted, gradient=False).sum((0, 2)))
+
+    # A small fold's own cells would hide who failed early. Everyone's hazard does not, and shows nothing new.
+    nulls = tuple(null.replace(cells=null.cells.replace(selection=each)) for each in folds.validation.selections)
+    sums = job.remember("validation", lambda: ask(nulls, fitted, gradient=False))
+    residual, product, expected, total, squares = np.moveaxis(sums, -1, 0)
+    # Each fold's baseline takes up the scores' mean.
+    mean = total / np.maximum(expected, 1e-300)
+    return fitted, (product - mean * residual).sum(0), (squares - mean * total).sum(0)
+
+
+def _stretches(score: Floats, information: Floats) -> Floats:
+    """The factor that validation patients want on each linear score, less what chance could ask for. At least 1.
+
+    A heavy penalty often finds the best direction, and leaves the risks far too close together.
+    """
+    sure = score > np.sqrt(information.clip(1e-12))
+    return np.maximum(np.divide(score**2 - information, score * information, out=np.ones_like(score), where=sure), 1)
 
 
 def _mixes(job: Job, design: Design, unscreened: Design) -> tuple[Floats, NDArray[np.str_], NDArray[np.int64]]:

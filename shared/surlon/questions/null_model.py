@@ -118,7 +118,10 @@ class Information(_AboutTheNullModel):
 
 
 class QuadraticLoss(_AboutTheNullModel):
-    """(selections, members, 1 + features) Σ expected·(r + r²/2) − observed·r, and with `gradient` its gradient."""
+    """(selections, members, …) Σ expected·(r + r²/2) − observed·r, and then its gradient in the features.
+
+    Without `gradient` it comes in parts: Σ (observed − expected)·rᵏ for k = 0, 1, and Σ expected·rᵏ for k = 0, 1, 2.
+    """
 
     reveals: ClassVar[str] = "how the features of the linear score vary together, in the directions that are tried"
 
@@ -143,15 +146,17 @@ class QuadraticLoss(_AboutTheNullModel):
         return 2 * (SEARCH_STEPS + 1)
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return *self.weights.shape[:2], 1 + self.weights.shape[2] * self.gradient
+        return *self.weights.shape[:2], 1 + self.weights.shape[2] if self.gradient else 5
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         sums = []
         for index, weights in enumerate(torch.tensor(self.weights, device=site.device)):
             features, expected, observed = self.terms(site, index)
             scores = features @ weights.T
-            loss = (scores * (expected * (1 + scores / 2) - observed)).sum(0)[:, None]
-            sums.append(
-                torch.hstack([loss, (expected * (1 + scores) - observed).T @ features]) if self.gradient else loss
-            )
+            if self.gradient:
+                loss = (scores * (expected * (1 + scores / 2) - observed)).sum(0)[:, None]
+                sums.append(torch.hstack([loss, (expected * (1 + scores) - observed).T @ features]))
+            else:
+                powers = torch.stack([scores**power for power in range(3)])
+                sums.append(torch.vstack([((observed - expected) * powers[:2]).sum(1), (expected * powers).sum(1)]).T)
         return torch.stack(sums).cpu().numpy()

@@ -29,9 +29,9 @@ def log_jacobian(first: Image, later: Image, seen: NDArray[np.bool_]) -> Image:
     Each moves half way to the other. The displacement is the least-squares fit in a window (Lucas and Kanade 1981).
     """
     # Filters reach a little way, and must not meet the edge of either field of view.
-    weight = atlas().surroundings * (seen if seen.all() else ndimage.binary_erosion(seen, iterations=2, border_value=1))
-    brain = atlas().inside & seen
-    pair = [_local_contrast(scan) for scan in _made_alike(first, later, brain)]
+    seen = seen if seen.all() else ndimage.binary_erosion(seen, iterations=2, border_value=1)
+    weight, brain, common = atlas().surroundings * seen, atlas().inside & seen, np.maximum(first, later)
+    pair = [_local_contrast(np.where(seen, scan, common)) for scan in _made_alike(first, later, brain)]
     displacement, points = np.zeros((3, *GRID), np.float32), np.indices(GRID, np.float32)
     for smoothing, window in _LEVELS:
         before, after = (
