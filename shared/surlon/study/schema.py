@@ -148,6 +148,10 @@ class Study(Section):
             raise ValueError('partition = "scanner" needs a column in [simulation] scanner.')
         if self.is_private:
             _require_private_design(self)
+        if not self.data.images and (self.scans.harmonise or self.scans.scanner):
+            raise ValueError("[scans] harmonise and scanner are about scans. Set [data] image, or remove them.")
+        if self.scans.scanner and self.scans.harmonise is False:
+            raise ValueError("[scans] scanner says whose effects to remove, and harmonise is false. Keep one.")
         if self.kind.needs_scans and not self.scan_channels:
             raise ValueError(
                 f'[model] kind = "{self.model.kind}" works on scans, and the study has none. '
@@ -190,6 +194,14 @@ class Study(Section):
     def scan_channels(self) -> int:
         """The channels of a prepared scan, over all contrasts, and 0 without images."""
         return sum(map(self.scans.channels, range(len(self.data.images))))
+
+    @property
+    def harmonises(self) -> bool:
+        """Whether scanners' effects are removed. Naming a scanner column asks for that, as `harmonise` does."""
+        scans = self.scans
+        by_default = scans.prepared_as != "intensity" or bool(scans.scanner)
+        wanted = by_default if scans.harmonise is None else scans.harmonise
+        return wanted and bool(self.data.images) and not self.is_private
 
     def with_scans_found(self, method: Method) -> Self:
         """A copy in which `[scans] method = "auto"` stands for `method`, unless that has been settled."""
@@ -234,6 +246,11 @@ def _require_private_design(study: Study) -> None:
             f"a {study.model.kind} model cannot be private: its features come from exact sums over all patients, not "
             f"from one clipped loss term a patient. Set [model] kind to one of {others}, or remove "
             "[privacy] epsilon."
+        )
+    if study.scans.harmonise or study.scans.scanner:
+        raise ValueError(
+            "a private study cannot be harmonised: each patient would move the features of all others at their site, "
+            "which no clipping bounds. Remove [scans] harmonise and scanner, or [privacy] epsilon."
         )
     if study.model.calibration == "isotonic":
         raise ValueError("a private study has no validation patients to calibrate on. Remove [model] calibration.")
