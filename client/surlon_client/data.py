@@ -1,6 +1,7 @@
 """Reading one of the site's data sets for a study, and noticing when it changes."""
 
 import hashlib
+import json
 import math
 import time
 from collections import deque
@@ -67,6 +68,8 @@ def data_hash(records: Records) -> str:
             digest.update(np.ascontiguousarray(records.scans[row]).data)
     if records.descriptors is not None:
         digest.update(records.descriptors[records.scan_index[records.scan_index >= 0]].data)
+    if records.scanner is not None:
+        digest.update(json.dumps(records.scanner.tolist()).encode())
     return digest.hexdigest()
 
 

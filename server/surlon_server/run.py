@@ -1,5 +1,6 @@
 """A whole study: each fold's training and evaluation, the final model, and the run folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,9 +21,11 @@ from surlon.estimation.job import Job
 from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, require_full_folds
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
+from surlon.features.workspace import Workspace
 from surlon.models.conformance import check_plugin
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
+from surlon.models.scanner_effects import model_at
 from surlon.questions.allocation import require_enough_budget
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.mixture import mixture_sections
@@ -55,9 +58,17 @@ class _Sections(Bundle):
 
 
 def run_study(
-    study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher = unwatched
+    study: Study,
+    federation: Federation,
+    checkpoint: Checkpoint,
+    out: Path | None,
+    watch: Watcher = unwatched,
+    simulated: Sequence[Workspace] = (),
 ) -> Run:
-    """Train and evaluate, write the run folder if there is one, and give every site the model."""
+    """Train and evaluate, write the run folder if there is one, and give every site the model.
+
+    The run's own model knows no scanner's effect, except those of the `simulated` patients.
+    """
     if not (column_names(study) or study.scan_channels):
         raise UserError(
             "[data] has no inputs to learn from. Add a numeric column, a categorical one with two or more levels, "
@@ -92,7 +103,7 @@ def run_study(
     else:
         sites = combine_figures([test.sites for test in tested], _site_figures(job, federation, fit.model, None))
 
-    model, lacks_scans = Model.of(fit.model), study.kind.without_scans and not study.scan_channels
+    model, lacks_scans = Model.of(model_at(fit.model, simulated)), study.kind.without_scans and not study.scan_channels
     notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise)
     summary = RunSummary(
         study=model.study,
@@ -105,14 +116,14 @@ def run_study(
         baseline=model.baseline,
         site_figures=sites,
         privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
-        extra_sections=_about_the_model(job, model) if study.kind.insight and not study.is_private else (),
+        extra_sections=_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else (),
     )
     if out is not None:
         watch("Writing the results", 0, 1)
         with writing_to(out):
             model.save(out / MODEL)
             write_results(out, summary)
-    federation.deliver(model)
+    federation.deliver(fit.model)
     return Run(model, summary)
 
 
@@ -121,7 +132,7 @@ def _finished(fit: Fit, out: Path | None) -> Fit:
         return fit
     kept = ""
     if out is not None:
-        write_model(out / MODEL, fit.model)
+        write_model(out / MODEL, model_at(fit.model))
         kept = f" The last good model is in {out / MODEL}."
     raise RunError(f"{fit.stopped}{kept} Lower [training] learning_rate, and run again.")
 

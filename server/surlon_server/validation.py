@@ -1,5 +1,6 @@
 """A run that tests a model trained elsewhere on all the sites' patients, instead of training one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,6 +15,7 @@ from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change
 from surlon.estimation.site_figures import FiguresRequest, shown
 from surlon.estimation.validation import require_same_inputs
+from surlon.features.workspace import Workspace
 from surlon.models.files import FORMAT_VERSION, read_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.follow_up import shared_grid
@@ -55,7 +57,13 @@ class ValidationTask:
         return identity.endswith("recalibrated") == self.recalibrate
 
     def run(
-        self, study: Study, federation: Federation, checkpoint: Checkpoint, out: Path | None, watch: Watcher
+        self,
+        study: Study,
+        federation: Federation,
+        checkpoint: Checkpoint,
+        out: Path | None,
+        watch: Watcher,
+        simulated: Sequence[Workspace] = (),
     ) -> Run:
         """Like `run_study`. The run's model is the recalibrated one, if there is one."""
         study = federation.with_scans_found(study)
@@ -64,7 +72,7 @@ class ValidationTask:
         def compute() -> Validation:
             ask, sites = federation.ask, federation.sites
             require_enough_change(study, changes_since_earlier_runs(ask, trains=False))
-            found = validate_model(ask, study, self.model, sites, recalibrate=self.recalibrate)
+            found = validate_model(ask, study, self.model, sites, recalibrate=self.recalibrate, at_hand=simulated)
             if len(sites) == 1:
                 return found
             request = FiguresRequest(model=self.model, test=EVERYONE, training=EVERYONE, edges=shared_grid(ask, study))

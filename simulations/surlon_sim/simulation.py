@@ -10,6 +10,7 @@ from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import StudySource, load_study
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
@@ -80,5 +81,7 @@ def simulate(
     return federated(
         settings,
         partition(records, settings),
-        lambda federation, checkpoint: job(settings, federation, checkpoint, folder, watch),
+        lambda federation, checkpoint: job(
+            settings, federation, checkpoint, folder, watch, [Workspace(settings, records)]
+        ),
     )

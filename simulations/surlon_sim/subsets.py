@@ -1,6 +1,7 @@
 """Training on some sites, and testing on others."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
@@ -10,7 +11,10 @@ from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
+from surlon.features.scanners import names_sites
+from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
+from surlon.models.scanner_effects import model_at
 from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
 from surlon.survival.metrics.results import Evaluation
@@ -36,7 +40,10 @@ def train_on(
             Job(federation.with_scans_found(study), federation.ask, len(sites), checkpoint, watch, training)
         )
 
-    return federate(study, sites, job, device=device)
+    fit = federate(study, sites, job, device=device)
+    # Without a site column, nothing could tell several sites' effects apart afterwards.
+    named = [Workspace(study, records) for records in sites.values() if len(sites) == 1 or names_sites(study, records)]
+    return replace(fit, model=model_at(fit.model, named))
 
 
 def evaluate_on(

@@ -12,15 +12,18 @@ from surlon.core.errors import UserError
 from surlon.core.files import require_unused
 from surlon.core.settings import read_toml, validate
 from surlon.core.terminal import Watcher, unwatched
-from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.reading import read
 from surlon.data.cohort.roles import EVERYONE
+from surlon.data.tables.findings import Findings
 from surlon.estimation.cohort_flow import cohort_flow
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.estimation.recalibration import at_new_level
 from surlon.estimation.validation import require_same_inputs
 from surlon.features.question import Ask
+from surlon.features.workspace import Workspace
 from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
+from surlon.models.scanner_effects import model_at
 from surlon.questions.follow_up import shared_grid
 from surlon.reports.content import RunSummary, Section
 from surlon.reports.csv_files import write_csv
@@ -74,7 +77,8 @@ def evaluate(
 
     Args:
         model: A model, or its folder.
-        table: The patients' visits. It needs outcomes, but no site or split column.
+        table: The patients' visits. It needs outcomes, but no split column. A harmonised model reads its site
+            and scanner columns, if it has them.
         out: A new folder in which to save the results.
         patients: A second table, with one row a patient.
         local: How the table's names, codes and units differ from the study's, or the TOML file that says so.
@@ -95,8 +99,9 @@ def evaluate(
         require_unused(Path(out))
     second = None if patients is None else Path(patients)
     # The training patients' own second table is never joined: a new patient may happen to share an id with one.
-    study = model.study.with_settings(data={"path": None, "site": None, "split": None, "patients": second})
-    records = read_records(study, table, local=_differences(local, second), watch=watch)
+    changes = {"path": None, "split": None, "patients": second} | ({} if model.study.harmonises else {"site": None})
+    study = model.study.with_settings(data=changes)
+    records = read(study, table, Findings(), local=_differences(local, second), trains=False, watch=watch).checked()
     name = "data frame" if isinstance(table, pd.DataFrame) else Path(table).name
     site = exact_workspace(study, records, device)
     if not site.at_risk.any():
@@ -105,7 +110,9 @@ def evaluate(
             f"Check that its times are in {study.data.time_unit}, from the same origin as the study's."
         )
     watch("Evaluating", 0, 1)
-    found = validate_model(site.ask, site.study, model, [name], recalibrate=recalibrate, notes=(_EXACT,))
+    found = validate_model(
+        site.ask, site.study, model, [name], recalibrate=recalibrate, notes=(_EXACT,), at_hand=[site]
+    )
     if out is not None:
         found.save(out)
     return found.replace(reading_notes=records.notes)
@@ -120,9 +127,19 @@ def _differences(local: LocalColumns | Path | str | None, patients: Path | None)
 
 
 def validate_model(
-    ask: Ask, study: Study, model: FittedModel, sites: Sequence[str], *, recalibrate: bool, notes: Sequence[str] = ()
+    ask: Ask,
+    study: Study,
+    model: FittedModel,
+    sites: Sequence[str],
+    *,
+    recalibrate: bool,
+    notes: Sequence[str] = (),
+    at_hand: Sequence[Workspace] = (),
 ) -> Validation:
-    """`model` on all the patients of `sites`, which `ask` reaches and which read their data by `study`."""
+    """`model` on all the patients of `sites`, which `ask` reaches and which read their data by `study`.
+
+    A recalibrated model keeps the effects of the scanners `at_hand`.
+    """
     require_same_inputs(study, model)
     edges = shared_grid(ask, study)
     recalibrated = Model.of(at_new_level(ask, study, model, EVERYONE, edges)) if recalibrate else None
@@ -137,7 +154,7 @@ def validate_model(
         baseline=model.baseline,
         extra_sections=tuple(map(_after_recalibration, after)),
     )
-    return Validation(summary=summary, recalibrated=recalibrated)
+    return Validation(summary=summary, recalibrated=recalibrated and model_at(recalibrated, at_hand))
 
 
 def _after_recalibration(evaluation: Evaluation) -> Section:

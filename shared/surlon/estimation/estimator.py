@@ -37,6 +37,8 @@ class Estimator(ABC):
         self.job, self.study = job, job.study
         self.notes: list[str] = []
         """What the report should say of this fit."""
+        self.chosen: dict[str, str] = {}
+        """What it has found before the linear score, for the same report."""
 
     @property
     def can_validate(self) -> bool:

@@ -11,6 +11,7 @@ from surlon.estimation.baseline import baseline_of
 from surlon.estimation.calibration import fit_calibration
 from surlon.estimation.estimator import Estimator, LinearFit
 from surlon.estimation.evaluation import evaluate_held_out
+from surlon.estimation.harmonisation import Harmonised, harmonised
 from surlon.estimation.job import Job
 from surlon.estimation.linear import fit_linear
 from surlon.estimation.losses import NetworkSetting, SummedNetworkLoss
@@ -86,13 +87,28 @@ class ExactEstimator(Estimator):
         )
         self.notes += fitted.notes
         self._screened = fitted.screened
-        return fitted.scaling
+        found = self._harmonised("scanners' effects", fitted.scaling)
+        self.chosen |= {"site and scanner effects": found.finding} if found.finding else {}
+        return found.scaling
+
+    def _harmonised(self, what: str, scaling: Scaling) -> Harmonised:
+        if not self.study.harmonises:
+            return Harmonised(scaling=scaling, finding="")
+        job, (null,) = self.job, self._everyone.nulls
+        return job.checkpoint.remember(
+            job.begin(what), Harmonised, lambda: harmonised(job.ask, job.study, scaling, null)
+        )
 
     def linear_score(self, scaling: Scaling) -> LinearFit:
         job, folds, scalings = self.job, self._folds, FoldScalings(of_folds=(scaling,), unscreened=scaling)
         if self._screened:
             stage, nulls = job.begin("screening within the inner folds"), folds.training.nulls if folds else ()
-            scalings = job.checkpoint.remember(stage, FoldScalings, lambda: fold_scalings(job, scaling, nulls))
+            plain = scaling.replace(harmonisation=None)
+            scalings = job.checkpoint.remember(stage, FoldScalings, lambda: fold_scalings(job, plain, nulls))
+            if scaling.harmonisation:
+                numbered = enumerate(scalings.of_folds, 1)
+                of_folds = (self._harmonised(f"scanners' effects, inner fold {n}", own).scaling for n, own in numbered)
+                scalings = scalings.replace(of_folds=tuple(of_folds))
         choice = choose_penalty(job, scaling, self._everyone, folds, scalings)
         if folds is None and choice.curvature is None and self.study.training.penalizer is None:
             self._too_few_to_validate()

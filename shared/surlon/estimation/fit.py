@@ -43,7 +43,7 @@ def fit_model(job: Job) -> Fit:
     model = FittedModel(
         study=study.without_paths(), predictor=network.predictor, baseline=estimator.baseline(network.predictor)
     )
-    chosen = linear.chosen | network.chosen
+    chosen = estimator.chosen | linear.chosen | network.chosen
     if study.model.calibrated and network.validated and not network.stopped:
         model = estimator.calibrated(model, network.validated)
         chosen["isotonic calibration"] = str(model.calibration)

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import fit_baseline
+from surlon.estimation.harmonisation import harmonised
 from surlon.features.question import Ask
 from surlon.models.fitted import FittedModel
 from surlon.questions.evaluation import PredictionSums, Ranking
 from surlon.questions.follow_up import count
+from surlon.questions.likelihood import PooledLikelihood
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 from surlon.survival.isotonic import Calibration
@@ -26,11 +28,18 @@ _RISKS = np.sin(np.linspace(0, np.pi / 2, 129)[1:-1]) ** 2
 
 
 def at_new_level(ask: Ask, study: Study, model: FittedModel, selection: Selection, edges: Floats) -> FittedModel:
-    """`model` with the same scores, and without its earlier calibration. `study` is the one that the sites read by."""
+    """`model` with the same weights, and without its earlier calibration. `study` is the one that the sites read by.
+
+    The new level takes up what these patients' scanners have in common. Their differences become its effects.
+    """
     # The new model may be passed on, so it keeps the stricter of the two studies' small cells.
     min_cell = max(study.privacy.min_cell, model.study.privacy.min_cell)
-    tables, fewest = from_exits(count(ask, edges, [selection])[0, ..., :2].round()), max(min_cell, _FEWEST_EVENTS)
-    plain = model.replace(calibration=None)
+    counts, fewest = count(ask, edges, [selection]), max(min_cell, _FEWEST_EVENTS)
+    tables, plain = from_exits(counts[0, ..., :2].round()), model.replace(calibration=None)
+    if study.harmonises and model.study.harmonises:
+        (null,) = PooledLikelihood.from_counts(ask, study, edges, [selection], counts).nulls
+        found = harmonised(ask, study, model.predictor.scaling.replace(scanner_effects=None), null)
+        plain = plain.replace(predictor=model.predictor.replace(scaling=found.scaling))
     if model.proportional:
         _require_events(study, tables[..., EVENT].sum(1).numpy(), fewest, "")
         careful = plain.replace(study=model.study.with_settings(privacy={"min_cell": min_cell}))

@@ -4,7 +4,7 @@ from surlon.core.errors import UserError
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
 
-_NO_INPUT = {"registration", "method", "found", "max_failed", "encoder"}
+_NO_INPUT = {"registration", "method", "found", "max_failed", "encoder", "harmonise", "scanner"}
 
 
 def require_same_inputs(study: Study, model: FittedModel) -> None:

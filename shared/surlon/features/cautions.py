@@ -16,7 +16,7 @@ _UNUSUAL_SCAN = 3
 
 
 def cautions(study: Study, scaling: Scaling, records: Records, at: NDArray[np.float64]) -> NDArray[np.object_]:
-    """(n,) "ok", or which inputs were imputed, stale or out of range. `records` holds the visits that were used."""
+    """(n,) "ok", or which inputs were imputed, stale, out of range or not harmonised, in the visits used."""
     last, numeric = records.offsets[1:] - 1, study.data.numeric
     observed = np.column_stack([~np.isnan(records.numeric), records.categorical >= 0, records.scan_index >= 0])
     latest = first_and_latest(records, observed)[1][last]
@@ -32,6 +32,8 @@ def cautions(study: Study, scaling: Scaling, records: Records, at: NDArray[np.fl
         flags["imputed", "scan"] = scan < 0
         flags["stale", "scan"] = (scan >= 0) & (scan < last) & (records.visit_time[scan] < oldest)
         flags["out of range", "scan"] = np.isin(scan, _unusual_scans(study, scaling, records, scan[scan >= 0]))
+    if effects := scaling.scanner_effects:
+        flags["not harmonised", "site or scanner"] = np.isnan(effects.at(study, records, last))
 
     patterns, which = np.unique(np.packbits(np.column_stack(list(flags.values())), axis=1), axis=0, return_inverse=True)
     texts = [_describe([flag for flag, on in zip(flags, np.unpackbits(p), strict=False) if on]) for p in patterns]

@@ -60,6 +60,11 @@ class Design:
         ends = np.cumsum([0, *(len(group.columns()) for group in self.groups)]).tolist()
         return {group.name: slice(*ends[at : at + 2]) for at, group in enumerate(self.groups)}
 
+    @cached_property
+    def scan_columns(self) -> NDArray[np.bool_]:
+        """(features,) those of the groups that read scans."""
+        return np.array([group.reads_scans for group in self.groups for _ in group.columns()], bool)
+
     def matrix(
         self,
         records: Records,
@@ -69,6 +74,9 @@ class Design:
     ) -> Floats:
         """(len(visits), features) standardised, as known at each of `visits`. `encode` may supply kept encodings."""
         features, start = np.empty((len(visits), len(self.scaling.feature_mean))), 0
+        if effects := self.scaling.scanner_effects:
+            shifts, unit = np.nan_to_num(effects.at(self.study, records, visits)), np.zeros(features.shape[1])
+            unit[self.scan_columns] = effects.unit
         for group in self.groups if features.size else ():
             encoded = encode(group) if encode else group.encode(records)
             for rows in _blocks(len(visits), group.rows_in_a_block):
@@ -76,6 +84,8 @@ class Design:
                 span = slice(start, start + block.shape[1])
                 own = np.subtract(block, self.scaling.feature_mean[span], out=features[rows, span])
                 own *= self.scaling.feature_gain[span]
+                if effects:
+                    own -= np.outer(shifts[rows], unit[span])
                 np.copyto(own, missing, where=np.isnan(own))
             start = span.stop
         if features.size and start != features.shape[1]:
@@ -86,9 +96,15 @@ class Design:
         return features
 
     def of_rows(self, site: Workspace, missing: float = 0) -> Floats:
-        """`matrix` for each of the site's rows."""
+        """`matrix` for each of the site's rows, less its scanners' effects."""
         latest = site.rows.latest_visit + (site.seen.offsets - site.records.offsets)[site.rows.patient]
-        return self.matrix(site.seen, latest, lambda group: group.encoded_at(site), missing)
+        pooled = self.scaling.harmonisation
+        features = self.matrix(site.seen, latest, lambda group: group.encoded_at(site), np.nan if pooled else missing)
+        if pooled:
+            for scanner, effect in pooled.effects(site, features[:, self.scan_columns]):
+                features[np.ix_(scanner.rows, self.scan_columns)] -= effect
+            np.copyto(features, missing, where=np.isnan(features))
+        return features
 
 
 def _blocks(length: int, step: int) -> Iterator[slice]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from surlon.core.bundle import Array, Bundle
+from surlon.features.harmonisation import Harmonisation, ScannerEffects
 from surlon.features.history import view_count
 from surlon.features.table import column_names
 from surlon.study.schema import Study
@@ -36,6 +37,11 @@ class Scaling(Bundle):
     """What each feature group has pooled, by the group's name."""
     table_limit: float | None = None
     """The largest standardised value, where a scale was found privately and may have missed rare large values."""
+    # Left out where there are none, so that a question is byte for byte the one whose answer a ledger holds.
+    harmonisation: Harmonisation | None = Field(None, exclude_if=lambda value: value is None)
+    """While a model trains. Each site removes its own scanners' effects by it."""
+    scanner_effects: ScannerEffects | None = Field(None, exclude_if=lambda value: value is None)
+    """Once it has trained."""
 
     def with_statistics(self, group: str, statistics: Statistics) -> Self:
         merged = self.groups.get(group, {}) | {name: np.asarray(value) for name, value in statistics.items()}

@@ -16,13 +16,14 @@ from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
 from surlon.questions.null_model import Information, QuadraticLoss, ScoreSums
 from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
+from surlon.questions.scanner_sums import ScannerSums
 from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable),
     *(InputCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
-    *(ScoreSums, Information, QuadraticLoss),
+    *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),
     *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),

@@ -17,6 +17,7 @@ from surlon.data.cohort.roles import Selection
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
+from surlon.models.scanner_effects import model_at
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap
@@ -46,16 +47,17 @@ class ScoredCohort:
 def scored_cohorts(site: Workspace, model: FittedModel, selection: Selection) -> list[ScoredCohort | None]:
     """One for each landmark, or None where the site has nobody. They are kept for the next question."""
 
-    def score(start: float, members: NDArray[np.bool_], follow_up: float) -> ScoredCohort | None:
+    def score(own: FittedModel, start: float, members: NDArray[np.bool_], follow_up: float) -> ScoredCohort | None:
         if not members.any():
             return None
         records = site.records.take(np.flatnonzero(members))
-        forecast = model.forecast(records, start, device=site.device)
+        forecast = own.forecast(records, start, device=site.device)
         return ScoredCohort(records.outcome, forecast, max(float(snap(follow_up - start)), 0.0))
 
     def score_all() -> list[ScoredCohort | None]:
         landmarks = site.study.prediction.starts, site.cohort(selection).T, model.baseline.follow_up
-        return [score(*landmark) for landmark in zip(*landmarks, strict=True)]
+        own = model_at(model, [site])
+        return [score(own, *landmark) for landmark in zip(*landmarks, strict=True)]
 
     return site.keep("scored cohorts", (model.digest(), selection), score_all)
 

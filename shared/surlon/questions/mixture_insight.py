@@ -12,6 +12,7 @@ from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.insight import Insight, insight
+from surlon.models.scanner_effects import model_at
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
@@ -50,7 +51,8 @@ class _AboutInsight(Question):
             if not len(patients := np.flatnonzero(site.cohort(self.selection)[:, -1])):
                 return None
             history = records.take(patients, records.visits_by(prediction.starts[-1])[patients])
-            found = insight(self.model, history, prediction.starts[-1], np.array(prediction.horizons), site.device)
+            model = model_at(self.model, [site])
+            found = insight(model, history, prediction.starts[-1], np.array(prediction.horizons), site.device)
             owner, visit = history.owner, np.arange(len(history.owner))
             recency = np.minimum(history.offsets[owner + 1] - 1 - visit, len(RECENCY) - 1)
             change = len(RECENCY) + np.searchsorted(CHANGE_CUTS, found.change, side="right")

@@ -15,6 +15,7 @@ from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.models.network import Network, bound_score, with_linear_score
 from surlon.models.predictor import Predictor
+from surlon.models.scanner_effects import predictor_at
 
 
 class Scored(NamedTuple):
@@ -76,14 +77,19 @@ class ModelScorer(Bundle):
     def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
         return (Scored(rows, outputs[:, :1]) for rows, outputs in self.outputs(site, selection))
 
+    def linear_score(self, site: Workspace) -> Tensor:
+        """(rows,) as the site's own copy of the model will give it."""
+
+        def build() -> Tensor:
+            own = predictor_at(site.study, self.predictor, [site])
+            weights = torch.tensor(own.linear, dtype=torch.float64, device=site.device)
+            return row_features(site, [own.scaling])[0] @ weights
+
+        return site.keep("linear score", (self.predictor.scaling.contents(), self.predictor.linear.tobytes()), build)
+
     def outputs(self, site: Workspace, selection: Selection) -> Iterator[Scored]:
         """The score, then the network's other outputs, under the weights that `parameters` loaded."""
-        scaling, weights = self.predictor.scaling, self.predictor.linear
-        linear = site.keep(
-            "linear score",
-            (scaling.contents(), weights.tobytes()),
-            lambda: row_features(site, [scaling])[0] @ torch.tensor(weights, dtype=torch.float64, device=site.device),
-        )
+        scaling, linear = self.predictor.scaling, self.linear_score(site)
         if self.predictor.network is None:
             rows = torch.from_numpy(site.selected_rows(selection)).to(site.device)
             yield Scored(rows, bound_score(linear[rows, None]))

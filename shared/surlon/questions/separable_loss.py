@@ -10,8 +10,11 @@ from torch import Tensor
 from surlon.core.bundle import Array
 from surlon.core.devices import to_device
 from surlon.data.cohort.roles import Selection
+from surlon.features.cells import NullModel
 from surlon.features.question import Question
+from surlon.features.scanners import scanners_of
 from surlon.features.workspace import Workspace
+from surlon.models.network import bound_score
 from surlon.models.objectives.full_likelihood import objective_on
 from surlon.questions.cox import fits_in_memory
 from surlon.questions.scorers import ModelScorer, back_propagate
@@ -19,6 +22,8 @@ from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 
 _MOST_CANDIDATES = 6
+_PRIOR_EVENTS = 2
+"""Added to a scanner's observed and expected events, so that a few patients' offset does not absorb their risks."""
 
 
 class Totals(NamedTuple):
@@ -81,6 +86,24 @@ class SeparableLoss(Question):
             validation += self._totals(site, self.validation, None)
         return answer.cpu().numpy()
 
+    def _offsets(self, site: Workspace, null: NullModel) -> Tensor:
+        """(rows,) the log of observed over expected events under the linear score, in the row's scanner.
+
+        The network reads pixels, which are not harmonised. With these it gains nothing by recognising a scanner.
+        """
+        linear = self.scorer.linear_score(site)
+
+        def build() -> Tensor:
+            interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
+            hazard = self.baseline.cumulative_hazard[site.rows.landmark, interval]
+            expected, offsets = hazard * bound_score(linear).exp().cpu().numpy(), np.zeros(len(hazard))
+            for _, rows, training in scanners_of(site, null):
+                events = np.array([observed[training].sum(), expected[training].sum()]) + _PRIOR_EVENTS
+                offsets[rows] = np.log(events[0] / events[1])
+            return to_device(torch.from_numpy(offsets), site.device)
+
+        return site.keep("offsets", (self.scorer.predictor.linear_alone().contents(), self.baseline.contents()), build)
+
     def _totals(self, site: Workspace, selection: Selection, gradient: Tensor | None) -> Tensor:
         """Adds to `gradient`, if there is one."""
         parameters, objective = self.scorer.parameters(site, 0), objective_on(site.study, self.baseline)
@@ -94,6 +117,8 @@ class SeparableLoss(Question):
             "targets", objective.targets_key, lambda: objective.targets(site.rows.landmark, site.rows.outcome)
         )
         chosen = rows.cpu()
+        if pooled := self.scorer.predictor.scaling.harmonisation:
+            outputs[:, 0] += self._offsets(site, pooled.null)[rows]
         targets = tuple(to_device(part[chosen], site.device) for part in of_rows)
         of = objective.validation_loss if gradient is None else objective.site_loss
         loss = of(outputs.requires_grad_(), targets, shift.requires_grad_())

@@ -12,6 +12,7 @@ from surlon.core.terminal import progress_bars
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import load_study
+from surlon.features.workspace import Workspace
 from surlon.reports.closing import print_summary
 from surlon.study.schema import Study
 from surlon_client.app import client_app
@@ -36,15 +37,16 @@ def _path(context: Context, key: str) -> Path:
     return path
 
 
-def _read(study_file: Path) -> tuple[Study, dict[str, Records]]:
+def _read(study_file: Path) -> tuple[Study, Records, dict[str, Records]]:
     study = load_study(study_file)
-    return study, partition(read_records(study), study)
+    records = read_records(study)
+    return study, records, partition(records, study)
 
 
 @lru_cache(maxsize=1)
 def _gates(study_file: Path, run: int) -> dict[int, Gate]:
     """Of all sites, because Flower gives any site's message to any worker."""
-    study, sites = _read(study_file)
+    study, _, sites = _read(study_file)
     return simulated_gates(study, list(sites), sites, str(run), resolve_device("auto"))
 
 
@@ -59,7 +61,7 @@ server = ServerApp()
 @server.main()
 def _main(grid: Grid, context: Context) -> None:
     nodes, study_file, out = simulated_nodes(grid), _path(context, "study"), _path(context, "out")
-    study, sites = _read(study_file)
+    study, records, sites = _read(study_file)
     if nodes != len(sites):
         raise UserError(
             f"{study_file} has {len(sites)} sites, and Flower simulates {nodes} nodes. "
@@ -68,5 +70,6 @@ def _main(grid: Grid, context: Context) -> None:
     claim(out)
     terms = simulated_terms(study, sites)
     with progress_bars() as watch:
-        run = coordinate(study, terms, grid, context, partial(run_study, study, out=out, watch=watch))
+        job = partial(run_study, study, out=out, watch=watch, simulated=[Workspace(study, records)])
+        run = coordinate(study, terms, grid, context, job)
     print_summary(run.summary)

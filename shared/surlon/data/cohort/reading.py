@@ -13,7 +13,7 @@ from surlon.data.cohort.leakage import find_leaks
 from surlon.data.cohort.outcomes import KEPT, derived_outcomes, diagnoses, stated_outcomes
 from surlon.data.cohort.records import LeftOut, Reason, Records
 from surlon.data.cohort.scan_files import VisitScans, read_scans
-from surlon.data.cohort.sites import NO_SITE, patient_sites
+from surlon.data.cohort.sites import NO_SITE, patient_sites, visit_scanners
 from surlon.data.cohort.timeline import one_row_a_visit, order_in_time
 from surlon.data.cohort.unmatched import report_unmatched, with_visitless
 from surlon.data.cohort.visits import Visits, open_visits
@@ -59,7 +59,7 @@ def read_records(
     Args:
         study: A study, its file, or a mapping of the same shape.
         source: A data frame or a path, in place of `[data] path`.
-        outcomes: If false, no outcome, site or split column is read.
+        outcomes: If false, no outcome or split column is read, and the site only to harmonise the scans.
         until: No input or scan of a visit after this time is read.
         local: How a site's table differs from the study's description.
         watch: Told how far the reading has come.
@@ -88,17 +88,28 @@ def read(
     until: float | None = None,
     local: LocalColumns | None = None,
     only: str | None = None,
+    trains: bool = True,
     watch: Watcher = unwatched,
 ) -> Reading:
     """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read.
 
-    With `only`, a patient's id, no other patient's visits or scans are read.
+    With `only`, a patient's id, no other patient's visits or scans are read. Unless the patients have `outcomes` and
+    the study `trains` on them, the site and the scanner are read only if the table has them.
     """
     data = study.data if local is None else _localised(study, local)
     if local is None and study.simulation.partition == "scanner":
         data = data.model_copy(update={"site": study.simulation.scanner})
     findings.notes += local.unused(study.data) if local else []
-    everyone = open_visits(data, source, local or LocalColumns(), findings, outcomes=outcomes)
+    scanner, trains = study.scans.scanner, trains and outcomes
+    site_column = data.site if outcomes or study.harmonises else None
+    origins = [name for name in (site_column, scanner) if name]
+    # A real site with one scanner needs no column for it.
+    optional = () if trains and local is None else origins
+    everyone = open_visits(
+        data, source, local or LocalColumns(), findings, outcomes=outcomes, more=origins, optional=optional
+    )
+    if local and scanner and everyone.column(scanner).absent:
+        findings.note(f"{everyone.table.name} has no column '{local.title(scanner)}', so it counts as one scanner's.")
     data, count, cohort = everyone.data, len(everyone.ids), everyone
     if only is not None:
         everyone = everyone.of_patient(only)
@@ -119,7 +130,8 @@ def read(
     visits = all_visits
     if until is not None and not outcomes:
         visits = visits.take(~(all_visits.time > snap(until)))
-    site = _spread(visits, patient_sites(visits), NO_SITE) if outcomes and data.site else None
+    has_sites = site_column and (trains or not visits.column(site_column).absent)
+    site = _spread(visits, patient_sites(visits), NO_SITE) if has_sites else None
     single = one_row_a_visit(visits)
     single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
     time = event = held_out = None
@@ -155,6 +167,7 @@ def read(
         categorical=categorical,
         scan_index=np.full(len(visits.rows), -1) if scans is None else scans.index,
         **({} if scans is None else scans.in_records()),
+        scanner=visit_scanners(visits.column(scanner)) if scanner else None,
         time=of_kept(time),
         event=of_kept(event),
         site=of_kept(site),

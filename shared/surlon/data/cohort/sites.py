@@ -1,4 +1,4 @@
-"""Each patient's site, from the study's site column."""
+"""Each patient's site and each visit's scanner, from the study's columns."""
 
 from typing import Any
 
@@ -33,3 +33,9 @@ def patient_sites(visits: Visits) -> NDArray[Any]:
             f"({homeless.sum():,}) form a site of their own, {NO_SITE}."
         )
     return names[np.where(homeless, -1, home).astype(int)]
+
+
+def visit_scanners(column: Column) -> NDArray[Any]:
+    """Each visit's scanner. A blank stays blank: it is the site's scanner without a name."""
+    codes, names = site_codes(column)
+    return np.append(names[:-1], "")[np.nan_to_num(codes, nan=-1).astype(int)]

@@ -1,6 +1,7 @@
 """A study's tables as one list of visits, each with its patient."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -96,15 +97,23 @@ class Visits:
 
 
 def open_visits(
-    data: DataSettings, source: "TableSource | None", local: LocalColumns, findings: Findings, *, outcomes: bool
+    data: DataSettings,
+    source: "TableSource | None",
+    local: LocalColumns,
+    findings: Findings,
+    *,
+    outcomes: bool,
+    more: Sequence[str] = (),
+    optional: Sequence[str] = (),
 ) -> Visits:
+    """With the columns that `data` names, and `more`. The tables may lack those that are `optional`."""
     source = data.path if source is None else source
     if source is None:
         raise UserError("the study names no data. Set [data] path, or give the table.")
     folder = Path(source) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
     if folder and not data.patient:
         data = data.model_copy(update={"patient": "participant_id"})
-    wanted = [local.title(name) for name in data.columns(outcomes=outcomes)]
+    wanted = [local.title(name) for name in dict.fromkeys([*data.columns(outcomes=outcomes), *more])]
     patients = data.patients
     if folder:
         from surlon.data.tables.bids import PARTICIPANTS_FILE, read_bids
@@ -128,7 +137,7 @@ def open_visits(
         patient_table = read_patient_table(patients, source, wanted, data, findings)
     tables = [table] if patient_table is None else [table, patient_table]
     for name in lacking:
-        if name not in tables[-1].cells and name != local.title(data.patient or ""):
+        if name not in tables[-1].cells and name not in map(local.title, [data.patient or "", *optional]):
             _report_absent(name, tables, findings)
     if not table.cells and not data.patient:
         findings.raise_problems()

@@ -1,0 +1,85 @@
+"""Which scanner a row's features come from, and the mean features of each of a site's scanners.
+
+A scanner is ComBat's batch. Without `[scans] scanner`, each site counts as one.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.features.cells import NullModel
+from surlon.features.history import first_and_latest
+from surlon.features.workspace import Workspace
+from surlon.study.schema import Study
+
+Floats = NDArray[np.float64]
+
+
+def names_sites(study: Study, records: Records) -> bool:
+    """Whether the records may hold several sites. A real site's never do."""
+    return bool(study.data.site) and records.site is not None
+
+
+def scanner_names(study: Study, records: Records, visits: NDArray[np.int64], *, by_site: bool) -> NDArray[Any]:
+    """The scanner of the latest scan by each of `visits`, or None without a scan or, `by_site`, without a site.
+
+    A change between two scanners' scans holds their difference, so such a pair is a scanner of its own.
+    """
+    first, latest = (index[visits, 0] for index in first_and_latest(records, records.scan_index[:, None] >= 0))
+    names = np.full(len(visits), "", object)
+    if records.scanner is not None:
+        before, names = records.scanner[first].astype(object), records.scanner[latest].astype(object)
+        names = np.where((before != names) & study.model.changes, before + " → " + names, names)
+    if by_site:
+        if records.site is None:
+            return np.full(len(visits), None)
+        sites = records.site[records.owner[visits]].astype(str).astype(object)
+        names = np.where(names == "", sites, sites + ": " + names)
+    return np.where(latest >= 0, names, np.array(None))
+
+
+class Scanner(NamedTuple):
+    name: str
+    rows: NDArray[np.int64]
+    """All of the site's rows that it scanned."""
+    training: NDArray[np.int64]
+    """Those of training patients. There is at least one."""
+
+
+def scanners_of(site: Workspace, null: NullModel) -> list[Scanner]:
+    """Those that scanned any of `null`'s patients."""
+
+    def find() -> list[Scanner]:
+        study, records = site.study, site.records
+        names = scanner_names(study, records, site.rows.latest_visit, by_site=names_sites(study, records))
+        training = site.selected_rows(null.cells.selection)
+        return [
+            Scanner(name, np.flatnonzero(names == name), training[names[training] == name])
+            for name in sorted(set(names[training]) - {None})
+        ]
+
+    return site.keep("scanners", null.cells.selection, find)
+
+
+def patient_values(site: Workspace, null: NullModel, features: Floats) -> Iterator[tuple[Scanner, Floats]]:
+    """For each scanner, (training patients, columns + 1) the mean of a patient's rows of `features`, or NaN.
+
+    The last column is their martingale residual. A patient counts once, at however many landmarks they stand.
+    """
+    expected, observed = null.events(site)
+    for scanner in scanners_of(site, null):
+        rows = scanner.training
+        firsts = np.flatnonzero(np.diff(site.rows.patient[rows], prepend=-1))
+        own = features[rows]
+        with np.errstate(invalid="ignore"):
+            means = np.add.reduceat(np.nan_to_num(own), firsts) / np.add.reduceat(~np.isnan(own), firsts, dtype=float)
+        yield scanner, np.column_stack([means, np.add.reduceat((observed - expected)[rows], firsts)])
+
+
+def count_and_mean(values: Floats) -> tuple[Floats, Floats]:
+    """Of each column's known values. The mean of none is 0."""
+    count = (~np.isnan(values)).sum(0, dtype=np.float64)
+    return count, np.nansum(values, 0) / np.maximum(count, 1)
