@@ -23,7 +23,6 @@ from surlon.estimation.fit import fit_model
 from surlon.estimation.job import Job
 from surlon.features.design import Design
 from surlon.features.workspace import Workspace
-from surlon.models.scanner_effects import model_at
 from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
 from surlon_sim.cohorts.scanners import Hospitals, scanner_study
@@ -54,7 +53,7 @@ def _job(site: Workspace) -> Job:
 
 def _on_fresh_patients(study: Study, hospitals: Hospitals) -> dict[str, float]:
     site = Workspace(study, hospitals.patients())
-    model = model_at(fit_model(_job(site)).model, [site])
+    model = fit_model(_job(site)).model.at_sites([site])
     fresh = hospitals.patients(1, _FRESH // sum(hospitals.sizes))
     known, unknown = (model.forecast(own, 0.0).score for own in (fresh, replace(fresh, site=None)))
     means = pd.Series(known).groupby(fresh.site).transform("mean")

@@ -16,7 +16,6 @@ from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
-from surlon.models.scanner_effects import model_at
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
@@ -140,7 +139,7 @@ class Hospital:
         alike = [run.run for run in self._store.runs() if run.study == study and admission.workspace.study.is_private]
         if folder.exists() or any(self._folder.result_folder(study, run).exists() for run in alike):
             return
-        delivered = model_at(model(), [admission.workspace])
+        delivered = model().at_sites([admission.workspace])
         with drafting(folder) as draft:
             write_model(draft / "model", delivered)
             try:

@@ -25,7 +25,6 @@ from surlon.features.workspace import Workspace
 from surlon.models.conformance import check_plugin
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
-from surlon.models.scanner_effects import model_at
 from surlon.questions.allocation import require_enough_budget
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.mixture import mixture_sections
@@ -103,7 +102,7 @@ def run_study(
     else:
         sites = combine_figures([test.sites for test in tested], _site_figures(job, federation, fit.model, None))
 
-    model, lacks_scans = Model.of(model_at(fit.model, simulated)), study.kind.without_scans and not study.scan_channels
+    model, lacks_scans = Model.of(fit.model.at_sites(simulated)), study.kind.without_scans and not study.scan_channels
     notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise)
     summary = RunSummary(
         study=model.study,
@@ -132,7 +131,7 @@ def _finished(fit: Fit, out: Path | None) -> Fit:
         return fit
     kept = ""
     if out is not None:
-        write_model(out / MODEL, model_at(fit.model))
+        write_model(out / MODEL, fit.model.at_sites([]))
         kept = f" The last good model is in {out / MODEL}."
     raise RunError(f"{fit.stopped}{kept} Lower [training] learning_rate, and run again.")
 

@@ -14,7 +14,6 @@ from surlon.estimation.job import Job
 from surlon.features.scanners import names_sites
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.models.scanner_effects import model_at
 from surlon.questions.follow_up import shared_grid
 from surlon.study.schema import Study
 from surlon.survival.metrics.results import Evaluation
@@ -43,7 +42,7 @@ def train_on(
     fit = federate(study, sites, job, device=device)
     # Without a site column, nothing could tell several sites' effects apart afterwards.
     named = [Workspace(study, records) for records in sites.values() if len(sites) == 1 or names_sites(study, records)]
-    return replace(fit, model=model_at(fit.model, named))
+    return replace(fit, model=fit.model.at_sites(named))
 
 
 def evaluate_on(

@@ -23,7 +23,6 @@ from surlon.features.question import Ask
 from surlon.features.workspace import Workspace
 from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
-from surlon.models.scanner_effects import model_at
 from surlon.questions.follow_up import shared_grid
 from surlon.reports.content import RunSummary, Section
 from surlon.reports.csv_files import write_csv
@@ -154,7 +153,7 @@ def validate_model(
         baseline=model.baseline,
         extra_sections=tuple(map(_after_recalibration, after)),
     )
-    return Validation(summary=summary, recalibrated=recalibrated and model_at(recalibrated, at_hand))
+    return Validation(summary=summary, recalibrated=recalibrated and recalibrated.at_sites(at_hand))
 
 
 def _after_recalibration(evaluation: Evaluation) -> Section:

@@ -1,5 +1,8 @@
 """A trained model: all that a prediction needs."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,8 +10,10 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Bundle
 from surlon.core.devices import within_memory
 from surlon.data.cohort.records import Records
+from surlon.features.workspace import Workspace
 from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
+from surlon.models.scanner_effects import predictor_at
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.forecast import Forecast
@@ -25,6 +30,10 @@ class FittedModel(Bundle):
     def proportional(self) -> bool:
         """Whether one score orders the patients at every horizon."""
         return objective_of(self.study).proportional
+
+    def at_sites(self, sites: Sequence[Workspace]) -> Self:
+        """A model that has just trained, with the effects of these sites' scanners. The coordinator's has none."""
+        return self.replace(predictor=predictor_at(self.study, self.predictor, sites))
 
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
         """For every patient in `records`, from their visits up to `at`, given that they are event-free then."""

@@ -1,7 +1,6 @@
 """From the pooled hyperparameters to the effects that a model keeps of some sites' scanners."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,11 +10,8 @@ from surlon.features.rounding import rounded_mean
 from surlon.features.scaling import gain_of
 from surlon.features.scanners import names_sites
 from surlon.features.workspace import Workspace
-from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
 from surlon.study.schema import Study
-
-AnyModel = TypeVar("AnyModel", bound=FittedModel)
 
 _FINER = 4
 """Than a centre's rounding, since an effect changes predictions. A step is still what four usual patients move it."""
@@ -42,8 +38,3 @@ def predictor_at(study: Study, predictor: Predictor, sites: Sequence[Workspace])
         unit=weights / (weights @ weights or 1),
     )
     return predictor.replace(scaling=design.scaling.replace(scanner_effects=effects if len(weights) else None))
-
-
-def model_at(model: AnyModel, sites: Sequence[Workspace] = ()) -> AnyModel:
-    """The model as it is scored and saved at `sites`. With none, it is the coordinator's."""
-    return model.replace(predictor=predictor_at(model.study, model.predictor, sites))

@@ -17,7 +17,6 @@ from surlon.data.cohort.roles import Selection
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
-from surlon.models.scanner_effects import model_at
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap
@@ -56,7 +55,7 @@ def scored_cohorts(site: Workspace, model: FittedModel, selection: Selection) ->
 
     def score_all() -> list[ScoredCohort | None]:
         landmarks = site.study.prediction.starts, site.cohort(selection).T, model.baseline.follow_up
-        own = model_at(model, [site])
+        own = model.at_sites([site])
         return [score(own, *landmark) for landmark in zip(*landmarks, strict=True)]
 
     return site.keep("scored cohorts", (model.digest(), selection), score_all)

@@ -12,7 +12,6 @@ from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.insight import Insight, insight
-from surlon.models.scanner_effects import model_at
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
@@ -51,7 +50,7 @@ class _AboutInsight(Question):
             if not len(patients := np.flatnonzero(site.cohort(self.selection)[:, -1])):
                 return None
             history = records.take(patients, records.visits_by(prediction.starts[-1])[patients])
-            model = model_at(self.model, [site])
+            model = self.model.at_sites([site])
             found = insight(model, history, prediction.starts[-1], np.array(prediction.horizons), site.device)
             owner, visit = history.owner, np.arange(len(history.owner))
             recency = np.minimum(history.offsets[owner + 1] - 1 - visit, len(RECENCY) - 1)

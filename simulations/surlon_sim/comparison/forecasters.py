@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,9 @@ class _Blinded(FittedModel):
             raise UserError("Its forecast has a score that is not a number. Give every patient one.")
         # Only the order counts, and evaluation would tie all scores beyond the range of surlon's own.
         return replace(found, score=rankdata(snap(found.score)) / len(known))
+
+    def at_sites(self, sites: object) -> Self:
+        return self
 
     def digest(self, exclude: object = None) -> str:
         return str(id(self))
