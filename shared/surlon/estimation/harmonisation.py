@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtrc, fdtrc, ndtri
+from scipy.special import chdtrc, fdtrc, ndtr, ndtri
 
 from surlon.core.bundle import Bundle
 from surlon.features.cells import NullModel
@@ -23,7 +23,7 @@ _FALSE_SCANNERS = 0.001
 _FALSE_SIGNAL = 0.005
 """For each of three tests, the chance that scans which say nothing of the outcome have any case mix kept."""
 _MANY_SCANNERS = 8
-_EVIDENCE_OF_CASE_MIX = 1.75
+_EVIDENCE_OF_CASE_MIX = 0.5
 """A sum of two z-scores, between and within scanners. It is low because removing case mix can cost all the signal."""
 _WITHIN, _BETWEEN, _RESIDUAL = -3, -2, -1
 """The last columns, and the last blocks: the mixes along the two slopes, and the martingale residual."""
@@ -51,6 +51,11 @@ class _Analysis:
 
     def total(self, by_column: Floats) -> Floats:
         return np.array([by_column[block].sum() for block in self.members])
+
+    def least(self, p_values: Floats, tested: NDArray[np.bool_]) -> float:
+        """With Bonferroni's correction, over the blocks of the `tested` columns."""
+        own = p_values[:_WITHIN][[tested[block].all() for block in self.members[:_WITHIN]]]
+        return float(own.min() * len(own)) if len(own) else 1
 
     def spread(self, by_block: Floats) -> Floats:
         return np.repeat(by_block, list(map(len, self.members)))[np.argsort(np.concatenate(self.members))]
@@ -146,17 +151,20 @@ def harmonised(ask: Ask, study: Study, scaling: Scaling, null: NullModel) -> Har
             variance, variance, f"not measured; the network trained within {scanners} sites or scanners"
         )
 
-    signal, has_signal = _signal(first)
-    slopes = np.stack([signal[:count], first.between_slope[:count]])
+    # A feature that was screened for going with the outcome would pass every test of that.
+    unscreened = set(Design(study, scaling.replace(groups={})).of_columns("name"))
+    tested = np.array([name in unscreened for name in design.of_columns("name")[design.scan_columns]])
+    signal, has_signal = _signal(first, tested)
+    slopes = np.stack([signal[:count], first.between_slope[:count] * tested])
     mixes = _over(slopes, np.linalg.norm(slopes, axis=1, keepdims=True))
     found = analyse(centre, -ndtri(_FALSE_SCANNERS / (2 * count * scanners)) * np.sqrt(variance), mixes)
 
     def differ(between_squares: Floats) -> bool:
-        return bool(found.p_values(between_squares)[:_WITHIN].min() < _FALSE_SCANNERS / len(members[:_WITHIN]))
+        return found.least(found.p_values(between_squares), np.ones(count, bool)) < _FALSE_SCANNERS
 
     if not (differ(found.between_squares) or found.blocks.outliers.any()):
         return Harmonised(scaling=scaling, finding="none beyond chance")
-    if not study.scans.harmonise and _is_case_mix(found):
+    if not study.scans.harmonise and _is_case_mix(found, tested):
         finding = f"not removed: the scans go with the outcome both between and within {scanners} sites or scanners"
         return Harmonised(scaling=scaling, finding=finding)
     # Case mix itself points to where a signal lies, and that one direction needs less evidence than a search does.
@@ -174,8 +182,8 @@ def harmonised(ask: Ask, study: Study, scaling: Scaling, null: NullModel) -> Har
     return with_effects(found.spread(between)[:count], kept[:count], finding + "; case mix was kept" * bool(kept.any()))
 
 
-def _signal(found: _Analysis) -> tuple[Floats, bool]:
-    """The shrunk slope of each column on the residual within scanners, and whether any is beyond chance.
+def _signal(found: _Analysis, tested: NDArray[np.bool_]) -> tuple[Floats, bool]:
+    """The shrunk slope of each column on the residual within scanners, and whether any `tested` is beyond chance.
 
     An unshrunk slope would write the scanners' outcomes into their features (Nygaard, Rødland and Hovig 2016).
     """
@@ -183,12 +191,12 @@ def _signal(found: _Analysis) -> tuple[Floats, bool]:
     slope[_WITHIN:] = 0
     noise = found.freedom * found.within_variance[_RESIDUAL]
     excess, dimensions = _over(found.total(products), noise * found.within_variance), found.dimensions
-    by_block = chdtrc(dimensions, dimensions * excess)[:_WITHIN]
+    by_block = found.least(chdtrc(dimensions, dimensions * excess), tested)
     squared_z = _over(products, found.spread(noise) * found.variance)
     strong = (squared_z > ndtri(_FALSE_SIGNAL / (2 * len(slope))) ** 2) & (slope != 0)
     error = np.sqrt(2 / dimensions)
     share = _over(np.maximum(excess - 1 - error, error / 10), np.maximum(excess, 1))
-    beyond_chance = strong.any() or by_block.min() < _FALSE_SIGNAL / len(by_block)
+    beyond_chance = strong[:_WITHIN][tested].any() or by_block < _FALSE_SIGNAL
     return slope * np.where(strong, 1, found.spread(share)), bool(beyond_chance)
 
 
@@ -210,7 +218,7 @@ def _case_mix_factor(found: _Analysis, signal: Floats) -> float:
     return float(np.clip(factor, 0, most))
 
 
-def _is_case_mix(found: _Analysis) -> bool:
+def _is_case_mix(found: _Analysis, tested: NDArray[np.bool_]) -> bool:
     """Whether many scanners' means go with their outcomes, in a direction that also tells their own patients apart.
 
     Unrelated effects would have averaged out over so many. Where each site sees one grade of a disease, most of
@@ -221,5 +229,6 @@ def _is_case_mix(found: _Analysis) -> bool:
     explained = found.total(found.between_slope**2) * found.between_squares[_RESIDUAL]
     freedom, dimensions = found.scanners - 2, np.minimum(found.dimensions, found.scanners)
     ratio = _over(explained * freedom, found.between_squares - explained)
-    between = -ndtri(min(fdtrc(dimensions, dimensions * freedom, ratio)[:_WITHIN].min() * len(ratio[:_WITHIN]), 0.5))
-    return bool(between > 0 and found.agreement > max(_EVIDENCE_OF_CASE_MIX - between, 0))
+    # Bonferroni's correction overstates how little there is between scanners, so that counts against it only so far.
+    between = -ndtri(min(found.least(fdtrc(dimensions, dimensions * freedom, ratio), tested), ndtr(1)))
+    return bool(found.agreement > max(_EVIDENCE_OF_CASE_MIX - between, 0))
