@@ -139,7 +139,7 @@ class Hospital:
         alike = [run.run for run in self._store.runs() if run.study == study and admission.workspace.study.is_private]
         if folder.exists() or any(self._folder.result_folder(study, run).exists() for run in alike):
             return
-        delivered = model()
+        delivered = model().at_sites([admission.workspace])
         with drafting(folder) as draft:
             write_model(draft / "model", delivered)
             try:

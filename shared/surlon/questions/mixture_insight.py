@@ -50,7 +50,8 @@ class _AboutInsight(Question):
             if not len(patients := np.flatnonzero(site.cohort(self.selection)[:, -1])):
                 return None
             history = records.take(patients, records.visits_by(prediction.starts[-1])[patients])
-            found = insight(self.model, history, prediction.starts[-1], np.array(prediction.horizons), site.device)
+            model = self.model.at_sites([site])
+            found = insight(model, history, prediction.starts[-1], np.array(prediction.horizons), site.device)
             owner, visit = history.owner, np.arange(len(history.owner))
             recency = np.minimum(history.offsets[owner + 1] - 1 - visit, len(RECENCY) - 1)
             change = len(RECENCY) + np.searchsorted(CHANGE_CUTS, found.change, side="right")
