@@ -29,6 +29,7 @@ from surlon.features.groups.morphometry import CHANGE
 from surlon.study.scans import ScanSettings
 from surlon_sim import simulate
 from surlon_sim.cohorts.rescans import Head, Protocol, save_scan
+from surlon_sim.partitions import skewed_sites
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 Floats = NDArray[np.float64]
@@ -86,9 +87,8 @@ def expected_auc(score: Floats, risk: Floats) -> float:
 
 
 def _studies(title: str, visits: pd.DataFrame, risk: Floats, repeats: int, scans: list[str] | None) -> None:
-    """`visits` has `patient`, numbered from 0, `month` and `scan`. Each repeat draws new outcomes and a new split."""
+    """`visits` has `patient`, numbered from 0, `hospital`, `month` and `scan`. Each repeat draws new outcomes and a new split."""
     landmark, rows = _LANDMARK * bool(visits["month"].any()), []
-    visits = visits.assign(hospital=visits["patient"] % len(SCANNERS))
     columns = {"patient": "patient", "visit_time": "month", "site": "hospital", "image": "scan"}
     study: dict[str, Any] = {
         "data": columns | {"time": "followup", "event": "event", "time_unit": "months"},
@@ -114,7 +114,8 @@ def _studies(title: str, visits: pd.DataFrame, risk: Floats, repeats: int, scans
 
 
 def _one_scan(paths: list[Path]) -> pd.DataFrame:
-    return pd.DataFrame({"patient": range(len(paths)), "month": 0.0, "scan": list(map(str, paths))})
+    patient = np.arange(len(paths))
+    return pd.DataFrame({"patient": patient, "hospital": patient % 3, "month": 0.0, "scan": list(map(str, paths))})
 
 
 def _aged(folder: Path) -> tuple[list[Path], Floats]:
@@ -144,12 +145,19 @@ def age(folder: Path, repeats: int = 10, scans: Settings = None) -> None:
 
 @app.command()
 def scanner(folder: Path, work: Path, repeats: int = 10, scans: Settings = None) -> None:
-    """Three hospitals have unlike scanners. The risk goes with the hospital alone, and then with age alone."""
+    """Three hospitals have unlike scanners. The risk goes with the hospital alone, and then with age alone.
+
+    In the last case the hospitals' patients also differ in age.
+    """
     heads, by_age = _aged(folder)
     site = np.arange(len(heads)) % len(SCANNERS)
-    paths = [_rescanned(head, work, "site", None, SCANNERS[at]) for head, at in zip(heads, site, strict=True)]
+    paths = [_rescanned(head, work, f"site{at}", None, SCANNERS[at]) for head, at in zip(heads, site, strict=True)]
     _studies("hospital", _one_scan(paths), np.array([1.1, -1.1, 0])[site], repeats, scans)
     _studies("age", _one_scan(paths), by_age, repeats, scans)
+    site = skewed_sites(by_age, [1] * len(SCANNERS), np.random.default_rng(0).uniform(0, 4, len(heads)))
+    paths = [_rescanned(head, work, f"site{at}", None, SCANNERS[at]) for head, at in zip(heads, site, strict=True)]
+    means = ", ".join(f"{by_age[site == at].mean():.2f}" for at in range(len(SCANNERS)))
+    _studies(f"age, mean risks {means}", _one_scan(paths).assign(hospital=site), by_age, repeats, scans)
 
 
 def _measured(first: Path, later: Path, regions: list[NDArray[np.bool_]], on_first: bool = True) -> list[float]:
