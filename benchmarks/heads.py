@@ -87,7 +87,7 @@ def expected_auc(score: Floats, risk: Floats) -> float:
 
 
 def _studies(title: str, visits: pd.DataFrame, risk: Floats, repeats: int, scans: list[str] | None) -> None:
-    """`visits` has `patient`, numbered from 0, `hospital`, `month` and `scan`. Each repeat draws new outcomes and a new split."""
+    """`visits` has `patient` from 0, `hospital`, `month` and `scan`. Each repeat has new outcomes and a new split."""
     landmark, rows = _LANDMARK * bool(visits["month"].any()), []
     columns = {"patient": "patient", "visit_time": "month", "site": "hospital", "image": "scan"}
     study: dict[str, Any] = {

@@ -7,6 +7,7 @@ import numpy as np
 from surlon.core.bundle import Array
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import load_study
+from surlon.features.groups.patches import PatchSummaries
 from surlon.features.question import Question
 from surlon.questions.catalogue import COMMON
 from surlon.study.kinds import BUILT_IN, part
@@ -33,7 +34,7 @@ class WideScaled(Scaled):
 
 def every_question():
     """By name, whether or not a given study may ask it."""
-    groups = {part(feature) for kind in BUILT_IN.values() for feature in kind.features}
+    groups = {part(feature) for kind in BUILT_IN.values() for feature in kind.features} | {PatchSummaries}
     return {each.__name__: each for each in (*COMMON, *(own for group in groups for own in group.questions))}
 
 

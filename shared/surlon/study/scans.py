@@ -85,7 +85,7 @@ class ScanSettings(Section):
     harmonise: bool | None = Field(
         None,
         description="Remove each site's or scanner's effect on the scans. By default on, except with `intensity`, "
-        "and never with `epsilon`.",
+        "and never with `epsilon`. `true` also removes what many sites would pass for case mix.",
     )
     scanner: str | None = Field(None, description="A column that names each scan's scanner, if a site has several.")
     normalise: Literal["volumes", "all", "none"] = Field(
