@@ -12,8 +12,9 @@ from surlon.data.scans.cache import ScanCache, fingerprint
 from surlon.data.scans.descriptors import describe_slices, prepare_picture
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.failures import failure
-from surlon.data.scans.pictures import PICTURE_SUFFIXES, read_array, read_picture
+from surlon.data.scans.pictures import read_array
 from surlon.data.scans.prepared import Prepared
+from surlon.data.scans.reading import read_scan
 from surlon.data.scans.shaping import plain_slices, shape_plain
 from surlon.study.scans import ScanSettings
 
@@ -27,21 +28,6 @@ if TYPE_CHECKING:
 _SMALL_ARRAY_BYTES = 2**19
 """Up to this size, an array's own file is as quick to read as a copy in the cache."""
 _WITHOUT_EFFECT = {"method", "found", "min_fit", "max_failed", "encoder", "harmonise", "scanner"}
-
-
-def read_scan(path: str) -> "Volume | NDArray[np.float32]":
-    """A volume with its place in space, or else a plain array. Each library is imported when a file needs it."""
-    if path.lower().endswith(".npy"):
-        return read_array(path)
-    if path.lower().endswith(PICTURE_SUFFIXES):
-        return read_picture(path)
-    from surlon.data.scans.volumes import VOLUME_SUFFIXES, read_volume
-
-    if path.lower().endswith(VOLUME_SUFFIXES):
-        return read_volume(path)
-    from surlon.data.scans.dicom import read_dicom
-
-    return read_dicom(path)
 
 
 class Recipe:
