@@ -1,4 +1,4 @@
-"""Loading a study, with its paths resolved and its own template packed into it."""
+"""Loading a study, with its paths resolved, its own template packed into it, and its encoder hashed."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +22,25 @@ def _with_template(study: Study, folder: Path) -> Study:
     return study.model_copy(update={"scans": scans})
 
 
+def _with_encoder(study: Study, folder: Path) -> Study:
+    """The only place where an encoder is downloaded. Whatever reads scans later takes it from the disk."""
+    if not study.scans.encoder:
+        return study
+    from surlon.data.scans.encoder_files import encoder_files, location
+
+    scans = study.scans.model_copy(update={"encoder": location(study.scans.encoder, folder)})
+    found: dict[str, Any] = {"encoder_sha256": encoder_files(scans, download=True).sha256}
+    if not (scans.encoder_sha256 and scans.encoder_width):
+        from surlon.data.scans.encoder import load_encoder
+
+        found["encoder_width"] = load_encoder(scans).width
+    return study.model_copy(update={"scans": scans.model_copy(update=found)})
+
+
+def _completed(study: Study, folder: Path) -> Study:
+    return _with_encoder(_with_template(study, folder), folder)
+
+
 def load_study(source: StudySource) -> Study:
     """Read and validate a study.
 
@@ -41,10 +60,10 @@ def load_study(source: StudySource) -> Study:
         'surlonformer'
     """
     if isinstance(source, Study):
-        return _with_template(source, Path())
+        return _completed(source, Path())
     if isinstance(source, Mapping):
-        return _with_template(validate(Study, source, "study"), Path())
+        return _completed(validate(Study, source, "study"), Path())
     path = Path(source)
-    study = _with_template(validate(Study, read_toml(path), path), path.parent)
+    study = _completed(validate(Study, read_toml(path), path), path.parent)
     located = {key: path.parent / value.expanduser() for key, value in study.data if isinstance(value, Path)}
     return study.model_copy(update={"data": study.data.model_copy(update=located)})

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from surlon.data.cohort.records import Records
+from surlon.data.scans.descriptors import descriptor_count
 from surlon.features.batches import Batch, make_batch
 from surlon.features.scaling import public_scaling
 from surlon.study.schema import Study
@@ -41,6 +42,8 @@ def example_records(study: Study, change: Change = UNCHANGED) -> Records:
     standard = np.array([random.normal(size=numeric) for random in randoms])
     codes = (np.array([random.random(len(levels)) for random in randoms]) * levels).astype(np.int32)
     scans = np.array([random.random(scaling.scan_mean.shape, np.float32) for random in randoms])
+    described = len(study.data.images) * descriptor_count(study.scans)
+    descriptors = np.array([random.standard_normal(described, np.float32) for random in randoms])
     standard[blank], codes[blank] = np.nan, -1
     return Records(
         patients=np.arange(PATIENTS).astype(str),
@@ -51,6 +54,7 @@ def example_records(study: Study, change: Change = UNCHANGED) -> Records:
         categorical=codes,
         scan_index=np.where(~blank & bool(study.scan_channels), np.arange(len(owner)), -1),
         scans=scans if study.scan_channels else None,
+        descriptors=descriptors if described else None,
     )
 
 

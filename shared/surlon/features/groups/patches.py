@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from surlon.features.scaling import Scaling, Statistics, gain_of
 
 _TEXTURE_FINENESS = 1.5
 """A patch's mean and its change come before its texture."""
+_PLACE_FINENESS = 0.5
 
 
 class PatchSummaries(FeatureGroup):
@@ -142,3 +144,33 @@ class PatchSummaries(FeatureGroup):
 
     def _with_summaries(self, scans: NDArray[np.float32], summaries: Floats) -> NDArray[np.float32]:
         return self.patching.with_summaries(torch.tensor(scans), torch.from_numpy(summaries), self.pattern).numpy()
+
+
+class RelativePatches(PatchSummaries):
+    """A picture's patches, with each one's mean and roughness taken against those of the whole picture.
+
+    The descriptors hold what is the same everywhere. Repeated in every patch, it would outweigh them.
+    """
+
+    def columns(self) -> list[Column]:
+        return [column._replace(centre=0, fineness=column.fineness + _PLACE_FINENESS) for column in super().columns()]
+
+    def values(self, records: Records, encoded: NDArray[np.float32], visits: NDArray[np.int64]) -> Floats:
+        return super().values(records, encoded - self._overall(encoded), visits)
+
+    def with_moments(self, centre: Floats, gain: Floats) -> tuple[Scaling, Floats, Floats]:
+        scaling = super().with_moments(centre, gain)[0]
+        return scaling.replace(scan_mean=scaling.scan_mean + self.scaling.scan_mean), centre, gain
+
+    def _overall(self, summaries: NDArray[Any]) -> NDArray[Any]:
+        """Shaped like `summaries`: their mean over all patches, and 0 for gradients and patterns."""
+        patching = self.patching
+        shared = np.tile(np.isin(patching.bands(self.pattern), ("mean", "roughness")), patching.channels)
+        mean = summaries.reshape(len(summaries), patching.patches, len(shared)).mean(axis=1, dtype=np.float64)
+        return np.tile((mean * shared).astype(summaries.dtype), patching.patches)
+
+    def _summaries(self, scans: NDArray[np.float32]) -> Floats:
+        return (summaries := super()._summaries(scans)) - self._overall(summaries)
+
+    def _with_summaries(self, scans: NDArray[np.float32], summaries: Floats) -> NDArray[np.float32]:
+        return super()._with_summaries(scans, summaries + self._overall(super()._summaries(scans)))
