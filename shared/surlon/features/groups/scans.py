@@ -3,7 +3,7 @@
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.descriptors import descriptor_groups
 from surlon.features.groups.morphometry import Morphometry
-from surlon.features.groups.patches import PatchSummaries
+from surlon.features.groups.patches import PatchSummaries, RelativePatches
 from surlon.study.schema import Study
 
 
@@ -14,5 +14,5 @@ class ScanFeatures(FeatureGroup):
 
     @classmethod
     def for_study(cls, study: Study) -> tuple[type[FeatureGroup], ...]:
-        by_place = Morphometry if study.scans.prepared_as == "morphometry" else PatchSummaries
-        return (by_place, *descriptor_groups(study))
+        by_place = {"morphometry": Morphometry, "pictures": RelativePatches}
+        return (by_place.get(study.scans.prepared_as, PatchSummaries), *descriptor_groups(study))
