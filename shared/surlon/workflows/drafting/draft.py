@@ -1,6 +1,7 @@
 """The draft itself: inputs, scans, landmarks and horizons, as a commented study file."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,8 @@ from surlon.data.cohort.reading import read
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.visits import read_ids
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.series import read_scan
+from surlon.data.scans.method import with_method
+from surlon.data.scans.reading import read_scan
 from surlon.data.study_file import load_study
 from surlon.data.tables.bids import PARTICIPANT, SESSION, SESSION_MONTH, read_bids
 from surlon.data.tables.column import Column
@@ -24,12 +26,13 @@ from surlon.data.tables.table import Table
 from surlon.study.data import DataSettings, TableFormat
 from surlon.study.local import LocalColumns
 from surlon.study.presets import preset_settings
+from surlon.study.scans import ScanSettings
 from surlon.workflows.drafting.profile import MOST_LEVELS, Profile, words
 from surlon.workflows.drafting.roles import Guesses, guess_roles
 from surlon.workflows.drafting.text import study_text
 from surlon.workflows.drafting.times import guess_times
 
-_SMALLEST_HEAD_MM = 100
+_SMALLEST_HEAD_MM, _MOST_FILES_TRIED = 100, 15
 _CODINGS = ("event_values", "censored_values")
 _UNTIMED = {"landmarks": [0], "horizons": [1]}
 
@@ -205,12 +208,22 @@ def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) ->
 
 
 def _guess_scans(images: Profile) -> dict[str, Any]:
-    try:
-        scan = read_scan(str(images.column.table.folder / images.levels[-1]))
-    except (ScanError, OSError):
-        return {"size": [64, 64]}
-    if isinstance(scan, np.ndarray):
-        return {"size": [64, 64]}
-    widest = (np.linalg.norm(scan.affine[:3, :3], axis=0) * scan.values.shape).max()
-    space = {"template": "mni152"} if widest >= _SMALLEST_HEAD_MM else {"template": "none", "align": False}
-    return {"size": [64, 64], "plane": "axial", "slices": [0.5], **space, "normalise": "all"}
+    """The method that `auto` would find, written out. A volume that is too small for a head needs no template."""
+    paths = [str(images.column.table.folder / name) for name in images.levels]
+    if _is_smaller_than_a_head(paths):
+        slices = {"size": [64, 64], "plane": "axial", "slices": [0.5]}
+        return {"method": "intensity", **slices, "template": "none", "align": False, "normalise": "all"}
+    if not any(map(os.path.exists, paths)):
+        return {"method": "auto"}
+    method = with_method(ScanSettings(), paths).prepared_as
+    return {"method": method} | ({"size": [64, 64]} if method == "intensity" else {})
+
+
+def _is_smaller_than_a_head(paths: list[str]) -> bool:
+    """Judged from the first file that can be read."""
+    for path in paths[:_MOST_FILES_TRIED]:
+        with suppress(ScanError, OSError):
+            if isinstance(scan := read_scan(path), np.ndarray):
+                return False
+            return bool((np.linalg.norm(scan.affine[:3, :3], axis=0) * scan.values.shape).max() < _SMALLEST_HEAD_MM)
+    return False
