@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from surlon.data.scans.cache import ScanCache, fingerprint
 from surlon.data.scans.descriptors import describe_slices, prepare_picture
+from surlon.data.scans.encoder_files import encoder_files
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.failures import failure
 from surlon.data.scans.pictures import read_array
@@ -35,6 +36,9 @@ class Recipe:
 
     def __init__(self, settings: ScanSettings, cache: ScanCache) -> None:
         self.settings, self.cache = settings, cache
+        if settings.encoder:
+            # Even if every feature is in the cache, so that changed weights never pass unnoticed.
+            encoder_files(settings)
         self.is_plain = settings.prepared_as == "intensity" and not settings.encoder
         whole = settings.prepared_as + settings.model_dump_json(exclude=_WITHOUT_EFFECT)
         self.whole = hashlib.sha256(whole.encode()).hexdigest()
