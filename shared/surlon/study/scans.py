@@ -115,12 +115,17 @@ class ScanSettings(Section):
             raise ValueError(f'method = "{self.method}" finds the brain by the MNI152 template. Remove template.')
         if self.method == "morphometry" and self.asks_for_slices:
             raise ValueError('morphometry takes the whole brain. For slices of it, set method = "brain".')
+        if not self.encoder and (self.encoder_sha256 or self.encoder_width):
+            raise ValueError("encoder_sha256 and encoder_width describe an encoder. Set encoder, or remove them.")
         if self.method == "pictures" and (self.volume or len(self.slices) > 1):
             raise ValueError('pictures are flat. Remove volume and slices, or set method = "intensity".')
         return self
 
     def keys_after(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """Another template never keeps the earlier one's packed copy. `load_study` packs the new one."""
+        """Another template or encoder never keeps the earlier one's copy or hash. `load_study` fills them in."""
+        if "encoder" in changes:
+            encoder = changes["encoder"] and str(changes["encoder"])
+            changes = {"encoder_sha256": None, "encoder_width": None} | changes | {"encoder": encoder}
         if isinstance(template := changes.get("template"), str | Path) and not changes.get("template_image"):
             changes = changes | {"template": str(template), "template_image": None}
         if not _DECIDE_THE_METHOD.isdisjoint(changes):

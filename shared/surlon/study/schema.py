@@ -19,7 +19,7 @@ from surlon.core.settings import Section
 from surlon.core.spelling import listed
 from surlon.study.data import DataSettings
 from surlon.study.federation import FederationSettings
-from surlon.study.kinds import BUILT_IN, ModelKind, find_kind
+from surlon.study.kinds import BUILT_IN, SCANS, ModelKind, find_kind
 from surlon.study.model import ModelSettings
 from surlon.study.privacy import PrivacySettings
 from surlon.study.scans import Method, ScanSettings
@@ -152,6 +152,8 @@ class Study(Section):
             raise ValueError("[scans] harmonise and scanner are about scans. Set [data] image, or remove them.")
         if self.scans.scanner and self.scans.harmonise is False:
             raise ValueError("[scans] scanner says whose effects to remove, and harmonise is false. Keep one.")
+        if self.scans.encoder:
+            _require_a_use_for_the_encoder(self)
         if self.kind.needs_scans and not self.scan_channels:
             raise ValueError(
                 f'[model] kind = "{self.model.kind}" works on scans, and the study has none. '
@@ -235,6 +237,18 @@ class Study(Section):
     def held_out_folds(self) -> int:
         """How many test sets the study has."""
         return self.evaluation.folds or int(bool(self.data.split or self.evaluation.test_fraction))
+
+
+def _require_a_use_for_the_encoder(study: Study) -> None:
+    if not study.data.images:
+        raise ValueError("[scans] encoder works on scans, and the study has none. Set [data] image, or remove it.")
+    if not study.model.linear_path:
+        raise ValueError(
+            "[scans] encoder feeds the linear score, and this model has linear_path = false. Remove encoder, or choose "
+            "a model with a linear score."
+        )
+    if study.model.kind in BUILT_IN and SCANS not in study.kind.features:
+        raise ValueError(f'a {study.model.kind} model does not read [scans] encoder. Remove it, or use kind = "cox".')
 
 
 def _require_private_design(study: Study) -> None:
