@@ -15,7 +15,6 @@ from safetensors.torch import load_file
 
 from surlon.core.errors import UserError
 from surlon.data.scans.encoder_files import EncoderFiles, encoder_files, first_line
-from surlon.data.scans.shaping import resize
 from surlon.study.scans import ScanSettings
 
 Floats = NDArray[np.float32]
@@ -54,8 +53,8 @@ class Encoder:
     def local_features(self, picture: Floats, grid: int) -> Floats:
         """(grid², width) of each cell, row by row. The class token has no place, and is NaN."""
         places, whole = self._last_layer(picture)
-        cells = resize(places, (grid, grid)).reshape(grid**2, -1)
-        return np.pad(cells, ((0, 0), (0, len(whole))), constant_values=np.nan)
+        cells = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(places).permute(2, 0, 1), grid).flatten(1).T
+        return np.pad(cells.numpy(), ((0, 0), (0, len(whole))), constant_values=np.nan)
 
     def _last_layer(self, picture: Floats) -> tuple[Floats, Floats]:
         """(rows, columns, features), and the class token. The whole picture is stretched to fit: nothing is cropped."""
