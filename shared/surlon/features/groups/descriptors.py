@@ -12,6 +12,7 @@ from surlon.features.history import view_fineness, views
 from surlon.study.schema import Study
 
 _ENCODER_PART = 64
+_FINER, _NEXT_PART = 0.2, 0.1
 
 
 def descriptor_groups(study: Study) -> tuple[type[FeatureGroup], ...]:
@@ -36,9 +37,19 @@ class Descriptors(FeatureGroup):
         ]
 
     def _of_one_scan(self) -> list[Column]:
-        settings = self.study.scans
-        return [Column(each.name, "colour and texture") for each in picture_statistics(settings)] + [
-            Column(f"encoder feature {at + 1}", "encoder") for at in range(encoder_width(settings))
+        """Exact training weighs the statistics as one block, and the encoder as another. A budget buys them in parts."""
+        statistics, features = picture_statistics(self.study.scans), range(encoder_width(self.study.scans))
+        columns = [Column(each.name, "colour and texture") for each in statistics]
+        columns += [Column(f"encoder feature {at + 1}", "encoder") for at in features]
+        if not self.study.is_private:
+            return columns
+        parts = [("basic statistics", 0.0) if each.is_basic else (each.family, _FINER) for each in statistics]
+        for part in (at // _ENCODER_PART for at in features):
+            # Without statistics, the first part is all that is sure to be paid for.
+            parts.append((f"encoder part {part + 1}", _FINER * 2 * bool(part or statistics) + part * _NEXT_PART))
+        return [
+            column._replace(block=block, fineness=fineness)
+            for column, (block, fineness) in zip(columns, parts, strict=True)
         ]
 
     def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:

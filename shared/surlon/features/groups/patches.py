@@ -21,10 +21,12 @@ from surlon.features.patches import Patching, Pattern, scan_summaries
 from surlon.features.question import Ask
 from surlon.features.rounding import rounded_mean
 from surlon.features.scaling import Scaling, Statistics, gain_of
+from surlon.study.scans import COLOUR_CHANNELS
 
 _TEXTURE_FINENESS = 1.5
 """A patch's mean and its change come before its texture."""
-_PLACE_FINENESS = 0.5
+_COLOUR_FINENESS = 2
+"""Where a picture is light comes before where it has a colour."""
 
 
 class PatchSummaries(FeatureGroup):
@@ -153,7 +155,11 @@ class RelativePatches(PatchSummaries):
     """
 
     def columns(self) -> list[Column]:
-        return [column._replace(centre=0, fineness=column.fineness + _PLACE_FINENESS) for column in super().columns()]
+        bands, channels = len(self.patching.bands(self.pattern)), len(COLOUR_CHANNELS)
+        return [
+            column._replace(centre=0, fineness=column.fineness + _COLOUR_FINENESS * bool(at // bands % channels))
+            for at, column in enumerate(super().columns())
+        ]
 
     def values(self, records: Records, encoded: NDArray[np.float32], visits: NDArray[np.int64]) -> Floats:
         return super().values(records, encoded - self._overall(encoded), visits)
