@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import ClassVar, Self
 
 import numpy as np
@@ -51,8 +52,14 @@ def most_steps(study: Study) -> int:
     """How often a linear fit may sum each cell. With few features, that many steps need larger cells."""
     if study.privacy.min_cell == 1:
         return _STEPS_WITHOUT_SMALL_CELLS
-    features = len(Design.blank(study).columns)
+    features = _feature_count(study.model_dump_json(exclude={"scans": {"template_image"}}))
     return int(np.clip(study.privacy.min_cell * features / NUMBERS_FOR_A_SUM, _FEWEST_STEPS, _MOST_STEPS))
+
+
+@lru_cache(maxsize=16)
+def _feature_count(settings: str) -> int:
+    """A site needs it for every question, and naming a scan's thousands of columns takes longer than the answer."""
+    return len(Design.blank(Study.model_validate_json(settings)).columns)
 
 
 class _AboutCells(Question):
