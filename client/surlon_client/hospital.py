@@ -141,7 +141,7 @@ class Hospital:
             return
         delivered = model().at_sites([admission.workspace])
         with drafting(folder) as draft:
-            write_model(draft / "model", delivered)
+            write_model(draft / "model", _with_own_encoder(delivered, admission.workspace.study))
             try:
                 write_site_report(admission.workspace, delivered, draft)
             except Exception:
@@ -232,6 +232,12 @@ def _approved_study(approval: Approval) -> Study:
         )
     scans = study.scans.model_copy(update={"encoder": approval.encoder})
     return study.model_copy(update={"scans": scans}).with_scans_found(approval.scan_method)
+
+
+def _with_own_encoder(model: FittedModel, approved: Study) -> FittedModel:
+    """Where the coordinator keeps the encoder means nothing here."""
+    scans = model.study.scans.model_copy(update={"encoder": approved.scans.encoder})
+    return model.replace(study=model.study.model_copy(update={"scans": scans}))
 
 
 def _pooled_scaling(question: Question) -> Scaling | None:
