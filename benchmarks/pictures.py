@@ -91,7 +91,8 @@ def accuracy(
     out: Path = typer.Option(),  # noqa: B008
     data: Path = typer.Option(help="The folder that holds covid_cxr_longitudinal."),  # noqa: B008
     encoder: str | None = None,
-    seeds: int = 4,
+    seeds: int = 3,
+    sites: bool = typer.Option(False, help="Train at the 39 sites, which takes five times as long as at one."),
 ) -> None:
     studies = {"default": study_of(), "intensity": study_of(scans={"method": "intensity"})}
     if encoder:
@@ -99,6 +100,7 @@ def accuracy(
     rows = []
     for name in COHORTS:
         cohort = write_cohort(name, out / name, data)
+        cohort = cohort if sites else cohort.assign(site="all")
         for what, risk in risks(cohort):
             for seed in range(seeds):
                 table, test = split(cohort, risk, seed)

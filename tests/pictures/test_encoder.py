@@ -6,14 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
 import numpy as np
+import pandas as pd
 import pytest
 import tomli_w
 import torch
 from safetensors.torch import load_file, save_file
 
 import surlon
+from data.made_up import save_volume
 from pictures.drawn import agreement, cohort, grainy, saved, study_of, tiny_encoder
 from surlon import UserError
+from surlon.core.errors import RunError
 from surlon.data.scans import encoder_files
 from surlon.data.scans.descriptors import describe_slices, local_descriptors, prepare_picture
 from surlon.protocol.messages import Terms
@@ -30,7 +33,7 @@ from surlon_sim.grid import InProcessGrid, partition_of
 from surlon_sim.in_process import coordinate
 from surlon_sim.loopback import LoopbackFederation
 
-MODEL = {"kind": "cox", "patches": 2}
+QUICK = {"model": {"kind": "cox", "patches": 1}, "training": {"penalizer": 1, "l1_ratio": 0}}
 
 
 @pytest.fixture
@@ -42,12 +45,12 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    return cohort(tmp_path_factory.mktemp("grains"), 90)
+    return cohort(tmp_path_factory.mktemp("grains"), 60)
 
 
 def with_encoder(place, scans=None, **tables):
     scans = {"method": "pictures", "size": [8, 8], "encoder": str(place)} | (scans or {})
-    return study_of(scans, **{"model": MODEL} | tables)
+    return study_of(scans, **QUICK | tables)
 
 
 def edit_config(folder, **keys):
@@ -197,8 +200,21 @@ def test_a_model_follows_its_encoder_and_notices_other_weights(folder, table, tm
     assert model.predict(table).equals(before)
 
 
+def test_slices_of_volumes(folder, tmp_path):
+    volume = np.random.default_rng(0).random((12, 14, 12), np.float32)
+    np.save(tmp_path / "plain.npy", 900 * volume)
+    save_volume(tmp_path / "placed.nii", volume)
+    scans = {"method": "intensity", "slices": [0.3, 0.7], "template": "none", "align": False}
+    visits = pd.DataFrame({"id": [1, 2], "picture": [str(tmp_path / name) for name in ("plain.npy", "placed.nii")]})
+    found, other = (
+        surlon.read_records(with_encoder(folder, scans | each), visits, outcomes=False).descriptors
+        for each in ({}, {"slices": [0.3, 0.5]})
+    )
+    assert found.shape == (2, 16) and (np.abs(found - other).max(axis=1) > 1e-3).all()
+
+
 def test_a_private_study(folder, table):
-    study = with_encoder(folder, privacy={"epsilon": 50, "expected_patients": 90}, evaluation={"test_fraction": 0})
+    study = with_encoder(folder, privacy={"epsilon": 50, "expected_patients": 60}, evaluation={"test_fraction": 0})
     assert agreement(simulate(study, data=table).model, table) > 0.8
 
 
@@ -226,6 +242,8 @@ def test_sites_use_their_own_copies_and_stop_when_one_changes(folder, table, tmp
     np.testing.assert_allclose(
         run(1).model.predict(table)["risk_score"], pooled.predict(table)["risk_score"], atol=0.02
     )
+    delivered = surlon.load_model(folders.sites["b"].result_folder(study_hash(study), f"{1:032}") / "model")
+    assert delivered.study.scans.encoder == str(tmp_path / "b")
     tiny_encoder(tmp_path / "b", seed=1)
-    with pytest.raises(Exception, match=r"\bb\b.*data"):
+    with pytest.raises(RunError, match=r"\bb\b.*data"):
         run(2)

@@ -170,7 +170,7 @@ def test_views_of_descriptors_and_patches_against_the_whole(grains, tmp_path):
 
 @pytest.mark.parametrize("kind", ["surlonformer", "promise"])
 def test_networks_stand_on_the_descriptors(grains, kind):
-    study = study_of(SMALL, model={"kind": kind, "patches": 2}, training={"max_steps": 2})
+    study = study_of(SMALL, model={"kind": kind, "patches": 1}, training={"max_steps": 2})
     assert agreement(simulate(study, data=grains).model, grains) > 0.85
 
 
