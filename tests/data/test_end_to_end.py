@@ -64,7 +64,7 @@ def test_folders(layout, tmp_path):
         write(tmp_path / "s.toml", surlon.draft_study(path, patients=clinical, relative_to=tmp_path).text)
     )
     scans = {"align": False, "size": [16, 16]} if layout == "bids" else {"size": [16, 16, 16]}
-    study = study.with_settings(scans=scans, prediction={"landmarks": [6], "horizons": [12]})
+    study = study.with_settings(scans=scans | {"method": "intensity"}, prediction={"landmarks": [6], "horizons": [12]})
     assert run(study.with_settings(**FEW_EVENTS), tmp_path, patients=clinical).patient.nunique() == 30
 
 

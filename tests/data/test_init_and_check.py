@@ -44,9 +44,11 @@ def test_bids_and_caps(tmp_path):
     bids, caps = bids_and_caps(tmp_path, 12)
     study = drafted(tmp_path, caps, patients=bids)
     assert (study.data.image, study.data.numeric, study.data.site) == ("T1w", ("age_bl", "MMSE"), "site")
-    linear = surlon.read_records(study)
+    assert study.scans.method == "morphometry" and not study.scans.asks_for_slices
+    # The made-up volumes are as large as heads, and hold no brain.
+    linear = surlon.read_records(study.with_settings(scans={"method": "intensity"}))
     assert (len(linear), linear.event.sum()) == expected_conversions(12, "MCI", ["Dementia"])
-    raw = drafted(tmp_path, bids).with_settings(scans={"align": False})
+    raw = drafted(tmp_path, bids).with_settings(scans={"method": "intensity", "align": False})
     np.testing.assert_array_equal(surlon.read_records(raw).scans, linear.scans)
     assert len(linear.scans) == 2 * len(linear)
     by_label = surlon.read_records(raw.with_settings(data={"visit_time": "session_month"}))

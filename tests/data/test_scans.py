@@ -17,13 +17,15 @@ from surlon.data.scans.shaping import resize
 
 AS_IT_LIES = {"align": False}
 
+INTENSITY = {"method": "intensity"}
+
 
 def visits(*paths):
     return pd.DataFrame({"id": "p1", "month": 6 * np.arange(len(paths)), "end": 50, "died": 1, "scan": paths})
 
 
 def prepared(*paths, **scans):
-    return np.array(read_records(study_of(image="scan", scans=scans), visits(*paths)).scans)
+    return np.array(read_records(study_of(image="scan", scans=INTENSITY | scans), visits(*paths)).scans)
 
 
 def saved(path, values):
@@ -193,7 +195,7 @@ def test_the_cache_notices_files_settings_and_damage(tmp_path, cache, opened):
 
 def test_a_stopped_run_resumes_and_runs_can_overlap(tmp_path, opened):
     paths = [picture(tmp_path / f"{n}.tif", blob(seed=n)[5]) for n in range(20)]
-    refusal(study_of(image="scan", scans={"max_failed": 0}), visits(*paths[:10], tmp_path / "gone.npy"))
+    refusal(study_of(image="scan", scans=INTENSITY | {"max_failed": 0}), visits(*paths[:10], tmp_path / "gone.npy"))
     opened.clear()
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: prepared(*paths, size=(64, 64)), range(3)))
