@@ -78,7 +78,9 @@ def test_patterns_contrasts_and_slices(tmp_path):
     for contrast, seed in (("t1", 0), ("t2", 1)):
         save_volume(tmp_path / "007" / f"x_{contrast}.nii", blob(seed=seed))
     table = write(tmp_path / "t.csv", "id,month,end,died\n007,0,9,1\n")
-    study = study_of(image=["{id}/*_t1.nii", "{id}/x_t2.nii"], scans=AS_IT_LIES | {"slices": [0.3, 0.5, 0.7]})
+    study = study_of(
+        image=["{id}/*_t1.nii", "{id}/x_t2.nii"], scans=INTENSITY | AS_IT_LIES | {"slices": [0.3, 0.5, 0.7]}
+    )
     scans = read_records(study, table).scans
     assert scans.shape == (1, study.scan_channels, 64, 64) == (1, 6, 64, 64)
     np.testing.assert_array_equal(scans[0, 4], prepared(tmp_path / "007" / "x_t2.nii", **AS_IT_LIES)[0, 0])

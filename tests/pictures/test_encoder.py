@@ -16,7 +16,6 @@ import surlon
 from data.made_up import save_volume
 from pictures.drawn import agreement, cohort, grainy, saved, study_of, tiny_encoder
 from surlon import UserError
-from surlon.core.errors import RunError
 from surlon.data.scans import encoder_files
 from surlon.data.scans.descriptors import describe_slices, local_descriptors, prepare_picture
 from surlon.protocol.messages import Terms
@@ -245,5 +244,5 @@ def test_sites_use_their_own_copies_and_stop_when_one_changes(folder, table, tmp
     delivered = surlon.load_model(folders.sites["b"].result_folder(study_hash(study), f"{1:032}") / "model")
     assert delivered.study.scans.encoder == str(tmp_path / "b")
     tiny_encoder(tmp_path / "b", seed=1)
-    with pytest.raises(RunError, match=r"\bb\b.*data"):
+    with pytest.raises(UserError, match="Site b .*changed since approval"):
         run(2)

@@ -37,7 +37,7 @@ class Descriptors(FeatureGroup):
         ]
 
     def _of_one_scan(self) -> list[Column]:
-        """Exact training weighs the statistics as one block, and the encoder as another. A budget buys them in parts."""
+        """The statistics are one block, and the encoder's features another. A privacy budget buys them in parts."""
         statistics, features = picture_statistics(self.study.scans), range(encoder_width(self.study.scans))
         columns = [Column(each.name, "colour and texture") for each in statistics]
         columns += [Column(f"encoder feature {at + 1}", "encoder") for at in features]
