@@ -121,6 +121,9 @@ def test_one_study_wherever_the_encoder_lies(folder, tmp_path, monkeypatch):
     assert study_hash(with_encoder("lab/tiny")) == study_hash(study)
     with pytest.raises(UserError, match=r"'lab/absent' is not a folder, and could not be downloaded.*SURLON_ENCODER"):
         with_encoder("lab/absent")
+    (cached / "snapshots" / ("0" * 40) / "preprocessor_config.json").unlink()
+    with pytest.raises(UserError, match="could not be downloaded"):
+        with_encoder("lab/tiny")
     with pytest.raises(UserError, match="is not on this machine"):
         encoder_files.encoder_files(study.scans.model_copy(update={"encoder": "lab/absent"}))
     monkeypatch.setenv("SURLON_ENCODER", str(folder))
@@ -244,5 +247,5 @@ def test_sites_use_their_own_copies_and_stop_when_one_changes(folder, table, tmp
     delivered = surlon.load_model(folders.sites["b"].result_folder(study_hash(study), f"{1:032}") / "model")
     assert delivered.study.scans.encoder == str(tmp_path / "b")
     tiny_encoder(tmp_path / "b", seed=1)
-    with pytest.raises(UserError, match="Site b .*changed since approval"):
+    with pytest.raises(UserError, match=r"Site b .*changed since approval"):
         run(2)

@@ -58,7 +58,7 @@ class Encoder:
 
     def _last_layer(self, picture: Floats) -> tuple[Floats, Floats]:
         """(rows, columns, features), and the class token. The whole picture is stretched to fit: nothing is cropped."""
-        fitted = np.stack([Image.fromarray(each).resize(self.size[::-1], Image.Resampling.BICUBIC) for each in picture])
+        fitted = np.array([Image.fromarray(each).resize(self.size[::-1], Image.Resampling.BICUBIC) for each in picture])
         pixels = (fitted.clip(0, 1) * np.float32(self.range) - self.mean) / self.spread
         pixels = pixels if len(pixels) == self.channels else pixels.mean(0, keepdims=True).repeat(self.channels, 0)
         with _one_thread(), torch.inference_mode():

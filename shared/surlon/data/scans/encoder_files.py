@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
@@ -95,17 +96,23 @@ def _file_hash(path: Path, _stamp: tuple[int, ...]) -> str:
 
 
 def _from_hub(name: str, *, download: bool) -> Path:
-    from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         cached = try_to_load_from_cache(name, _CONFIG)
-        if isinstance(cached, str) and _is_complete(folder := Path(cached).parent):
-            return folder
+        # Whoever loaded the model alone has left it in the cache without its preprocessing.
+        knows_preprocessing = try_to_load_from_cache(name, _PREPROCESSING) is not None
+        if isinstance(cached, str) and _is_complete(Path(cached).parent) and (knows_preprocessing or not download):
+            return Path(cached).parent
         if download:
             # The settings come first, so that no weights are fetched for a model that will be refused.
-            _checked_config(Path(snapshot_download(name, allow_patterns=[_CONFIG, _PREPROCESSING])))
-            return Path(snapshot_download(name, allow_patterns=[_CONFIG, _PREPROCESSING, *_WEIGHTS]))
+            _checked_config(Path(snapshot_download(name, allow_patterns=[_CONFIG])))
+            # If there is no such file, this makes the cache remember that.
+            with suppress(RemoteEntryNotFoundError):
+                hf_hub_download(name, _PREPROCESSING)
+            return Path(snapshot_download(name, allow_patterns=[_CONFIG, *_WEIGHTS]))
     except UserError:
         raise
     except Exception as error:  # The hub's client lets those of its HTTP library through.

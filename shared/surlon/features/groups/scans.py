@@ -14,5 +14,5 @@ class ScanFeatures(FeatureGroup):
 
     @classmethod
     def for_study(cls, study: Study) -> tuple[type[FeatureGroup], ...]:
-        by_place = {"morphometry": Morphometry, "pictures": RelativePatches}
+        by_place: dict[str, type[FeatureGroup]] = {"morphometry": Morphometry, "pictures": RelativePatches}
         return (by_place.get(study.scans.prepared_as, PatchSummaries), *descriptor_groups(study))
