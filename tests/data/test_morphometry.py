@@ -110,7 +110,7 @@ def test_a_head_gets_morphometry_by_default_and_its_hippocampi_shrink(scans):
     records = surlon.read_records(study, table(scans["first"], scans["later"]))
     assert records.scan_method == "morphometry" and records.scans.shape == (2, 3, 32, 40, 32)
     assert study_hash(study.with_scans_found("morphometry")) == study_hash(study)
-    first, later = records.scans[:, 2]
+    first, later = ndimage.gaussian_filter(records.scans[:, 2], (0, 1, 1, 1))
     worst = nibabel.affines.apply_affine(grid_in(MNI152_BOX, later.shape), np.argwhere(later == later.min())[0])
     assert not first.any() and -0.13 < later.min() < -0.06
     assert np.linalg.norm([abs(worst[0]) - 27, (worst[1] + 22) / 2, worst[2] + 15]) < 12

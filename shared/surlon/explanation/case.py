@@ -21,6 +21,8 @@ class Case:
     """One patient, with no visit after `at`."""
     at: float
     device: str = "cpu"
+    departures: NDArray[np.float32] | None = None
+    """Where in each picture its descriptors come from, as `departures_of` gives it."""
 
     @classmethod
     def of(cls, model: FittedModel, records: Records, patient: int, at: float, device: str = "cpu") -> Self:

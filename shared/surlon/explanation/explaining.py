@@ -1,6 +1,7 @@
 """From a model and a table to one patient's explanation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from surlon.core.spelling import quoted, tidy
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read
 from surlon.data.cohort.records import Records
+from surlon.data.scans.descriptors import open_picture
 from surlon.data.tables.findings import Findings
 from surlon.explanation.case import Case
 from surlon.explanation.contributions import contributions
+from surlon.explanation.descriptors import departures_of
 from surlon.explanation.folder import write_explanation
 from surlon.explanation.occlusion import occlude
 from surlon.explanation.results import Explanation
@@ -88,14 +91,16 @@ def explain(
     every = pd.concat([_own_rows(model, records, patient, time, fine, device) for time in shown], ignore_index=True)
     start = np.repeat([at if time is None else time + prediction.visit_window for time in shown], len(fine))
 
-    case = Case.of(model, records, 0, float(at), device)
+    files = reading.scans.usable_files if reading.scans else []
+    case = replace(Case.of(model, records, 0, float(at), device), departures=departures_of(files, study))
     found = Explanation(
         case=case,
         predictions=every[every["horizon"].isin(ahead)].reset_index(drop=True),
         curves=every.assign(time=snap(start + every["horizon"]))[["landmark", "time", "survival"]].dropna(),
         contributions=contributions(case),
         occlusion=occlude(case, detail) if len(case.scanned) else None,
-        spaces=spaces_of(reading.scans.usable_files, reading.scans.settings) if reading.scans else (),
+        spaces=spaces_of(files, study.scans) if files else (),
+        pictures=tuple(open_picture(each.paths[0], study.scans) for each in files if case.departures is not None),
         notes=tuple(findings.notes),
     )
     if out is not None:

@@ -1,5 +1,6 @@
 """Masked copies of a patient, and the effect of each mask by running the whole model on them."""
 
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
 from surlon.explanation.case import Case
+from surlon.explanation.descriptors import masked_descriptors, typical_descriptors
 from surlon.explanation.regions import Regions
 from surlon.explanation.typical import typical_scans, usual_course
 
@@ -36,7 +38,18 @@ def masked_copies(case: Case, fills: NDArray[np.int64], masks: NDArray[np.bool_]
     index = np.full((len(fills), len(case.history.visit_time)), -1)
     index[:, case.scanned] = np.arange(len(case.scans))
     index[copy, case.scanned[scan]] = np.arange(len(case.scans), len(scans))
-    return case.copies(len(fills), scans=scans, scan_index=index.ravel())
+    copies = case.copies(len(fills), scans=scans, scan_index=index.ravel())
+    if case.history.descriptors is None:
+        return copies
+    own = case.history.descriptors[case.history.scan_index[case.scanned]]
+    fill = {Fill.TYPICAL_SCAN: typical_descriptors(case, own[0]), Fill.USUAL_COURSE: own[0]}
+    altered = [
+        masked_descriptors(
+            own[at], None if case.departures is None else case.departures[at], fill[fills[row, at]], masks[row]
+        )
+        for row, at in zip(copy, scan, strict=True)
+    ]
+    return replace(copies, descriptors=np.vstack([own, *altered]))
 
 
 def scores_by_whole_model(case: Case, fills: NDArray[np.int64], regions: Regions) -> NDArray[np.float64]:

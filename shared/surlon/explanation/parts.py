@@ -133,14 +133,15 @@ def occlusion_part(found: Explanation) -> Part:
         limit = max([_LEAST_LIMIT, *(np.abs(kinds[kind][each.name]).max() for each in asked)])
         look = EFFECT if kind == "effect" else SENSITIVITY
         for each in asked:
-            values, scan, space = kinds[kind][each.name], found.case.scans[each.scan], found.spaces[each.scan]
+            values, space = kinds[kind][each.name], found.spaces[each.scan]
+            scan = (found.pictures or found.case.scans)[each.scan]
             title = f"{kind.capitalize()}: {each.title}" + (
                 " (no effect)" if np.abs(values).max() < _LEAST_LIMIT else ""
             )
             png = files[f"{kind}_{each.name}.png"] = overlay(title, scan, values, look, limit, settings, space)
             if settings.is_volume and space:
                 files[f"{kind}_{each.name}.nii.gz"] = space.nifti(values, smooth=look.smooth)
-            yield picture(title, png, wide=settings.is_volume or len(scan) > 1)
+            yield picture(title, png, wide=settings.is_volume or (len(scan) > 1 and not found.pictures))
 
     together, alone = occlusion.questions[:2], occlusion.questions[2:]
     pictures = (*draw("sensitivity", together[:1]), *draw("effect", together))

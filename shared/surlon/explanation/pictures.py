@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from typing import NamedTuple
 
 import matplotlib
@@ -13,9 +14,10 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from surlon.data.scans.sampling import grid_in, lengths
-from surlon.data.scans.shaping import PLANE_AXIS
+from surlon.data.scans.shaping import PLANE_AXIS, resize
 from surlon.explanation.spaces import Space
 from surlon.reports.charts import COLOURS, STYLE
 from surlon.study.scans import ScanSettings
@@ -23,7 +25,7 @@ from surlon.study.scans import ScanSettings
 MOST_BARS = 20
 _MOST_CHANNELS = 3
 _LONGEST_LABEL = 44
-_OPACITY = 0.8
+_OPACITY, _PICTURE_PIXELS = 0.8, 400
 _PANEL, _ABOVE, _BELOW = 2.8, 0.4, 0.75
 _EFFECT = "Effect on the risk score"
 _SIDES = (("back", "front"), ("left", "right"), ("left", "right"))
@@ -72,13 +74,13 @@ def overlay(
             axes = figure.add_axes(
                 ((0.2 + number * _PANEL) / width, _BELOW / height, (_PANEL - 0.1) / width, _PANEL / height)
             )
-            sides = np.delete(lengths(space.box), panel.axis) if space and space.oriented else panel.scan.shape[::-1]
+            sides = np.delete(lengths(space.box), panel.axis) if space and space.oriented else panel.scan.shape[1::-1]
             extent = (0, sides[0], 0, sides[1])
             # The greys stop short of white and black, so that a colour shows on any tissue.
             grey = 0.1 + 0.8 * ((panel.scan - low) / ((high - low) or 1)).clip(0, 1)
             opacity = _OPACITY * (np.abs(panel.effect[..., None]) / limit).clip(max=1)
             colour = scale.to_rgba(np.sign(panel.effect) * limit if signed else panel.effect)[..., :3]
-            axes.imshow(grey[..., None] * (1 - opacity) + colour * opacity, extent=extent, interpolation="nearest")
+            axes.imshow(np.atleast_3d(grey) * (1 - opacity) + colour * opacity, extent=extent, interpolation="nearest")
             axes.set_axis_off()
             if space and space.oriented:
                 for x, side, word in zip((0.02, 0.98), ("left", "right"), _SIDES[panel.axis], strict=True):
@@ -92,6 +94,13 @@ def _panels(
     scan: NDArray[np.float32], effect: NDArray[np.float64], settings: ScanSettings, space: Space | None, smooth: bool
 ) -> list[_Panel]:
     """A few channels or, of a volume, the patient's own scan in three planes through the largest effect."""
+    if settings.prepared_as == "pictures":
+        sides = [ceil(side * _PICTURE_PIXELS / max(scan.shape[1:])) for side in scan.shape[1:]]
+        blown_up = ndimage.zoom(
+            effect, np.divide(sides, effect.shape), order=int(smooth), mode="nearest", grid_mode=True
+        )
+        faded = (scan + 2 * scan.mean(0)) / 3  # Lest a stain pass for an effect.
+        return [_Panel(np.dstack([resize(colour, tuple(sides)) for colour in faded]), blown_up, 0)]
     if not settings.is_volume:
         channels = np.linspace(0, len(scan) - 1, min(len(scan), _MOST_CHANNELS)).astype(int)
         return [_Panel(scan[channel], effect, PLANE_AXIS[settings.plane]) for channel in channels]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from surlon.explanation.case import Case
 from surlon.explanation.occlusion import Occlusion
@@ -22,6 +24,8 @@ class Explanation:
     """None without a scan."""
     spaces: tuple[Space | None, ...]
     """For each scan."""
+    pictures: tuple[NDArray[np.float32], ...]
+    """With `[scans] method = "pictures"`, each one in its own colours and size."""
     notes: tuple[str, ...]
     """What the user should know about how the table was read."""
 

@@ -21,6 +21,7 @@ from surlon.explanation.masks import masked_copies
 from surlon.explanation.regions import Regions
 from surlon.features.batches import Batch, floats_per_visit, make_batch
 from surlon.features.group import FeatureGroup
+from surlon.features.groups.descriptors import Descriptors
 from surlon.features.groups.morphometry import Morphometry
 from surlon.features.groups.patches import PatchSummaries
 from surlon.features.patches import Patching
@@ -49,8 +50,10 @@ class _Versions:
 
 
 def can_reuse(case: Case) -> bool:
-    """Not if a feature spans the whole scan, as a principal component does."""
-    return all(type(group) in (PatchSummaries, Morphometry) for group in case.design.groups if group.reads_scans)
+    """Not if a feature spans the whole scan, as a principal component or a picture's relative patch does."""
+    return all(
+        type(group) in (PatchSummaries, Morphometry, Descriptors) for group in case.design.groups if group.reads_scans
+    )
 
 
 def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> NDArray[np.float64]:

@@ -40,7 +40,7 @@ def descriptor_count(settings: ScanSettings) -> int:
 
 
 def prepare_picture(path: str, settings: ScanSettings) -> Prepared:
-    picture = _picture(path, settings)
+    picture = open_picture(path, settings)
     colours, descriptors = opponent_colours(picture), [describe(picture)[0]]
     if settings.encoder:
         descriptors.append(_encoder(settings).features(picture))
@@ -60,7 +60,7 @@ def describe_slices(slices: Callable[[], Sequence[Floats]], settings: ScanSettin
 
 def local_descriptors(path: str, settings: ScanSettings, grid: int) -> Floats:
     """(grid², descriptors) of each cell of a picture, row by row. NaN for one that has no place: a class token."""
-    picture = _picture(path, settings)
+    picture = open_picture(path, settings)
     encoded = [_encoder(settings).local_features(picture, grid)] if settings.encoder else []
     return np.hstack([describe(picture, grid), *encoded])
 
@@ -71,7 +71,7 @@ def _encoder(settings: ScanSettings) -> "Encoder":
     return load_encoder(settings)
 
 
-def _picture(path: str, settings: ScanSettings) -> Floats:
+def open_picture(path: str, settings: ScanSettings) -> Floats:
     """(3 or 1, rows, columns) from 0 to about 1."""
     picture = read_colours(path) if path.lower().endswith(PICTURE_SUFFIXES) else _flat_scan(path)
     if min(picture.shape[1:]) < 2:
