@@ -25,8 +25,7 @@ from surlon.data.scans.cache import ScanCache
 from surlon.data.scans.sampling import Sampler, grid_in
 from surlon.data.scans.series import Recipe, Series, read_scan
 from surlon.data.scans.volumes import Volume
-from surlon.features.groups.morphometry import CHANGE
-from surlon.study.scans import ScanSettings
+from surlon.study.scans import CHANGE, ScanSettings
 from surlon_sim import simulate
 from surlon_sim.cohorts.rescans import Head, Protocol, save_scan
 from surlon_sim.partitions import skewed_sites

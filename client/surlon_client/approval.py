@@ -58,9 +58,9 @@ def approve(
     data_set = _chosen_data_set(folder, settings, data_set)
     if not study.is_private:
         require_trust(folder, settings, study, data_set, given=trust_coordinator)
-    check_plugin(study)
-    records, _ = read_data(study, settings.data[data_set], watch)
+    records, _ = read_data(_as_first_read(folder, study), settings.data[data_set], watch)
     study, patients = study.with_scans_found(records.scan_method), patients_in_study(study, records)
+    check_plugin(study)
     if objections := settings.policy.objections(study, len(roster), patients):
         lines = [f"{folder.settings_file}, policy: {objection}" for objection in objections]
         raise UserError("\n".join([*lines, "Have the coordinator change the study, or relax the policy."]))
@@ -130,6 +130,15 @@ def withdraw(path: Path | str, study: StudySource) -> str:
         store.withdraw(matches[0])
     folder.audit.append("withdrawn", study=matches[0])
     return matches[0]
+
+
+def _as_first_read(folder: SiteFolder, study: Study) -> Study:
+    """A private study's budget is spent on its scans as they were prepared when it was first approved."""
+    if not (study.is_private and study.data.images):
+        return study
+    with databases_in(folder.state), closing(Store(folder.database)) as store:
+        earlier = [each for each in store.approvals(ended_too=True) if each.study == study_hash(study)]
+    return earlier[0].as_it_was_read(study).with_scans_found(earlier[0].scan_method) if earlier else study
 
 
 def _chosen_data_set(folder: SiteFolder, settings: SiteSettings, name: str | None) -> str:

@@ -10,10 +10,11 @@ from data.made_up import refusal, study_of
 from surlon.data.scans.morphometry.atlas import GRID, atlas
 from surlon.data.scans.morphometry.change import log_jacobian
 from surlon.data.scans.morphometry.tissue import classify
-from surlon.data.scans.sampling import grid_in
+from surlon.data.scans.sampling import Sampler, grid_in
 from surlon.data.scans.template import MNI152_BOX
 from surlon.data.scans.volumes import Volume
 from surlon.study.hashing import study_hash
+from surlon_sim.cohorts.heads import GRID as HEAD_GRID
 from surlon_sim.cohorts.heads import made_up_head
 from surlon_sim.cohorts.rescans import Head, Protocol, save_scan
 
@@ -77,11 +78,19 @@ def test_swapping_the_scans_changes_only_the_sign(shrunk):
     np.testing.assert_allclose(log_jacobian(*pair[::-1], SEEN), -found, atol=1e-4)
 
 
-def test_shading_contrast_blur_noise_and_a_cut_field_of_view_are_no_change(labels):
-    later = ndimage.gaussian_filter(phantom(labels, noise=0), 0.5) ** 1.25 * np.exp(0.3 * X + 0.2 * Z)
-    seen = Z < 0.35
-    found = log_jacobian(phantom(labels), (later + phantom(labels, (0, 0, 0), 1, 0.04)) * seen, seen)
-    assert abs(found[atlas().inside].mean()) < 0.002
+@pytest.mark.parametrize("protocol", [Protocol(1.25, 0, 0.02), Protocol(0.85, 1, 0.04)])
+def test_shading_contrast_blur_noise_and_a_cut_field_of_view_are_no_change(protocol):
+    random, seen = np.random.default_rng(0), Z < 0.35
+    head = Sampler(Volume(made_up_head(random)[0].volume.values, HEAD_GRID)).on(grid_in(MNI152_BOX, GRID), GRID)
+    later = ndimage.gaussian_filter(head, protocol.blur_mm / 2) ** protocol.contrast * np.exp(0.3 * X + 0.2 * Z)
+    first, later = (
+        np.hypot(
+            scan + noise * random.standard_normal(GRID, np.float32), noise * random.standard_normal(GRID, np.float32)
+        )
+        for scan, noise in ((head, 0.02), (later, protocol.noise))
+    )
+    found = log_jacobian(first, later * seen, seen)
+    assert abs(found[atlas().inside].mean()) < 0.003
     assert np.abs(ndimage.gaussian_filter(found, 4)).max() < 0.03
 
 
@@ -164,3 +173,18 @@ def test_real_repeat_scans_pass_and_another_persons_does_not(real_data):
 def test_keys_that_contradict_the_method_are_refused(settings, words):
     with pytest.raises(surlon.UserError, match=words):
         study_of(image="scan", scans=settings)
+
+
+def test_one_wild_voxel_or_a_cut_field_of_view_changes_no_channel(scans, tmp_path):
+    image = nibabel.load(scans["first"])
+    wild = image.get_fdata(dtype=np.float32)
+    wild[0, 0, 0] = -wild.max()
+    nibabel.save(nibabel.Nifti1Image(wild, image.affine), tmp_path / "wild.nii")
+    nibabel.save(image.slicer[:, :, :78], tmp_path / "cut.nii")
+    visits = table(scans["first"]).iloc[[0, 0, 0]].assign(month=[0, 3, 6])
+    visits["scan"] = [str(scans["first"]), str(tmp_path / "wild.nii"), str(tmp_path / "cut.nii")]
+    found = surlon.check(study_of(image="scan"), visits)
+    first, *later = found.records.scans
+    assert 0.9 < found.scan_quality["coverage"][2] < 0.99
+    for scan in later:
+        assert np.abs(ndimage.uniform_filter(scan - first, (1, 4, 5, 4))).max() < 0.04

@@ -54,13 +54,12 @@ def test_a_rate_is_the_least_squares_slope_of_the_scans_so_far():
     found = design.matrix(records, visits, missing=np.nan)[:, column]
     for visit in visits:
         own = [at for at in range(records.offsets[records.owner[visit]], visit + 1) if records.scan_index[at] >= 0]
-        if len(own) < 2:
+        if len(own) < 2 or np.ptp(records.visit_time[own]) < 6:
             assert np.isnan(found[visit])
             continue
         time, means = records.visit_time[own], [records.scans[at, 2][REGION].mean() for at in own]
-        spread = len(own) * time.var()
         slope = np.polyfit(time, means, 1)[0] * time_scale(study)
-        assert found[visit] == pytest.approx(50 * slope * spread / (spread + (0.15 * 24) ** 2 / 2), rel=1e-4)
+        assert found[visit] == pytest.approx(50 * slope, rel=1e-4)
 
 
 def test_the_model_finds_the_region_and_does_not_take_a_short_history_for_a_slow_one(model):

@@ -29,6 +29,11 @@ def plan(
     from surlon.reports.privacy import in_plain_words, release_table
 
     loaded = load_study(study)
+    if loaded.data.images and loaded.scans.is_undecided:
+        console().print(
+            "This is the plan for plain intensities. Heads and pictures cost the same ε, but share it out differently: "
+            "set [scans] method to see how."
+        )
     try:
         lines = list(in_plain_words(loaded, sites or len(loaded.federation.sites) or loaded.simulation.sites))
     except UserError as error:

@@ -10,7 +10,8 @@ from surlon.estimation.rare_values import common_enough
 from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
 from surlon.features.group import FeatureGroup, Floats
-from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums
+from surlon.features.history import VIEWS
+from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.patches import Patching
 from surlon.features.question import Ask, Question
 from surlon.features.rounding import rounded_gain, rounded_mean
@@ -73,6 +74,22 @@ def _listed(ask: Ask, study: Study, group: type[FeatureGroup]) -> Ask:
     return checked
 
 
+def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
+    """Not if all but a few patients' scans are equally far apart: the total slope and change would then show those."""
+    min_cell = study.privacy.min_cell
+    if min_cell == 1 or not SpanCounts.applies_to(study):
+        return True
+    patients, total, *_ = ask(SpanCounts(selection=training))
+    if 0 < patients < min_cell:
+        raise UserError(
+            f"Fewer than [privacy] min_cell = {min_cell} training patients have a second scan by the last landmark, "
+            "and sums would show how theirs changed. Blank those later scans, use other landmarks, or set epsilon."
+        )
+    if not (patients and study.model.changes) or study.scans.prepared_as == "morphometry":
+        return True
+    return not 0 < ask(SpanCounts(selection=training, usual=total / patients))[2:].min() < min_cell
+
+
 def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, tuple[str, ...]]:
     """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
     names, channels, min_cell = column_names(study), study.scan_channels, study.privacy.min_cell
@@ -82,6 +99,7 @@ def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, t
             f"Fewer than [privacy] min_cell = {min_cell} training patients have a scan by the last landmark. "
             "Use later landmarks, or remove [data] image."
         )
+    has_slopes = _slopes_are_safe(ask, study, training)
     seen, total, size = ask(InputSums(selection=training, columns=counts[:-1] >= min_cell)).T
     (mean, patch_means), (size, patch_sizes) = (
         np.split(sums / np.maximum(seen, 1), [len(names)]) for sums in (total, size)
@@ -89,6 +107,7 @@ def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, t
     usable, notes = common_enough(ask, study, training, mean, counts[:-1])
     unit = gain_of(np.append(size, patch_sizes.reshape(patching.patches, channels).mean(0)), 0)
     unit = unit * np.pad(usable, ((0, 0), (0, channels)), constant_values=True)
+    unit[VIEWS.index("slope") :, len(names) :] *= has_slopes
 
     def scaling_of(mean: Floats, patch_means: Floats, gain: Floats) -> Scaling:
         scan_mean = patching.spread(patch_means) if channels else np.zeros((0, *patching.size), np.float32)

@@ -17,9 +17,10 @@ from surlon.explanation.occlusion import Question
 from surlon.explanation.pictures import EFFECT, MOST_BARS, SENSITIVITY, VOLUME_CHANGE, bars, overlay
 from surlon.explanation.results import Explanation
 from surlon.explanation.statuses import in_sentences
-from surlon.features.groups.morphometry import CHANGE
+from surlon.features.groups.morphometry import Morphometry
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
+from surlon.study.scans import CHANGE
 
 File: TypeAlias = pd.DataFrame | bytes | nibabel.Nifti1Image
 # Below this an effect is rounding, which a colour scale must not blow up.
@@ -112,7 +113,7 @@ def contributions_part(found: Explanation) -> Part:
 
 
 def _about_usual_change(found: Explanation) -> str:
-    if not any({"drift", "usual_rate"} & group.statistics.keys() for group in found.case.design.groups):
+    if not any("drift" in group.statistics or isinstance(group, Morphometry) for group in found.case.design.groups):
         return "It includes any change that most patients have, such as a usual decline."
     others = " For the other inputs it includes a usual decline too." if found.case.study.data.inputs else ""
     return f"For the scans it counts only the change beyond the average patient's.{others}"

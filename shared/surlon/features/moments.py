@@ -15,8 +15,10 @@ from surlon.features.history import first_and_latest, slope_factor, view_count
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
+from surlon.features.scanners import scanners_of
 from surlon.features.table import column_names, table_values, table_views
 from surlon.features.workspace import Workspace
+from surlon.study.scans import CHANGE
 from surlon.study.schema import Study
 
 
@@ -55,12 +57,59 @@ class InputSums(Question):
         sums = np.zeros(self.shape(study))
         table, scans = np.split(sums, [values.shape[1]])
         table[:] = np.column_stack([(~np.isnan(values)).sum(0), np.nansum(values, 0), np.nansum(np.abs(values), 0)])
-        for block in in_blocks(study, visits[records.scan_index[visits] >= 0]) if study.scan_channels else ():
-            patches = Patching.of(study).cut(read_scans(records, block))
-            scans[:, 0] += len(block)
-            for column, pixels in enumerate((patches, patches.abs()), 1):
-                scans[:, column] += pixels.mean(3).sum(0, dtype=torch.float64).flatten().numpy()
+        if study.scan_channels:
+            weight = self._weights(site)
+            for block in in_blocks(study, np.flatnonzero(weight)):
+                patches = Patching.of(study).cut(read_scans(records, block))
+                scans[:, 0] += weight[block].sum()
+                for column, pixels in enumerate((patches, patches.abs()), 1):
+                    scans[:, column] += weight[block] @ pixels.mean(3, dtype=torch.float64).flatten(1).numpy()
+            if study.scans.prepared_as == "morphometry":
+                # Beside the total of the rates, it would show a patient whose scans are unusually far apart.
+                scans[CHANGE :: study.scan_channels, 1] = 0
         return sums
+
+    def _weights(self, site: Workspace) -> NDArray[np.float64]:
+        """(visits,) of each one's scan: as in `FeatureSums`, so that the two totals hold nothing apart."""
+        latest, weight = _first_and_latest_scans(site)[1], np.zeros(len(site.records.visit_time))
+        for scanner in scanners_of(site, self.selection):
+            rows = np.diff(scanner.firsts, append=len(scanner.training))
+            np.add.at(weight, latest[scanner.training], np.repeat(1 / rows, rows))
+        return weight
+
+
+def _first_and_latest_scans(site: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """(rows,) their visits, or −1."""
+    first, latest = first_and_latest(site.records, site.records.scan_index[:, None] >= 0)
+    return first[site.rows.latest_visit, 0], latest[site.rows.latest_visit, 0]
+
+
+class SpanCounts(Question):
+    """(4,) patients with several scans; the total of their spans; those whose span is above `usual`, and below it.
+
+    A patient's span is the time from their first scan to their latest, averaged over the landmarks.
+    """
+
+    reveals: ClassVar[str] = "how many patients have several scans, and how far apart those usually are"
+
+    selection: Selection
+    usual: float = 0
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return bool(study.scan_channels and study.data.visit_time)
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (4,)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        first, latest = (site.records.visit_time[visits, None] for visits in _first_and_latest_scans(site))
+        spans = np.concatenate(
+            [[], *(each.patient_means(latest - first)[:, 0] for each in scanners_of(site, self.selection))]
+        )
+        spans = spans[spans > 0]
+        departures = (spans - self.usual).round(6)
+        return np.array([len(spans), spans.sum(), (departures > 0).sum(), (departures < 0).sum()])
 
 
 class DepartureCounts(Question):
@@ -132,13 +181,18 @@ class InputSquares(Question):
 
 
 class FeatureSums(Question):
-    """(3, features) the count, the sum and the sum of squares, over the rows that have each."""
+    """(3, features) the count, the sum and the sum of squares, over the rows that have each.
+
+    For a feature of the scans, a patient's mean stands in for their rows, once for each landmark.
+    """
 
     reveals: ClassVar[str] = "the total and the spread of each feature of the linear score"
     wide: ClassVar[bool] = True
 
     selection: Selection
     scaling: Scaling
+    squared: Array | None = None
+    """(features,) whose squares to sum, if not all. Squares about two centres show how a feature goes with time."""
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
@@ -148,11 +202,23 @@ class FeatureSums(Question):
         return 3, len(self.scaling.feature_mean)
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        features = torch.from_numpy(Design(site.study, self.scaling).of_rows(site, missing=np.nan))
-        sums = torch.zeros(self.shape(site.study), dtype=torch.float64)
+        design = Design(site.study, self.scaling)
+        features, of_scans, sums = (
+            design.of_rows(site, missing=np.nan),
+            design.scan_columns,
+            np.zeros(self.shape(site.study)),
+        )
+        table = features[:, ~of_scans] if of_scans.any() else features
         for rows in torch.from_numpy(site.selected_rows(self.selection)).split(4096):
-            block = features[rows]
-            sums[0] += len(rows) - block.isnan().sum(0)
-            sums[1] += block.nansum(0)
-            sums[2] += block.square().nansum(0)
-        return sums.numpy()
+            sums[:, ~of_scans] += _moments(table[rows.numpy()])
+        for scanner in scanners_of(site, self.selection) if of_scans.any() else ():
+            sums[:, of_scans] += (
+                len(site.study.prediction.starts) * _moments(scanner.patient_means(features))[:, of_scans]
+            )
+        sums[2] *= True if self.squared is None else self.squared != 0
+        return sums
+
+
+def _moments(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    block = torch.from_numpy(values)
+    return torch.stack([len(block) - block.isnan().sum(0), block.nansum(0), block.square().nansum(0)]).numpy()

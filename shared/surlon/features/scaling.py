@@ -47,6 +47,11 @@ class Scaling(Bundle):
         merged = self.groups.get(group, {}) | {name: np.asarray(value) for name, value in statistics.items()}
         return self.replace(groups=self.groups | {group: merged}) if statistics else self
 
+    @property
+    def scan_views(self) -> NDArray[np.bool_]:
+        """(views, 1) those that the scans' features have. A view is left out if its sums would show a few patients."""
+        return np.count_nonzero(self.scan_gain, axis=1)[:, None] > 0
+
     def unstandardised(self, features: int) -> Self:
         return self.replace(feature_mean=np.zeros(features), feature_gain=np.ones(features))
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
 from surlon.features.cells import NullModel
 from surlon.features.history import first_and_latest
 from surlon.features.workspace import Workspace
@@ -47,21 +48,36 @@ class Scanner(NamedTuple):
     """All of the site's rows that it scanned."""
     training: NDArray[np.int64]
     """Those of training patients. There is at least one."""
+    firsts: NDArray[np.int64]
+    """Where each patient's rows start in `training`."""
+
+    def patient_means(self, features: Floats) -> Floats:
+        """(patients, columns) over each one's known rows, or NaN.
+
+        Every sum of scans weighs patients like this. Two that differed for a few patients would give those away.
+        """
+        own = features[self.training]
+        with np.errstate(invalid="ignore"):
+            return np.add.reduceat(np.nan_to_num(own), self.firsts) / np.add.reduceat(
+                ~np.isnan(own), self.firsts, dtype=float
+            )
 
 
-def scanners_of(site: Workspace, null: NullModel) -> list[Scanner]:
-    """Those that scanned any of `null`'s patients."""
+def scanners_of(site: Workspace, selection: Selection) -> list[Scanner]:
+    """Those that scanned any of the selected patients."""
 
     def find() -> list[Scanner]:
         study, records = site.study, site.records
         names = scanner_names(study, records, site.rows.latest_visit, by_site=names_sites(study, records))
-        training = site.selected_rows(null.cells.selection)
-        return [
-            Scanner(name, np.flatnonzero(names == name), training[names[training] == name])
-            for name in sorted(set(names[training]) - {None})
-        ]
+        training = site.selected_rows(selection)
+        found = []
+        for name in sorted(set(names[training]) - {None}):
+            own = training[names[training] == name]
+            firsts = np.flatnonzero(np.diff(site.rows.patient[own], prepend=-1))
+            found.append(Scanner(name, np.flatnonzero(names == name), own, firsts))
+        return found
 
-    return site.keep("scanners", null.cells.selection, find)
+    return site.keep(("scanners", selection), None, find)
 
 
 def patient_values(site: Workspace, null: NullModel, features: Floats) -> Iterator[tuple[Scanner, Floats]]:
@@ -70,13 +86,9 @@ def patient_values(site: Workspace, null: NullModel, features: Floats) -> Iterat
     The last column is their martingale residual. A patient counts once, at however many landmarks they stand.
     """
     expected, observed = null.events(site)
-    for scanner in scanners_of(site, null):
-        rows = scanner.training
-        firsts = np.flatnonzero(np.diff(site.rows.patient[rows], prepend=-1))
-        own = features[rows]
-        with np.errstate(invalid="ignore"):
-            means = np.add.reduceat(np.nan_to_num(own), firsts) / np.add.reduceat(~np.isnan(own), firsts, dtype=float)
-        yield scanner, np.column_stack([means, np.add.reduceat((observed - expected)[rows], firsts)])
+    for scanner in scanners_of(site, null.cells.selection):
+        residual = np.add.reduceat((observed - expected)[scanner.training], scanner.firsts)
+        yield scanner, np.column_stack([scanner.patient_means(features), residual])
 
 
 def count_and_mean(values: Floats) -> tuple[Floats, Floats]:

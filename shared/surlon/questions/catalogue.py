@@ -1,7 +1,7 @@
 """The closed list of a study's questions. A site answers nothing else."""
 
 from surlon.features.design import feature_groups
-from surlon.features.moments import DepartureCounts, FeatureSums, InputCounts, InputSquares, InputSums
+from surlon.features.moments import DepartureCounts, FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.question import Question
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.clipped_moments import ClippedMoments
@@ -22,7 +22,7 @@ from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable),
-    *(InputCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
+    *(InputCounts, SpanCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
     *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),

@@ -97,7 +97,7 @@ class SeparableLoss(Question):
             interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
             hazard = self.baseline.cumulative_hazard[site.rows.landmark, interval]
             expected, offsets = hazard * bound_score(linear).exp().cpu().numpy(), np.zeros(len(hazard))
-            for _, rows, training in scanners_of(site, null):
+            for _, rows, training, _ in scanners_of(site, null.cells.selection):
                 events = np.array([observed[training].sum(), expected[training].sum()]) + _PRIOR_EVENTS
                 offsets[rows] = np.log(events[0] / events[1])
             return to_device(torch.from_numpy(offsets), site.device)

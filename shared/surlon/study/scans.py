@@ -16,6 +16,7 @@ _FLAT_SIZE, _VOLUME_SIZE, _MORPHOMETRY_SIZE = (64, 64), (48, 56, 48), (32, 40, 3
 
 Method = Literal["morphometry", "brain", "pictures", "intensity"]
 MORPHOMETRY_CHANNELS = ("grey matter", "fluid", "volume change")
+CHANGE = MORPHOMETRY_CHANNELS.index("volume change")
 COLOUR_CHANNELS = ("lightness", "red to green", "yellow to blue")
 _DECIDE_THE_METHOD = {"volume", "size", "plane", "slices", "template", "align", "normalise"}
 

@@ -38,6 +38,7 @@ class Measure(NamedTuple):
 _MEASURES = {
     "fit": Measure("Fit", "low", by_order=True),
     "coverage": Measure("Coverage", "low"),
+    "voxel_mm": Measure("Voxel, mm", "high"),
     "likeness": Measure("Likeness", "low"),
     "brain_ml": Measure("Brain, ml"),
     "noise": Measure("Noise", "high"),

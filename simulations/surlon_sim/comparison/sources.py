@@ -101,7 +101,8 @@ def _as_read(study: Study, variant: Study) -> Study:
     """The variant with the study's own inputs. Those that it leaves out are dropped after reading."""
     whole = study.data
     inputs = {"numeric": whole.numeric, "categorical": whole.categorical, "image": variant.data.image or whole.image}
-    return variant.model_copy(update={"data": variant.data.model_copy(update=inputs)})
+    scans = variant.scans if variant.data.image else study.scans
+    return variant.model_copy(update={"data": variant.data.model_copy(update=inputs), "scans": scans})
 
 
 def fingerprints(source: Source, study: Study, variants: Sequence[Study]) -> list[str]:

@@ -75,6 +75,8 @@ class Variant:
         # Settings that were made for one kind or preset would be unfair to another.
         if any(key in model and model[key] != getattr(study.model, key) for key in ("kind", "preset")):
             tables["model"] = {"kind": study.model.kind, **model}
+        if not self.settings.get("data", {}).get("image", True):
+            tables["scans"] = {}
         changed = load_study(validate(Study, tables, source))
         if (self.pooled or self.alone) and changed.privacy.colluding_sites:
             changed = changed.with_settings(privacy={"colluding_sites": 0})  # One site adds the whole noise.

@@ -155,7 +155,7 @@ def read(
         return None if values is None else values[kept]
 
     numeric, categorical = _inputs(visits)
-    scans = read_scans(visits, study.scans, watch, to_predict=not outcomes, sites=site) if data.images else None
+    scans = read_scans(visits, study, watch, to_predict=not outcomes, sites=site) if data.images else None
     gone = reason != KEPT
     left_out = LeftOut(everyone.ids[gone], reason[gone], None if site is None else site[gone])
     records = Records(

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from surlon.core.spelling import MISSING, listed, quoted, value_key
 from surlon.core.terminal import Watcher
 from surlon.data.cohort.visits import Visits
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.failures import most_failures
-from surlon.data.scans.method import with_method
+from surlon.data.scans.method import about_the_method, with_method
 from surlon.data.scans.preparing import VisitFiles, prepare_scans
 from surlon.data.tables.column import Column
 from surlon.study.data import PLACEHOLDER
 from surlon.study.scans import ScanSettings
+from surlon.study.schema import Study
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,7 @@ class VisitScans:
 
 
 def read_scans(
-    visits: Visits, settings: ScanSettings, watch: Watcher, *, to_predict: bool, sites: NDArray[Any] | None
+    visits: Visits, study: Study, watch: Watcher, *, to_predict: bool, sites: NDArray[Any] | None
 ) -> VisitScans:
     """A visit whose scan fails, in any contrast, counts as having none. `sites` has one for each of `visits.ids`."""
     table, findings, place = visits.table, visits.findings, visits.place
@@ -86,13 +88,13 @@ def read_scans(
             f"({len(again):,}): a scan that was taken after its visit shows the future."
         )
     files = [VisitFiles(int(visits.owner[at]), contrasts[at]) for at in scanned]
-    asked, settings = settings, with_method(settings, [next(own).paths[0] for _, own in groupby(files, itemgetter(0))])
-    if asked.is_undecided and settings.found == "brain" and not asked.asks_for_values:
-        findings.note(
-            "The scans show no grey and white matter, so the model gets the brain's intensities, and not morphometry. "
-            "That suits PET and CT. If they should be MRI of heads, look at them with `surlon check`."
-        )
-    prepared = prepare_scans(files, len(visits.data.images), settings, watch)
+    settings, firsts = study.scans, [next(own).paths[0] for _, own in groupby(files, itemgetter(0))]
+    # A site hashes its prepared scans, and BLAS rounds differently on other threads. 0.1.0 hashed them on all.
+    with threadpool_limits(None if settings.registration == "single" else 1, "blas"):
+        settings = with_method(settings, firsts, by_format=study.is_private)
+        prepared = prepare_scans(files, len(visits.data.images), settings, watch)
+    if study.scans.is_undecided and (note := about_the_method(settings, len(files))):
+        findings.note(note)
     errors = {scanned[row]: error for row, error in sorted(prepared.errors.items())}
     index = np.full(len(contrasts), -1)
     index[scanned] = np.arange(len(scanned))

@@ -32,16 +32,16 @@ def prepare_volume(
     else:
         channels, quality = measure(Brain.of(path, scan, box), first(), settings.shape)
     is_head = settings.brain_only or (settings.template == MNI152 and settings.align)
-    coverage = float(in_view(scan, box)[atlas().inside].mean()) if is_head else np.nan
+    if is_head:
+        coverage = float(in_view(scan, box)[atlas().inside].mean())
+        quality = quality._replace(coverage=coverage, voxel_mm=float(lengths(scan.volume.affine).max()))
 
     def slices() -> list[Image]:
         fine = _fineness(scan, box)
         cuts = _normalised(_slices(scan, box, fine, settings), scan, box)
         return list(cuts * _slices(atlas().mask, _WHOLE, fine, settings) if settings.brain_only else cuts)
 
-    return Prepared(
-        channels, describe_slices(slices, settings), quality._replace(fit=placement.fit, coverage=coverage), True
-    )
+    return Prepared(channels, describe_slices(slices, settings), quality._replace(fit=placement.fit), True)
 
 
 def shape_volume(scan: Sampler, box: Matrix, settings: ScanSettings) -> Image:

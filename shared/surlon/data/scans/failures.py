@@ -9,7 +9,7 @@ from surlon.study.scans import ScanSettings
 MIN_COVERAGE, MIN_LIKENESS, MAX_CHANGE = 0.9, 0.3, 0.15
 
 
-def failure(path: str, quality: Quality, settings: ScanSettings) -> ScanError | None:
+def failure(path: str, quality: Quality, settings: ScanSettings, first: str = "") -> ScanError | None:
     """It depends on this scan and the patient's first alone, so one new patient is judged as a cohort's are."""
     of_the_brain = settings.prepared_as in ("morphometry", "brain")
     if quality.fit < settings.min_fit:
@@ -39,8 +39,9 @@ def failure(path: str, quality: Quality, settings: ScanSettings) -> ScanError | 
         return ScanError(
             path,
             "is too unlike the patient's first scan",
-            f": their volumes differ by {quality.change:.0%} from place to place, and at most {MAX_CHANGE:.0%} passes. "
-            "One of the two may be another person's, or of another contrast. Replace it, or leave its cell blank.",
+            f" ({first}): their volumes differ by {quality.change:.0%} from place to place, and at most "
+            f"{MAX_CHANGE:.0%} passes. "
+            "Either may be another person's, or of another contrast. Look at both, and replace or blank the wrong one.",
         )
     return None
 

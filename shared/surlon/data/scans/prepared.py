@@ -15,6 +15,8 @@ class Quality(NamedTuple):
     """Of its registration, from 0 to 1."""
     coverage: float = np.nan
     """The share of the brain that is in the field of view."""
+    voxel_mm: float = np.nan
+    """The longest side of a head's voxels."""
     likeness: float = np.nan
     """The correlation of its grey matter with the template's."""
     brain_ml: float = np.nan

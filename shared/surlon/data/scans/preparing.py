@@ -86,7 +86,7 @@ def prepare_scans(
                         quality[row, :2] = np.fmin(quality[row, :2], scan.quality[:2])
                     else:
                         quality[row] = scan.quality
-                    if error_found := failure(path, scan.quality, settings):
+                    if error_found := failure(path, scan.quality, settings, series.first[0] if series.first else ""):
                         errors.setdefault(row, error_found)
 
             def work() -> None:

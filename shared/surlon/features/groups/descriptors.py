@@ -54,7 +54,7 @@ class Descriptors(FeatureGroup):
 
     def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
         scanned = records.scan_index[:, None] >= 0
-        return views(self.study, records, encoded, scanned, visits).reshape(len(visits), -1)
+        return (views(self.study, records, encoded, scanned, visits) * self.scaling.scan_views).reshape(len(visits), -1)
 
     def encode(self, records: Records) -> NDArray[np.float32]:
         count, scanned = len(self.study.data.images) * descriptor_count(self.study.scans), records.scan_index >= 0

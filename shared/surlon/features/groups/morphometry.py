@@ -13,18 +13,17 @@ from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.history import first_and_latest, time_scale
-from surlon.features.moments import FeatureSums
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Ask
-from surlon.features.rounding import rounded_mean
-from surlon.features.scaling import Scaling, Statistics, gain_of
-from surlon.study.scans import MORPHOMETRY_CHANNELS
+from surlon.features.scaling import Scaling, gain_of
+from surlon.study.scans import CHANGE, MORPHOMETRY_CHANNELS
 
-CHANGE = MORPHOMETRY_CHANNELS.index("volume change")
 _UNIT = 50
 """Brings a density's or a rate's spread between patients near 1, where private normalisation starts."""
-_SHORT_SPAN = 0.15
-"""As a share of the last landmark. The rate of scans this far apart counts half, and the usual rate for the rest."""
+_SHORTEST_SPAN = 0.25
+"""As a share of the first landmark after 0. A rate over less would be mostly noise."""
+_CLEARLY = 0.5
+"""A patch's mean rate, in units of the spread between patients."""
 _LEAST_TISSUE = 0.05
 """A patch that only grazes the template's brain measures the registration, and is left out."""
 
@@ -37,10 +36,7 @@ class _Scale(NamedTuple):
 
 
 class Morphometry(FeatureGroup):
-    """Each measure is taken over the whole brain, over regions of 2 × 2 × 2 patches, and over each patch.
-
-    Its statistic is `usual_rate`: how far the average patient's measures move in the length of a history.
-    """
+    """Each measure is taken over the whole brain, over regions of 2 × 2 × 2 patches, and over each patch."""
 
     name = "morphometry"
     reads_scans = True
@@ -112,10 +108,8 @@ class Morphometry(FeatureGroup):
     def values(self, records: Records, encoded: Floats, visits: NDArray[np.int64]) -> Floats:
         latest = first_and_latest(records, records.scan_index[:, None] >= 0)[1][visits, 0]
         levels = np.where(latest[:, None, None] >= 0, encoded[latest][..., self._levels], np.nan)
-        rates, trust = self._fitted_rates(records, encoded[..., self._rates], visits)
-        rates = self._at_every_scale(rates)
-        rates = np.where(trust > 0, trust * rates + (1 - trust) * self.statistics.get("usual_rate", 0), np.nan)
-        return np.hstack([self._at_every_scale(levels), rates])
+        rates = self._fitted_rates(records, encoded[..., self._rates], visits)
+        return self._at_every_scale(np.concatenate([levels, rates], axis=2))
 
     def _at_every_scale(self, means: Floats) -> Floats:
         """(rows, patches, measures) → (rows, columns)"""
@@ -123,8 +117,8 @@ class Morphometry(FeatureGroup):
         coarse = by_measure @ np.vstack([scale.weights for scale in self._scales[:-1]]).T
         return np.concatenate([coarse, by_measure], axis=2).reshape(len(means), -1)
 
-    def _fitted_rates(self, records: Records, encoded: Floats, visits: NDArray[np.int64]) -> tuple[Floats, Floats]:
-        """The least-squares slope over the scans up to each of `visits`, and (rows, 1) how far it can be trusted."""
+    def _fitted_rates(self, records: Records, encoded: Floats, visits: NDArray[np.int64]) -> Floats:
+        """The least-squares slope over the scans up to each of `visits`. NaN if they are too close together."""
         start = records.offsets[records.owner[visits], None]
         history = start + np.arange((visits[:, None] - start).max() + 1)
         history, counts = np.minimum(history, visits[:, None]), history <= visits[:, None]
@@ -135,31 +129,22 @@ class Morphometry(FeatureGroup):
         rates = np.zeros((len(visits), *encoded.shape[1:]))
         for weight, visit in zip((time * gain_of(spread, 0)).T, history.T, strict=True):
             rates += weight[:, None, None] * encoded[visit]
-        short = (_SHORT_SPAN * self.study.prediction.starts[-1] / time_scale(self.study)) ** 2 / 2
-        return rates, spread * gain_of(spread + short, 0)
+        first_landmark = min(filter(None, self.study.prediction.starts), default=np.inf)
+        is_long = np.ptp(time, axis=1) * time_scale(self.study) >= _SHORTEST_SPAN * first_landmark
+        return np.where(is_long[:, None, None], rates, np.nan)
 
-    def fit(self, ask: Ask, selection: Selection) -> Statistics:
-        """The rate that equals the mean of the rates that it is mixed into. That mean is linear in it."""
+    def slope_components(self, ask: Ask, selection: Selection) -> Floats:
+        """Where the average patient's brain shrinks, and where it grows: the fastest go furthest along the same way."""
         if not self._rates:
-            return {}
-
-        def sums(usual: float) -> Floats:
-            scaling = self.scaling.with_statistics(self.name, {"usual_rate": np.full(1, usual)})
-            return ask(FeatureSums(selection=selection, scaling=scaling))[:, self._rate_columns]
-
-        seen, total, squares = sums(0)
-        trusted = seen - (sums(1)[1] - total)
-        gain = gain_of(np.sqrt(squares / np.maximum(seen, 1)), 1e-9)
-        patients = seen / len(self.study.prediction.landmarks)
-        return {"usual_rate": rounded_mean(self.study, total * gain_of(trusted, 1e-6), gain, patients)}
+            return super().slope_components(ask, selection)
+        usual = (self.scaling.feature_mean * self.scaling.feature_gain)[self._span]
+        usual = usual * [column.block == "volume change rate by patch" for column in self.columns()]
+        patterns = np.stack([usual * (sign * usual >= _CLEARLY) for sign in (-1, 1)])
+        return (patterns * gain_of(np.linalg.norm(patterns, axis=1, keepdims=True), 0))[None][: int(patterns.any())]
 
     @cached_property
     def _parts(self) -> int:
         return sum(len(scale.weights) for scale in self._scales)
-
-    @property
-    def _rate_columns(self) -> slice:
-        return slice(self._span.start + len(self._levels) * self._parts, self._span.stop)
 
     @cached_property
     def _span(self) -> slice:

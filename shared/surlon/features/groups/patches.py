@@ -83,7 +83,7 @@ class PatchSummaries(FeatureGroup):
             summaries -= (
                 views(self.study, records, records.visit_time[:, None], scanned, visits) * self.statistics["drift"]
             )
-        summaries *= self.unit
+        summaries *= self.unit * self.scaling.scan_views
         return summaries.reshape(len(visits), -1)
 
     def screen(self, ask: Ask, null: NullModel) -> Statistics:
@@ -95,10 +95,15 @@ class PatchSummaries(FeatureGroup):
         """The drift at which the mean change is zero. That mean is linear in the drift, so two values are enough."""
         if not self.study.model.changes:
             return {}
+        if not self.scaling.scan_views.all():
+            return {"drift": np.zeros(1)}
 
         def changes(drift: float) -> list[Floats]:
             scaling = self.scaling.with_statistics(self.name, {"drift": np.full(1, drift)})
-            return [self._view(sums, "change") for sums in ask(FeatureSums(selection=selection, scaling=scaling))]
+            squared = np.zeros(len(scaling.feature_mean))
+            self._view(squared, "change")[:] = not drift
+            question = FeatureSums(selection=selection, scaling=scaling, squared=squared)
+            return [self._view(sums, "change") for sums in ask(question)]
 
         seen, change, squares = changes(0)
         elapsed = change - changes(1)[1]
@@ -109,7 +114,7 @@ class PatchSummaries(FeatureGroup):
         return {"drift": rounded_mean(self.study, change * gain_of(elapsed, 1e-9), gain, rows, statistics=1)}
 
     def slope_components(self, ask: Ask, selection: Selection) -> Floats:
-        if not self.study.model.changes:
+        if not (self.study.model.changes and self.scaling.scan_views.all()):
             return super().slope_components(ask, selection)
         unit = self.unit * self._view(self.scaling.feature_gain, "change")
         patterns = steady_patterns(ask, self.study, selection, unit, self.statistics["drift"])

@@ -215,7 +215,7 @@ def _guess_scans(images: Profile) -> dict[str, Any]:
         return {"method": "intensity", **slices, "template": "none", "align": False, "normalise": "all"}
     if not any(map(os.path.exists, paths)):
         return {"method": "auto"}
-    method = with_method(ScanSettings(), paths).prepared_as
+    method = with_method(ScanSettings(), paths, by_format=False).prepared_as
     return {"method": method} | ({"size": [64, 64]} if method == "intensity" else {})
 
 

@@ -17,10 +17,10 @@ _LEVELS = ((3, 8), (0, 4), (0, 4))
 """In millimetres: how much the scans are smoothed, and the window over which a displacement is fitted."""
 _DAMPING = 0.05
 """As a share of a usual window's gradients. It keeps flat tissue from following noise."""
-_SHADING_MM, _NEIGHBOURHOOD_MM, _WITHOUT_NOISE_MM = 10, 6, 1.4
+_SHADING_MM, _NEIGHBOURHOOD_MM, _WITHOUT_NOISE_MM = 10, 6, 1.2
 _FLAT = 0.1
 """A local contrast below this share of the brain's intensity is not blown up."""
-_BRIGHTEST = 2.5
+_DARKEST, _BRIGHTEST = 0.02, 2.5
 
 
 def log_jacobian(first: Image, later: Image, seen: NDArray[np.bool_]) -> Image:
@@ -31,7 +31,7 @@ def log_jacobian(first: Image, later: Image, seen: NDArray[np.bool_]) -> Image:
     # Filters reach a little way, and must not meet the edge of either field of view.
     seen = seen if seen.all() else ndimage.binary_erosion(seen, iterations=2, border_value=1)
     weight, brain, common = atlas().surroundings * seen, atlas().inside & seen, np.maximum(first, later)
-    pair = [_local_contrast(np.where(seen, scan, common)) for scan in _made_alike(first, later, brain)]
+    pair = [_local_contrast(np.where(seen, scan, common)) for scan in _made_alike(first, later, seen)]
     displacement, points = np.zeros((3, *GRID), np.float32), np.indices(GRID, np.float32)
     for smoothing, window in _LEVELS:
         before, after = (
@@ -71,26 +71,33 @@ def _fitted(gradient: Image, difference: Image, weight: Image, window: float) ->
     return np.stack([resize(found[..., axis, 0], GRID) for axis in range(3)])
 
 
-def _made_alike(first: Image, later: Image, brain: NDArray[np.bool_]) -> tuple[Image, Image]:
+def _made_alike(first: Image, later: Image, seen: NDArray[np.bool_]) -> tuple[Image, Image]:
     """With one shading, one contrast and one sharpness. A difference in any of them would move every edge."""
-    mean = (first + later) / 2
-    shading = smoothed((first - later) * mean * brain, _SHADING_MM) / (smoothed(mean**2 * brain, _SHADING_MM) + 1e-3)
-    first, later = first * np.exp(-shading / 2), later * np.exp(shading / 2)
-    mean = (first + later) / 2
+    mean, fitted = (first + later) / 2, (seen * atlas().surroundings)[EVERY_OTHER] > 0
+    weight = mean * (seen & atlas().inside)
+    total = smoothed(mean * weight, _SHADING_MM) + 1e-3
+
+    def gain(difference: Image) -> Image:
+        return smoothed(difference * weight, _SHADING_MM) / total
 
     def terms(scan: Image) -> Image:
-        blurs = [ndimage.correlate1d(scan, [1, -2, 1], axis) for axis in range(3)]
-        level = np.minimum(scan, _BRIGHTEST)
-        return np.stack([*blurs, np.ones_like(scan), level, level * level, level * level * level])
+        """Without what shading could also give, which would otherwise take up part of a change in contrast."""
+        blurs, level = [ndimage.correlate1d(scan, [1, -2, 1], axis) for axis in range(3)], scan.clip(0, _BRIGHTEST)
+        curves = np.ones_like(scan), level * np.log(level + _DARKEST), level * level
+        return np.stack([term - mean * gain(term) for term in (*blurs, *curves)])
 
     def chosen(images: Image) -> NDArray[np.float64]:
-        return images[(..., *EVERY_OTHER)][..., brain[EVERY_OTHER]].astype(np.float64)
+        return images[(..., *EVERY_OTHER)][..., fitted].astype(np.float64)
 
+    shading = np.exp(gain(first - later).clip(-2, 2) / 2)
+    first, later = first / shading, later * shading
+    mean, difference = (first + later) / 2, first - later
+    difference -= mean * gain(difference)
     # The noisier scan's noise is in both the mean and the difference. So the smoothed mean serves as an instrument.
     own, instruments = terms(mean), chosen(terms(smoothed(mean, _WITHOUT_NOISE_MM)))
-    sizes = np.linalg.lstsq(instruments @ chosen(own).T, instruments @ chosen(first - later))[0]
-    unlike = np.einsum("t,tijk->ijk", sizes.astype(np.float32), own)
-    return first - unlike / 2, later + unlike / 2
+    sizes = np.linalg.lstsq(instruments @ chosen(own).T, instruments @ chosen(difference))[0]
+    difference -= np.einsum("t,tijk->ijk", sizes.astype(np.float32), own)
+    return mean + difference / 2, mean - difference / 2
 
 
 def _local_contrast(scan: Image) -> Image:

@@ -1,15 +1,16 @@
 """From a placed scan to morphometry's channels. Nothing outside the brain is in them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.morphometry.atlas import GRID, Image, atlas, in_view, sampled, smoothed
+from surlon.data.scans.morphometry.atlas import EVERY_OTHER, GRID, Image, atlas, in_view, sampled, smoothed
 from surlon.data.scans.morphometry.change import log_jacobian
-from surlon.data.scans.morphometry.tissue import classify
+from surlon.data.scans.morphometry.tissue import Tissues, classify
 from surlon.data.scans.prepared import Quality
 from surlon.data.scans.sampling import Matrix, Sampler
 from surlon.data.scans.shaping import resize
@@ -18,6 +19,8 @@ from surlon.study.scans import NORMALISED_RANGE
 _LEAST_COVERAGE = 0.2
 _LARGEST_CHANGE = 1.0
 _DEPTH_MM = 3
+_AIR_PERCENTILE, _BRIGHTEST = 5, 5
+"""Single voxels, as resampling leaves them, can lie anywhere."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,38 +28,49 @@ class Brain:
     """A scan on the atlas's grid."""
 
     values: Image
-    """The brain's median is 1, and the darkest voxel about 0."""
+    """The brain's median is 1, and air 0."""
     seen: NDArray[np.bool_]
     voxel_ml: float
 
     @classmethod
     def of(cls, path: str, scan: Sampler, box: Matrix) -> Self:
-        values, seen = sampled(scan, box) - np.float32(scan.background), in_view(scan, box)
+        air = np.percentile(scan.volume.values[EVERY_OTHER], _AIR_PERCENTILE).astype(np.float32)
+        values, seen = (sampled(scan, box) - air).clip(0), in_view(scan, box)
         brain = values[seen & atlas().inside]
         if len(brain) < _LEAST_COVERAGE * atlas().inside.sum() or (median := np.median(brain)) <= 0:
             raise ScanError(
                 path,
                 "shows no brain",
-                '. Replace it or take it off the table. For scans of other organs, set [scans] template = "none".',
+                ". Replace it, or leave the cell blank. "
+                'For a study of another organ, set [scans] method = "intensity" and template = "none".',
             )
-        return cls(values / median, seen, float(abs(np.linalg.det(box)) / np.prod(GRID) / 1000))
+        return cls((values / median).clip(max=_BRIGHTEST), seen, float(abs(np.linalg.det(box)) / np.prod(GRID) / 1000))
+
+    @cached_property
+    def tissues(self) -> Tissues:
+        return classify(self.values, self.seen)
+
+    @cached_property
+    def densities(self) -> Image:
+        """What the field of view cuts off is not missing tissue, so the template's stands in."""
+        return np.where(self.seen, self.tissues.densities, atlas().priors * atlas().brain)
 
 
 def measure(brain: Brain, first: Brain | None, shape: tuple[int, ...]) -> tuple[Image, Quality]:
     """(3, *shape) grey matter, fluid, and the log Jacobian against `first`, which is 0 for a first scan."""
-    tissues, inside = classify(brain.values, brain.seen), atlas().brain
-    # What the field of view cuts off is not missing tissue.
-    fluid, grey, white = np.where(brain.seen, tissues.densities, atlas().priors * inside)
-    change = np.zeros(GRID, np.float32)
+    inside, densities, change = atlas().brain, brain.densities, np.zeros(GRID, np.float32)
     if first is not None:
-        change = log_jacobian(first.values, brain.values, first.seen & brain.seen)
-        change = change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE) * inside
+        # Nothing changes where either scan is cut off.
+        both = first.seen & brain.seen
+        densities = np.where(both, densities, first.densities)
+        change = log_jacobian(first.values, brain.values, both).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE) * inside
+    fluid, grey, white = densities
     quality = Quality(
         likeness=_likeness(grey, brain.seen),
         brain_ml=float((grey + white).sum() * brain.voxel_ml),
         grey_share=float(grey.sum() / inside.sum()),
         fluid_share=float(fluid.sum() / inside.sum()),
-        noise=tissues.noise,
+        noise=brain.tissues.noise,
         change=float(np.sqrt(np.mean(change[atlas().inside] ** 2))) if first else np.nan,
     )
     return np.stack([resize(channel, shape) for channel in (grey, fluid, change)]), quality
