@@ -108,7 +108,8 @@ class ApprovedData:
         except UserError as error:
             raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
         if data_hash(records) != self._approved:
-            raise Refusal(Code.DATA_CHANGED, f"{self._data_set.path} no longer holds the data that were approved")
+            changed = f"{self._data_set.path} no longer holds the data that were approved"
+            raise Refusal(Code.DATA_CHANGED, "\n".join([changed, *records.scan_failures]))
         self._tables, self._scans = tables, deque((path, stamp(path)) for path in files)
         self._next_read = began + max(_LEAST_SECONDS_BETWEEN_READS, (time.monotonic() - began) / _READING_SHARE)
         return records

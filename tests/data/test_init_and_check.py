@@ -44,7 +44,7 @@ def test_bids_and_caps(tmp_path):
     bids, caps = bids_and_caps(tmp_path, 12)
     study = drafted(tmp_path, caps, patients=bids)
     assert (study.data.image, study.data.numeric, study.data.site) == ("T1w", ("age_bl", "MMSE"), "site")
-    assert study.scans.method == "morphometry" and not study.scans.asks_for_slices
+    assert study.scans.method == "brain" and not study.scans.asks_for_slices
     # The made-up volumes are as large as heads, and hold no brain.
     linear = surlon.read_records(study.with_settings(scans={"method": "intensity"}))
     assert (len(linear), linear.event.sum()) == expected_conversions(12, "MCI", ["Dementia"])

@@ -78,7 +78,7 @@ def test_swapping_the_scans_changes_only_the_sign(shrunk):
     np.testing.assert_allclose(log_jacobian(*pair[::-1], SEEN), -found, atol=1e-4)
 
 
-@pytest.mark.parametrize("protocol", [Protocol(1.25, 0, 0.02), Protocol(0.85, 1, 0.04)])
+@pytest.mark.parametrize("protocol", [Protocol(contrast=1.25), Protocol(blur_mm=1), Protocol(noise=0.04)])
 def test_shading_contrast_blur_noise_and_a_cut_field_of_view_are_no_change(protocol):
     random, seen = np.random.default_rng(0), Z < 0.35
     head = Sampler(Volume(made_up_head(random)[0].volume.values, HEAD_GRID)).on(grid_in(MNI152_BOX, GRID), GRID)

@@ -81,13 +81,15 @@ def test_the_information_equals_a_loop_over_patients(cohort):
 def test_the_quadratic_loss_equals_a_loop_over_patients(cohort):
     weights = np.random.default_rng(0).normal(0, 0.3, (2, 3, len(cohort.scaling.feature_mean)))
     expected = np.zeros((2, 3, 1 + weights.shape[2]))
-    for sums, own, selection in zip(expected, weights, SELECTIONS, strict=True):
+    parts = np.zeros((2, 3, 5))
+    for sums, part, own, selection in zip(expected, parts, weights, SELECTIONS, strict=True):
         for _, x, hazard, event in cohort.rows(selection):
             r = own @ x
+            part += r[:, None] ** [0, 1, 0, 1, 2] * np.repeat([event - hazard, hazard], [2, 3])
             sums += np.column_stack([hazard * (r + r**2 / 2) - event * r, np.outer(hazard * (1 + r) - event, x)])
     question = QuadraticLoss(weights=weights, gradient=True, **cohort.about)
     np.testing.assert_allclose(cohort.ask(question), expected, atol=1e-8)
-    np.testing.assert_allclose(cohort.ask(question.replace(gradient=False)), expected[..., :1], atol=1e-8)
+    np.testing.assert_allclose(cohort.ask(question.replace(gradient=False)), parts, atol=1e-8)
 
 
 def test_at_zero_the_quadratic_loss_has_the_partial_likelihoods_gradient(cohort):

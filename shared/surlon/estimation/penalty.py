@@ -26,6 +26,8 @@ Floats = NDArray[np.float64]
 # under L2, and the z-score that a feature must pass under L1.
 _PRECISIONS = 3.0 ** np.arange(1, 8)
 _THRESHOLDS = np.array([0.5, 0.8, 1.1, 1.5, 2, 2.6, 3.4])
+_CAUTION = 0.5
+"""In log likelihood, for each step to a heavier ridge. Few events often favour a light penalty by luck alone."""
 _FINE_PRECISIONS = np.geomspace(1, _PRECISIONS[-1], 36)
 _PATIENTS_FOR_A_COLUMN, _MOST_COLUMNS = 8, 700
 _SCORE_VARIANCE = 0.5
@@ -128,7 +130,8 @@ def choose_penalty(
         job, folds, everyone.nulls[0], scalings.of_folds, of_folds, ElasticNet.of(penalizers[:, None], ratios[:, None])
     )
     stretch = _stretches(score, information) if study.training.penalizer is None else np.ones(1)
-    at = int((stretch * (stretch * information / 2 - score)).round(6).argmin())
+    losses = stretch * (stretch * information / 2 - score) - _CAUTION * np.arange(len(ratios)) * (ratios == 0)
+    at = int(losses.round(6).argmin())
     return choice.replace(
         prior=prior.replace(scale=np.concatenate([prior.scale, of_folds.scale[:1]])),
         penalizer=penalizers[at],

@@ -23,8 +23,7 @@ from surlon.survival.grid import time_grid
 class CountCohort(BoundedQuestion):
     reveals: ClassVar[str] = (
         "At each landmark: how many patients take part, how many of them have the event, "
-        "how many are left out for each reason, and how many have a failed scan. Without noise, also how many scans "
-        "have failed."
+        "and how many patients or images are left out for each reason."
     )
     stage: ClassVar[Stage] = "cohort flow"
 
