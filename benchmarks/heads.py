@@ -218,7 +218,7 @@ def race(folder: Path, work: Path, heads: int = 12) -> None:
         fixed, moving = (ants.n4_bias_field_correction(ants.image_read(str(path))) for path in (first, later))
         # After a rigid start. An affine one would take away some of the change.
         rigid = ants.registration(fixed, moving, "Rigid", outprefix=f"{scratch}/rigid")["fwdtransforms"][0]
-        warp = ants.registration(fixed, moving, "SyNOnly", rigid, outprefix=f"{scratch}/")["fwdtransforms"][0]
+        warp = ants.registration(fixed, moving, "SyNOnly", rigid, outprefix=f"{scratch}/syn")["fwdtransforms"][0]
         jacobian = ants.create_jacobian_determinant_image(fixed, warp, do_log=True)
         ants.image_write(jacobian, f"{scratch}/jacobian.nii")
         return float(_read(Path(scratch, "jacobian.nii")).values[inside].mean())
