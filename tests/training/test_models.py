@@ -2,6 +2,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.fft import idctn
@@ -124,6 +125,8 @@ def test_patients_without_a_scan_leave_the_scan_features_mean_and_spread_alone(k
     np.testing.assert_allclose(everyone.feature_mean[of_scans], alone.feature_mean[of_scans], atol=1e-6)
 
     # Both cohorts have a few rows before a first scan, which must not count either.
-    features = Design(study, everyone).of_rows(Workspace(study, records), missing=np.nan)[:, of_scans]
+    site = Workspace(study, records)
+    rows = Design(study, everyone).of_rows(site, missing=np.nan)[:, of_scans]
+    features = pd.DataFrame(rows).groupby(site.rows.patient).mean().to_numpy()
     np.testing.assert_allclose(np.nanmean(features, axis=0), 0, atol=1e-9)
     assert np.nanvar(features, axis=0).mean() == pytest.approx(1)
