@@ -112,12 +112,20 @@ def _scikit_survival(model: Any, cohort: Cohort, as_score: Callable[[Floats], Fl
 
 
 def _deepsurv(cohort: Cohort) -> Model:
-    target = cohort.time.astype(np.float32), cohort.event.astype(np.float32)
-    model = _trained(_pycox().CoxPH, 1, cohort, target)
+    model, target = trained_deepsurv(cohort), _time_and_event(cohort)
     model.compute_baseline_hazards(np.float32(cohort.inputs), target)
     return lambda inputs: _from_frame(
         model.predict(np.float32(inputs))[:, 0], model.predict_surv_df(np.float32(inputs))
     )
+
+
+def trained_deepsurv(cohort: Cohort, **settings: Any) -> Any:
+    """pycox's model, without a baseline hazard. `settings` are those of `_trained`."""
+    return _trained(_pycox().CoxPH, 1, cohort, _time_and_event(cohort), **settings)
+
+
+def _time_and_event(cohort: Cohort) -> tuple[NDArray[np.float32], ...]:
+    return cohort.time.astype(np.float32), cohort.event.astype(np.float32)
 
 
 def _deephit(cohort: Cohort) -> Model:
@@ -142,8 +150,15 @@ def _pycox() -> Any:
     return models
 
 
-def _trained(kind: Callable[..., Any], outputs: int, cohort: Cohort, target: tuple[NDArray[Any], ...]) -> Any:
-    """Two hidden layers with dropout, stopped early on a fifth of the training patients."""
+def _trained(
+    kind: Callable[..., Any],
+    outputs: int,
+    cohort: Cohort,
+    target: tuple[NDArray[Any], ...],
+    hidden: tuple[int, ...] = (32, 32),
+    weight_decay: float = 1e-3,
+) -> Any:
+    """Hidden layers with dropout, stopped early on a fifth of the training patients."""
     import torchtuples
     from sklearn.model_selection import train_test_split
 
@@ -152,8 +167,8 @@ def _trained(kind: Callable[..., Any], outputs: int, cohort: Cohort, target: tup
     training, validation = ((np.take(inputs, part, axis=0), tuple(t[part] for t in target)) for part in rows)
     with torch.random.fork_rng(devices=[]), TemporaryDirectory() as folder:
         torch.default_generator.manual_seed(cohort.seed)
-        network = torchtuples.practical.MLPVanilla(cohort.inputs.shape[1], [32, 32], outputs, False, dropout=0.3)
-        model = kind(network, torchtuples.optim.Adam(0.01, weight_decay=1e-3), device=torch.device("cpu"))
+        network = torchtuples.practical.MLPVanilla(cohort.inputs.shape[1], list(hidden), outputs, False, dropout=0.3)
+        model = kind(network, torchtuples.optim.Adam(0.01, weight_decay=weight_decay), device=torch.device("cpu"))
         stopping = torchtuples.callbacks.EarlyStopping(patience=15, file_path=str(Path(folder) / "best.pt"))
         model.fit(*training, batch_size=512, epochs=300, callbacks=[stopping], verbose=False, val_data=validation)
     return model
