@@ -13,6 +13,7 @@ import typer
 from surlon.study.schema import Study
 from surlon_sim.cohorts.atrophy import atrophy_cohort, atrophy_study
 from surlon_sim.cohorts.brains import VOLUME_SIZE
+from surlon_sim.cohorts.lesion import lesion_cohort, lesion_study
 from surlon_sim.cohorts.paper import paper_cohort, paper_study
 from surlon_sim.cohorts.texture import texture_cohort, texture_study
 from surlon_sim.comparison.running import compare
@@ -28,6 +29,7 @@ STUDIES: dict[str, tuple[Callable[..., Study], SyntheticSource]] = {
     "atrophy": (atrophy_study, SyntheticSource(atrophy_cohort, PATIENTS)),
     "texture": (texture_study, SyntheticSource(texture_cohort, PATIENTS)),
     "grain": (texture_study, SyntheticSource(texture_cohort, PATIENTS, (("grain", 1),))),
+    "lesion": (lesion_study, SyntheticSource(lesion_cohort, 1500)),
     "atrophy-3d": (partial(atrophy_study, VOLUME_SIZE), SyntheticSource(atrophy_cohort, PATIENTS, _VOLUMES)),
     "texture-3d": (partial(texture_study, VOLUME_SIZE), SyntheticSource(texture_cohort, PATIENTS, _VOLUMES)),
 }
@@ -45,7 +47,7 @@ def variants_of(benchmark: Benchmark, study: Study) -> Sequence[Variant]:
         eight = Variant("", {"simulation": {"sites": 8}})
         splits = crossed(study, strategies=["exact", "fedavg"], partitions=["risk", "follow_up"])
         return [Variant("pooled", pooled=True), *(variant.joined(eight) for variant in splits)]
-    others = [model_variant(name).joined(_POOLED) for name in ("paper", "cnn-lstm", "lofpca-cox", "fpca-cox")]
+    others = [model_variant(name).joined(_POOLED) for name in ("cox", "paper", "cnn-lstm", "lofpca-cox", "fpca-cox")]
     return [Variant("default"), Variant("latest scan", pooled=True, latest_scan=True), *others]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lifelines import WeibullAFTFitter
-from scipy.ndimage import binary_dilation
+from scipy.ndimage import binary_dilation, gaussian_filter
 from typer.testing import CliRunner
 
 from benchmarks.known_risk import summed
@@ -15,6 +15,7 @@ from surlon.estimation.scaling import fit_scaling
 from surlon.features.design import Design
 from surlon_sim.cohorts.atrophy import atrophy_cohort, atrophy_study
 from surlon_sim.cohorts.brains import SLICE_SIZE, VOLUME_SIZE
+from surlon_sim.cohorts.lesion import lesion_cohort
 from surlon_sim.cohorts.texture import texture_cohort
 
 
@@ -29,7 +30,12 @@ def correlations(values, risk):
 
 
 @pytest.mark.parametrize(
-    ("name", "make", "size"), [("atrophy", atrophy_cohort, SLICE_SIZE), ("texture", texture_cohort, VOLUME_SIZE)]
+    ("name", "make", "size"),
+    [
+        ("atrophy", atrophy_cohort, SLICE_SIZE),
+        ("texture", texture_cohort, VOLUME_SIZE),
+        ("lesion", lesion_cohort, VOLUME_SIZE),
+    ],
 )
 def test_the_bids_folder_reads_back_as_the_cohort(name, make, size, tmp_path):
     options = ["--out", str(tmp_path), "--patients", "3", *["--volume"] * (len(size) == 3)]
@@ -64,6 +70,21 @@ def test_grain_shows_in_single_voxels_and_not_in_their_means():
     of_voxels = np.abs(correlations(first, cohort.risk))
     assert (of_voxels > 0.4).sum() >= 5 and cohort.regions[of_voxels > 0.4].all()
     assert np.abs(correlations(first.reshape(-1, 16, 4, 16, 4).mean((2, 4)), cohort.risk)).max() < 0.35
+
+
+def test_a_lesions_growth_shows_the_risk_and_neither_its_size_nor_any_one_place_does():
+    cohort = lesion_cohort(150, seed=100)
+    months, rows = cohort.visits["month"].to_numpy(), cohort.visits.groupby("participant_id").indices.values()
+    first, last = np.array([(own[0], own[-1]) for own in rows]).T
+    long = months[last] > 10
+    first, last, risk = first[long], last[long], cohort.risk[long]
+    scans = cohort.scans / cohort.scans[:, cohort.regions].mean(1)[:, None, None]
+    log_area = np.log((scans - 1.3).clip(0, 0.2).sum((1, 2)))
+    assert correlations((log_area[last] - log_area[first]) / months[last], risk) > 0.8
+    assert correlations(log_area[last], risk) < 0.55
+    assert np.abs(correlations(scans[last] - scans[first], risk)).max() < 0.45
+    places = np.array([gaussian_filter(scan, 1).argmax() for scan in scans[last]])
+    assert len(set(zip(places // 64 // 8, places % 64 // 8, strict=True))) > 25, "of the 64 patches"
 
 
 def test_a_patient_with_one_scan_has_the_average_slope(atrophy):

@@ -11,7 +11,7 @@ app = command_app()
 
 @app.command()
 def synthesise(
-    name: Annotated[str, typer.Argument(help="atrophy or texture.")],
+    name: Annotated[str, typer.Argument(help="atrophy, texture or lesion.")],
     out: Annotated[Path, typer.Option(help="A new folder for the BIDS data and the study file.")],
     patients: Annotated[int, typer.Option(min=1, max=1_000_000, help="Over all four hospitals.")] = 700,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other patients.")] = 0,
