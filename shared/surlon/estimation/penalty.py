@@ -59,7 +59,7 @@ class InnerFolds:
 
 
 class Choice(Bundle):
-    """For all training patients, and then for those of the first inner fold, if there is one."""
+    """For all training patients, and then, if the penalty was cross-validated, for those outside each inner fold."""
 
     prior: Prior
     penalizer: float
@@ -133,11 +133,11 @@ def choose_penalty(
     losses = stretch * (stretch * information / 2 - score) - _CAUTION * np.arange(len(ratios)) * (ratios == 0)
     at = int(losses.round(6).argmin())
     return choice.replace(
-        prior=prior.replace(scale=np.concatenate([prior.scale, of_folds.scale[:1]])),
+        prior=prior.replace(scale=np.concatenate([prior.scale, of_folds.scale])),
         penalizer=penalizers[at],
         l1_ratio=ratios[at],
         stretch=stretch[at],
-        start=np.stack([fitted[:, at].mean(0), fitted[0, at]])[:, None],
+        start=np.vstack([fitted[:, at].mean(0), fitted[:, at]])[:, None],
     )
 
 
