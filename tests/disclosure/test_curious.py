@@ -22,6 +22,7 @@ from disclosure.totals import (
 from surlon.data.cohort.roles import EVERYONE, Selection
 from surlon.features.design import Design
 from surlon.questions.cox import CoxGradient, RiskSums
+from surlon.questions.follow_up import VisitLags
 from surlon.questions.null_model import Information, QuadraticLoss
 from surlon.questions.scorers import LinearScorer
 from surlon.questions.separable_loss import SeparableLoss
@@ -125,6 +126,16 @@ def test_the_one_patient_between_two_landmarks(min_cell, how):
     )
     guess = row_from_scores(steps[0][0].scorer.scalings[0], weights, scores)
     assert_one_row([guess], table.loc[0, COLUMNS].to_numpy(float), min_cell)
+
+
+@on_both
+def test_the_wait_of_the_one_patient_with_a_new_visit(min_cell):
+    first = cohort(120).assign(day=np.random.default_rng(0).uniform(0, 2, 120).round(2))
+    study = study_of(
+        min_cell, data={"visit_time": "day"}, prediction={"landmarks": [2, 7]}, evaluation={"test_fraction": 0}
+    )
+    ((_, (earlier, later)),) = of_kind(overheard(study, pd.concat([first, first[:1].assign(day=5)])), VisitLags)
+    assert (earlier + 5 * 120 - later == pytest.approx(5 - first["day"][0])) == (min_cell == WEAKENED)
 
 
 @on_both

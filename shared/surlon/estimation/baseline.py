@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
 from surlon.features.question import Ask
+from surlon.features.rounding import rounded_mean
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
-from surlon.questions.follow_up import count
+from surlon.questions.follow_up import VisitLags, count
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import ModelScorer
 from surlon.study.schema import Study
@@ -19,7 +20,21 @@ def breslow_baseline(
 ) -> Baseline:
     """H(t) = Σ_{k ≤ t} D_k / R_k at each landmark. One with fewer than `min_cell` patients gets no follow-up."""
     likelihood = PooledLikelihood.from_counts(ask, study, edges, [selection], count(ask, edges, [selection]))
-    return baseline_of(likelihood, study, predictor, edges)
+    return baseline_of(likelihood, study, predictor, edges).replace(advance=usual_advance(ask, study, likelihood))
+
+
+def usual_advance(ask: Ask, study: Study, likelihood: PooledLikelihood) -> NDArray[np.float64]:
+    """`Baseline.advance`. Only a prediction between landmarks needs it."""
+    (sets,), starts = likelihood.risk_sets, np.array(study.prediction.starts)
+    gaps, used = np.diff(starts), np.flatnonzero(sets.landmarks_used)
+    if not (VisitLags.applies_to(study) and len(used)):
+        return gaps
+    lags = ask(VisitLags(selection=likelihood.selections[0], landmarks_used=sets.landmarks_used))
+    patients = sets.exits.sum(axis=1)
+    summed = used[np.searchsorted(used[:-1], np.arange(len(starts)))]  # A later landmark stands for one that is not.
+    latest_visit = starts[summed] - lags[summed] / patients[summed]
+    # Visits are spread over about a quarter of the gap.
+    return rounded_mean(study, np.diff(latest_visit), 4 / gaps, patients[summed[1:]]).clip(0)
 
 
 def baseline_of(

@@ -7,7 +7,7 @@ import numpy as np
 
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import MOST_BATCHES, Selection
-from surlon.estimation.baseline import baseline_of
+from surlon.estimation.baseline import baseline_of, usual_advance
 from surlon.estimation.calibration import fit_calibration
 from surlon.estimation.estimator import Estimator, LinearFit
 from surlon.estimation.evaluation import evaluate_held_out
@@ -150,7 +150,8 @@ class ExactEstimator(Estimator):
 
     def baseline(self, predictor: Predictor) -> Baseline:
         self.job.begin("baseline hazard")
-        return self._breslow("baseline", predictor, self._everyone)
+        advance = self.job.remember("usual advance", lambda: usual_advance(self.job.ask, self.study, self._everyone))
+        return self._breslow("baseline", predictor, self._everyone).replace(advance=advance)
 
     def calibrated(self, model: FittedModel, validated: Predictor) -> FittedModel:
         assert self._folds

@@ -42,14 +42,15 @@ class FittedModel(Bundle):
     def forecasts(self, records: Records, at: NDArray[np.float64], device: str = "cpu") -> list[Forecast]:
         """A `forecast` for each column of `at`, shaped (patients, times), at little more than the cost of one."""
         outputs = within_memory(lambda: self.predictor.outputs_over_time(self.study, records, at, device), device)
-        return [self._forecast(own, times) for own, times in zip(outputs.unbind(1), at.T, strict=True)]
+        return [self._forecast(records, own, times) for own, times in zip(outputs.unbind(1), at.T, strict=True)]
 
-    def _forecast(self, outputs: torch.Tensor, times: NDArray[np.float64]) -> Forecast:
+    def _forecast(self, records: Records, outputs: torch.Tensor, times: NDArray[np.float64]) -> Forecast:
         objective, score = objective_of(self.study)(self.study, self.baseline), outputs[:, 0].numpy()
+        equivalent = self.baseline.equivalent_time(self.study.prediction, times, records.latest_input_by)
 
         def survival(horizons: NDArray[np.float64]) -> NDArray[np.float64]:
-            return objective.survival(outputs, times, np.asarray(horizons, np.float64))
+            return objective.survival(outputs, times, np.asarray(horizons, np.float64), equivalent)
 
         if self.calibration is None:
             return Forecast(score, survival)
-        return Forecast(score, self.calibration.apply(self.study.prediction, times, survival))
+        return Forecast(score, self.calibration.apply(self.study.prediction, equivalent, survival))

@@ -53,7 +53,10 @@ def insight(model: FittedModel, history: Records, at: float, horizons: Floats, d
     change = predictor.scaling.standardise_table(table_views(study, history, every_visit))[:, 1:2]
     outputs = predictor.outputs(study, history, np.full(len(history), at), device)
     mixture = Mixture.of(outputs, study.model.promise.components)
-    hazards = mixture.cumulative_hazards(torch.tensor(exposure_until(study, model.baseline, np.array([at]), horizons)))
+    times = np.full(len(history), at)
+    equivalent = model.baseline.equivalent_time(study.prediction, times, history.latest_input_by)
+    exposure = exposure_until(study, model.baseline, times, horizons, equivalent)
+    hazards = mixture.cumulative_hazards(torch.tensor(exposure))
     return Insight(
         attributions=by_column @ np.repeat(np.eye(len(levels)), levels, axis=0),
         attention=attention,

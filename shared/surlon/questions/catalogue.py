@@ -8,7 +8,7 @@ from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.differences import ChangedPatients, LookalikeCounts
 from surlon.questions.evaluation import BrierSums, PredictionSums, ScoreCounts, ScoreTables
-from surlon.questions.follow_up import CountCohort, FollowUpCounts, FollowUpReach, LifeTable
+from surlon.questions.follow_up import CountCohort, FollowUpCounts, FollowUpReach, LifeTable, VisitLags
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
@@ -21,7 +21,7 @@ from surlon.questions.separable_loss import SeparableLoss
 from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
-    *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable),
+    *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable, VisitLags),
     *(InputCounts, SpanCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
     *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,

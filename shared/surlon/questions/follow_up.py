@@ -101,6 +101,28 @@ class FollowUpCounts(Question):
         return counts
 
 
+class VisitLags(Question):
+    """(landmarks,) the total over each landmark's cohort of the time since the patient's latest visit."""
+
+    reveals: ClassVar[str] = "how long before each landmark the average patient's latest visit was"
+    wide: ClassVar[bool] = True
+
+    selection: Selection
+    landmarks_used: Array
+    """(landmarks,) which to sum: those that enough patients tell from the next."""
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.data.visit_time is not None and len(study.prediction.landmarks) > 1
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (len(study.prediction.landmarks),)
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        lags = np.column_stack([start - site.records.latest_input_by(start) for start in site.study.prediction.starts])
+        return np.nansum(lags, axis=0, where=site.cohort(self.selection)) * (self.landmarks_used != 0)
+
+
 def shared_grid(ask: Ask, study: Study) -> NDArray[np.float64]:
     """The study's grid, long enough for every site's follow-up. A maximum is not a sum, so a histogram bounds it."""
     reached = FollowUpReach.edges(study)[ask(FollowUpReach()) > 0]

@@ -127,6 +127,12 @@ class Records:
         """(n,) how many visits each patient has at or before `at`, which is one time or one for each patient."""
         return self._count_by(at, True)
 
+    def latest_input_by(self, at: float | NDArray[np.float64]) -> NDArray[np.float64]:
+        """(n,) the time of the latest of those visits that has any input, or NaN."""
+        has_input = self.has_input
+        seen, earlier = self._count_by(at, has_input), np.append(0, has_input.cumsum())[self.offsets[:-1]]
+        return np.append(np.nan, self.visit_time[has_input])[(earlier + seen) * (seen > 0)]
+
     def failed_scans_by(self, at: float | NDArray[np.float64]) -> NDArray[np.int64]:
         """(n,) how many of those visits have a scan that failed."""
         return np.zeros(len(self), np.int64) if self.scan_failed is None else self._count_by(at, self.scan_failed)

@@ -33,8 +33,8 @@ class Objective(ABC):
         return 1
 
     @abstractmethod
-    def survival(self, outputs: Tensor, at: Floats, horizons: Floats) -> Floats:
-        """(n, horizons) the probability of staying event-free, from each row's time in `at`."""
+    def survival(self, outputs: Tensor, at: Floats, horizons: Floats, equivalent: Floats) -> Floats:
+        """(n, horizons) the probability of staying event-free, from each row's time in `at`. See `Baseline.between`."""
 
 
 class SeparableObjective(Objective):

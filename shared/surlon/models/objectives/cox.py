@@ -10,10 +10,9 @@ from surlon.models.objectives.base import Floats, Objective
 class Cox(Objective):
     proportional = True
 
-    def survival(self, outputs: Tensor, at: Floats, horizons: Floats) -> Floats:
-        distinct, which = np.unique(at, return_inverse=True)
-        hazard = self.baseline.between(self.study.prediction, distinct, horizons)
-        return np.exp(-hazard[which] * np.exp(outputs[:, :1].numpy()))
+    def survival(self, outputs: Tensor, at: Floats, horizons: Floats, equivalent: Floats) -> Floats:
+        hazard = self.baseline.between(self.study.prediction, at, horizons, equivalent)
+        return np.exp(-hazard * np.exp(outputs[:, :1].numpy()))
 
 
 def risk_sums(scores: Tensor, cell: Tensor, event: Tensor, cells: int) -> Tensor:

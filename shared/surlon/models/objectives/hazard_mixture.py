@@ -64,6 +64,9 @@ def by_period(hazard: Floats, at_period_ends: Floats) -> Floats:
     return np.diff(np.minimum(hazard[..., None], at_period_ends[:, None]), prepend=0, append=hazard[..., None])
 
 
-def exposure_until(study: Study, baseline: Baseline, at: Floats, horizons: Floats) -> Floats:
+def exposure_until(
+    study: Study, baseline: Baseline, at: Floats, horizons: Floats, equivalent: Floats | None = None
+) -> Floats:
     """(n, horizons, periods) for predictions made at each time in `at`."""
-    return by_period(*(baseline.between(study.prediction, at, ahead) for ahead in (horizons, period_ends(study))))
+    ahead = horizons, period_ends(study)
+    return by_period(*(baseline.between(study.prediction, at, each, equivalent) for each in ahead))

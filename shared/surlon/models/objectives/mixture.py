@@ -104,9 +104,8 @@ class MixtureHazards(SeparableObjective):
         """The score, each component's logit, and its shape."""
         return 1 + study.model.promise.components * (study.model.promise.periods + 2)
 
-    def survival(self, outputs: Tensor, at: Floats, horizons: Floats) -> Floats:
-        distinct, which = np.unique(at, return_inverse=True)
-        exposure = torch.from_numpy(exposure_until(self.study, self.baseline, distinct, horizons)[which])
+    def survival(self, outputs: Tensor, at: Floats, horizons: Floats, equivalent: Floats) -> Floats:
+        exposure = torch.from_numpy(exposure_until(self.study, self.baseline, at, horizons, equivalent))
         return self._mixture(outputs).log_survival(exposure).exp().clamp(max=1).numpy()
 
     def targets(self, landmark: NDArray[np.int64], outcome: Outcome) -> Targets:
