@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from surlon.features.group import Column as Column
     from surlon.features.group import FeatureGroup as FeatureGroup
     from surlon.features.question import Question as Question
+    from surlon.features.summaries import summary_width as summary_width
     from surlon.features.table import table_width as table_width
     from surlon.study.kinds import ModelKind as ModelKind
     from surlon.study.kinds import Options as Options
@@ -42,6 +43,7 @@ _EXPORTS = {
     "load_study": "surlon.data.study_file",
     "predict": "surlon.workflows.prediction",
     "read_records": "surlon.data.cohort.reading",
+    "summary_width": "surlon.features.summaries",
     "table_width": "surlon.features.table",
 }
 __all__ = list(_EXPORTS)

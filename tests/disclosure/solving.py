@@ -98,6 +98,7 @@ def from_network_gradients(study, steps, time, event, iterations=150):
             zeros,
             ones,
             ones[:, 0],
+            zeros[..., None][..., :0],
         )
         total = 0
         for (question, answer), network in zip(steps, networks, strict=True):

@@ -178,7 +178,7 @@ def test_a_wide_table_gives_no_hessian_and_few_sums_of_a_cell():
 )
 def test_matching_a_networks_gradients(min_cell, patients, model):
     settings = {
-        "model": {"kind": "surlonformer", **model},
+        "model": {"kind": "surlonformer", "summaries": False, **model},
         "training": {"max_steps": 10},
         "evaluation": {"test_fraction": 0},
     }

@@ -9,7 +9,7 @@ import pytest
 import surlon
 from disclosure.totals import of_kind, overheard
 from surlon.features.design import Design
-from surlon.features.moments import FeatureSums, InputSums
+from surlon.features.moments import FeatureSums, InputSums, SpanCounts
 from surlon.questions.scanner_sums import ScannerSums
 
 PATIENTS, MONTHS = 120, (0, 12, 24)
@@ -33,9 +33,11 @@ def named(study, question, ending):
     return np.array([column.name.endswith(ending) for column in Design(study, question.scaling).columns])
 
 
-def test_a_study_in_which_a_few_have_a_second_scan_is_refused():
+def test_a_study_in_which_a_few_have_a_second_scan_is_refused_on_their_count_alone():
+    heard = []
     with pytest.raises(surlon.UserError, match="have a second scan"):
-        overheard(*study_and_records(lambda patient, month: (month == 0) | (patient == 7)))
+        overheard(*study_and_records(lambda patient, month: (month == 0) | (patient == 7)), heard)
+    assert [total.tolist() for _, total in of_kind(heard, SpanCounts)] == [[1, 0, 0, 0]]
 
 
 @pytest.mark.parametrize(("missing", "has_slopes"), [(1, False), (30, True)])

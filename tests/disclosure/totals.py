@@ -34,9 +34,9 @@ def study_of(min_cell=10, **tables):
     return surlon.load_study(given).with_settings(**tables)
 
 
-def overheard(study, table):
-    """Every question of a run, with the total that came back."""
-    heard, ask = [], Federation.ask
+def overheard(study, table, heard=None):
+    """Every question of a run, with the total that came back. A list `heard` keeps those of a run that fails."""
+    heard, ask = [] if heard is None else heard, Federation.ask
 
     def listening(federation, question):
         heard.append((question, ask(federation, question)))

@@ -7,9 +7,9 @@ from training import small
 
 @pytest.fixture(scope="session")
 def curved():
-    """Risk rises at both ends of `a`, which no linear score can say."""
+    """Risk rises at both ends of `a`, which a linear score without summaries cannot say."""
     table = small.table(1100, risk=lambda a, b: 2 * np.abs(a) - 1.5 + b / 2)
-    study = small.study(model={"kind": "promise"}, training={"max_steps": 30, "penalizer": 0.1})
+    study = small.study(model={"kind": "promise", "summaries": False}, training={"max_steps": 30, "penalizer": 0.1})
     return study.with_settings(simulation={"sites": 2}), table
 
 

@@ -56,7 +56,7 @@ def test_real_centres_give_the_pooled_fit(file, sites, columns, real_data):
 def last_values(frame, landmark):
     seen = frame[(frame.month <= landmark) & (frame.end > landmark)]
     last = seen.groupby("id").last()
-    inputs = np.column_stack([last.a, last.b.fillna(seen.b.mean()), last.arm == "y", last.arm == "z"])
+    inputs = np.column_stack([last.a, last.b.fillna(last.b.mean()), last.arm == "y", last.arm == "z"])
     return last, inputs
 
 

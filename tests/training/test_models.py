@@ -114,7 +114,7 @@ def test_normalisation_sees_training_patients_only():
 
 @pytest.mark.parametrize("kind", ["cox", "surlonformer", "fpca-cox"])
 def test_patients_without_a_scan_leave_the_scan_features_mean_and_spread_alone(kind):
-    study = small.scan_study(model={"kind": kind, "components": 2}, privacy={"min_cell": 1})
+    study = small.scan_study(model={"kind": kind, "components": 2, "summaries": False}, privacy={"min_cell": 1})
     records = small.with_scans(study, small.table())
     records = replace(records, scan_index=np.where(records.owner % 2, -1, records.scan_index))
     scanned = records.take(np.arange(0, len(records), 2))

@@ -22,7 +22,9 @@ SELECTIONS = small.EVERYONE, small.EVERYONE.replace(inner=2)
 
 class Cohort:
     def __init__(self, **how):
-        self.study = small.study(model={"changes": True}, privacy={"min_cell": 1}, prediction={"time_step": 1})
+        self.study = small.study(
+            model={"changes": True, "summaries": False}, privacy={"min_cell": 1}, prediction={"time_step": 1}
+        )
         self.records = surlon.read_records(self.study, small.table(**how))
         self.site, self.scaling = Workspace(self.study, self.records), small.scaling_of(self.study, self.records)
         shares = np.array_split(np.arange(len(self.records)), 3)

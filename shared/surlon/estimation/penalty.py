@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
+from surlon.estimation.marginal_likelihood import Evidence
 from surlon.estimation.prior_scale import block_scale, patch_scale
 from surlon.estimation.quasi_newton import minimise
 from surlon.estimation.scaling import fit_features, screened
@@ -16,7 +17,7 @@ from surlon.features.scaling import Scaling
 from surlon.models.optimisers import ElasticNet
 from surlon.models.prior import Prior
 from surlon.questions.likelihood import PooledLikelihood
-from surlon.questions.null_model import SEARCH_STEPS, Information, QuadraticLoss, ScoreSums
+from surlon.questions.null_model import SEARCH_STEPS, Information, QuadraticLoss, ScoreSums, is_narrow
 from surlon.study.schema import Study
 from surlon.survival.cox import RiskSets
 
@@ -29,7 +30,9 @@ _THRESHOLDS = np.array([0.5, 0.8, 1.1, 1.5, 2, 2.6, 3.4])
 _CAUTION = 0.5
 """In log likelihood, for each step to a heavier ridge. Few events often favour a light penalty by luck alone."""
 _FINE_PRECISIONS = np.geomspace(1, _PRECISIONS[-1], 36)
-_PATIENTS_FOR_A_COLUMN, _MOST_COLUMNS = 8, 700
+_HEAVIER = 2.0
+"""Scales that are fitted to the outcomes take up some of their noise, which a ridge this much heavier gives back."""
+_OF_THE_FOLDS = "score statistics of the inner folds"
 _SCORE_VARIANCE = 0.5
 """What the prior expects of the linear score where nothing can choose its penalty."""
 
@@ -59,7 +62,7 @@ class InnerFolds:
 
 
 class Choice(Bundle):
-    """For all training patients, and then, if the penalty was cross-validated, for those outside each inner fold."""
+    """For all training patients, and then, if they had a part in it, for those outside each inner fold."""
 
     prior: Prior
     penalizer: float
@@ -95,19 +98,17 @@ def choose_penalty(
     prior, by_block = prior_of(pooled)
     if study.training.penalizer is not None and study.kind.network is None and not study.model.calibrated:
         prior, by_block = prior.replace(scale=np.ones_like(prior.scale)), by_block[:0]  # The plain elastic net.
-    best = sorted(set(zip(by_block, blocks, strict=False)), reverse=True)[:4]
-    trusted = ", ".join(f"{name} ({value:.2f})" for value, name in best) * (len(best) > 1)
     penalizers, ratios = _candidates(study, sets.distinct_events)
     choice = Choice(
         prior=prior,
         penalizer=penalizers[2 % len(penalizers)],
         l1_ratio=ratios[0],
         start=0 * prior.scale,
-        trusted=trusted,
+        trusted=_largest(by_block, blocks),
     )
 
     active, patients = np.count_nonzero(scaling.feature_gain), sets.exits.sum(axis=1).max()
-    narrow = patients >= _PATIENTS_FOR_A_COLUMN * active and len(design.columns) <= _MOST_COLUMNS
+    narrow = is_narrow(patients, active, len(design.columns))
     if (
         narrow
         and Information.applies_to(study)
@@ -116,16 +117,24 @@ def choose_penalty(
         and scalings.unscreened is scaling
     ):
         question = Information(nulls=everyone.nulls, scalings=(scaling,))
-        return _by_marginal_likelihood(
-            study, choice, pooled[0], job.remember("information", lambda: job.ask(question)), sets
-        )
+        evidence = [Evidence(*pooled[0], job.remember("information", lambda: job.ask(question)))]
+        if not (study.summarises and active):
+            return _by_marginal_likelihood(study, choice, evidence[0], sets)
+        if folds:
+            # So many scales, fitted to a fold's own outcomes, would flatter the linear score beside the network.
+            sums = statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds)
+            shares = folds.training.terms / everyone.terms[0]
+            evidence += [
+                Evidence(*own, share * evidence[0].information) for own, share in zip(sums, shares, strict=True)
+            ]
+        return _with_fitted_scales(design, choice, evidence, sets)
     if folds is None or (len(penalizers) == 1 and study.kind.network is None and not study.model.calibrated):
         if study.training.penalizer is None and not ratios[0]:
             precision = (prior.scale[0, 0, : len(design.columns)] ** 2) @ (scaling.feature_gain != 0) / _SCORE_VARIANCE
             choice = choice.replace(penalizer=float(np.clip(precision, *_PRECISIONS[[0, -1]]) / sets.distinct_events))
         return choice
 
-    of_folds = prior_of(statistics("score statistics of the inner folds", folds.training, scalings.of_folds))[0]
+    of_folds = prior_of(statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds))[0]
     fitted, score, information = _cross_validate(
         job, folds, everyone.nulls[0], scalings.of_folds, of_folds, ElasticNet.of(penalizers[:, None], ratios[:, None])
     )
@@ -141,22 +150,39 @@ def choose_penalty(
     )
 
 
-def _by_marginal_likelihood(study: Study, choice: Choice, sums: Floats, information: Floats, sets: RiskSets) -> Choice:
-    """The score statistic is normal, with variance φ·I from chance and I²/precision from the prior.
-
-    The dispersion φ exceeds 1 where a patient stands at several landmarks.
-    """
-    (score, chance), scale = sums, choice.prior.scale[0, 0]
-    curvature, penalizer = information * np.outer(scale, scale), study.training.penalizer
+def _by_marginal_likelihood(study: Study, choice: Choice, evidence: Evidence, sets: RiskSets) -> Choice:
+    scale, penalizer = choice.prior.scale[0, 0], study.training.penalizer
     if penalizer is None:
-        sizes, axes = np.linalg.eigh(curvature)
-        real = sizes > 1e-9 * sizes[-1]
-        sizes, along = sizes[real], (score * scale) @ axes[:, real]
-        dispersion = max(chance.sum() / max(information.trace(), 1e-300), 1e-9)
-        penalizers = _FINE_PRECISIONS / sets.distinct_events
-        variance = dispersion * sizes * (1 + sizes / (penalizers[:, None] * sets.event_terms))
-        penalizer = float(penalizers[(np.log(variance) + along**2 / variance).sum(1).round(6).argmin()])
-    return choice.replace(penalizer=penalizer, curvature=curvature / sets.event_terms)
+        penalizer = evidence.best_precision(scale, _precisions(sets)) / sets.event_terms
+    return choice.replace(penalizer=penalizer, curvature=evidence.curvature(scale) / sets.event_terms)
+
+
+def _with_fitted_scales(design: Design, choice: Choice, evidence: list[Evidence], sets: RiskSets) -> Choice:
+    """Each block and each input gets a prior scale too. `evidence` is everyone's, and then the inner folds'."""
+    blocks, guess = design.of_columns("block"), design.of_columns("scale") * (design.scaling.feature_gain != 0)
+    # A plug-in's columns name no input, so each is its own.
+    inputs = np.where((inputs := design.of_columns("input")) < 0, -1 - np.arange(len(blocks)), inputs)
+    scales = np.stack([each.fitted_scales(guess, _precisions(sets), (blocks, inputs)) for each in evidence])
+    largest, penalizer = scales[0].max(), design.study.training.penalizer
+    scales = scales[:, None] / largest
+    return choice.replace(
+        prior=choice.prior.replace(scale=scales),
+        penalizer=_HEAVIER / largest**2 / sets.event_terms if penalizer is None else penalizer,
+        start=0 * scales,
+        curvature=evidence[0].curvature(scales[0, 0]) / sets.event_terms,
+        trusted=_largest(scales[0, 0], blocks),
+    )
+
+
+def _precisions(sets: RiskSets) -> Floats:
+    return _FINE_PRECISIONS * sets.event_terms / sets.distinct_events
+
+
+def _largest(scales: Floats, blocks: NDArray[np.str_]) -> str:
+    """The blocks with the largest prior scales, if there are several."""
+    by_block = {name: scales[blocks == name].max() for name in blocks[: len(scales)]}
+    best = sorted(((value, name) for name, value in by_block.items() if value), reverse=True)[:4]
+    return ", ".join(f"{name} ({value:.2f})" for value, name in best) * (len(best) > 1)
 
 
 def _cross_validate(

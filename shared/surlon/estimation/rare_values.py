@@ -61,9 +61,19 @@ def _merged_levels(study: Study, dropped: dict[str, str], at_level: Floats, pati
 def _lookalikes(study: Study, dropped: dict[str, str], counts: Floats) -> dict[str, str]:
     """The later of two columns whose difference, or whose sum, is a rare value."""
     names, min_cell = column_names(study), study.privacy.min_cell
-    found: dict[str, str] = {}
     rare = ((counts > 0) & (counts < min_cell)).any(axis=0)
-    for first, second in np.column_stack(LookalikeCounts.pairs(study))[rare]:
-        if not {names[first], names[second]} & {*dropped, *found}:
-            found[names[second]] = f"'{names[first]}' gives it for all but fewer than {min_cell} training patients"
+    return {
+        names[second]: f"'{names[first]}' gives it for all but fewer than {min_cell} training patients"
+        for second, first in lookalikes(LookalikeCounts.pairs(study), rare, np.isin(names, list(dropped))).items()
+    }
+
+
+def lookalikes(
+    pairs: tuple[NDArray[np.intp], ...], alike: NDArray[np.bool_], dropped: NDArray[np.bool_]
+) -> dict[int, int]:
+    """The columns to drop besides, so that no `alike` pair remains, each with the earlier one that it is like."""
+    found: dict[int, int] = {}
+    for first, second in np.column_stack(pairs)[alike].tolist():
+        if not (dropped[first] or dropped[second] or first in found or second in found):
+            found[second] = first
     return found

@@ -7,6 +7,7 @@ from surlon.core.bundle import Bundle
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.rare_values import common_enough
+from surlon.estimation.summaries import fit_summaries
 from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
 from surlon.features.group import FeatureGroup, Floats
@@ -79,7 +80,7 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
     min_cell = study.privacy.min_cell
     if min_cell == 1 or not SpanCounts.applies_to(study):
         return True
-    patients, total, *_ = ask(SpanCounts(selection=training))
+    patients = ask(SpanCounts(selection=training))[0]
     if 0 < patients < min_cell:
         raise UserError(
             f"Fewer than [privacy] min_cell = {min_cell} training patients have a second scan by the last landmark, "
@@ -87,7 +88,8 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
         )
     if not (patients and study.model.changes) or study.scans.prepared_as == "morphometry":
         return True
-    return not 0 < ask(SpanCounts(selection=training, usual=total / patients))[2:].min() < min_cell
+    spans = SpanCounts(selection=training, totals=True)
+    return not 0 < ask(spans.replace(usual=ask(spans)[1] / patients))[2:].min() < min_cell
 
 
 def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, tuple[str, ...]]:
@@ -135,4 +137,5 @@ def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, t
     patch_means = rounded_mean(
         study, patch_means.reshape(patching.patches, channels), gain[0, len(names) :], counts[-1]
     )
-    return scaling_of(rounded_mean(study, mean, gain[0, : len(names)], counts[:-1]), patch_means, gain), tuple(notes)
+    scaling = scaling_of(rounded_mean(study, mean, gain[0, : len(names)], counts[:-1]), patch_means, gain)
+    return fit_summaries(ask, study, training, scaling, counts[:-1]) if study.summarises else scaling, tuple(notes)

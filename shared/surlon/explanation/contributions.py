@@ -22,7 +22,7 @@ class Contribution(NamedTuple):
     """The patient's latest."""
     reference: str
     contribution: float
-    """The score, less the score with the input at its reference at every visit."""
+    """The score, less the score with the input at its reference at every visit that had it, or else at the latest."""
     from_change: float
     """The score, less the score with the input held at the patient's first value, or scans on their usual course."""
 
@@ -40,7 +40,7 @@ def _numeric(case: Case) -> Iterator[Contribution]:
         seen, mean = ~np.isnan(case.history.numeric[:, column]), scaling.table_mean[column]
         reference = number_text(mean, 4) if scaling.table_gain[0, column] else "not used"
         if not len(own := case.history.numeric[seen, column]):
-            yield Contribution(name, MISSING, reference, 0, 0)
+            yield Contribution(name, MISSING, reference, _of_a_gap(case, "numeric", column, [mean])[0], 0)
             continue
         effects = _effects(case, "numeric", column, seen, [mean, own[0]])
         yield Contribution(name, number_text(own[-1], 6), reference, *effects)
@@ -54,11 +54,11 @@ def _categorical(case: Case) -> Iterator[Contribution]:
         shares = np.append(1 - later.sum(), later).clip(0)
         shares /= shares.sum()
         reference = ", ".join(f"{share:.0%} {level}" for level, share in zip(levels, shares, strict=True) if share)
-        seen = case.history.categorical[:, column] >= 0
+        seen, codes = case.history.categorical[:, column] >= 0, list(range(len(levels)))
         if not len(own := case.history.categorical[seen, column]):
-            yield Contribution(name, MISSING, reference, 0, 0)
+            yield Contribution(name, MISSING, reference, _of_a_gap(case, "categorical", column, codes) @ shares, 0)
             continue
-        effects = _effects(case, "categorical", column, seen, list(range(len(levels))))
+        effects = _effects(case, "categorical", column, seen, codes)
         yield Contribution(name, levels[own[-1]], reference, float(effects @ shares), effects[own[0]])
 
 
@@ -67,6 +67,14 @@ def _effects(case: Case, field: str, column: int, seen: NDArray[np.bool_], value
     table = np.tile(getattr(case.history, field), (len(values), 1, 1))
     table[:, seen, column] = np.array(values)[:, None]
     return case.score - case.scores(case.copies(len(values), **{field: np.concatenate(table)}))
+
+
+def _of_a_gap(case: Case, field: str, column: int, values: list) -> NDArray[np.float64]:
+    """`_effects` of an input that was never measured. Without summaries, a model takes it for the mean."""
+    if not case.study.summarises:
+        return np.zeros(len(values))
+    visits = np.arange(len(case.history.owner))
+    return _effects(case, field, column, visits == visits[-1], values)
 
 
 def _scans(case: Case) -> Iterator[Contribution]:

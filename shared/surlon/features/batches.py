@@ -14,6 +14,7 @@ from surlon.data.cohort.roles import training_keys
 from surlon.features.history import first_and_latest, slope_factor, time_scale
 from surlon.features.patches import Patching, read_scans
 from surlon.features.scaling import Scaling
+from surlon.features.summaries import ranks, summary_values, summary_width
 from surlon.features.table import table_values, table_views
 from surlon.study.schema import Study
 
@@ -41,7 +42,10 @@ class Batch(NamedTuple):
     scan_of_visit: Tensor
     """(B, V) a row of `patches`, or S for none."""
     table: Tensor
-    """(B, V, views · columns) standardised, with the last observed value carried forward."""
+    """(B, V, views · columns) standardised, with the last observed value carried forward.
+
+    With `[model] summaries`, a numeric column's level is its rank, as a normal score.
+    """
     observed: Tensor
     """(B, V, columns) 1 where the visit itself has the value."""
     time: Tensor
@@ -52,6 +56,8 @@ class Batch(NamedTuple):
     """(B, L) how many visits each landmark sees; at least 1."""
     keys: Tensor
     """(B,) each patient's own seed for dropout."""
+    summaries: Tensor
+    """(B, V, `summary_width`) standardised summaries of each input's history so far, and 0 where it has none."""
     seed: int | None = None
     """The training step's seed for dropout."""
 
@@ -89,7 +95,10 @@ def make_batch(
         patches = patching.cut(scans).mul_(floats(gain[0, :, None])).flatten(2)
     else:
         patches = floats(np.zeros((0, patching.patches, patching.channels * patching.pixels)))
-    table = np.arcsinh(scaling.standardise_table(table_views(study, records, visits)))
+    views, numeric = table_views(study, records, visits), slice(len(study.data.numeric))
+    table = np.arcsinh(scaling.standardise_table(views))
+    if study.summarises:
+        table[:, 0, numeric] = np.nan_to_num(ranks(study, scaling, views[:, 0, numeric]))
     return Batch(
         patches=patches,
         first_scan=integers(scan_row[first]),
@@ -102,13 +111,14 @@ def make_batch(
         at=floats(at / time_scale(study)),
         visible=integers(np.maximum(visible, 1)),
         keys=integers((training_keys(records, study) >> np.uint64(33)).astype(np.int64)),
+        summaries=floats(padded(np.nan_to_num(summary_values(study, scaling, records, visits)))),
     )
 
 
 def floats_per_visit(study: Study) -> int:
     """Roughly what one visit holds in memory between the forward and the backward pass."""
     model, patching = study.model, Patching.of(study)
-    sequence = 24 * model.width * model.sequence_layers + 4 * len(study.data.numeric)
+    sequence = 24 * model.width * model.sequence_layers + 4 * len(study.data.numeric) + summary_width(study)
     if not patching.channels:
         return sequence
     if study.kind.convolutional:

@@ -8,7 +8,7 @@ from surlon.data.cohort.records import Records
 from surlon.features.history import first_and_latest
 from surlon.features.patches import in_blocks, read_scans
 from surlon.features.scaling import Scaling
-from surlon.features.table import table_views
+from surlon.features.table import measured, table_views
 from surlon.study.schema import Study
 
 _UNUSUAL_VALUE = 6
@@ -18,7 +18,7 @@ _UNUSUAL_SCAN = 3
 def cautions(study: Study, scaling: Scaling, records: Records, at: NDArray[np.float64]) -> NDArray[np.object_]:
     """(n,) "ok", or which inputs were imputed, stale, out of range or not harmonised, in the visits used."""
     last, numeric = records.offsets[1:] - 1, study.data.numeric
-    observed = np.column_stack([~np.isnan(records.numeric), records.categorical >= 0, records.scan_index >= 0])
+    observed = np.column_stack([measured(records), records.scan_index >= 0])
     latest = first_and_latest(records, observed)[1][last]
     standardised = scaling.standardise_table(table_views(study, records, last))[:, 0, : len(numeric)]
 

@@ -47,7 +47,8 @@ def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> 
             torch.tensor(in_cohort, device=site.device),
             torch.tensor(rows.number[patients][in_cohort], device=site.device),
         )
-        if may_keep(chunk, chunk.batch.patches.numel() + chunk.batch.table.numel(), site.device):
+        floats = sum(part.numel() for part in (chunk.batch.patches, chunk.batch.table, chunk.batch.summaries))
+        if may_keep(chunk, floats, site.device):
             plan[index] = chunk
         return chunk
 

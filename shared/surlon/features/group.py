@@ -40,6 +40,10 @@ class Column(NamedTuple):
     """A public guess at its mean, from which private normalisation starts."""
     most_gain: float = np.inf
     """How far private normalisation may magnify it."""
+    input: int = -1
+    """The place among the study's inputs of the one that it describes, if any. An input's columns share a factor."""
+    scale: float = 1
+    """Its prior scale before any outcome is seen, with `[model] summaries`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,10 +19,15 @@ def view_count(study: Study) -> int:
     return len(VIEWS) if study.model.changes else 1
 
 
+def has_history(study: Study) -> bool:
+    """Whether a landmark can see several visits of a patient."""
+    return study.data.visit_time is not None and study.prediction.starts[-1] > 0
+
+
 def view_fineness(study: Study) -> dict[str, float]:
     """Each view's `Column.fineness`: levels come before changes, of which a single visit has none."""
-    has_history = study.data.visit_time is not None and study.prediction.starts[-1] > 0
-    return {view: rank if has_history or not rank else np.inf for rank, view in enumerate(VIEWS[: view_count(study)])}
+    own = enumerate(VIEWS[: view_count(study)])
+    return {view: rank if has_history(study) or not rank else np.inf for rank, view in own}
 
 
 def time_scale(study: Study) -> float:
@@ -44,6 +49,14 @@ def first_and_latest(records: Records, observed: NDArray[np.bool_]) -> tuple[NDA
     upcoming = np.minimum.accumulate(np.where(observed, visit, len(observed))[::-1], axis=0)[::-1]
     seen = latest >= own_first_visit[:, None]
     return np.where(seen, upcoming[own_first_visit], -1), np.where(seen, latest, -1)
+
+
+def running(records: Records, combine: np.ufunc, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`combine` accumulated over each patient's visits so far. `values` is (visits, columns)."""
+    found, visits = values.copy(), records.offsets[:-1]
+    while len(visits := visits[visits + 1 < records.offsets[records.owner[visits] + 1]] + 1):
+        found[visits] = combine(found[visits - 1], values[visits])
+    return found
 
 
 def views(

@@ -39,7 +39,7 @@ class InputCounts(Question):
 
 
 class InputSums(Question):
-    """(columns + patches · channels, 3) the count, the sum and the sum of absolute values."""
+    """(columns + patches · channels, 3) the count, the sum and the sum of absolute values, over the rows."""
 
     reveals: ClassVar[str] = "the total of each input, which for an image is patch by patch"
     wide: ClassVar[bool] = True
@@ -52,8 +52,8 @@ class InputSums(Question):
         return len(column_names(study)) + study.scan_channels * Patching.of(study).patches, 3
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        study, records, visits = site.study, site.records, site.selected_visits(self.selection)
-        values = np.where(self.columns, table_values(study, records)[visits], np.nan)
+        study, records, (visits, _) = site.study, site.records, site.landmark_visits(self.selection)
+        values = np.where(self.columns, table_views(study, records, visits)[:, 0], np.nan)
         sums = np.zeros(self.shape(study))
         table, scans = np.split(sums, [values.shape[1]])
         table[:] = np.column_stack([(~np.isnan(values)).sum(0), np.nansum(values, 0), np.nansum(np.abs(values), 0)])
@@ -93,6 +93,8 @@ class SpanCounts(Question):
     reveals: ClassVar[str] = "how many patients have several scans, and how far apart those usually are"
 
     selection: Selection
+    totals: bool = False
+    """Without it the answer has the first count alone, which says whether the rest may be asked for."""
     usual: float = 0
 
     @classmethod
@@ -109,11 +111,12 @@ class SpanCounts(Question):
         )
         spans = spans[spans > 0]
         departures = (spans - self.usual).round(6)
-        return np.array([len(spans), spans.sum(), (departures > 0).sum(), (departures < 0).sum()])
+        totals = np.array([spans.sum(), (departures > 0).sum(), (departures < 0).sum()])
+        return np.append(len(spans), totals * self.totals)
 
 
 class DepartureCounts(Question):
-    """(values + views + 1, columns) patients ever unlike each of `usual`; above `mean`; below it; with a change."""
+    """(values + views + 1, columns) patients unlike each of `usual`; above `mean`; below it; with a change."""
 
     reveals: ClassVar[str] = (
         "how many patients differ from each input's most likely values, so that rare ones are left out"
@@ -132,10 +135,9 @@ class DepartureCounts(Question):
         return len(self.usual) + view_count(study) + 1, len(column_names(study))
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        visits, counts = site.selected_visits(self.selection), np.zeros(self.shape(site.study))
+        (visits, firsts), counts = site.landmark_visits(self.selection), np.zeros(self.shape(site.study))
         if len(visits):
             level, *changes = table_views(site.study, site.records, visits).swapaxes(0, 1)
-            firsts = np.unique(site.records.owner[visits], return_index=True)[1]
             sides = level > self.mean, level < self.mean
             distances = chain((level - usual for usual in self.usual), sides, changes)
             for count, distance in zip(counts, distances, strict=True):
@@ -157,9 +159,8 @@ class InputSquares(Question):
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         study, records, visits = site.study, site.records, site.selected_visits(self.selection)
-        observed = ~np.isnan(table_values(study, records)[visits])
-        squares = self.scaling.standardise_table(table_views(study, records, visits)) ** 2
-        table = np.vstack([(squares * observed[:, None]).sum(0), observed.sum(0)])
+        views = table_views(study, records, site.landmark_visits(self.selection)[0])
+        table = np.vstack([(self.scaling.standardise_table(views) ** 2).sum(0), (~np.isnan(views[:, 0])).sum(0)])
         return np.hstack([table, self._scan_squares(site, visits[records.scan_index[visits] >= 0])])
 
     def _scan_squares(self, site: Workspace, visits: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -210,15 +211,16 @@ class FeatureSums(Question):
         )
         table = features[:, ~of_scans] if of_scans.any() else features
         for rows in torch.from_numpy(site.selected_rows(self.selection)).split(4096):
-            sums[:, ~of_scans] += _moments(table[rows.numpy()])
+            sums[:, ~of_scans] += moments(table[rows.numpy()])
         for scanner in scanners_of(site, self.selection) if of_scans.any() else ():
             sums[:, of_scans] += (
-                len(site.study.prediction.starts) * _moments(scanner.patient_means(features))[:, of_scans]
+                len(site.study.prediction.starts) * moments(scanner.patient_means(features))[:, of_scans]
             )
         sums[2] *= True if self.squared is None else self.squared != 0
         return sums
 
 
-def _moments(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def moments(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(3, columns) the count, the sum and the sum of squares of those that are not NaN."""
     block = torch.from_numpy(values)
     return torch.stack([len(block) - block.isnan().sum(0), block.nansum(0), block.square().nansum(0)]).numpy()

@@ -18,6 +18,25 @@ _SPREADS_IN_A_RANGE = 4
 _TABLE_LIMIT = 8.0
 
 
+class Summaries(Bundle):
+    """How the table's inputs are ranked, and how the summaries of their histories are centred and scaled."""
+
+    knots: Array
+    """(numeric columns, knots) ascending values, or all the same for a column that is not ranked."""
+    scores: Array
+    """The normal score of each knot."""
+    mean: Array
+    """(summaries,)"""
+    gain: Array
+    """(summaries,) 0 for one that is not used."""
+    scored: Array
+    """(summaries,) those that the linear score has. A network has all."""
+
+    @property
+    def ranked(self) -> NDArray[np.bool_]:
+        return self.knots[:, -1] > self.knots[:, 0]
+
+
 class Scaling(Bundle):
     """A gain is one over a spread, or 0 for an input that never varied."""
 
@@ -42,6 +61,7 @@ class Scaling(Bundle):
     """While a model trains. Each site removes its own scanners' effects by it."""
     scanner_effects: ScannerEffects | None = Field(None, exclude_if=lambda value: value is None)
     """Once it has trained."""
+    summaries: Summaries | None = Field(None, exclude_if=lambda value: value is None)
 
     def with_statistics(self, group: str, statistics: Statistics) -> Self:
         merged = self.groups.get(group, {}) | {name: np.asarray(value) for name, value in statistics.items()}

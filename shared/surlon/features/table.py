@@ -14,6 +14,12 @@ def column_names(study: Study) -> list[str]:
     return [*study.data.numeric, *levels]
 
 
+def input_of_columns(study: Study) -> NDArray[np.int64]:
+    """(columns,) each one's place among the study's inputs."""
+    columns = [1] * len(study.data.numeric) + [len(levels) - 1 for levels in study.data.categorical.values()]
+    return np.repeat(np.arange(len(columns)), columns)
+
+
 def table_width(study: Study) -> int:
     """The length of a visit's row in `Batch.table`, from which a network sizes its first layer.
 
@@ -28,6 +34,11 @@ def table_width(study: Study) -> int:
         2
     """
     return len(column_names(study)) * view_count(study)
+
+
+def measured(records: Records) -> NDArray[np.bool_]:
+    """(visits, inputs) whether the visit itself has the value."""
+    return np.hstack([~np.isnan(records.numeric), records.categorical >= 0])
 
 
 def table_values(study: Study, records: Records) -> NDArray[np.float64]:

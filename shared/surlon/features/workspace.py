@@ -75,6 +75,14 @@ class Workspace:
     def selected_rows(self, selection: Selection) -> NDArray[np.int64]:
         return self.keep(("rows", selection), None, lambda: self.rows.number[self.cohort(selection)])
 
+    def landmark_visits(self, selection: Selection) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The latest visit of each selected row, and where each patient's rows start among them.
+
+        Every total of the table is over these. Two that weighed a few patients differently would give those away.
+        """
+        rows = self.selected_rows(selection)
+        return self.rows.latest_visit[rows], np.flatnonzero(np.diff(self.rows.patient[rows], prepend=-1))
+
     def selected_visits(self, selection: Selection) -> NDArray[np.int64]:
         """The visits that some landmark's cohort sees."""
         records = self.records

@@ -100,6 +100,8 @@ def from_version_1(value: Any) -> Any:
         patches = {new: at for new, old in _PATCH_STATISTICS.items() if (at := value.pop(old)) is not None}
         groups = {"patches": patches, "components": value.pop("components")}
         value["groups"] = {name: statistics for name, statistics in groups.items() if statistics}
+    if {"data", "model", "prediction"} <= value.keys():
+        value["model"]["summaries"] = False
     if {"data", "scans", "prediction"} <= value.keys() and value["data"]["image"]:
         value["scans"] |= {"registration": "single", "found": "intensity"}
     return value

@@ -11,12 +11,15 @@ from torch import Tensor
 from surlon.core.devices import chunk_floats
 from surlon.data.cohort.records import Records
 from surlon.features.batches import Batch, chunks, make_batch
+from surlon.features.design import Design
 from surlon.features.history import view_count
-from surlon.features.table import column_names, table_views
+from surlon.features.summaries import input_of_summaries, summaries_of, summary_width
+from surlon.features.table import column_names, input_of_columns, table_views, table_width
 from surlon.models.fitted import FittedModel
 from surlon.models.networks.promise import Promise
 from surlon.models.objectives.hazard_mixture import Floats, Mixture, exposure_until
 from surlon.models.predictor import build_network
+from surlon.study.schema import Study
 
 _PATH_POINTS = 16
 
@@ -40,16 +43,20 @@ def insight(model: FittedModel, history: Records, at: float, horizons: Floats, d
     """`history` holds no visit after `at`."""
     study, predictor = model.study, model.predictor
     columns, every_visit = len(column_names(study)), np.arange(len(history.owner))
-    by_column, attention = np.zeros((len(history), view_count(study), columns)), np.zeros(len(every_visit))
+    attributions, attention = (
+        np.zeros((len(history), view_count(study), len(study.data.inputs))),
+        np.zeros(len(every_visit)),
+    )
+    if columns:
+        attributions += _linear_attributions(model, history)
     for chunk, network, batch in _batches(model, history, at, device):
-        if columns:
-            by_column[chunk] = _attributions(model, network, batch).reshape(len(chunk), -1, columns)
+        if columns and is_trained(model):
+            attributions[chunk] += _attributions(model, network, batch)
         with torch.no_grad():
             shares = network.attention(batch, network.encode(batch))[:, 0].cpu().numpy()
         patient, visit = np.nonzero(np.arange(shares.shape[1]) < np.diff(history.offsets)[chunk, None])
         attention[history.offsets[chunk][patient] + visit] = shares[patient, visit]
 
-    levels = [1] * len(study.data.numeric) + [len(levels) - 1 for levels in study.data.categorical.values()]
     change = predictor.scaling.standardise_table(table_views(study, history, every_visit))[:, 1:2]
     outputs = predictor.outputs(study, history, np.full(len(history), at), device)
     mixture = Mixture.of(outputs, study.model.promise.components)
@@ -58,7 +65,7 @@ def insight(model: FittedModel, history: Records, at: float, horizons: Floats, d
     exposure = exposure_until(study, model.baseline, times, horizons, equivalent)
     hazards = mixture.cumulative_hazards(torch.tensor(exposure))
     return Insight(
-        attributions=by_column @ np.repeat(np.eye(len(levels)), levels, axis=0),
+        attributions=attributions,
         attention=attention,
         change=np.sqrt((change**2).sum((1, 2)) / max(columns, 1)),
         weights=mixture.log_weights.exp().numpy(),
@@ -84,18 +91,35 @@ def _batches(
 
 
 def _attributions(model: FittedModel, network: Promise, batch: Batch) -> Floats:
-    """(B, views · columns) along the straight path from average values that never change. Scans stay as they are."""
+    """(B, views, inputs) the network's, along the straight path from average values that never change.
+
+    Scans stay as they are. An input's summaries count towards its level.
+    """
     from captum.attr import IntegratedGradients
 
-    predictor, features = model.predictor, batch.table.shape[2]
-    linear = (predictor.linear * predictor.scaling.feature_gain)[:features]
-    weights = batch.table.new_tensor(linear) if len(linear) else batch.table.new_zeros(features)
+    study, width = model.study, batch.table.shape[2]
 
-    def score(table: Tensor) -> Tensor:
-        latest = table.take_along_dim(batch.visible[..., None] - 1, dim=1)
-        return (latest @ weights + network(batch._replace(table=table)))[:, 0]
+    def score(values: Tensor) -> Tensor:
+        return network(batch._replace(table=values[..., :width], summaries=values[..., width:]))[:, 0]
 
-    # An untrained network adds nothing, and a linear score has one gradient along the whole path.
-    points = _PATH_POINTS if is_trained(model) else 1
-    found = IntegratedGradients(score).attribute(batch.table, n_steps=points, internal_batch_size=len(batch.table))
-    return found.sum(1).detach().cpu().numpy()
+    values = torch.cat([batch.table, batch.summaries], dim=2)
+    found = IntegratedGradients(score).attribute(values, n_steps=_PATH_POINTS, internal_batch_size=len(values))
+    return _by_input(study, *np.split(found.sum(1).detach().cpu().numpy(), [width], axis=1))
+
+
+def _linear_attributions(model: FittedModel, history: Records) -> Floats:
+    """(n, views, inputs) each term of the linear score, from the same starting point."""
+    study, scaling, latest = model.study, model.predictor.scaling, history.offsets[1:] - 1
+    terms = np.zeros((len(history), table_width(study))), np.zeros((len(history), summary_width(study)))
+    design, places = Design(study, scaling), (slice(None), summaries_of(study, scaling).scored)
+    for group, own, place in zip(design.groups[: 1 + study.summarises], terms, places, strict=False):
+        weights = (model.predictor.linear * scaling.feature_gain)[design.spans[group.name]]
+        own[:, place] = group.values(history, None, latest) * weights
+    return _by_input(study, *terms)
+
+
+def _by_input(study: Study, table: Floats, summaries: Floats) -> Floats:
+    inputs = np.eye(len(study.data.inputs))
+    found = table.reshape(len(table), view_count(study), -1) @ inputs[input_of_columns(study)]
+    found[:, 0] += summaries @ inputs[input_of_summaries(study)]
+    return found

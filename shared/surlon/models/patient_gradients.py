@@ -23,7 +23,7 @@ from surlon.models.network import Network, with_linear_score
 from surlon.models.objectives.base import SeparableObjective
 
 _OF_EACH_SCAN = ("patches", "slope_factor")
-_OF_EACH_VISIT = ("scan_of_visit", "table", "observed", "time")
+_OF_EACH_VISIT = ("scan_of_visit", "table", "observed", "time", "summaries")
 _SHARED = ("scan_gain", "first_scan", "seed")
 _OF_EACH_PATIENT = tuple(name for name in Batch._fields if name not in _SHARED)
 _PATIENT_AXES = Batch(*(None if name in _SHARED else 0 for name in Batch._fields))  # type: ignore[arg-type]

@@ -18,11 +18,13 @@ from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
 from surlon.questions.scanner_sums import ScannerSums
 from surlon.questions.separable_loss import SeparableLoss
+from surlon.questions.summaries import RankCounts, SummaryCounts, SummarySums
 from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable, VisitLags),
     *(InputCounts, SpanCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
+    *(RankCounts, SummaryCounts, SummarySums),
     *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),

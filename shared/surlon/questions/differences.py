@@ -14,7 +14,7 @@ from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
 _SLOTS = 1024
-_MOST_COLUMNS_COMPARED = 200
+MOST_COLUMNS_COMPARED = 200
 _PATIENTS_IN_A_BLOCK = 64
 
 
@@ -65,7 +65,7 @@ class LookalikeCounts(Question):
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         """Of a wider table, a run sums too little to give a row."""
-        return study.privacy.min_cell > 1 and 1 < len(column_names(study)) <= _MOST_COLUMNS_COMPARED
+        return study.privacy.min_cell > 1 and 1 < len(column_names(study)) <= MOST_COLUMNS_COMPARED
 
     @staticmethod
     def pairs(study: Study) -> tuple[NDArray[np.intp], ...]:
@@ -75,16 +75,21 @@ class LookalikeCounts(Question):
         return 2, len(self.pairs(study)[0])
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        study, visits = site.study, site.selected_visits(self.selection)
-        counts, (first, second) = np.zeros(self.shape(study)), self.pairs(study)
-        if len(visits):
-            values = table_views(study, site.records, visits)[:, 0]
-            starts = np.append(np.unique(site.records.owner[visits], return_index=True)[1], len(visits))
-            for at in range(0, len(starts) - 1, _PATIENTS_IN_A_BLOCK):
-                if not len(unsettled := np.flatnonzero(counts.min(axis=0) < study.privacy.min_cell)):
-                    break
-                own = starts[at : at + _PATIENTS_IN_A_BLOCK + 1]
-                one, two = (values[own[0] : own[-1], columns[unsettled]] for columns in (first, second))
-                differ = np.stack([one != two, one != 1 - two]) & ~(np.isnan(one) & np.isnan(two))
-                counts[:, unsettled] += np.logical_or.reduceat(differ, own[:-1] - own[0], axis=1).sum(1)
-        return np.minimum(counts, study.privacy.min_cell)
+        study, (visits, firsts) = site.study, site.landmark_visits(self.selection)
+        values = table_views(study, site.records, visits)[:, 0]
+        return differing_patients(values, firsts, self.pairs(study), study.privacy.min_cell)
+
+
+def differing_patients(
+    values: NDArray[np.float64], firsts: NDArray[np.int64], pairs: tuple[NDArray[np.intp], ...], most: int
+) -> NDArray[np.float64]:
+    """`LookalikeCounts` of `values`, shaped (rows, columns). Each patient's rows start at one of `firsts`."""
+    counts, starts = np.zeros((2, len(pairs[0]))), np.append(firsts, len(values))
+    for at in range(0, len(firsts), _PATIENTS_IN_A_BLOCK):
+        if not len(unsettled := np.flatnonzero(counts.min(axis=0) < most)):
+            break
+        own = starts[at : at + _PATIENTS_IN_A_BLOCK + 1]
+        one, two = (values[own[0] : own[-1], columns[unsettled]] for columns in pairs)
+        differ = np.stack([one != two, one != 1 - two]) & ~(np.isnan(one) & np.isnan(two))
+        counts[:, unsettled] += np.logical_or.reduceat(differ, own[:-1] - own[0], axis=1).sum(1)
+    return np.minimum(counts, most)

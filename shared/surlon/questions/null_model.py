@@ -24,6 +24,12 @@ from surlon.study.schema import Study
 MOST_PENALTIES = 14
 SEARCH_STEPS = 30
 _ROWS_IN_A_BLOCK = 4096
+_PATIENTS_FOR_A_COLUMN, _MOST_COLUMNS = 8, 700
+
+
+def is_narrow(patients: float, varying: float, columns: float) -> bool:
+    """Whether the `Information` of a design with so many columns, of which some are `varying`, may be asked for."""
+    return patients >= _PATIENTS_FOR_A_COLUMN * varying and columns <= _MOST_COLUMNS
 
 
 class _AboutTheNullModel(Question):

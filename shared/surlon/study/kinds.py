@@ -16,6 +16,7 @@ ENTRY_POINT_GROUP = "surlon.models"
 
 TABLE = "surlon.features.groups.table:Table"
 DAMPED_TABLE = "surlon.features.groups.table:DampedTable"
+SUMMARIES = "surlon.features.groups.summaries:TableSummaries"
 SCANS = "surlon.features.groups.scans:ScanFeatures"
 MEAN_COMPONENTS = "surlon.features.groups.components:MeanComponents"
 LONGITUDINAL_COMPONENTS = "surlon.features.groups.components:LongitudinalComponents"
@@ -53,6 +54,7 @@ class ModelKind:
         published: `[model]` keys that `preset = "paper"` leaves as they are here.
         smoothness: What to try when the study has scans and gives no `[model] smoothness`.
         calibrated: Whether isotonic calibration is on by default.
+        summaries: Whether `[model] summaries` is on by default, if the kind has a network.
         needs_scans: Whether a study without scans is refused.
         without_scans: What the report says of a study without scans.
         private: Whether it can train under differential privacy. It cannot if a feature group needs exact sums.
@@ -73,6 +75,7 @@ class ModelKind:
     published: Mapping[str, Any] = field(default_factory=dict)
     smoothness: tuple[float, ...] = (0,)
     calibrated: bool = False
+    summaries: bool = True
     needs_scans: bool = False
     without_scans: str = ""
     private: bool = True
@@ -96,6 +99,7 @@ BUILT_IN = {
     "cnn-lstm": ModelKind(
         "surlon.models.networks.cnn_lstm:CnnLstm",
         fixed={"changes": False, "linear_path": False},
+        summaries=False,
         without_scans="The study has no scans, so this cnn-lstm model has no CNN: "
         "it is an LSTM over the table's visits.",
         convolutional=True,

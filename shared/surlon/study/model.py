@@ -41,6 +41,11 @@ class ModelSettings(Section):
     )
     visit_times: bool = Field(True, description="Embed the time of each visit.")
     changes: bool = Field(True, description="Add each input's change from its first value, and its slope.")
+    summaries: bool | None = Field(
+        None,
+        description="Add each input's rank and whether it is missing, and over a history its extremes, mean and count. "
+        "On by default for `surlonformer`, `promise` and a plug-in's network, except with `preset` or `epsilon`.",
+    )
     linear_path: bool = Field(True, description="Fit a penalised linear score first, and the network on top of it.")
     calibration: Literal["isotonic", "none"] | None = Field(
         None, description="Calibration of each horizon on validation patients. On by default for `promise`."

@@ -205,6 +205,13 @@ class Study(Section):
         wanted = by_default if scans.harmonise is None else scans.harmonise
         return wanted and bool(self.data.images) and not self.is_private
 
+    @property
+    def summarises(self) -> bool:
+        """Whether the table's inputs are ranked and their histories summarised."""
+        by_default = self.kind.summaries and self.kind.network is not None and not self.model.preset
+        wanted = by_default if self.model.summaries is None else self.model.summaries
+        return wanted and bool(self.data.inputs) and not self.is_private
+
     def with_scans_found(self, method: Method) -> Self:
         """A copy in which `[scans] method = "auto"` stands for `method`, unless that has been settled."""
         if not (self.data.images and self.scans.is_undecided):
@@ -265,6 +272,11 @@ def _require_private_design(study: Study) -> None:
         raise ValueError(
             "a private study cannot be harmonised: each patient would move the features of all others at their site, "
             "which no clipping bounds. Remove [scans] harmonise and scanner, or [privacy] epsilon."
+        )
+    if study.model.summaries:
+        raise ValueError(
+            "a private study cannot have summaries: ranks come from exact counts. Remove [model] summaries, or "
+            "[privacy] epsilon."
         )
     if study.model.calibration == "isotonic":
         raise ValueError("a private study has no validation patients to calibrate on. Remove [model] calibration.")

@@ -9,9 +9,15 @@ from surlon.data.cohort.records import Records
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.history import view_fineness
 from surlon.features.scaling import Scaling, gain_of, lacks_range
-from surlon.features.table import column_names, table_views
+from surlon.features.table import column_names, input_of_columns, table_views
 
 _MOST_GAIN, _MOST_GAIN_ON_A_FOUND_RANGE = 8, 32
+_LEVEL_SCALE = 1.2
+
+
+def indicator_scale(gain: float) -> float:
+    """The prior scale of a standardised indicator. Without it, a rare level would be expected to have a huge effect."""
+    return min((2 / gain) ** 0.5, 1) if gain else 1
 
 
 class Table(FeatureGroup):
@@ -23,10 +29,14 @@ class Table(FeatureGroup):
         is_indicator = (self.scaling.table_mean == 0.5) & (half_width == 0.5)
         lacking = lacks_range(self.study)[: len(is_indicator)]
         most_gains = np.where(is_indicator, 1, np.where(lacking, _MOST_GAIN_ON_A_FOUND_RANGE, _MOST_GAIN)).tolist()
+        inputs, numeric = input_of_columns(self.study).tolist(), len(self.study.data.numeric)
+        scales = [1.0] * numeric + [
+            _LEVEL_SCALE * indicator_scale(gain) for gain in self.scaling.table_gain[0, numeric:]
+        ]
         return [
-            Column(f"{name} {view}", f"table {view}", fineness=fineness, most_gain=most_gain)
+            Column(f"{name} {view}", f"table {view}", fineness=fineness, most_gain=most_gain, input=at, scale=scale)
             for view, fineness in view_fineness(self.study).items()
-            for name, most_gain in zip(column_names(self.study), most_gains, strict=True)
+            for name, most_gain, at, scale in zip(column_names(self.study), most_gains, inputs, scales, strict=True)
         ]
 
     def transformed(self, standardised: Floats) -> Floats:

@@ -1,0 +1,109 @@
+"""The knots that turn a column into normal scores, from counts of patients below round values."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from surlon.data.cohort.roles import Selection
+from surlon.features.question import Ask
+from surlon.features.scaling import Scaling
+from surlon.questions.summaries import MOST_CUTS, RANK_ROUNDS, RankCounts
+from surlon.study.schema import Study
+from surlon.survival.cox import merge_small_cells
+
+Floats = NDArray[np.float64]
+
+_LARGEST_SCORE, _SCORE_STEP = 2.5, 0.25
+_MOST_KNOTS = int(2 * _LARGEST_SCORE / _SCORE_STEP) + 1
+_FIRST_CUTS = np.arange(-8, 9)
+"""In steps of about half a standard deviation."""
+_FEWEST_IN_A_CELL = 3
+"""Where `min_cell` is lower, ranks still need some patients to rest on."""
+
+
+class Histogram(NamedTuple):
+    """One column's ascending cuts, and the patients who are below each, and at or below it."""
+
+    cuts: Floats
+    below: Floats
+    up_to: Floats
+    patients: float
+
+    def joined(self, cuts: Floats, below: Floats, up_to: Floats) -> "Histogram":
+        every = np.hstack([self[:3], (cuts, below, up_to)])
+        return Histogram(*every[:, every[0].argsort()], self.patients)
+
+    def scores(self, counts: Floats, min_cell: int) -> Floats:
+        """The normal scores at which so many patients lie below. They end where a tail would be too small."""
+        tail = min(max(min_cell / self.patients, ndtr(-_LARGEST_SCORE)), 0.5)
+        return ndtri(np.clip(counts / self.patients, tail, 1 - tail))
+
+    def finer_cuts(self, min_cell: int) -> Floats:
+        """Each crowded interval in a power of two of equal parts, so that the cuts stay round."""
+        starts, ends = self.up_to[:-1], self.below[1:]
+        width = self.scores(ends, min_cell) - self.scores(starts, min_cell)
+        wanted = np.minimum(2 * width / _SCORE_STEP, (ends - starts) / min_cell)
+        parts = 2 ** np.floor(np.log2(np.maximum(wanted, 1))).astype(int)
+        inner = (np.linspace(*self.cuts[at : at + 2], parts[at] + 1)[1:-1] for at in np.flatnonzero(parts > 1))
+        return np.concatenate([[], *inner])
+
+    def cells(self, min_cell: int) -> int:
+        """How many separate ranges of values hold `min_cell` patients each."""
+        sizes = np.diff(np.column_stack([self.below, self.up_to]).ravel(), prepend=0, append=self.patients)
+        return len(merge_small_cells(sizes[None], min_cell, np.zeros(0, np.int64)))
+
+    def knots(self, min_cell: int) -> tuple[Floats, Floats]:
+        """Cuts that are `min_cell` patients from each other and from the ends, and their rounded scores."""
+        middle = (self.below + self.up_to) / 2
+        exact = self.scores(middle, 0)
+        rounded = np.rint(exact / _SCORE_STEP) * _SCORE_STEP
+        inside = (self.up_to >= min_cell) & (self.patients - self.below >= min_cell)
+        chosen: list[int] = []
+        for score in np.unique(rounded[inside]):
+            own = np.flatnonzero(inside & (rounded == score))
+            nearest = own[np.abs(ndtr(score) * self.patients - middle[own]).argmin()]
+            if not chosen or middle[nearest] - middle[chosen[-1]] >= min_cell:
+                chosen.append(nearest)
+        return self.cuts[chosen], rounded[chosen]
+
+
+class Knots(NamedTuple):
+    values: Floats
+    """(numeric columns, knots) ascending, and the last repeated to fill the row."""
+    scores: Floats
+    cells: NDArray[np.int64]
+    """(numeric columns,) `Histogram.cells`."""
+
+
+def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats) -> Knots:
+    """`patients` have a value in each column. A cut follows from the rounded mean and spread, and from counts alone."""
+    columns, min_cell = len(study.data.numeric), max(study.privacy.min_cell, _FEWEST_IN_A_CELL)
+    used = np.flatnonzero(scaling.table_gain[0, :columns])
+    steps = 2.0 ** np.rint(-np.log2(scaling.table_gain[0, used]) - 1)
+    cuts = [
+        (np.rint(mean / step) + _FIRST_CUTS) * step for mean, step in zip(scaling.table_mean[used], steps, strict=True)
+    ]
+    histograms = [Histogram(*np.zeros((3, 0)), count) for count in patients[used]]
+    for _ in range(RANK_ROUNDS):
+        asked, wanted = np.zeros((columns, MOST_CUTS)), np.zeros((columns, MOST_CUTS), bool)
+        for column, own in zip(used, cuts, strict=True):
+            asked[column, : len(own)], wanted[column, : len(own)] = own, True
+        if not wanted.any():
+            break
+        counts = np.rint(ask(RankCounts(selection=training, cuts=asked, wanted=wanted)))
+        histograms = [
+            histogram.joined(own, *counts[:, column, : len(own)])
+            for histogram, column, own in zip(histograms, used, cuts, strict=True)
+        ]
+        cuts = [histogram.finer_cuts(min_cell) for histogram in histograms]
+
+    found = Knots(*np.zeros((2, columns, _MOST_KNOTS)), np.zeros(columns, np.int64))
+    for column, histogram in zip(used, histograms, strict=True):
+        if len((knots := histogram.knots(min_cell))[0]) > 1:
+            found.values[column], found.scores[column] = np.pad(
+                knots, ((0, 0), (0, _MOST_KNOTS - len(knots[0]))), "edge"
+            )
+            found.cells[column] = histogram.cells(min_cell)
+    return found

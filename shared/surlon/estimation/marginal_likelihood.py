@@ -1,0 +1,59 @@
+"""Gaussian priors on a narrow design's coefficients, chosen by the marginal likelihood of its score statistic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_SWEEPS, _DAMPING = 8, 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The score statistic at zero is normal, with variance φ·(I + I·S²·I) for prior scales S.
+
+    The dispersion φ exceeds 1 where a patient stands at several landmarks.
+    """
+
+    score: Floats
+    chance: Floats
+    """The variance of each `score`."""
+    information: Floats
+
+    @property
+    def dispersion(self) -> float:
+        return max(self.chance.sum() / max(self.information.trace(), 1e-300), 1e-9)
+
+    def curvature(self, scale: Floats) -> Floats:
+        return self.information * np.outer(scale, scale)
+
+    def best_precision(self, scale: Floats, precisions: Floats) -> float:
+        """Of those given, for coefficients in units of `scale`."""
+        sizes, axes = np.linalg.eigh(self.curvature(scale))
+        real = sizes > 1e-9 * sizes[-1]
+        sizes, along = sizes[real], (self.score * scale) @ axes[:, real]
+        variance = self.dispersion * sizes * (1 + sizes / precisions[:, None])
+        return float(precisions[(np.log(variance) + along**2 / variance).sum(1).round(6).argmin()])
+
+    def fitted_scales(self, guess: Floats, precisions: Floats, groupings: Sequence[NDArray[Any]]) -> Floats:
+        """`guess` at its best precision, times a factor for each group that a coefficient is in.
+
+        A factor f has the log prior −(f + 1/f), which holds it near 1 until the outcomes say otherwise. Each update is
+        MacKay's: a group's squared coefficients against the number of them that the data determine.
+        """
+        scale = guess / np.sqrt(self.best_precision(guess, precisions))
+        groups = [np.unique(labels, return_inverse=True)[1] for labels in groupings]
+        factors = [np.ones(group.max() + 1) for group in groups]
+        for _ in range(_SWEEPS):
+            for group, factor in zip(groups, factors, strict=True):
+                posterior = np.linalg.inv(self.curvature(scale) + np.eye(len(scale)))
+                squares = np.bincount(group, (posterior @ (self.score * scale)) ** 2) / self.dispersion
+                determined = np.bincount(group, 1 - posterior.diagonal())
+                step = ((squares + 1 / factor) / (determined + factor)) ** (_DAMPING / 2)
+                factor *= step
+                scale = scale * step[group]
+        return scale

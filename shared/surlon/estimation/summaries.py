@@ -1,0 +1,77 @@
+"""Which summaries of the table's inputs a study uses, and their means and spreads."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.roles import Selection
+from surlon.estimation.knots import find_knots
+from surlon.estimation.rare_values import lookalikes
+from surlon.features.question import Ask
+from surlon.features.rounding import rounded_gain, rounded_mean
+from surlon.features.scaling import Scaling, gain_of
+from surlon.features.summaries import summaries_of, summary_spans
+from surlon.features.table import input_of_columns
+from surlon.questions.differences import MOST_COLUMNS_COMPARED
+from surlon.questions.null_model import is_narrow
+from surlon.questions.summaries import SummaryCounts, SummarySums
+from surlon.study.schema import Study
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+# With a function of a column for each of its common values, a mix of them would be zero in all but the rare ones.
+_CELLS_FOR_A_RANK, _CELLS_FOR_A_BEND = 4, 5
+
+
+def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats) -> Scaling:
+    """`patients` have a value in each column."""
+    knots = find_knots(ask, study, training, scaling, patients)
+    ranked = knots.cells[:, None] >= _CELLS_FOR_A_RANK
+    fitted = summaries_of(study, scaling).replace(knots=knots.values * ranked, scores=knots.scores * ranked)
+    question = SummaryCounts(selection=training, scaling=scaling.replace(summaries=fitted))
+    counts = question.split(study, np.rint(ask(question)))
+    common = _common_enough(study, scaling, knots.cells, counts)
+    fitted = fitted.replace(gain=1.0 * np.concatenate([common[name] for name in summary_spans(study)]))
+
+    seen, *sums = ask(SummarySums(selection=training, scaling=scaling.replace(summaries=fitted)))
+    mean, square = sums / np.maximum(seen, 1)
+    behind = seen / len(study.prediction.landmarks)
+    gain = rounded_gain(study, gain_of(np.sqrt(np.maximum(square - mean**2, 0)), 1e-4), behind)
+    scored = _affordable(study, scaling, gain > 0, counts["patients"][0])
+    fitted = fitted.replace(mean=rounded_mean(study, mean, gain, behind), gain=gain, scored=scored)
+    return scaling.replace(summaries=fitted)
+
+
+def _common_enough(
+    study: Study, scaling: Scaling, cells: NDArray[np.int64], counts: dict[str, Floats]
+) -> dict[str, Flags]:
+    """For each summary, the inputs in which it sets `min_cell` patients apart from what the others give."""
+    min_cell, inputs = study.privacy.min_cell, len(study.data.inputs)
+    used = np.bincount(input_of_columns(study), scaling.table_gain[0], inputs) > 0
+
+    def distinct(common: Flags, differing: Floats) -> Flags:
+        if inputs > MOST_COLUMNS_COMPARED:
+            return np.zeros(inputs, bool)
+        alike = lookalikes(SummaryCounts.pairs(study), (differing < min_cell).any(axis=0), ~(used & common))
+        return used & common & ~np.isin(np.arange(inputs), list(alike))
+
+    below, above, beyond_the_ends, uneven = counts["extremes"]
+    extremes = (np.minimum(below, above) >= min_cell) & ((beyond_the_ends == 0) | (beyond_the_ends >= min_cell))
+    return {
+        "rank": cells >= _CELLS_FOR_A_RANK,
+        "bend": cells >= _CELLS_FOR_A_BEND,
+        "missing": distinct(counts["missing"] >= min_cell, counts["unlike gaps"]),
+        "count": distinct((counts["measurements"] >= min_cell).all(axis=0).any(axis=0), counts["unlike counts"][:1]),
+        "lowest": extremes,
+        "highest": extremes,
+        "mean": extremes & (uneven >= min_cell),
+    }
+
+
+def _affordable(study: Study, scaling: Scaling, varying: Flags, patients: float) -> Flags:
+    """The summaries that the linear score takes: those that leave a narrow table narrow."""
+    scored, columns = varying.copy(), np.count_nonzero(scaling.table_gain)
+    for span in reversed(summary_spans(study).values()):
+        if not is_narrow(patients, columns + scored.sum(), scaling.table_gain.size + scored.sum()):
+            scored[span] = False
+    return scored

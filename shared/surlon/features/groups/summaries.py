@@ -1,0 +1,35 @@
+"""The summaries of the table's inputs, which make the linear score an additive model."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.data.cohort.records import Records
+from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.groups.table import indicator_scale
+from surlon.features.summaries import summaries_of, summary_spans, summary_values
+
+_SCALES = {"rank": 1.0, "bend": 0.45}
+_OTHER_SCALE = 0.65
+
+
+class TableSummaries(FeatureGroup):
+    """It has no column for a summary that is rare, that never varies, or that the cohort is too small for."""
+
+    name = "summaries"
+
+    def columns(self) -> list[Column]:
+        fitted, columns = summaries_of(self.study, self.scaling), []
+        for summary, span in summary_spans(self.study).items():
+            for at in np.flatnonzero(fitted.scored[span]).tolist():
+                scale = _SCALES.get(summary, _OTHER_SCALE)
+                if summary == "missing":
+                    scale *= indicator_scale(fitted.gain[span][at])
+                name = f"{self.study.data.inputs[at]} {summary}"
+                columns.append(Column(name, f"table {summary}", input=at, scale=scale))
+        return columns
+
+    def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
+        values = summary_values(self.study, self.scaling, records, visits)
+        return np.nan_to_num(values[:, summaries_of(self.study, self.scaling).scored])

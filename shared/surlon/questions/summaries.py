@@ -1,0 +1,151 @@
+"""The counts and sums behind the summaries of the table's inputs."""
+
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import Selection
+from surlon.features.moments import moments
+from surlon.features.question import Question
+from surlon.features.scaling import Scaling
+from surlon.features.summaries import raw_summaries, summary_values, summary_width
+from surlon.features.table import table_views
+from surlon.features.workspace import Workspace
+from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
+from surlon.study.schema import Study
+
+Floats = NDArray[np.float64]
+
+RANK_ROUNDS, MOST_CUTS = 3, 40
+COUNT_CUTS = 2.0 ** np.arange(8)
+_SAME = 1e-9
+
+
+class _AboutSummaries(Question):
+    selection: Selection
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.summarises
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 2
+
+
+class RankCounts(_AboutSummaries):
+    """(2, numeric columns, cuts) patients whose latest value is below each cut; then those at or below it."""
+
+    reveals: ClassVar[str] = "how many patients lie below some round values of each input, so that it can be ranked"
+
+    cuts: Array
+    """(numeric columns, cuts)"""
+    wanted: Array
+    """The same shape: which cuts to count at."""
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.summarises and bool(study.data.numeric)
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 2 * RANK_ROUNDS
+
+    def check(self, study: Study) -> None:
+        if not self.cuts.shape == self.wanted.shape == self.shape(study)[1:]:
+            raise ValueError(f"it needs {MOST_CUTS} cuts for each numeric input")
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return 2, len(study.data.numeric), MOST_CUTS
+
+    def compute(self, site: Workspace) -> Floats:
+        visits, firsts = site.landmark_visits(self.selection)
+        latest = np.maximum.reduceat(visits, firsts)
+        values = np.sort(table_views(site.study, site.records, latest)[:, 0, : len(self.cuts)].T)
+        counts = [
+            [np.searchsorted(own, cuts, side) for own, cuts in zip(values, self.cuts, strict=True)]
+            for side in ("left", "right")
+        ]
+        return np.where(self.wanted, counts, 0.0)
+
+
+class SummaryCounts(_AboutSummaries):
+    """The patients in whom a summary is not what the others give. `split` names the parts."""
+
+    reveals: ClassVar[str] = (
+        "how many patients have each pattern of gaps, extremes and numbers of measurements, so that rare ones are "
+        "left out"
+    )
+
+    scaling: Scaling
+
+    @staticmethod
+    def pairs(study: Study) -> tuple[NDArray[np.intp], ...]:
+        inputs = len(study.data.inputs)
+        return np.triu_indices(inputs if inputs <= MOST_COLUMNS_COMPARED else 0, 1)
+
+    @classmethod
+    def layout(cls, study: Study) -> dict[str, tuple[int, ...]]:
+        numeric, inputs, pairs = len(study.data.numeric), len(study.data.inputs), len(cls.pairs(study)[0])
+        return {
+            "patients": (1,),
+            "missing": (inputs,),
+            "unlike gaps": (2, pairs),
+            "measurements": (2, len(COUNT_CUTS), inputs),
+            "unlike counts": (2, pairs),
+            "extremes": (4, numeric),
+        }
+
+    @classmethod
+    def split(cls, study: Study, answer: Floats) -> dict[str, Floats]:
+        """Views of `answer`. Pairs of inputs are counted as in `LookalikeCounts`.
+
+        `measurements` has the patients with at most each of `COUNT_CUTS`, and those with more. `extremes` has those
+        whose lowest is not their latest; whose highest is not; whose extremes are not their first and their latest;
+        and whose mean is not halfway between their extremes.
+        """
+        layout = cls.layout(study)
+        parts = np.split(answer, np.cumsum([np.prod(shape) for shape in layout.values()])[:-1])
+        return {name: part.reshape(shape) for (name, shape), part in zip(layout.items(), parts, strict=True)}
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return (int(sum(map(np.prod, self.layout(study).values()))),)
+
+    def compute(self, site: Workspace) -> Floats:
+        study, answer = site.study, np.zeros(self.shape(site.study))
+        parts, (visits, firsts) = self.split(study, answer), site.landmark_visits(self.selection)
+        found = raw_summaries(study, self.scaling, site.records, visits)
+
+        def patients(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
+            return np.logical_or.reduceat(flags, firsts).sum(0)
+
+        def unlike(summary: str) -> Floats:
+            return differing_patients(found[summary], firsts, self.pairs(study), study.privacy.min_cell)
+
+        parts["patients"][:], parts["missing"][:] = len(firsts), patients(found["missing"] > 0)
+        parts["unlike gaps"][:] = unlike("missing")
+        if "count" in found:
+            counts = np.rint(np.exp(found["count"]))[:, None]
+            parts["measurements"][:] = patients(counts <= COUNT_CUTS[:, None]), patients(counts > COUNT_CUTS[:, None])
+            parts["unlike counts"][:] = unlike("count")
+            lowest, highest, latest = found["lowest"], found["highest"], found["rank"]
+            ends, middle = found["first"] + latest, 2 * found["mean"]
+            gaps = latest - lowest, highest - latest, lowest + highest - ends, lowest + highest - middle
+            parts["extremes"][:] = [patients(np.abs(gap) > _SAME) for gap in gaps]
+        return answer
+
+
+class SummarySums(_AboutSummaries):
+    """(3, summaries) the count, the sum and the sum of squares, over the rows that have each, as in `FeatureSums`."""
+
+    reveals: ClassVar[str] = "the total and the spread of each input's rank, gaps, extremes and number of measurements"
+
+    scaling: Scaling
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return 3, summary_width(study)
+
+    def compute(self, site: Workspace) -> Floats:
+        return moments(summary_values(site.study, self.scaling, site.records, site.landmark_visits(self.selection)[0]))
