@@ -76,6 +76,8 @@ def read_table(name: str, folder: Path) -> Table:
         rows = SurvLoader().load_dataset(name)["df"]
         inputs = rows.filter(regex="^(num|fac)_").drop(columns=_LEAKS.get(name, []))
         inputs, time, event = inputs.loc[:, inputs.nunique() > 1], rows["time"], rows["event"]
+        # R's NA is a signalling NaN, on which every sum warns.
+        inputs = inputs.assign(**{key: own.where(own.notna()) for key, own in inputs.filter(regex="^num_").items()})
         # Numbered, because a study takes some spellings of a level for a gap, and the references would not.
         inputs = inputs.assign(
             **{key: pd.Categorical(own.factorize()[0]) for key, own in inputs.filter(regex="^fac_").items()}
