@@ -16,8 +16,9 @@ import typer
 
 from benchmarks.accuracy import STUDIES
 from benchmarks.fresh import FRESH_SEED, Cohort, on_fresh_patients, print_paired
-from surlon.estimation import fit, penalty
-from surlon.estimation.network import NetworkFit
+from surlon.estimation import penalty
+from surlon.estimation.estimator import NetworkFit
+from surlon.estimation.exact import ExactEstimator
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.patches import PatchSummaries
 from surlon.study.schema import TrainingSettings
@@ -31,7 +32,7 @@ FIRST_TUNING_SEED = 100
 _FRESH_PATIENTS = 2000
 
 # Additions that have no setting are taken out by replacing the function that makes them.
-_NO_NETWORK = fit, "fit_network", lambda _, predictor, validated: NetworkFit(predictor, validated)
+_NO_NETWORK = ExactEstimator, "with_network", lambda _, linear: NetworkFit(linear)
 _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "screening": (PatchSummaries, "screen", FeatureGroup.screen),
     "drift": (PatchSummaries, "fit", lambda *_: {"drift": np.zeros(1)}),

@@ -23,7 +23,7 @@ from surlon.estimation.fit import fit_model
 from surlon.estimation.job import Job
 from surlon.features.design import Design
 from surlon.features.workspace import Workspace
-from surlon.questions.separable_loss import SeparableLoss
+from surlon.questions.separable_loss import OnABaseline
 from surlon.study.schema import Study
 from surlon_sim.cohorts.scanners import Hospitals, scanner_study
 
@@ -100,9 +100,7 @@ def network(seeds: int = 3, first_seed: int = 0) -> None:
         for seed in range(first_seed, first_seed + seeds):
             hospitals = replace(SCENARIOS["care + scanner"], sizes=LAYOUTS["4 × 150"], seed=seed)
             found = {"off": _on_fresh_patients(study.with_settings(scans={"harmonise": False}), hospitals)}
-            with patch.object(
-                SeparableLoss, "_offsets", lambda question, site, _: 0 * question.scorer.linear_score(site)
-            ):
+            with patch.object(OnABaseline, "offsets", lambda question, site, score: 0 * score):
                 found["no offsets"] = _on_fresh_patients(study, hospitals)
             found["on"] = _on_fresh_patients(study, hospitals)
             rows += [{"sites": "4 × 150", "scenario": name, "method": way, **own} for way, own in found.items()]

@@ -16,8 +16,7 @@ from surlon.features.question import Ask
 from surlon.models.objectives.full_likelihood import FittedLikelihood
 from surlon.models.predictor import Predictor
 from surlon.questions.follow_up import shared_grid
-from surlon.questions.scorers import ModelScorer
-from surlon.questions.separable_loss import SeparableLoss
+from surlon.questions.separable_loss import Members, SeparableLoss
 from surlon.study.schema import Study
 
 _DISTINCT_SCANS = 512
@@ -44,8 +43,8 @@ def random_records(study: Study, patients: int, visits: int = 5) -> Records:
 
 
 def exact_gradient(ask: Ask, study: Study) -> Callable[[], object]:
-    """One `exact` step over every patient, with new weights each time."""
-    predictor = Predictor.untrained(study, fit_scaling(ask, study, EVERYONE).scaling, smoothness=16)
+    """One network's `exact` step over every patient, with new weights each time."""
+    predictor = Predictor.untrained(study, fit_scaling(ask, study, EVERYONE).scaling)
     baseline, weights = (
         breslow_baseline(ask, study, predictor.linear_alone(), EVERYONE, shared_grid(ask, study)),
         predictor.network,
@@ -53,9 +52,9 @@ def exact_gradient(ask: Ask, study: Study) -> Callable[[], object]:
     assert weights is not None
 
     def step() -> None:
-        scorer, shift = ModelScorer(predictor=predictor, dropout_seed=1), np.zeros(FittedLikelihood.shifts)
-        question = SeparableLoss(scorer=scorer, baseline=baseline, shift=shift, training=EVERYONE)
-        weights[:] -= 0.01 * question.split(ask(question))[2][: len(weights)]
+        alone = Members(weights=weights[None], shifts=np.zeros((1, FittedLikelihood.shifts)), selections=(EVERYONE,))
+        question = SeparableLoss(predictor=predictor, baseline=baseline, training=alone, dropout_seed=1)
+        weights[:] -= 0.01 * question.split(ask(question))[2][0, : len(weights)]
 
     return step
 

@@ -78,12 +78,22 @@ def from_risk_sums(heard, time, event, members=lambda selection: True, steps=25)
     return (standard - offset) / gain
 
 
-def from_network_gradients(study, steps, time, event, iterations=150):
-    """L-BFGS on the rows, until the network's gradients at `steps` are those that were heard. One visit a patient."""
-    scaling, count = steps[0][0].scorer.predictor.scaling, len(time)
+def from_network_gradients(study, steps, seen, time, event, iterations=150):
+    """L-BFGS on the rows, until every member's gradient at `steps` is the one that was heard. One visit a patient.
+
+    `seen` says which patients each member trains on.
+    """
+    scaling, count = steps[0][0].predictor.scaling, len(time)
     gain, columns = torch.tensor(scaling.table_gain[0]), len(scaling.table_mean)
     targets = objective_on(study, steps[0][0].baseline).targets(np.zeros(count, int), Outcome(time, event))
-    networks = [question.scorer.predictor.loaded_network(study, dtype=torch.float64) for question, _ in steps]
+    heard = [
+        (question.predictor.replace(network=weights).loaded_network(study, dtype=torch.float64), *rest)
+        for question, answer in steps
+        for weights, *rest in zip(
+            question.training.weights, question.training.shifts, seen, question.split(answer)[2], strict=True
+        )
+    ]
+    objective = objective_on(study, steps[0][0].baseline)
     rows = torch.tensor(np.random.default_rng(0).normal(0, 0.3, (count, columns)), requires_grad=True)
     zeros, ones = torch.zeros(count, 1, dtype=torch.float64), torch.ones(count, 1, dtype=torch.int64)
 
@@ -101,19 +111,13 @@ def from_network_gradients(study, steps, time, event, iterations=150):
             zeros[..., None][..., :0],
         )
         total = 0
-        for (question, answer), network in zip(steps, networks, strict=True):
-            linear = question.scorer.predictor.linear * scaling.feature_gain
-            score = network(batch) + (
-                (table - torch.tensor(scaling.feature_mean)) @ torch.tensor(linear)[:, None] if len(linear) else 0
-            )
-            loss = objective_on(study, question.baseline).site_loss(
-                score, targets, torch.tensor(question.shift, dtype=torch.float64)
-            )
+        for network, shift, own, gradient in heard:
+            loss = objective.row_losses(network(batch), targets, torch.tensor(shift, dtype=torch.float64))[own].sum()
             parts = torch.autograd.grad(
-                loss / event.sum(), list(network.trainable.values()), create_graph=True, materialize_grads=True
+                loss / event[own].sum(), list(network.trainable.values()), create_graph=True, materialize_grads=True
             )
             guess = torch.cat([part.flatten() for part in parts])
-            wanted = torch.tensor(question.split(answer)[2][: len(guess)])
+            wanted = torch.tensor(gradient[: len(guess)])
             total = total + (guess - wanted).square().sum() / wanted.square().sum()
         rows.grad = torch.autograd.grad(total.log(), rows)[0]
         return total.log().detach()

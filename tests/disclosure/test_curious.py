@@ -159,7 +159,9 @@ def test_too_few_events_are_not_summed():
         simulate(study_of(evaluation={"folds": 8}), data=cohort(50))
     heard = overheard(study_of(model={"kind": "surlonformer"}, training={"max_steps": 2}), cohort(60))
     validated = [
-        question.split(total)[1].events for question, total in of_kind(heard, SeparableLoss) if question.validation
+        question.split(total)[1].events.min()
+        for question, total in of_kind(heard, SeparableLoss)
+        if question.validation
     ]
     assert validated and min(validated) >= DEFAULT
 
@@ -185,10 +187,13 @@ def test_matching_a_networks_gradients(min_cell, patients, model):
     study, table = study_of(min_cell, **settings), cohort(patients)
     heard = overheard(study, table)
     steps = of_kind(heard, SeparableLoss)
-    selection = steps[0][0].training
-    steps = [pair for pair in steps if pair[0].training == selection][1::3]
-    guesses = from_network_gradients(study, steps, *outcomes_of(heard, selection))
-    assert_rows(guesses, rows_of(study, table, selection), min_cell)
+    members, everyone = steps[0][0].training.selections, Selection(role="all")
+    folds = [everyone.replace(inner=fold, validation=True) for fold in range(INNER_FOLDS)]
+    outcomes = [outcomes_of(heard, fold) for fold in folds]
+    fold = np.repeat(np.arange(INNER_FOLDS), [len(time) for time, _ in outcomes])
+    seen = [fold != member.inner for member in members]
+    guesses = from_network_gradients(study, steps[1::3], seen, *map(np.concatenate, zip(*outcomes, strict=True)))
+    assert_rows(guesses[np.any(seen, axis=0)], rows_of(study, table, everyone), min_cell)
 
 
 @on_both

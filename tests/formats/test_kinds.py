@@ -63,7 +63,7 @@ def test_an_exact_run_normalises_again_and_its_network_goes_on_from_its_weights(
         sqlite3.connect(KINDS.joinpath("fedavg/checkpoint.sqlite").as_uri() + "?immutable=1", uri=True)
     ) as old:
         arrays = old.execute("SELECT arrays FROM steps WHERE key LIKE '%: network%'").fetchone()[0]
-    untrained, kept, *_ = (each.scorer.predictor.network for each in asked if isinstance(each, LocalNetworkUpdate))
+    untrained, kept, *_ = (each.members.weights[0] for each in asked if isinstance(each, LocalNetworkUpdate))
     assert not np.array_equal(kept, untrained)
     assert any(np.array_equal(kept, stored) for stored in safetensors.numpy.load(arrays).values())
     fresh = simulate(study_of("fedavg", table))
@@ -84,7 +84,7 @@ def test_a_run_that_screened_its_scans_validates_again_and_keeps_its_network(tab
     assert names(asked).count("ScoreTestSums") == 1 + 5
     fresh = simulate(study_of("screened", table))
     np.testing.assert_allclose(run.model.predictor.linear, fresh.model.predictor.linear, atol=1e-6)
-    kept, anew = ([loss for _, loss, _ in each.summary.curves[1].points] for each in (run, fresh))
+    kept, anew = ([loss for _, loss, _ in each.summary.curves[0].points] for each in (run, fresh))
     assert kept[0] == pytest.approx(anew[0])
     assert kept[1] != pytest.approx(anew[1])
 

@@ -33,7 +33,7 @@ def test_a_networks_gradients_equal_a_loop_over_single_patients(model):
         privacy={"train_network": has_both or None}
     )
     blank, log_hazard = (
-        Predictor.untrained(study, Design.blank(study).scaling, smoothness=16),
+        Predictor.untrained(study, Design.blank(study).scaling).replace(smoothness=16),
         RANDOM.normal(-2, 0.5, plan_of(study).blank_hazard().log_hazard.shape),
     )
     weights = (blank.network + RANDOM.normal(0, 0.2, blank.network.shape)).astype(np.float32)

@@ -103,7 +103,9 @@ def test_no_loss_is_summed_over_fewer_than_min_cell_events():
         asked, settings = [], study.with_settings(privacy={"min_cell": min_cell})
         fit_model(small.job_of(settings, records, asked))
         losses = [each for each in asked if isinstance(each, separable_loss.SeparableLoss)]
-        for selection in {one for each in losses for one in (each.training, each.validation) if one}:
+        for selection in {
+            one for each in losses for part in (each.training, each.validation) if part for one in part.selections
+        }:
             assert (Workspace(study, records).cohort(selection).any(1) & records.event).sum() >= min_cell
         seen.append(any(each.validation for each in losses))
     assert seen[0] and not seen[-1]

@@ -12,8 +12,8 @@ from surlon.estimation.fit import fit_model
 from surlon.estimation.penalty import FoldScalings, fold_scalings
 from surlon.features.groups import screening
 from surlon.questions.null_model import QuadraticLoss
+from surlon.questions.out_of_fold import StackingLoss
 from surlon.questions.scorers import LinearScorer
-from surlon.questions.separable_loss import SeparableLoss
 from training import small
 from training.test_screening import striped
 
@@ -79,16 +79,14 @@ def test_patterns_found_in_noise_do_not_flatter_the_validation_loss(credulous, m
 
 
 @pytest.mark.parametrize("kind", ["surlonformer", "promise"])
-def test_the_network_and_the_calibration_are_validated_on_the_first_folds_scaling(kind, credulous, monkeypatch):
+def test_the_network_and_the_calibration_are_validated_on_each_folds_own_scaling(kind, credulous, monkeypatch):
     study, asked, calibrated = study_of(kind=kind, calibration="isotonic"), [], []
     fit_calibration = exact.fit_calibration
     monkeypatch.setattr(exact, "fit_calibration", lambda *given: calibrated.append(given[2]) or fit_calibration(*given))
     model = fit_model(job := small.job_of(study, striped(study, 1), asked)).model
 
-    validated = [
-        question.scorer.predictor for question in asked if isinstance(question, SeparableLoss) and question.validation
-    ]
+    validated = [question.linear for question in asked if isinstance(question, StackingLoss)]
     first = stored_folds(job)[0]
     assert not np.array_equal(pattern(first), pattern(model.predictor.scaling))
-    assert validated and {predictor.scaling.contents() for predictor in validated} == {first.contents()}
+    assert [each.contents() for each in validated[0].scalings] == [each.contents() for each in stored_folds(job)]
     assert [each.predictor.scaling.contents() for each in calibrated] == [first.contents()]

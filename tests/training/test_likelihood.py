@@ -14,7 +14,7 @@ from surlon.models.predictor import Predictor, build_network
 from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
-from surlon.questions.separable_loss import SeparableLoss
+from surlon.questions.separable_loss import Members, SeparableLoss
 from surlon.survival.baseline import Baseline
 from surlon.survival.cox import RiskSets, merge_small_cells
 from surlon_sim.in_process import federate
@@ -28,10 +28,11 @@ def pooled(ask, study):
 
 def separable(ask, study, scorer, baseline, selection=small.EVERYONE):
     """The totals, and the gradient in the network's weights."""
-    shift = np.zeros(objective_on(study, baseline).shifts)
-    question = SeparableLoss(scorer=scorer, baseline=baseline, shift=shift, training=selection)
+    predictor, shifts = scorer.predictor, np.zeros((1, objective_on(study, baseline).shifts))
+    alone = Members(weights=predictor.network[None], shifts=shifts, selections=(selection,))
+    question = SeparableLoss(predictor=predictor, baseline=baseline, training=alone, dropout_seed=scorer.dropout_seed)
     totals, _, gradient = question.split(ask(question))
-    return totals, gradient[: scorer.shape[1]]
+    return totals, gradient[0, : scorer.shape[1]]
 
 
 def own_baseline(ask, study, predictor):

@@ -29,7 +29,8 @@ def test_the_network_learns_what_a_linear_score_cannot():
 
 def test_early_stopping_keeps_the_network_out_when_there_is_nothing_to_learn():
     run = simulate(small.study(), data=small.table(200, risk=lambda a, b: 0))
-    assert run.summary.chosen["network steps"] == "0"
+    assert run.model.predictor.network_weight == 0
+    assert any("no better than chance, so the model is its linear score" in note for note in run.summary.notes)
     assert len(run.summary.curves[0].points) < 100
 
 
@@ -137,10 +138,10 @@ def test_a_test_fold_of_fewer_than_min_cell_events_is_refused():
         simulate(small.study(model={"kind": "cox"}, evaluation={"folds": 5}), data=small.table(60))
 
 
-def test_a_network_that_never_improved_is_called_untrained():
+def test_a_network_that_never_improved_is_called_unreliable():
     training = {"max_steps": 1, "penalizer": 0, "learning_rate": 10}
     run = simulate(small.study(model={"linear_path": False}, training=training), data=small.table(200))
-    assert any("untrained network" in note for note in run.summary.notes)
+    assert any("should not be relied on" in note for note in run.summary.notes)
 
 
 @pytest.mark.parametrize("study_of", [small.study, small.scan_study])
@@ -148,8 +149,7 @@ def test_a_run_names_no_part_that_its_model_lacks(study_of):
     study = study_of(model={"kind": "cnn-lstm"}, training={"max_steps": 1, "penalizer": 0.1}, simulation={"sites": 1})
     table = small.table(250)
     summary = simulate(study, data=small.with_scans(study, table) if study.scan_channels else table).summary
-    assert summary.curves[0].name == "penalizer 0.1"
-    assert "smoothness" not in summary.chosen
+    assert not any("linear score" in name for name in summary.chosen)
     assert any("has no CNN" in note for note in summary.notes) == (not study.scan_channels)
 
 
@@ -160,8 +160,7 @@ def test_starting_from_an_earlier_run_keeps_what_its_network_learnt():
 
     class Heir(Checkpoint):
         def inherited(self, key, kind):
-            # The earlier run broke off before its refit.
-            return None if "refit" in key else earlier._load(key, kind).state
+            return earlier._load(key, kind).state
 
     federate(study, sites, lambda federation, _: run_study(study, federation, earlier, None))
     brief = study.with_settings(training={"max_steps": 2})

@@ -16,13 +16,14 @@ from surlon.models.optimisers import Adam
 Floats = NDArray[np.float64]
 
 _ADAPTIVITY = 1e-3
+_AVERAGED_STEPS = 10
 
 
 class Step(NamedTuple):
     optimiser: Adam
     loss: float | None = None
     validation_loss: float | None = None
-    """Both at the weights before the step, where the plan releases them."""
+    """Both before the step, where the plan releases them. The latter is at the averaged weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Loss(ABC):
     job: Job
 
     @abstractmethod
-    def step(self, optimiser: Adam, number: int) -> Step: ...
+    def step(self, state: "Descent") -> Step: ...
 
     @property
     def pooled(self) -> bool:
@@ -55,7 +56,7 @@ class Descent(Bundle):
     best: Array | None = None
     """The weights at `best_step`."""
     mean: Array | None = None
-    """Of the weights since the burn-in, which averages much of any noise away."""
+    """Of the recent weights, which averages much of any noise away."""
     training_loss: tuple[float, ...] = ()
     validation_loss: dict[int, float] = Field(default_factory=dict)
     """By the number of steps taken before it."""
@@ -72,9 +73,7 @@ class Descent(Bundle):
     @property
     def validated_weights(self) -> Floats:
         """The best on validation patients, or else the last good ones."""
-        return next(
-            each for each in (self.best if self.best_step else None, self.last_good, self.weights) if each is not None
-        )
+        return next(each for each in (self.best, self.last_good, self.weights) if each is not None)
 
 
 class DivergedError(NonFiniteError):
@@ -100,8 +99,8 @@ def descend(
         what: The stage's name.
         start: The first weights.
         steps: The most steps.
-        patience: Stop after this many steps without a better validation loss.
-        burn_in: The share of the steps after which the weights are averaged.
+        patience: Stop after this many steps without a better validation loss, which a moving average is judged on.
+        burn_in: Without `patience`, the share of the steps after which the weights are averaged.
         jump: Weights to go to after the first step, so that validation measures what they add to `start`.
     """
     job, latest, skipped = loss.job, Descent(optimiser=Adam.start(start)), int(burn_in * steps)
@@ -117,14 +116,15 @@ def descend(
         return state.steps > min(steps, state.best_step + patience)
 
     def advance(state: Descent) -> Descent:
-        before, (optimiser, value, validation) = state.optimiser.weights, loss.step(state.optimiser, state.steps)
+        before, (optimiser, value, validation) = state.optimiser.weights, loss.step(state)
         if jump is not None and not state.steps:
             optimiser = Adam.start(jump)
         if not np.isfinite(optimiser.weights).all():
             raise NonFiniteError("the weights are not finite")
         improved = validation is not None and validation < min(state.validation_loss.values(), default=np.inf)
-        averaged, mean = state.steps + 1 - skipped, None
-        if averaged > 0 and patience is None:
+        averaged = state.steps + 1 - skipped if patience is None else min(1 + state.steps / 2, _AVERAGED_STEPS)
+        mean = None
+        if averaged > 0:
             mean = (
                 optimiser.weights if averaged == 1 else state.weights + (optimiser.weights - state.weights) / averaged
             )
@@ -132,7 +132,7 @@ def descend(
             optimiser=optimiser,
             steps=state.steps + 1,
             last_good=before,
-            best=before if improved else state.best,
+            best=state.weights if improved else state.best,
             mean=mean,
             training_loss=state.training_loss + (() if value is None else (value,)),
             validation_loss=state.validation_loss | ({} if validation is None else {state.steps: validation}),

@@ -1,20 +1,20 @@
 """The estimator of an exact plan: the pooled partial likelihood, asking as few sums as will do."""
 
 from functools import cached_property
-from math import ceil
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import MOST_BATCHES, Selection
+from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import baseline_of, usual_advance
 from surlon.estimation.calibration import fit_calibration
-from surlon.estimation.estimator import Estimator, LinearFit
+from surlon.estimation.cross_fitting import CrossFitting, LinearSearch
+from surlon.estimation.estimator import NETWORK_SHARE, Estimator, NetworkFit
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.estimation.harmonisation import Harmonised, harmonised
 from surlon.estimation.job import Job
 from surlon.estimation.linear import fit_linear
-from surlon.estimation.losses import NetworkSetting, SummedNetworkLoss
 from surlon.estimation.penalty import FoldScalings, InnerFolds, choose_penalty, fold_scalings
 from surlon.estimation.scaling import FittedScaling, fit_scaling
 from surlon.features.scaling import Scaling
@@ -29,22 +29,20 @@ from surlon.survival.metrics.results import Evaluation
 
 _EVENTS_TO_VALIDATE = 2
 _CELLS_IN_A_BATCH = 4
-_CELLS_OF_EVENTS_IN_A_BATCH = 3
-_STEPS_WITHOUT_VALIDATION = 10
 _TOO_FEW = "There are too few patients or events to validate on, so cautious fixed settings were used."
 
 
 class ExactEstimator(Estimator):
-    network_penalizers = (0.01, 0.1, 0.5)
-
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._everyone = job.likelihood("the training patients", [job.training])
-        self._sets = sets = self._everyone.risk_sets[0]
-        self._patients, self._screened = int(sets.exits.max(axis=0).sum()), False
+        sets = self._everyone.risk_sets[0]
+        self._screened = False
+        self._search: LinearSearch | None = None
+        self._fitting: CrossFitting | None = None
         _require_a_cohort(job, sets)
         if job.study.kind.network is not None:
-            _require_full_batches(job, self._patients)
+            _require_full_batches(job, int(sets.exits.max(axis=0).sum()))
         self.notes += [
             f"Fewer than {job.study.privacy.min_cell} training patients tell landmark {landmark:g} from the next, "
             "so the model learns from the next one alone."
@@ -66,19 +64,6 @@ class ExactEstimator(Estimator):
             return None
         return InnerFolds(self.job.inner_folds(validation=False).only(*usable), validation.only(*usable))
 
-    @cached_property
-    def can_validate(self) -> bool:
-        if self.study.kind.network is None and not self.study.model.calibrated:
-            return False
-        if self._folds is None:
-            self._too_few_to_validate()
-        return self._folds is not None
-
-    @property
-    def validation_events(self) -> float:
-        assert self._folds
-        return self._folds.validation.risk_sets[0].distinct_events / self._validation_parts
-
     def scaling(self) -> Scaling:
         job, (null,) = self.job, self._everyone.nulls
         job.begin("normalising")
@@ -99,7 +84,7 @@ class ExactEstimator(Estimator):
             job.begin(what), Harmonised, lambda: harmonised(job.ask, job.study, scaling, null)
         )
 
-    def linear_score(self, scaling: Scaling) -> LinearFit:
+    def linear_score(self, scaling: Scaling) -> NDArray[np.float64]:
         job, folds, scalings = self.job, self._folds, FoldScalings(of_folds=(scaling,), unscreened=scaling)
         if self._screened:
             stage, nulls = job.begin("screening within the inner folds"), folds.training.nulls if folds else ()
@@ -113,80 +98,77 @@ class ExactEstimator(Estimator):
         if folds is None and choice.curvature is None and self.study.training.penalizer is None:
             self._too_few_to_validate()
 
-        likelihood, own, without_validation = self._everyone, [scaling], None
-        if folds and self.can_validate:
-            likelihood = likelihood.joined(folds.training.only(0))
-            own += scalings.of_folds[: self._screened]
-        weights, gave_up = fit_linear(job, likelihood, tuple(own), choice)
-        if self.can_validate:
-            without_validation = Predictor(scaling=own[-1], linear=weights[-1])
+        weights, gave_up = fit_linear(job, self._everyone, scaling, choice)
         if gave_up and self.study.kind.network is None:
             self.notes.append(f"The Cox model had not converged {gave_up}. Set [training] penalizer higher.")
-        chosen = {"penalizer": f"{choice.penalizer:.3g}", "l1_ratio": f"{choice.l1_ratio:g}"}
-        return LinearFit(
-            weights[0],
-            chosen | ({"most relevant inputs": choice.trusted} if choice.trusted else {}),
-            without_validation,
-        )
+        self.chosen |= {"penalizer": f"{choice.penalizer:.3g}", "l1_ratio": f"{choice.l1_ratio:g}"}
+        self.chosen |= {"most relevant inputs": choice.trusted} if choice.trusted else {}
+        self._search = LinearSearch(scalings.of_folds, choice)
+        return weights
 
-    def network_loss(self, setting: NetworkSetting, *, validate: bool) -> SummedNetworkLoss:
-        patients, validation, predictor, batches = self._everyone, None, setting.predictor, 1
-        if validate:
-            assert self._folds
-            patients, predictor = self._folds.training.only(0), predictor.linear_alone()
-            validation = self._folds.validation.selections[0].replace(batches=self._validation_parts)
-        if self.study.training.strategy == "exact":
-            # The same with and without validation, so that a number of steps means the same in both.
-            batches = self._parts(self._patients / self.study.training.batch_size, self._sets)
-        baseline = self._breslow(
-            "baseline without validation" if validate else "baseline for the network", predictor, patients
-        )
-        return SummedNetworkLoss(
-            self.job, setting, baseline, patients.selections[0], batches, patients.terms[0], validation
-        )
-
-    def network_steps(self) -> int:
-        return 0 if self.study.model.linear_path else min(_STEPS_WITHOUT_VALIDATION, self.study.training.max_steps)
+    def with_network(self, linear: Predictor) -> NetworkFit:
+        study, has_linear = self.study, self.study.model.linear_path
+        self._fitting = self._cross_fitting(linear, study.model.most_members)
+        if has_linear and not self._folds:
+            self.chosen[NETWORK_SHARE] = "0%"
+            untrained = Predictor.untrained(study, linear.scaling)
+            return NetworkFit(untrained.replace(linear=linear.linear, network_weight=0))
+        predictor, stack, members, descent, stopped = self._fitting.stacked
+        if stack.network:
+            steps = descent.best_step if self._folds else descent.steps
+            self.chosen |= {"networks averaged": str(members), "network steps": str(steps)}
+        if has_linear:
+            self.chosen["weights on the linear score and the network"] = f"{stack.linear:g} and {stack.network:g}"
+        self.chosen[NETWORK_SHARE] = f"{stack.share:.0%}"
+        if self._folds and not stack.learnt:
+            then = "is its linear score alone" if has_linear else "should not be relied on"
+            self.notes.append(f"On validation patients the network did no better than chance, so the model {then}.")
+        return NetworkFit(predictor, {"Network": descent}, stopped)
 
     def baseline(self, predictor: Predictor) -> Baseline:
-        self.job.begin("baseline hazard")
-        advance = self.job.remember("usual advance", lambda: usual_advance(self.job.ask, self.study, self._everyone))
-        return self._breslow("baseline", predictor, self._everyone).replace(advance=advance)
+        """A mixture of hazards keeps the one that it trained on."""
+        if self._fitting and not (objective_of(self.study).proportional and predictor.network_weight):
+            return self._fitting.baseline
+        return self._breslow("baseline hazard", predictor, self._everyone)
 
-    def calibrated(self, model: FittedModel, validated: Predictor) -> FittedModel:
-        assert self._folds
-        job, rest, validation = self.job, self._folds.training.only(0), self._folds.validation.selections[0]
-        earlier = model.replace(
-            predictor=validated, baseline=self._breslow("baseline for calibration", validated, rest)
-        )
+    def calibrated(self, model: FittedModel) -> FittedModel:
+        job, fitting = self.job, self._fitting or self._cross_fitting(model.predictor, 1, model.baseline)
+        if (folds := fitting.folds) is None:
+            return model
+        earlier = model.replace(predictor=fitting.without_first_fold())
+        if model.proportional:
+            baseline = self._breslow("baseline for calibration", earlier.predictor, folds.training.only(0))
+            earlier = earlier.replace(baseline=baseline)
 
         def fit() -> Calibration:
-            return fit_calibration(job.ask, job.study, earlier, validation, job.edges, model)
+            return fit_calibration(job.ask, job.study, earlier, folds.validation.selections[0], job.edges, model)
 
-        return model.replace(calibration=job.checkpoint.remember(job.stage("calibration"), Calibration, fit))
+        calibration = job.checkpoint.remember(job.stage("calibration"), Calibration, fit)
+        self.chosen["isotonic calibration"] = str(calibration)
+        return model.replace(calibration=calibration)
 
     def evaluate(self, model: FittedModel, test: Selection) -> Evaluation:
         return evaluate_held_out(self.job.ask, self.study, model, test, self.job.edges)
 
-    @property
-    def _validation_parts(self) -> int:
-        assert self._folds
-        return self._parts(self._patients / (10 * self.study.training.batch_size), self._folds.validation.risk_sets[0])
-
-    def _parts(self, wanted: float, sets: RiskSets) -> int:
-        """No more than leave each part, on average, several times `min_cell` events."""
-        most = sets.distinct_events // (_CELLS_OF_EVENTS_IN_A_BATCH * self.study.privacy.min_cell)
-        return int(np.clip(min(ceil(wanted), most), 1, MOST_BATCHES))
+    def _cross_fitting(self, linear: Predictor, members: int, baseline: Baseline | None = None) -> CrossFitting:
+        if folds := self._folds:
+            own = range(min(len(folds.training.selections), members))
+            folds = InnerFolds(folds.training.only(*own), folds.validation.only(*own))
+        else:
+            self._too_few_to_validate()
+        baseline = baseline or self._breslow("baseline of the linear score", linear, self._everyone)
+        return CrossFitting(self.job, self._everyone, folds, linear, baseline, self._search)
 
     def _too_few_to_validate(self) -> None:
         if _TOO_FEW not in self.notes:
             self.notes.append(_TOO_FEW)
 
     def _breslow(self, what: str, predictor: Predictor, patients: PooledLikelihood) -> Baseline:
-        job, scored = self.job, predictor if objective_of(self.study).proportional else predictor.linear_alone()
+        job = self.job
+        advance = job.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone))
         return job.checkpoint.remember(
-            job.stage(what), Baseline, lambda: baseline_of(patients, job.study, scored, job.edges)
-        )
+            job.begin(what), Baseline, lambda: baseline_of(patients, job.study, predictor, job.edges)
+        ).replace(advance=advance)
 
 
 def _require_a_cohort(job: Job, sets: RiskSets) -> None:

@@ -1,5 +1,8 @@
 """The linear score under its chosen penalty. Only here are risk sets summed, at as few weights as will do."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,10 +13,13 @@ from surlon.estimation.penalty import Choice
 from surlon.estimation.quasi_newton import minimise
 from surlon.features.scaling import Scaling
 from surlon.models.optimisers import ElasticNet
+from surlon.models.prior import Prior
 from surlon.questions.cox import NUMBERS_FOR_A_SUM, most_steps
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.local_training import LINEAR_ROUNDS
+from surlon.questions.out_of_fold import FOLD_STEPS, FoldLoss
 from surlon.questions.scorers import LinearScorer
+from surlon.survival.baseline import Baseline
 from surlon.survival.cox import RiskSets
 
 Floats = NDArray[np.float64]
@@ -23,51 +29,93 @@ _POOLED_TOLERANCE, _WIDE_TOLERANCE = 1e-8, 1e-4
 _FEWEST_CELLS, _FEWEST_STEPS = 15, 6
 _SHARE_OF_AN_ERROR = 0.02
 """Merged cells move a coefficient by more than this share of its standard error."""
+_SHARE_OF_AN_ERROR_IN_A_FOLD = 0.1
 _TOLERANCES_FOR_A_NOTE = 10
 """A table of few columns may be allowed too few steps to meet the tolerance, and yet end near enough."""
 
 
-def fit_linear(
-    job: Job, likelihood: PooledLikelihood, scalings: tuple[Scaling, ...], choice: Choice
-) -> tuple[Floats, str]:
-    """The weights (selections, features), and when the fit on all training patients gave up, if it did."""
-    study, selections = job.study, np.minimum(np.arange(len(likelihood.selections)), len(choice.start) - 1)
-    prior, start = choice.prior.replace(scale=choice.prior.scale[selections]), choice.start[selections]
-    penalty = ElasticNet.of(np.array([choice.penalizer]), choice.l1_ratio)
-    if study.training.strategy != "exact":
-        local = LocalLinearLoss(job, likelihood, scalings, prior, penalty, LINEAR_ROUNDS)
-        return choice.stretch * prior.weights(descend(local, _STAGE, 0 * start, LINEAR_ROUNDS).weights)[:, 0], ""
+@dataclass(frozen=True, eq=False)
+class _Coordinates:
+    """Those of a fit. Where the curvature at zero is known it is 1 in them, so the first steps are Newton's."""
 
-    # In a basis in which the curvature at zero is 1, the first steps are Newton's, without another Hessian.
-    basis, ridge, tolerance = None, 0.0, _WIDE_TOLERANCE
-    if choice.curvature is not None:
-        sizes, axes = np.linalg.eigh(choice.curvature)
-        basis = (axes * (sizes > 1e-10 * sizes[-1]) / np.sqrt(np.abs(sizes) + choice.penalizer + 1e-300)).T
-        ridge, penalty, tolerance = (
-            choice.penalizer,
-            ElasticNet.of(np.zeros(1), 0),
-            _SHARE_OF_AN_ERROR / likelihood.terms[0] ** 0.5,
-        )
+    choice: Choice
+    rows: slice
+    """The choice's selections that are fitted."""
+
+    @cached_property
+    def prior(self) -> Prior:
+        return self.choice.prior.only(self.rows)
+
+    @cached_property
+    def penalty(self) -> ElasticNet:
+        """What is not already in `penalised`."""
+        return ElasticNet.of(np.array([self.choice.penalizer * (self._basis is None)]), self.choice.l1_ratio)
+
+    @cached_property
+    def _basis(self) -> Floats | None:
+        if self.choice.curvature is None:
+            return None
+        sizes, axes = np.linalg.eigh(self.choice.curvature)
+        return (axes * (sizes > 1e-10 * sizes[-1]) / np.sqrt(np.abs(sizes) + self.choice.penalizer + 1e-300)).T
+
+    def weights(self, point: Floats) -> Floats:
+        return self.prior.weights(point if self._basis is None else point @ self._basis)
+
+    def penalised(self, point: Floats, loss: Floats, by_weight: Floats) -> tuple[Floats, Floats]:
+        """A loss and its gradient in the weights, as the objective in these coordinates."""
+        gradient = self.prior.by_coefficient(by_weight)
+        if self._basis is None:
+            return loss, gradient
+        coefficients, ridge = point @ self._basis, self.choice.penalizer
+        return loss + ridge / 2 * (coefficients**2).sum(-1), (gradient + ridge * coefficients) @ self._basis.T
+
+
+def fit_linear(job: Job, likelihood: PooledLikelihood, scaling: Scaling, choice: Choice) -> tuple[Floats, str]:
+    """The weights, and when the fit gave up, if it did."""
+    study, own, start = job.study, _Coordinates(choice, slice(1)), choice.start[:1]
+    if study.training.strategy != "exact":
+        penalty = ElasticNet.of(np.array([choice.penalizer]), choice.l1_ratio)
+        local = LocalLinearLoss(job, likelihood, (scaling,), own.prior, penalty, LINEAR_ROUNDS)
+        return choice.stretch * own.prior.weights(descend(local, _STAGE, 0 * start, LINEAR_ROUNDS).weights)[0, 0], ""
+
+    tolerance = _WIDE_TOLERANCE if choice.curvature is None else _SHARE_OF_AN_ERROR / likelihood.terms[0] ** 0.5
     if study.privacy.min_cell == 1 and study.kind.network is None:
         tolerance = _POOLED_TOLERANCE
-
-    likelihood, steps = _within_the_count(job, likelihood, int(np.count_nonzero(scalings[0].feature_gain)))
-
-    def coefficients_at(point: Floats) -> Floats:
-        return point if basis is None else point @ basis
+    likelihood, steps = _within_the_count(job, likelihood, int(np.count_nonzero(scaling.feature_gain)))
 
     def loss_and_gradient(point: Floats) -> tuple[Floats, Floats]:
-        coefficients = coefficients_at(point)
-        loss, gradient = likelihood.loss_and_gradient(
-            LinearScorer(scalings=scalings, weights=prior.weights(coefficients))
-        )
-        gradient = prior.by_coefficient(gradient) + ridge * coefficients
-        return loss + ridge / 2 * (coefficients**2).sum(-1), gradient if basis is None else gradient @ basis.T
+        scorer = LinearScorer(scalings=(scaling,), weights=own.weights(point))
+        return own.penalised(point, *likelihood.loss_and_gradient(scorer))
 
-    last = minimise(job, _STAGE, loss_and_gradient, penalty, start, steps, tolerance)
+    last = minimise(job, _STAGE, loss_and_gradient, own.penalty, start, steps, tolerance)
     gave_up = "when no step could lower its loss any more" if last.stalled[0, 0] else f"after {last.steps} steps"
-    near = last.converged(penalty, _TOLERANCES_FOR_A_NOTE * tolerance)[0, 0]
-    return choice.stretch * prior.weights(coefficients_at(last.weights))[:, 0], "" if near else gave_up
+    near = last.converged(own.penalty, _TOLERANCES_FOR_A_NOTE * tolerance)[0, 0]
+    return choice.stretch * own.weights(last.weights)[0, 0], "" if near else gave_up
+
+
+def fit_without_folds(
+    job: Job, folds: PooledLikelihood, scalings: tuple[Scaling, ...], choice: Choice, baseline: Baseline
+) -> LinearScorer:
+    """The linear score without each inner fold. The full likelihood on everyone's baseline needs no risk sets."""
+    count = len(folds.selections)
+    own = _Coordinates(choice, slice(1, 1 + count) if len(choice.start) > 1 else slice(1))
+
+    def loss_and_gradient(point: Floats) -> tuple[Floats, Floats]:
+        """The baseline's level is the last coordinate."""
+        scorer = LinearScorer(scalings=scalings, weights=own.weights(point[..., :-1]))
+        question = FoldLoss(scorer=scorer, levels=point[:, 0, -1], baseline=baseline, selections=folds.selections)
+        sums = (job.ask(question) / folds.terms[:, None])[:, None]
+        loss, gradient = own.penalised(point[..., :-1], sums[..., 0], sums[..., 2:])
+        return loss, np.concatenate([gradient, sums[..., 1:2]], axis=-1)
+
+    size = choice.start.shape[-1]
+    start = np.pad(np.broadcast_to(choice.start[own.rows], (count, 1, size)), ((0, 0), (0, 0), (0, 1)))
+    penalty = ElasticNet(l1=np.full(size, own.penalty.l1), l2=np.full(size, own.penalty.l2)).padded(1)
+    tolerance = _SHARE_OF_AN_ERROR_IN_A_FOLD / folds.terms.mean() ** 0.5
+    last = minimise(
+        job, "linear score without each inner fold", loss_and_gradient, penalty, start, FOLD_STEPS, tolerance
+    )
+    return LinearScorer(scalings=scalings, weights=choice.stretch * own.weights(last.weights[..., :-1]))
 
 
 def _within_the_count(job: Job, likelihood: PooledLikelihood, features: int) -> tuple[PooledLikelihood, int]:

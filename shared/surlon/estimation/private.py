@@ -6,10 +6,10 @@ import numpy as np
 
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.clipped_scaling import fit_clipped_scaling
-from surlon.estimation.descent import Floats, descend
-from surlon.estimation.estimator import Estimator, LinearFit
+from surlon.estimation.descent import DivergedError, Floats, descend
+from surlon.estimation.estimator import NETWORK_SHARE, Estimator, NetworkFit
 from surlon.estimation.job import Job
-from surlon.estimation.losses import NetworkSetting, PatientwiseLoss, PatientwiseNetworkLoss
+from surlon.estimation.losses import PatientwiseLoss
 from surlon.estimation.noisy_evaluation import evaluate_privately
 from surlon.estimation.noisy_prior_scale import variance_shares
 from surlon.estimation.smoothed_baseline import NoisyCohort, describe_cohort, refit_baseline
@@ -17,10 +17,10 @@ from surlon.features.design import Design
 from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.optimisers import ElasticNet, StepRule
-from surlon.models.predictor import Predictor
+from surlon.models.predictor import Predictor, build_network
 from surlon.privacy.release import Gaussian
 from surlon.questions.allocation import Stage, training_patients
-from surlon.questions.gradients import SHIFT_SCALE, LinearGradient
+from surlon.questions.gradients import SHIFT_SCALE, LinearGradient, NetworkGradient
 from surlon.questions.plan import private_plan
 from surlon.survival.baseline import Baseline, PiecewiseHazard
 from surlon.survival.metrics.results import Evaluation
@@ -34,13 +34,11 @@ _AFFORDABLE_NOISE = 0.1
 _MOST_SLACK = 4
 _BASELINE_JITTER = 0.1
 """The most that one step's noise should move the log hazard."""
-_LINEAR_BURN_IN = 0.3
+_LINEAR_BURN_IN, _NETWORK_BURN_IN = 0.3, 0.5
+_DECAY_OF_A_NETWORK_ALONE = 0.1
 
 
 class PrivateEstimator(Estimator):
-    network_penalizers = (0.1,)
-    burn_in = 0.5
-
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         expected = training_patients(job.study, job.training)
@@ -52,7 +50,7 @@ class PrivateEstimator(Estimator):
     def scaling(self) -> Scaling:
         return fit_clipped_scaling(self.job, self._cohort.patients)
 
-    def linear_score(self, scaling: Scaling) -> LinearFit:
+    def linear_score(self, scaling: Scaling) -> Floats:
         job, release, events = self.job, self._release("linear score"), self._cohort.event_terms
         penalizer, used = self.study.training.penalizer, scaling.feature_gain != 0
         blocks = Design(self.study, scaling).of_columns("block")
@@ -81,25 +79,41 @@ class PrivateEstimator(Estimator):
         # The baseline that trains beside the weights is dropped: its steps take little of the norm, and are noisy.
         fitted = loss.at(descend(loss, "linear score", loss.start, release.answers, burn_in=_LINEAR_BURN_IN).weights)
 
-        chosen = {"features that the budget pays for": f"{used.sum():,} of {len(used):,}"}
+        self.chosen["features that the budget pays for"] = f"{used.sum():,} of {len(used):,}"
         by_block = sorted(((shares[blocks == block].sum(), block) for block in set(blocks[used])), reverse=True)
         if len(by_block) > 1:
-            chosen["most relevant inputs"] = ", ".join(f"{name} ({share:.2f})" for share, name in by_block[:4])
-        return LinearFit(scale * fitted.coefficients, chosen)
+            self.chosen["most relevant inputs"] = ", ".join(f"{name} ({share:.2f})" for share, name in by_block[:4])
+        return scale * fitted.coefficients
 
-    def network_loss(self, setting: NetworkSetting, *, validate: bool) -> PatientwiseNetworkLoss:
-        events = self._cohort.event_terms * self._release("network").sample_rate
-        return PatientwiseNetworkLoss(self.job, setting, self._rebased(setting.predictor, steps=1), events)
-
-    def network_steps(self) -> int:
-        if self.job.plan.has("network"):
-            return self._release("network").answers
-        reason = "The privacy budget cannot pay for the network's weights"
-        reason = reason if self.study.privacy.train_network is None else "The network was not trained"
-        self.notes.append(
-            f"{reason}, so the model is its linear score alone. [privacy] train_network = true trains it."
+    def with_network(self, linear: Predictor) -> NetworkFit:
+        """One network, on top of the linear score: the budget leaves nothing with which to weigh the two."""
+        job, study, training = self.job, self.study, self.study.training
+        untrained = Predictor.untrained(study, linear.scaling).replace(linear=linear.linear)
+        if not job.plan.has("network"):
+            reason = "The privacy budget cannot pay for the network's weights"
+            reason = reason if study.privacy.train_network is None else "The network was not trained"
+            self.notes.append(
+                f"{reason}, so the model is its linear score alone. [privacy] train_network = true trains it."
+            )
+            self.chosen[NETWORK_SHARE] = "0%"
+            return NetworkFit(untrained)
+        alone = _DECAY_OF_A_NETWORK_ALONE if training.penalizer is None else training.penalizer
+        decay = (training.network_penalizer if study.model.linear_path else alone) * build_network(study).penalised()
+        release = self._release("network")
+        rule = StepRule(
+            normaliser=self._cohort.event_terms * release.sample_rate,
+            rate=training.learning_rate,
+            penalty=ElasticNet.of(decay, study.l1_ratios("network")[0]),
         )
-        return 0
+        first = NetworkGradient(selection=job.training, predictor=untrained, log_hazard=self._rebased(untrained, 1))
+        loss = PatientwiseLoss(job, first, rule)
+        try:
+            descent = descend(loss, "network", loss.start, release.answers, burn_in=_NETWORK_BURN_IN)
+        except DivergedError as error:
+            return NetworkFit(untrained, stopped=str(error))
+        self.chosen["network steps"] = str(descent.steps)
+        self.chosen[NETWORK_SHARE] = "not measured: it would cost privacy" if study.model.linear_path else "100%"
+        return NetworkFit(loss.at(descent.weights).predictor)
 
     def baseline(self, predictor: Predictor) -> Baseline:
         log_hazard = self._rebased(predictor, self._release("baseline").answers)

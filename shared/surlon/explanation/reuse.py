@@ -25,7 +25,7 @@ from surlon.features.groups.descriptors import Descriptors
 from surlon.features.groups.morphometry import Morphometry
 from surlon.features.groups.patches import PatchSummaries
 from surlon.features.patches import Patching
-from surlon.models.network import bound_score
+from surlon.models.network import Network, bound_score
 from surlon.models.networks.vision import VisionEncoder
 
 _ABOUT_SCANS = ("patches", "first_scan", "slope_factor", "scan_gain", "scan_of_visit", "seed")
@@ -59,7 +59,9 @@ def can_reuse(case: Case) -> bool:
 def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> NDArray[np.float64]:
     """The same as `scores_by_whole_model`."""
     predictor, versions = case.model.predictor, _Versions.of(fills, reads_first=case.study.model.changes)
-    network = None if predictor.network is None else _MaskedNetwork(case, versions)
+    ensemble = None if predictor.network is None else predictor.loaded_network(case.study, case.device, torch.float64)
+    members = () if ensemble is None or ensemble.is_silent() else ensemble.members
+    networks = [_MaskedNetwork(case, versions, member) for member in members]
     scores = np.zeros((len(fills), len(regions)))
     for part in np.unique(regions.part):
         chosen = regions.part == part
@@ -67,8 +69,9 @@ def scores_by_reuse(case: Case, fills: NDArray[np.int64], regions: Regions) -> N
         copies = masked_copies(case, versions.fills, masks)
         if len(predictor.linear):
             scores[:, chosen] = _linear_scores(case, versions, copies)[:, regions.patch[chosen]]
-        if network is not None and not network.network.is_silent():
-            scores[:, chosen] += within_memory(partial(network.scores, copies, regions.patch[chosen]), case.device)
+        for network in networks:
+            added = within_memory(partial(network.scores, copies, regions.patch[chosen]), case.device)
+            scores[:, chosen] += added * predictor.network_weight / len(networks)
     return bound_score(torch.from_numpy(scores)).numpy()
 
 
@@ -107,10 +110,8 @@ class _FromTokens(nn.Module):
 
 
 class _MaskedNetwork:
-    def __init__(self, case: Case, versions: _Versions) -> None:
-        predictor = case.model.predictor
-        self.case, self.versions = case, versions
-        self.network = predictor.loaded_network(case.study, case.device, torch.float64)
+    def __init__(self, case: Case, versions: _Versions, network: Network) -> None:
+        self.case, self.versions, self.network = case, versions, network
         self.vision = None
         for name, module in list(self.network.named_children()):
             if isinstance(module, VisionEncoder):

@@ -25,10 +25,27 @@ class Chunk:
 
 
 def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
-    """The selected patients, a chunk at a time. Chunks are kept while the allowance lasts, and rebuilt past it."""
+    """The selected patients, a chunk at a time. An ensemble's members share chunks, and skip their own fold."""
+    if selection.inner is None or selection.validation:
+        return _kept_chunks(site, scaling, selection)
+
+    def selected() -> Tensor:
+        return torch.tensor(
+            np.isin(np.arange(len(site.rows.patient)), site.selected_rows(selection)), device=site.device
+        )
+
+    def narrowed(chunk: Chunk) -> Chunk:
+        own = site.keep(("selected", selection), None, selected)[chunk.rows]
+        return Chunk(chunk.batch, chunk.in_cohort.masked_scatter(chunk.in_cohort, own), chunk.rows[own])
+
+    return map(narrowed, _kept_chunks(site, scaling, selection.replace(inner=None)))
+
+
+def _kept_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
+    """Chunks are kept while the allowance lasts, and rebuilt past it."""
     rows = site.rows
     plans: dict[Selection, list[Chunk | NDArray[np.int64]]]
-    plans = site.keep("chunks", (scaling.contents(), selection.inner), dict)
+    plans = site.keep("chunks", scaling.contents(), dict)
     if selection not in plans:
         patients = np.flatnonzero(site.cohort(selection).any(axis=1))
         groups = chunks(site.study, rows.visible[patients].max(axis=1), chunk_floats(site.device))

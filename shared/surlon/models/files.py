@@ -34,8 +34,10 @@ def write_model(folder: Path, model: FittedModel) -> None:
 
     parts = model.model_dump(exclude={"study"})
     if model.predictor.network is not None:
-        trained = model.predictor.loaded_network(model.study).trainable
-        parts["predictor"]["network"] = {name: value.detach().numpy() for name, value in trained.items()}
+        members = [member.trainable for member in model.predictor.loaded_network(model.study).members]
+        parts["predictor"]["network"] = {
+            name: np.stack([member[name].detach().numpy() for member in members]) for name in members[0]
+        }
     parts = {key: name_arrays(part, key) for key, part in parts.items()}
     blob = safetensors.numpy.save(arrays)
     description = {
@@ -67,6 +69,8 @@ def read_model(source: FittedModel | Path | str) -> FittedModel:
         find_kind(description["study"]["model"]["kind"])
         arrays, predictor = safetensors.numpy.load(blob), description["predictor"]
         if predictor["network"] is not None:
+            if version == 1:
+                arrays |= {at: arrays[at][None] for at in predictor["network"].values()}
             predictor["network"] = _weights(folder, Study.model_validate(description["study"]), predictor, arrays)
         return FittedModel.model_validate(description, context=arrays)
     except MissingKindError as error:
@@ -76,9 +80,11 @@ def read_model(source: FittedModel | Path | str) -> FittedModel:
 
 
 def _weights(folder: Path, study: Study, predictor: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> NDArray[Any]:
-    """The network's weights as one vector, if the installed network is the one that they were trained in."""
+    """The members' weights as one vector, if the installed network is the one that they were trained in."""
     network = build_network(study, predictor["smoothness"])
-    stored = {name: arrays[at] for name, at in (predictor["network"] | predictor.get("constants", {})).items()}
+    stacks = {name: arrays[at] for name, at in predictor["network"].items()}
+    stored = {name: stack[0] for name, stack in stacks.items()}
+    stored |= {name: arrays[at] for name, at in predictor.get("constants", {}).items()}
     wanted = network.trainable | network.constants()
     shapes = ({(name, tuple(value.shape)) for name, value in each.items()} for each in (stored, wanted))
     if differing := set.symmetric_difference(*shapes):
@@ -86,7 +92,7 @@ def _weights(folder: Path, study: Study, predictor: dict[str, Any], arrays: dict
             f"{folder}: the installed '{study.model.kind}' network differs from the stored one in "
             f"{min(differing)[0]}. Install the release of its package that trained the model."
         )
-    return np.concatenate([stored[name].ravel() for name in network.trainable])
+    return np.hstack([stacks[name].reshape(len(stacks[name]), -1) for name in network.trainable]).ravel()
 
 
 def from_version_1(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """What PROMISE-AD makes of some patients: its attributions, its attention and its components."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from surlon.features.design import Design
 from surlon.features.history import view_count
 from surlon.features.summaries import input_of_summaries, summaries_of, summary_width
 from surlon.features.table import column_names, input_of_columns, table_views, table_width
+from surlon.models.ensemble import Ensemble
 from surlon.models.fitted import FittedModel
 from surlon.models.networks.promise import Promise
 from surlon.models.objectives.hazard_mixture import Floats, Mixture, exposure_until
@@ -53,7 +54,10 @@ def insight(model: FittedModel, history: Records, at: float, horizons: Floats, d
         if columns and is_trained(model):
             attributions[chunk] += _attributions(model, network, batch)
         with torch.no_grad():
-            shares = network.attention(batch, network.encode(batch))[:, 0].cpu().numpy()
+            members = cast(tuple[Promise, ...], network.members)
+            shares = np.mean(
+                [each.attention(batch, each.encode(batch))[:, 0].cpu().numpy() for each in members], axis=0
+            )
         patient, visit = np.nonzero(np.arange(shares.shape[1]) < np.diff(history.offsets)[chunk, None])
         attention[history.offsets[chunk][patient] + visit] = shares[patient, visit]
 
@@ -81,16 +85,15 @@ def is_trained(model: FittedModel) -> bool:
 
 def _batches(
     model: FittedModel, history: Records, at: float, device: str
-) -> Iterator[tuple[NDArray[np.int64], Promise, Batch]]:
+) -> Iterator[tuple[NDArray[np.int64], Ensemble, Batch]]:
     study, predictor, visits = model.study, model.predictor, np.diff(history.offsets)
     network = predictor.loaded_network(study, device, torch.float64).requires_grad_(False)
-    assert isinstance(network, Promise)
     for chunk in chunks(study, visits, chunk_floats(device) // 2):
         view = np.full((len(chunk), 1), at), visits[chunk, None]
         yield chunk, network, make_batch(study, predictor.scaling, history.take(chunk), *view, device, torch.float64)
 
 
-def _attributions(model: FittedModel, network: Promise, batch: Batch) -> Floats:
+def _attributions(model: FittedModel, network: Ensemble, batch: Batch) -> Floats:
     """(B, views, inputs) the network's, along the straight path from average values that never change.
 
     Scans stay as they are. An input's summaries count towards its level.

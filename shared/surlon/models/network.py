@@ -41,7 +41,7 @@ class Network(nn.Module):
         return self.outputs(batch._replace(seed=dropout_seed))
 
     def is_silent(self) -> bool:
-        """Whether the output is sure to be zero, as it is when validation found nothing to add to the linear score."""
+        """Whether the output is sure to be zero, as it is before a network on a linear score has trained."""
         return False
 
     @cached_property
@@ -66,6 +66,14 @@ class Network(nn.Module):
         vector = torch.tensor(weights, dtype=parameters[0].dtype, device=parameters[0].device)
         for parameter, part in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
             parameter.data = part.view_as(parameter)
+
+    def priors(self) -> dict[Tensor, float]:
+        """The weights that have a normal prior, with its precision at `network_penalizer = 1`."""
+        return {}
+
+    def prior_precision(self) -> NDArray[np.float64]:
+        priors = self.priors()
+        return np.concatenate([np.full(p.numel(), priors.get(p, 0.0)) for p in self.trainable.values()])
 
     def penalised(self) -> NDArray[Any]:
         """How much the elastic net acts on each entry: on weight matrices, and not on biases, gains or positions."""

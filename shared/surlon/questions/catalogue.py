@@ -14,6 +14,7 @@ from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
 from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
 from surlon.questions.null_model import Information, QuadraticLoss, ScoreSums
+from surlon.questions.out_of_fold import FoldLoss, StackingLoss
 from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
 from surlon.questions.scanner_sums import ScannerSums
@@ -27,7 +28,7 @@ COMMON: tuple[type[Question], ...] = (
     *(RankCounts, SummaryCounts, SummarySums),
     *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,
-    *(RiskSums, CoxGradient, SeparableLoss, LinearGradient, NetworkGradient, HazardResiduals),
+    *(RiskSums, CoxGradient, SeparableLoss, FoldLoss, StackingLoss, LinearGradient, NetworkGradient, HazardResiduals),
     *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
 )

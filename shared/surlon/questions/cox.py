@@ -71,10 +71,7 @@ class _AboutCells(Question):
         return most_steps(study) + _BASELINES
 
     def check(self, study: Study) -> None:
-        first, *others = (own.selection for own in self.cells)
-        # A second selection is the first without its validation fold.
-        paired = all(first.inner is None and other.inner is not None for other in others) and len(others) <= 1
-        if self.scorer.shape[0] > 1 or not paired or any(own.selection.validation for own in self.cells):
+        if self.scorer.shape[0] > 1 or len(self.cells) > 1 or self.cells[0].selection.validation:
             raise ValueError("risk sets are summed for one set of weights, over the training patients")
 
 

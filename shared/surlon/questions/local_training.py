@@ -14,14 +14,15 @@ from surlon.features.design import row_features
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
+from surlon.models.objectives.base import objective_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.prior import Prior
+from surlon.models.regularisation import Regularisation
 from surlon.questions.follow_up import count
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
-from surlon.questions.separable_loss import SeparableLoss
+from surlon.questions.separable_loss import Members, OnABaseline, SeparableLoss
 from surlon.study.schema import Study
-from surlon.survival.baseline import Baseline
 
 LINEAR_ROUNDS = 80
 _LINEAR_STEPS_IN_AN_EPOCH = 3
@@ -63,7 +64,7 @@ class LocalLinearUpdate(Question):
         return 2 * LINEAR_ROUNDS
 
     def check(self, study: Study) -> None:
-        if self.coefficients.shape[:2] != (len(self.selections), 1) or len(self.selections) > 2:
+        if self.coefficients.shape[:2] != (len(self.selections), 1) or len(self.selections) > 1:
             raise ValueError("it asks for more than one linear score")
 
     def shape(self, study: Study) -> tuple[int, ...]:
@@ -98,18 +99,21 @@ class LocalLinearUpdate(Question):
         return max(float(direction.norm()), 1)
 
 
-class LocalNetworkUpdate(Question):
-    """(weights + 1,) the change in the weights, then the site's loss, each times its number of events."""
+class LocalNetworkUpdate(OnABaseline):
+    """(members, weights + 1) the change in the weights, then the site's loss, each times its number of events.
 
-    reveals: ClassVar[str] = "how the network's weights changed in training on the site's patients, and the loss there"
+    Only a mixture of hazards stands on the baseline. A Cox model has the site's own risk sets.
+    """
 
-    scorer: ModelScorer
-    penalizer: float = Field(ge=0)
-    rate: PositiveFloat
+    reveals: ClassVar[str] = "how each network's weights changed in training on the site's patients, and the loss there"
+    wide: ClassVar[bool] = False
+    batched: ClassVar[bool] = False
+
+    members: Members
+    events: PositiveFloat
+    """Over all sites, which sets the strength of the prior."""
     edges: Array
-    selection: Selection
-    baseline: Baseline | None = None
-    """What a mixture of hazards stands on. A Cox model has the site's own risk sets."""
+    dropout_seed: int = Field(ge=0)
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
@@ -120,38 +124,43 @@ class LocalNetworkUpdate(Question):
         return SeparableLoss.quota(study)
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return (self.scorer.shape[1] + 1,)
+        return len(self.members.weights), self.members.weights.shape[1] + 1
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        training, predictor = site.study.training, self.scorer.predictor
-        assert predictor.network is not None
-        patients = site.cohort(self.selection).any(axis=1).sum()
+        members = self.scorers(self.members, self.dropout_seed)
+        return np.stack([self._update(site, scorer, selection) for scorer, selection, _ in members])
+
+    def _update(self, site: Workspace, scorer: ModelScorer, selection: Selection) -> NDArray[np.float64]:
+        training, start = site.study.training, scorer.predictor.network
+        assert start is not None
+        # The members cut their patients into the same batches, and so share the prepared chunks.
+        patients = site.cohort(selection.replace(inner=None)).any(axis=1).sum()
         batches = min(ceil(patients / min(_LOCAL_BATCH, training.batch_size)) or 1, MOST_BATCHES)
-        selections = tuple(self.selection.replace(batch=batch, batches=batches) for batch in range(batches))
+        selections = tuple(selection.replace(batch=batch, batches=batches) for batch in range(batches))
         likelihood = _own_likelihood(site, self.edges, selections)
-        penalty = ElasticNet.of(
-            self.penalizer * self.scorer.network(site).penalised(), site.study.l1_ratios("network")[0]
-        )
-        adam, first_epoch_loss = Adam.start(predictor.network), 0.0
+        regularisation = Regularisation.of(site.study, scorer.network(site).members[0], self.events)
+        adam, first_epoch_loss = Adam.start(start), 0.0
         for step in range(training.local_epochs * batches):
             batch = likelihood.only(step % batches)
             if not (events := batch.risk_sets[0].event_terms):
                 continue
-            seed = (self.scorer.dropout_seed or 0) * 1009 + step
-            scorer = ModelScorer(predictor=predictor.replace(network=adam.weights), dropout_seed=seed)
-            loss, gradient = self._loss_and_gradient(site, batch, scorer)
-            pull = _proximal_mu(site.study) * (adam.weights - predictor.network)
-            adam = adam.step(gradient + pull, self.rate, penalty)
+            loss, gradient = self._loss_and_gradient(
+                site, batch, adam.weights, (scorer.dropout_seed or 0) * 1009 + step
+            )
+            pull = _proximal_mu(site.study) * (adam.weights - start)
+            adam = regularisation.step(adam, gradient + pull, training.learning_rate)
             first_epoch_loss += loss * events * (step < batches)
         events = sum(sets.event_terms for sets in likelihood.risk_sets)
-        return np.append((adam.weights - predictor.network).astype(np.float64) * events, first_epoch_loss)
+        return np.append((adam.weights - start).astype(np.float64) * events, first_epoch_loss)
 
     def _loss_and_gradient(
-        self, site: Workspace, batch: PooledLikelihood, scorer: ModelScorer
+        self, site: Workspace, batch: PooledLikelihood, weights: NDArray[np.floating], seed: int
     ) -> tuple[float, NDArray[np.float64]]:
-        if self.baseline is None:
+        if objective_of(site.study).proportional:
+            scorer = ModelScorer(predictor=self.predictor.replace(network=weights), dropout_seed=seed)
             loss, gradient = batch.loss_and_gradient(scorer)
             return loss[0, 0], gradient[0, 0]
-        question = SeparableLoss(scorer=scorer, baseline=self.baseline, shift=np.zeros(0), training=batch.selections[0])
+        alone = Members(weights=weights[None], shifts=np.zeros((1, 0)), selections=batch.selections)
+        question = SeparableLoss(predictor=self.predictor, baseline=self.baseline, training=alone, dropout_seed=seed)
         totals, _, gradient = question.split(site.ask(question))
-        return totals.mean_loss, gradient
+        return totals.mean_loss, gradient[0]

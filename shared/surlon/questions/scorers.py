@@ -13,7 +13,8 @@ from surlon.features.chunks import prepared_chunks
 from surlon.features.design import row_features
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
-from surlon.models.network import Network, bound_score, with_linear_score
+from surlon.models.ensemble import Ensemble
+from surlon.models.network import bound_score, with_linear_score
 from surlon.models.predictor import Predictor
 from surlon.models.scanner_effects import predictor_at
 
@@ -41,8 +42,13 @@ class LinearScorer(Bundle):
     def parameters(self, site: Workspace, index: int) -> list[Tensor]:
         return [torch.tensor(self.weights[index], dtype=torch.float64, device=site.device, requires_grad=True)]
 
-    def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
+    def design(self, site: Workspace, index: int) -> tuple[Tensor, Tensor]:
+        """Every row's features for that selection, and its first member's weights."""
         features = row_features(site, self.scalings)[index % len(self.scalings)]
+        return features, features.new_tensor(self.weights[index, 0])
+
+    def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
+        features, _ = self.design(site, index)
         rows = torch.from_numpy(site.selected_rows(selection)).to(site.device)
         yield Scored(rows, bound_score((features @ parameters[0].T).index_select(0, rows)))
 
@@ -59,16 +65,22 @@ class ModelScorer(Bundle):
     def shape(self) -> tuple[int, int]:
         return 1, 0 if self.predictor.network is None else len(self.predictor.network)
 
-    def network(self, site: Workspace) -> Network:
+    def network(self, site: Workspace) -> Ensemble:
         """The site's copy, with these weights loaded."""
         assert self.predictor.network is not None
         network = self._kept_network(site)
         network.load_vector(self.predictor.network)
         return network
 
-    def _kept_network(self, site: Workspace) -> Network:
+    def _kept_network(self, site: Workspace) -> Ensemble:
         predictor = self.predictor
-        key = predictor.smoothness, *(value.tobytes() for value in predictor.constants.values())
+        assert predictor.network is not None
+        key = (
+            len(predictor.network),
+            predictor.network_weight,
+            predictor.smoothness,
+            *(value.tobytes() for value in predictor.constants.values()),
+        )
         return site.keep("network", key, lambda: predictor.loaded_network(site.study, site.device))
 
     def parameters(self, site: Workspace, index: int) -> list[Tensor]:

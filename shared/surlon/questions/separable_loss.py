@@ -1,133 +1,187 @@
 """The loss of a separable objective. It is a sum over patients, so its value and its gradient take one trip."""
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 from torch import Tensor
 
-from surlon.core.bundle import Array
+from surlon.core.bundle import Array, Bundle
 from surlon.core.devices import to_device
-from surlon.data.cohort.roles import Selection
-from surlon.features.cells import NullModel
+from surlon.data.cohort.roles import INNER_FOLDS, Selection
 from surlon.features.question import Question
 from surlon.features.scanners import scanners_of
 from surlon.features.workspace import Workspace
 from surlon.models.network import bound_score
+from surlon.models.objectives.base import Targets
 from surlon.models.objectives.full_likelihood import objective_on
+from surlon.models.predictor import Predictor
 from surlon.questions.cox import fits_in_memory
 from surlon.questions.scorers import ModelScorer, back_propagate
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 
-_MOST_CANDIDATES = 6
+Floats = NDArray[np.float64]
+
 _PRIOR_EVENTS = 2
 """Added to a scanner's observed and expected events, so that a few patients' offset does not absorb their risks."""
 
 
 class Totals(NamedTuple):
-    """Over the rows of one selection."""
+    """Over the rows of a selection. Each field may hold those of several."""
 
-    loss: float
-    excess: float
+    loss: Floats
+    excess: Floats
     """The loss's derivative in the baseline's level: expected less observed events, or 0 if that level is fixed."""
-    events: float
+    events: Floats
+
+    @property
+    def profiled(self) -> Floats:
+        """The loss at the level that suits the rows best, so that a constant in the scores is ignored."""
+        expected = np.maximum(self.events + self.excess, 1e-300)
+        return self.loss - self.excess + self.events * np.log(expected / np.maximum(self.events, 1))
 
     @property
     def mean_loss(self) -> float:
-        """For each event, at the level that suits these rows best, so that a constant in the scores is ignored."""
-        events, expected = max(self.events, 1), max(self.events + self.excess, 1e-300)
-        return (self.loss - self.excess + self.events * np.log(expected / events)) / events
+        """For each event, over all the selections."""
+        return float(self.profiled.sum() / max(self.events.sum(), 1))
 
 
-class SeparableLoss(Question):
-    """The `Totals` of the training and of the validation patients, then the former's gradient in weights and shift."""
+class Members(Bundle):
+    """An ensemble's networks, and the patients that each one scores."""
 
-    reveals: ClassVar[str] = "the network's loss, and its gradient in the network's weights, summed over patients"
+    weights: Array
+    """(members, weights)"""
+    shifts: Array
+    """(members, the objective's shifts) added to the log of the baseline."""
+    selections: tuple[Selection, ...] = Field(min_length=1, max_length=INNER_FOLDS)
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        if not len(self.weights) == len(self.shifts) == len(self.selections):
+            raise ValueError("the weights do not match the selections")
+        return self
+
+
+class OnABaseline(Question):
+    """A question about networks that train without a linear score, on a fitted baseline."""
+
     wide: ClassVar[bool] = True
     batched: ClassVar[bool] = True
 
-    scorer: ModelScorer
+    predictor: Predictor
+    """Its weights are not used."""
     baseline: Baseline
-    shift: Array
-    """(the objective's shifts,) for the training patients. Validation patients keep the baseline's own shape."""
-    training: Selection | None = None
-    validation: Selection | None = None
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         return study.kind.network is not None
 
+    def scorers(self, members: Members, seed: int | None = None) -> Iterator[tuple[ModelScorer, Selection, Floats]]:
+        for number, (weights, selection) in enumerate(zip(members.weights, members.selections, strict=True)):
+            own = None if seed is None else seed + (number << 20)
+            scorer = ModelScorer(predictor=self.predictor.replace(network=weights), dropout_seed=own)
+            yield scorer, selection, members.shifts[number]
+
+    def targets(self, site: Workspace, rows: Tensor) -> tuple[Targets, Tensor]:
+        """Those of `rows`, and their number of events. As in the loss, one after the baseline's end is censored."""
+
+        def build() -> Targets:
+            events = torch.tensor(site.rows.outcome.on_grid(self.baseline.edges)[1], dtype=torch.float64)
+            return events, *objective.targets(site.rows.landmark, site.rows.outcome)
+
+        objective, chosen = objective_on(site.study, self.baseline), rows.cpu()
+        events, *targets = (
+            to_device(part[chosen], site.device) for part in site.keep("targets", objective.targets_key, build)
+        )
+        return tuple(targets), events.sum()
+
+    def offsets(self, site: Workspace, score: Tensor) -> Tensor:
+        """(rows,) in a harmonised study, the log of observed over expected events in each row's scanner.
+
+        The network reads pixels, which are not harmonised. With these it gains nothing by recognising a scanner.
+        """
+        offsets = np.zeros(len(score))
+        if pooled := self.predictor.scaling.harmonisation:
+            interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
+            hazard = self.baseline.cumulative_hazard[site.rows.landmark, interval]
+            expected = hazard * bound_score(score).exp().cpu().numpy()
+            for _, rows, training, _ in scanners_of(site, pooled.null.cells.selection):
+                events = np.array([observed[training].sum(), expected[training].sum()]) + _PRIOR_EVENTS
+                offsets[rows] = np.log(events[0] / events[1])
+        return to_device(torch.from_numpy(offsets), site.device)
+
+    def network_offsets(self, site: Workspace) -> Tensor:
+        key = self.predictor.scaling.contents(), self.baseline.contents()
+        return site.keep("offsets", key, lambda: self.offsets(site, torch.zeros(len(site.rows.patient))))
+
+
+class SeparableLoss(OnABaseline):
+    """For each member, the `Totals` in training and in validation, then the former's gradient in weights and shift."""
+
+    reveals: ClassVar[str] = "each network's loss, and its gradient in the network's weights, summed over patients"
+
+    training: Members | None = None
+    validation: Members | None = None
+    dropout_seed: int | None = Field(None, ge=0)
+
     @classmethod
     def quota(cls, study: Study) -> int:
-        candidates = max(_MOST_CANDIDATES, 3 * len(study.kind.smoothness))
-        return 2 * (candidates + 1) * (study.training.max_steps + 1)
+        return 3 * (study.training.max_steps + 1)
 
     def check(self, study: Study) -> None:
+        if len({len(each.weights) for each in (self.training, self.validation) if each}) != 1:
+            raise ValueError("it names no ensemble, or two")
         if self.training and study.training.strategy != "exact":
             raise ValueError("under this strategy the sites train by themselves")
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return (2 * len(Totals._fields) + (self.scorer.shape[1] + len(self.shift)) * bool(self.training),)
+        members = self.training or self.validation
+        assert members
+        gradient = (members.weights.shape[1] + members.shifts.shape[1]) * bool(self.training)
+        return len(members.weights), 2 * len(Totals._fields) + gradient
 
     @staticmethod
-    def split(answer: NDArray[np.float64]) -> tuple[Totals, Totals, NDArray[np.float64]]:
+    def split(answer: Floats) -> tuple[Totals, Totals, Floats]:
         """The gradient is for each event."""
-        training, validation, gradient = np.split(answer, [len(Totals._fields), 2 * len(Totals._fields)])
-        return Totals(*training), Totals(*validation), gradient / max(Totals(*training).events, 1)
+        training, validation, gradient = np.hsplit(answer, [len(Totals._fields), 2 * len(Totals._fields)])
+        return Totals(*training.T), Totals(*validation.T), gradient / np.maximum(training[:, -1:], 1)
 
-    def compute(self, site: Workspace) -> NDArray[np.float64]:
+    def compute(self, site: Workspace) -> Floats:
         answer = torch.zeros(self.shape(site.study), dtype=torch.float64, device=site.device)
-        training, validation, gradient = answer.tensor_split([len(Totals._fields), 2 * len(Totals._fields)])
-        if self.training and len(site.selected_rows(self.training)):
-            training += self._totals(site, self.training, gradient)
-        if self.validation and len(site.selected_rows(self.validation)):
-            validation += self._totals(site, self.validation, None)
+        training, validation, gradient = answer.hsplit([len(Totals._fields), 2 * len(Totals._fields)])
+        for members, totals in ((self.training, training), (self.validation, validation)):
+            for at, (scorer, selection, shift) in enumerate(
+                self.scorers(members, self.dropout_seed) if members else ()
+            ):
+                if len(site.selected_rows(selection)):
+                    totals[at] = self._totals(
+                        site, scorer, selection, shift, gradient[at] if totals is training else None
+                    )
         return answer.cpu().numpy()
 
-    def _offsets(self, site: Workspace, null: NullModel) -> Tensor:
-        """(rows,) the log of observed over expected events under the linear score, in the row's scanner.
-
-        The network reads pixels, which are not harmonised. With these it gains nothing by recognising a scanner.
-        """
-        linear = self.scorer.linear_score(site)
-
-        def build() -> Tensor:
-            interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
-            hazard = self.baseline.cumulative_hazard[site.rows.landmark, interval]
-            expected, offsets = hazard * bound_score(linear).exp().cpu().numpy(), np.zeros(len(hazard))
-            for _, rows, training, _ in scanners_of(site, null.cells.selection):
-                events = np.array([observed[training].sum(), expected[training].sum()]) + _PRIOR_EVENTS
-                offsets[rows] = np.log(events[0] / events[1])
-            return to_device(torch.from_numpy(offsets), site.device)
-
-        return site.keep("offsets", (self.scorer.predictor.linear_alone().contents(), self.baseline.contents()), build)
-
-    def _totals(self, site: Workspace, selection: Selection, gradient: Tensor | None) -> Tensor:
+    def _totals(
+        self, site: Workspace, scorer: ModelScorer, selection: Selection, shifts: Floats, gradient: Tensor | None
+    ) -> Tensor:
         """Adds to `gradient`, if there is one."""
-        parameters, objective = self.scorer.parameters(site, 0), objective_on(site.study, self.baseline)
-        shift = torch.tensor(self.shift * (gradient is not None), dtype=torch.float64, device=site.device)
-        keep = gradient is not None and fits_in_memory(site, self.scorer, selection, holder=shift)
+        parameters, objective = scorer.parameters(site, 0), objective_on(site.study, self.baseline)
+        shift = torch.tensor(shifts, dtype=torch.float64, device=site.device)
+        keep = gradient is not None and fits_in_memory(site, scorer, selection, holder=shift)
         with torch.set_grad_enabled(keep):
-            passes = list(self.scorer.outputs(site, selection))
+            passes = list(scorer.outputs(site, selection))
         # Some terms may couple patients across chunks, so the loss is taken on all their outputs at once.
         rows, outputs = (torch.cat(parts).detach() for parts in zip(*passes, strict=True))
-        of_rows = site.keep(
-            "targets", objective.targets_key, lambda: objective.targets(site.rows.landmark, site.rows.outcome)
-        )
-        chosen = rows.cpu()
-        if pooled := self.scorer.predictor.scaling.harmonisation:
-            outputs[:, 0] += self._offsets(site, pooled.null)[rows]
-        targets = tuple(to_device(part[chosen], site.device) for part in of_rows)
+        outputs[:, 0] += self.network_offsets(site)[rows]
+        targets, events = self.targets(site, rows)
         of = objective.validation_loss if gradient is None else objective.site_loss
         loss = of(outputs.requires_grad_(), targets, shift.requires_grad_())
         by_output, by_shift = torch.autograd.grad(loss, (outputs, shift), materialize_grads=True)
         if gradient is not None:
-            attached = passes if keep else self.scorer.outputs(site, selection)
+            attached = passes if keep else scorer.outputs(site, selection)
             for scored, derivative in zip(attached, by_output.split([len(each.rows) for each in passes]), strict=True):
-                gradient[: self.scorer.shape[1]] += back_propagate(scored, parameters, derivative)
-            gradient[self.scorer.shape[1] :] += by_shift
-        # As in the loss, an event after the baseline's end is censored there.
-        events = loss.new_tensor(site.rows.outcome.take(chosen.numpy()).on_grid(self.baseline.edges)[1].sum())
+                gradient[: scorer.shape[1]] += back_propagate(scored, parameters, derivative)
+            gradient[scorer.shape[1] :] += by_shift
         return torch.stack([loss.detach(), by_shift.sum(), events])

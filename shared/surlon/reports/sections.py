@@ -7,6 +7,7 @@ import numpy as np
 import tomli_w
 
 from surlon.data.cohort.flow import CohortFlow
+from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.estimation.site_figures import SHARED_METRICS
 from surlon.reports.content import Chart, Colour, RunSummary, Section, Series, Table
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
@@ -199,9 +200,11 @@ def _training(summary: RunSummary) -> Section:
         charts.append(Chart(title=curve.name, x_label="Step", y_label="Loss", series=tuple(series)))
     chosen = Table(header=("Chosen on training patients", "Value"), rows=tuple(summary.chosen.items()))
     text = ["The two losses cover different patients, so compare their trends and not their levels."] if charts else []
-    if summary.study.model.linear_path and summary.chosen.get("network steps") == "0":
+    if NETWORK_SHARE in summary.chosen and summary.study.model.linear_path and not summary.study.is_private:
         text.insert(
-            0, "The network was not shown to help on validation patients, so the model is its linear score alone."
+            0,
+            f"The network gives {summary.chosen[NETWORK_SHARE]} of the variation in the risk score, and the linear "
+            "score gives the rest. Each was weighed on training patients that it had not trained on.",
         )
     return Section(title="Training", text=text, charts=tuple(charts), tables=(chosen,) if summary.chosen else ())
 

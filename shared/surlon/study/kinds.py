@@ -52,7 +52,7 @@ class ModelKind:
         options: The `Options` class that validates `[model.options]`, if the kind has settings of its own.
         fixed: `[model]` keys that always have these values.
         published: `[model]` keys that `preset = "paper"` leaves as they are here.
-        smoothness: What to try when the study has scans and gives no `[model] smoothness`.
+        smoothness: The default of `[model] smoothness`.
         calibrated: Whether isotonic calibration is on by default.
         summaries: Whether `[model] summaries` is on by default, if the kind has a network.
         needs_scans: Whether a study without scans is refused.
@@ -73,7 +73,7 @@ class ModelKind:
     options: type[Options] = Options
     fixed: Mapping[str, Any] = field(default_factory=dict)
     published: Mapping[str, Any] = field(default_factory=dict)
-    smoothness: tuple[float, ...] = (0,)
+    smoothness: float = 0
     calibrated: bool = False
     summaries: bool = True
     needs_scans: bool = False
@@ -86,13 +86,13 @@ class ModelKind:
 _LEVELS_ONLY = {"changes": False}
 
 BUILT_IN = {
-    "surlonformer": ModelKind("surlon.models.networks.surlonformer:SurLonFormer", smoothness=(16, 0)),
+    "surlonformer": ModelKind("surlon.models.networks.surlonformer:SurLonFormer", smoothness=16),
     "cox": ModelKind(features=(TABLE, SCANS), fixed=_LEVELS_ONLY),
     "promise": ModelKind(
         "surlon.models.networks.promise:Promise",
         objective=MIXTURE,
         published={"visit_times": True, "changes": True},
-        smoothness=(16, 0),
+        smoothness=16,
         calibrated=True,
         insight=True,
     ),

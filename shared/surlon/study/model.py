@@ -36,8 +36,7 @@ class ModelSettings(Section):
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on the visit tokens and in the survival head.")
     smoothness: NonNegativeFloat | None = Field(
         None,
-        description="A patch's cosine components are scaled by 1 / (1 + smoothness · frequency²). "
-        "Omit it to have it chosen on validation patients.",
+        description="A patch's cosine components are scaled by 1 / (1 + smoothness · frequency²). By default 16.",
     )
     visit_times: bool = Field(True, description="Embed the time of each visit.")
     changes: bool = Field(True, description="Add each input's change from its first value, and its slope.")
@@ -46,7 +45,14 @@ class ModelSettings(Section):
         description="Add each input's rank and whether it is missing, and over a history its extremes, mean and count. "
         "On by default for `surlonformer`, `promise` and a plug-in's network, except with `preset` or `epsilon`.",
     )
-    linear_path: bool = Field(True, description="Fit a penalised linear score first, and the network on top of it.")
+    linear_path: bool = Field(True, description="Fit a penalised linear score beside the network, and weigh the two.")
+    members: int | None = Field(
+        None,
+        ge=1,
+        le=5,
+        description="How many networks are averaged, each trained without one inner fold. By default 5, and 1 with "
+        "`preset`. A private study has one.",
+    )
     calibration: Literal["isotonic", "none"] | None = Field(
         None, description="Calibration of each horizon on validation patients. On by default for `promise`."
     )
@@ -79,6 +85,10 @@ class ModelSettings(Section):
         if self.width % self.heads:
             raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
         return self
+
+    @property
+    def most_members(self) -> int:
+        return self.members or (1 if self.preset else 5)
 
     @property
     def calibrated(self) -> bool:

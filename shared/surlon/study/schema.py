@@ -60,7 +60,9 @@ class TrainingSettings(Section):
         "exact", description="`exact` follows the pooled likelihood. The others train locally and aggregate weights."
     )
     penalizer: NonNegativeFloat | None = Field(
-        None, description="The strength of the elastic net. Omit it to have it chosen on training patients."
+        None,
+        description="The strength of the elastic net on the linear score, or else on the network. "
+        "Omit it to have it chosen on training patients.",
     )
     l1_ratio: float | None = Field(
         None,
@@ -71,7 +73,7 @@ class TrainingSettings(Section):
         "`epsilon` it is 0 by default, and acts on the linear score only with `penalizer`.",
     )
     network_penalizer: NonNegativeFloat = Field(
-        0.2, description="The same for a network that stands on a linear score, which `penalizer` then acts on alone."
+        0.2, description="The strength of the prior on a network's weights. With `epsilon`, their decay."
     )
     max_steps: int = Field(300, ge=1, le=100_000, description="The most steps, or rounds, that a network trains for.")
     patience: PositiveInt = Field(30, description="Stop after this many steps without a better validation loss.")
@@ -175,6 +177,12 @@ class Study(Section):
     def kind(self) -> ModelKind:
         """What the study's model is made of."""
         return find_kind(self.model.kind)
+
+    @property
+    def smoothness(self) -> float:
+        return (
+            self.kind.smoothness * bool(self.scan_channels) if self.model.smoothness is None else self.model.smoothness
+        )
 
     @property
     def is_private(self) -> bool:

@@ -1,0 +1,114 @@
+"""What weighing the network against the linear score needs: both, on patients whom neither has trained on."""
+
+from itertools import product
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+
+from surlon.core.bundle import Array
+from surlon.data.cohort.roles import INNER_FOLDS, Selection
+from surlon.features.question import Question
+from surlon.features.workspace import Workspace
+from surlon.models.network import bound_score, with_linear_score
+from surlon.models.objectives.full_likelihood import objective_on
+from surlon.questions.scorers import LinearScorer
+from surlon.questions.separable_loss import Members, OnABaseline, Totals
+from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
+
+Floats = NDArray[np.float64]
+
+FOLD_STEPS = 12
+STACKING_WEIGHTS = np.linspace(0, 1.5, 5)
+"""Those tried, for the linear score and for the network."""
+
+
+class FoldLoss(Question):
+    """(selections, 2 + features) a linear score's full likelihood, and its gradient in the level and in the weights."""
+
+    reveals: ClassVar[str] = "the linear score's loss and gradient, summed over the patients outside each inner fold"
+    wide: ClassVar[bool] = True
+
+    scorer: LinearScorer
+    levels: Array
+    """(selections,) added to the log of the baseline."""
+    baseline: Baseline
+    selections: tuple[Selection, ...] = Field(min_length=1, max_length=INNER_FOLDS)
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.model.linear_path and (study.kind.network is not None or study.model.calibrated)
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 2 * FOLD_STEPS
+
+    def check(self, study: Study) -> None:
+        if self.scorer.weights.shape[:2] != (len(self.selections), 1) or any(s.validation for s in self.selections):
+            raise ValueError("it is for one linear score on the patients outside each inner fold")
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(self.selections), 2 + self.scorer.shape[1]
+
+    def compute(self, site: Workspace) -> Floats:
+        interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
+        hazard, sums = self.baseline.cumulative_hazard[site.rows.landmark, interval], []
+        for index, selection in enumerate(self.selections):
+            features, weights = self.scorer.design(site, index)
+            selected = np.isin(np.arange(len(hazard)), site.selected_rows(selection))
+            exposure, event = (features.new_tensor(each * selected) for each in (hazard, observed))
+            score = bound_score(features @ weights) + float(self.levels[index])
+            expected = exposure * score.exp()
+            totals = torch.stack([(expected - event * score).sum(), (expected - event).sum()])
+            sums.append(torch.cat([totals, (expected - event) @ features]))
+        return torch.stack(sums).cpu().numpy()
+
+
+class StackingLoss(OnABaseline):
+    """For each inner fold, the `Totals` at each pair of `STACKING_WEIGHTS`, then the moments of the two scores."""
+
+    reveals: ClassVar[str] = "the loss in each inner fold for a few weights on the linear score and on the network"
+
+    linear: LinearScorer | None
+    members: Members
+
+    @classmethod
+    def quota(cls, study: Study) -> int:
+        return 3
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return len(self.members.selections), len(STACKING_WEIGHTS) ** 2 * len(Totals._fields) + 9
+
+    @staticmethod
+    def split(answer: Floats) -> tuple[Totals, Floats]:
+        """Totals (folds, linear weights, network weights), and (folds, 3, 3) Σ v·vᵀ of v = (1, linear, network)."""
+        grid = answer[:, :-9].reshape(len(answer), len(STACKING_WEIGHTS), len(STACKING_WEIGHTS), -1)
+        return Totals(*np.moveaxis(grid, -1, 0)), answer[:, -9:].reshape(-1, 3, 3)
+
+    def compute(self, site: Workspace) -> Floats:
+        answer, objective = np.zeros(self.shape(site.study)), objective_on(site.study, self.baseline)
+        for fold, (scorer, selection, shifts) in enumerate(self.scorers(self.members)):
+            if not len(site.selected_rows(selection)):
+                continue
+            with torch.no_grad():
+                scorer.parameters(site, 0)
+                rows, network = (torch.cat(parts) for parts in zip(*scorer.outputs(site, selection), strict=True))
+            linear = (
+                torch.mv(*self.linear.design(site, fold)) if self.linear else network.new_zeros(len(site.rows.patient))
+            )
+            scores = torch.stack([torch.ones_like(linear[rows]), linear[rows], network[:, 0]])
+            (targets, events), totals = self.targets(site, rows), []
+            # Each part takes the offsets that it trained or would train with.
+            linear = (linear + self.offsets(site, linear))[rows]
+            network[:, 0] += self.network_offsets(site)[rows]
+            for on_linear, on_network in product(STACKING_WEIGHTS.tolist(), repeat=2):
+                shift = network.new_tensor(on_network * shifts).requires_grad_()
+                outputs = with_linear_score(on_network * network, on_linear * linear)
+                loss = objective.validation_loss(outputs.requires_grad_(), targets, shift)
+                (by_shift,) = torch.autograd.grad(loss, shift, materialize_grads=True)
+                totals += [loss.detach(), by_shift.sum(), events]
+            answer[fold] = torch.cat([torch.stack(totals), (scores @ scores.T).flatten()]).cpu().numpy()
+        return answer
