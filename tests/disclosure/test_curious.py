@@ -19,7 +19,7 @@ from disclosure.totals import (
     rows_of,
     study_of,
 )
-from surlon.data.cohort.roles import EVERYONE, Selection
+from surlon.data.cohort.roles import EVERYONE, INNER_FOLDS, Selection
 from surlon.features.design import Design
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.follow_up import VisitLags

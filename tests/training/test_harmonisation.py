@@ -142,7 +142,7 @@ class Stopping(Checkpoint):
 
     def _store(self, key, entry):
         super()._store(key, Entry(type(entry.state).unpack(*entry.state.pack())))
-        if "scanners' effects" in key or key.endswith("baseline"):
+        if "scanners' effects" in key or key.endswith("baseline hazard"):
             raise InterruptedError
 
 

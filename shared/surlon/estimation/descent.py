@@ -112,8 +112,8 @@ def descend(
             job.begin(what, min(state.steps, steps), steps, *state.training_loss[-1:])
         if patience is None:
             return state.steps >= steps
-        # One more step gives the validation loss of the last weights.
-        return state.steps > min(steps, state.best_step + patience)
+        # One more step gives the validation loss of the last weights. Attention may need a while to find its mark.
+        return state.steps > min(steps, max(state.best_step, patience) + patience)
 
     def advance(state: Descent) -> Descent:
         before, (optimiser, value, validation) = state.optimiser.weights, loss.step(state)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.descent import Descent, DivergedError, Floats, Loss, Step, descend
 from surlon.models.objectives.full_likelihood import objective_on
-from surlon.models.optimisers import Adam
+from surlon.models.optimisers import Adam, StepRule
 from surlon.models.predictor import Predictor, build_network
-from surlon.models.regularisation import Regularisation
+from surlon.models.regularisation import network_rule
 from surlon.questions.local_training import LocalNetworkUpdate
 from surlon.questions.separable_loss import Members, SeparableLoss
 from surlon.survival.baseline import Baseline
@@ -45,8 +45,9 @@ class EnsembleLoss(Loss):
         return len(self.predictor.network)
 
     @cached_property
-    def _regularisation(self) -> Regularisation:
-        return Regularisation.of(self.job.study, build_network(self.job.study), self.events)
+    def _rule(self) -> StepRule:
+        rule = network_rule(self.job.study, build_network(self.job.study), self.events)
+        return rule.padded(self.start.shape[1] - self._size)
 
     @cached_property
     def start(self) -> NDArray[np.float32]:
@@ -75,7 +76,7 @@ class EnsembleLoss(Loss):
             validation = checked.mean_loss if checks else None
         if not self.pooled:
             return self._locally(optimiser, number)._replace(validation_loss=validation)
-        moved = self._regularisation.step(optimiser, gradient, settings.learning_rate)
+        moved = self._rule.step(optimiser, gradient)
         return Step(moved if training.events.any() else optimiser, training.mean_loss, validation)
 
     def _locally(self, optimiser: Adam, number: int) -> Step:

@@ -61,10 +61,7 @@ class PatientwiseLoss(Loss, Generic[AnyGradient]):
     @cached_property
     def _rule(self) -> StepRule:
         """The shift is not penalised."""
-        pad = 0, self.first.log_hazard.shape[1]
-        return self.rule.replace(
-            penalty=ElasticNet(l1=np.pad(self.rule.penalty.l1, pad), l2=np.pad(self.rule.penalty.l2, pad))
-        )
+        return self.rule.padded(self.first.log_hazard.shape[1])
 
     def at(self, weights: NDArray[np.floating]) -> AnyGradient:
         return self.first.moved(weights - self.start)

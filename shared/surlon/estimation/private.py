@@ -18,6 +18,7 @@ from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.models.predictor import Predictor, build_network
+from surlon.models.regularisation import network_rule
 from surlon.privacy.release import Gaussian
 from surlon.questions.allocation import Stage, training_patients
 from surlon.questions.gradients import SHIFT_SCALE, LinearGradient, NetworkGradient
@@ -35,7 +36,6 @@ _MOST_SLACK = 4
 _BASELINE_JITTER = 0.1
 """The most that one step's noise should move the log hazard."""
 _LINEAR_BURN_IN, _NETWORK_BURN_IN = 0.3, 0.5
-_DECAY_OF_A_NETWORK_ALONE = 0.1
 
 
 class PrivateEstimator(Estimator):
@@ -87,7 +87,7 @@ class PrivateEstimator(Estimator):
 
     def with_network(self, linear: Predictor) -> NetworkFit:
         """One network, on top of the linear score: the budget leaves nothing with which to weigh the two."""
-        job, study, training = self.job, self.study, self.study.training
+        job, study = self.job, self.study
         untrained = Predictor.untrained(study, linear.scaling).replace(linear=linear.linear)
         if not job.plan.has("network"):
             reason = "The privacy budget cannot pay for the network's weights"
@@ -97,14 +97,9 @@ class PrivateEstimator(Estimator):
             )
             self.chosen[NETWORK_SHARE] = "0%"
             return NetworkFit(untrained)
-        alone = _DECAY_OF_A_NETWORK_ALONE if training.penalizer is None else training.penalizer
-        decay = (training.network_penalizer if study.model.linear_path else alone) * build_network(study).penalised()
-        release = self._release("network")
-        rule = StepRule(
-            normaliser=self._cohort.event_terms * release.sample_rate,
-            rate=training.learning_rate,
-            penalty=ElasticNet.of(decay, study.l1_ratios("network")[0]),
-        )
+        release, events = self._release("network"), self._cohort.event_terms
+        rule = network_rule(study, build_network(study), events / len(study.prediction.landmarks))
+        rule = rule.replace(normaliser=events * release.sample_rate)
         first = NetworkGradient(selection=job.training, predictor=untrained, log_hazard=self._rebased(untrained, 1))
         loss = PatientwiseLoss(job, first, rule)
         try:

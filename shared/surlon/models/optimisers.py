@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from surlon.core.bundle import Array, Bundle
 
@@ -57,8 +57,8 @@ class Adam(Bundle):
         mean, square = 0.9 * self.mean + 0.1 * gradient, 0.99 * self.square + 0.01 * gradient**2
         push = rate * mean / (1 - 0.9**steps) if momentum else rate * gradient
         move = push / (np.sqrt(square / (1 - 0.99**steps)) + epsilon)
-        # The penalty is a step of its own. Inside Adam's gradient, any penalty however weak would drive to zero, at
-        # full speed, each weight that the loss does not yet need, and a young network would die.
+        # The elastic net is a step of its own: inside Adam's gradient it would drive to zero, at full speed, every
+        # weight that the loss does not yet need.
         weights = self.weights - move if penalty is None else penalty.shrink(self.weights - move, rate)
         with np.errstate(over="ignore"):  # The caller stops at weights that are not finite.
             weights = weights.astype(self.weights.dtype)
@@ -74,9 +74,18 @@ class StepRule(Bundle):
     penalty: ElasticNet
     adaptive: bool = True
     """Adam, or else plain gradient descent."""
+    # Left out where there is none, so that a private question is byte for byte the one whose answer a ledger holds.
+    ridge: Array | None = Field(None, exclude_if=lambda value: value is None)
+    """A prior's precision for each weight. It joins the gradient, so Adam settles where the two balance."""
+
+    def padded(self, free: int) -> Self:
+        """For `free` more weights at the end, which nothing holds back."""
+        ridge = None if self.ridge is None else np.pad(self.ridge, (0, free))
+        return self.replace(penalty=self.penalty.padded(free), ridge=ridge)
 
     def step(self, state: Adam, total: Floats) -> Adam:
+        gradient = total / self.normaliser + (0 if self.ridge is None else self.ridge * state.weights)
         if self.adaptive:
-            return state.step(total / self.normaliser, self.rate, self.penalty)
-        weights = self.penalty.shrink(state.weights - self.rate * total / self.normaliser, self.rate)
+            return state.step(gradient, self.rate, self.penalty)
+        weights = self.penalty.shrink(state.weights - self.rate * gradient, self.rate)
         return state.replace(weights=weights, steps=state.steps + 1)

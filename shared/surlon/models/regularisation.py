@@ -1,33 +1,26 @@
-"""What holds a network's weights back in an exact study."""
-
-from typing import NamedTuple, Self
+"""What holds a network's weights back."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from surlon.models.network import Network
-from surlon.models.optimisers import Adam, ElasticNet
+from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float64]
+_PRIVATE_DECAY_WITHOUT_A_LINEAR_SCORE = 0.1
 
 
-class Regularisation(NamedTuple):
-    ridge: Floats
-    """(weights,) the network's normal prior, for each event. So it counts for less in a larger study."""
-    elastic_net: ElasticNet | None
-    """The papers' penalty on every weight matrix: for a network alone, if the study gives a `penalizer`."""
+def network_rule(study: Study, network: Network, events: float) -> StepRule:
+    """Adam on the loss for each event. The prior is shared among the `events`, so more of them outweigh it."""
+    training = study.training
+    ridge = training.network_penalizer * network.prior_precision() / max(events, 1)
+    penalty = ElasticNet.of(_penalizer(study) * network.penalised(), study.l1_ratios("network")[0])
+    return StepRule(rate=training.learning_rate, penalty=penalty, ridge=ridge if np.any(ridge) else None)
 
-    @classmethod
-    def of(cls, study: Study, network: Network, events: float) -> Self:
-        training, elastic_net = study.training, None
-        if training.penalizer and not study.model.linear_path:
-            elastic_net = ElasticNet.of(training.penalizer * network.penalised(), study.l1_ratios("network")[0])
-        return cls(training.network_penalizer * network.prior_precision() / max(events, 1), elastic_net)
 
-    def step(self, adam: Adam, gradient: Floats, rate: float) -> Adam:
-        """Any entries after the network's weights are free."""
-        free, size = gradient.shape[-1] - len(self.ridge), len(self.ridge)
-        gradient = gradient.copy()
-        gradient[..., :size] += self.ridge * adam.weights[..., :size]
-        return adam.step(gradient, rate, self.elastic_net and self.elastic_net.padded(free))
+def _penalizer(study: Study) -> float:
+    """Of the elastic net on every weight matrix. Without validation to stop it, a private network always decays."""
+    training = study.training
+    if study.model.linear_path:
+        return training.network_penalizer * study.is_private
+    unset = _PRIVATE_DECAY_WITHOUT_A_LINEAR_SCORE * study.is_private
+    return unset if training.penalizer is None else training.penalizer

@@ -213,6 +213,7 @@ class LocalSteps(BoundedQuestion):
             raise ValueError("only training takes local steps: other stages may hold just a share of the noise")
         blank = np.zeros(self.shape(study))
         require_form("penalty", self.rule.penalty, ElasticNet(l1=blank, l2=blank))
+        require_form("prior", blank if self.rule.ridge is None else self.rule.ridge, blank)
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return self.gradient.shape(study)

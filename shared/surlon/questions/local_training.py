@@ -17,7 +17,7 @@ from surlon.features.workspace import Workspace
 from surlon.models.objectives.base import objective_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.prior import Prior
-from surlon.models.regularisation import Regularisation
+from surlon.models.regularisation import network_rule
 from surlon.questions.follow_up import count
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
@@ -138,7 +138,7 @@ class LocalNetworkUpdate(OnABaseline):
         batches = min(ceil(patients / min(_LOCAL_BATCH, training.batch_size)) or 1, MOST_BATCHES)
         selections = tuple(selection.replace(batch=batch, batches=batches) for batch in range(batches))
         likelihood = _own_likelihood(site, self.edges, selections)
-        regularisation = Regularisation.of(site.study, scorer.network(site).members[0], self.events)
+        rule = network_rule(site.study, scorer.network(site).members[0], self.events)
         adam, first_epoch_loss = Adam.start(start), 0.0
         for step in range(training.local_epochs * batches):
             batch = likelihood.only(step % batches)
@@ -148,7 +148,7 @@ class LocalNetworkUpdate(OnABaseline):
                 site, batch, adam.weights, (scorer.dropout_seed or 0) * 1009 + step
             )
             pull = _proximal_mu(site.study) * (adam.weights - start)
-            adam = regularisation.step(adam, gradient + pull, training.learning_rate)
+            adam = rule.step(adam, gradient + pull)
             first_epoch_loss += loss * events * (step < batches)
         events = sum(sets.event_terms for sets in likelihood.risk_sets)
         return np.append((adam.weights - start).astype(np.float64) * events, first_epoch_loss)
