@@ -98,7 +98,7 @@ class PrivateEstimator(Estimator):
             self.chosen[NETWORK_SHARE] = "0%"
             return NetworkFit(untrained)
         release, events = self._release("network"), self._cohort.event_terms
-        rule = network_rule(study, build_network(study), events / len(study.prediction.landmarks))
+        rule = network_rule(study, build_network(study), events)
         rule = rule.replace(normaliser=events * release.sample_rate)
         first = NetworkGradient(selection=job.training, predictor=untrained, log_hazard=self._rebased(untrained, 1))
         loss = PatientwiseLoss(job, first, rule)
