@@ -103,7 +103,8 @@ def real(name: str, folder: Path, seeds: int = 5, max_steps: int = 300, by_calen
     study = real_study(name, folder).with_settings(
         model={"kind": "surlonformer"}, prediction={"landmarks": _LANDMARKS[name]}, training={"max_steps": max_steps}
     )
-    records, parts = read_records(study), []
+    records = read_records(study)
+    parts: list[list[Floats]] = []
     for seed in range(seeds):
         folds = np.random.default_rng(seed).permutation(len(records)) % _FOLDS
         for fold in range(_FOLDS):

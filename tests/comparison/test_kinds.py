@@ -67,7 +67,7 @@ def converged(monkeypatch):
 
 
 def test_fpca_is_the_pooled_analysis_of_mean_scans(converged):
-    study = study_of("fpca-cox")
+    study = study_of("fpca-cox").with_settings(model={"smoothness": 0})
     records = cohort_of().records(study)
     scaling, scans = scaled(study, records)
     expected = PCA(3).fit_transform(pd.DataFrame(scans).groupby(records.owner).mean())
@@ -76,12 +76,45 @@ def test_fpca_is_the_pooled_analysis_of_mean_scans(converged):
     assert scores * np.sign(scores[0] * expected[0]) == pytest.approx(expected, abs=0.01)
 
 
+def test_smoothed_components_are_those_of_the_smoothed_covariance(converged):
+    study = study_of("fpca-cox").with_settings(model={"smoothness": 2})
+    records = cohort_of().records(study)
+    scaling, scans = scaled(study, records)
+
+    def roughness(side):
+        """The integral of the squared gradient of a cosine series, in half cycles for a patch of 3 pixels."""
+        cosines = np.cos(np.pi * np.outer(np.arange(side) + 0.5, np.arange(side)) / side)
+        return cosines @ np.diag((3 * np.arange(side) / side) ** 2) @ np.linalg.inv(cosines)
+
+    smoother = np.linalg.inv(np.eye(30) + 2 * (np.kron(roughness(6), np.eye(5)) + np.kron(np.eye(6), roughness(5))))
+    expected = PCA(3).fit(pd.DataFrame(scans @ smoother).groupby(records.owner).mean()).components_
+    assert np.abs(components_of(scaling).patient[:, 0] @ expected.T) == pytest.approx(np.eye(3), abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["fpca-cox", "lofpca-cox"])
+def test_only_smoothed_components_find_a_broad_pattern_in_white_noise(kind):
+    def cohort(seed):
+        cohort, random = cohort_of(200, (32, 32)), np.random.default_rng(seed)
+        owner, first = cohort.visits["patient"].factorize()[0], random.normal(size=(200, 32, 32))
+        risk = first[:, :16].sum((1, 2)) / 16
+        visits = cohort.visits.assign(followup=12.5 + random.exponential(30 * np.exp(-risk)).round(2)[owner])
+        return SyntheticCohort(visits, (first[owner] + random.normal(0, 0.1, cohort.scans.shape)).astype("f4"), risk)
+
+    def agreement(**model):
+        study, fresh = study_of(kind, (32, 32)).with_settings(model={"patches": 4, "components": 8} | model), cohort(1)
+        fitted = train_on(study, {"all": cohort(0).records(study)}, EVERYONE).model
+        return np.corrcoef(fitted.forecast(fresh.records(study), 12).score, fresh.risk)[0, 1]
+
+    assert agreement() > 0.7 and agreement(smoothness=0) < 0.3
+
+
 def test_lofpca_is_the_moment_estimate_and_the_mixed_models_prediction(converged):
-    study = study_of("lofpca-cox")
+    study = study_of("lofpca-cox").with_settings(model={"smoothness": 0})
     records = cohort_of().records(study)
     scaling, scans = scaled(study, records)
     found, time = components_of(scaling), records.visit_time / time_scale(study)
-    scans = scans - np.polynomial.polynomial.polyval(time, np.polynomial.polynomial.polyfit(time, scans, 1)).T
+    line = np.polynomial.polynomial.polyfit(time, scans, 1, w=np.diff(records.offsets)[records.owner] ** -0.5)
+    scans = scans - np.polynomial.polynomial.polyval(time, line).T
 
     j, k = np.nonzero(records.owner[:, None] == records.owner)
     design = np.column_stack([np.ones(len(j)), time[k], time[j], time[j] * time[k], j == k])

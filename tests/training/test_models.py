@@ -127,6 +127,7 @@ def test_patients_without_a_scan_leave_the_scan_features_mean_and_spread_alone(k
     # Both cohorts have a few rows before a first scan, which must not count either.
     site = Workspace(study, records)
     rows = Design(study, everyone).of_rows(site, missing=np.nan)[:, of_scans]
-    features = pd.DataFrame(rows).groupby(site.rows.patient).mean().to_numpy()
-    np.testing.assert_allclose(np.nanmean(features, axis=0), 0, atol=1e-9)
-    assert np.nanvar(features, axis=0).mean() == pytest.approx(1)
+    by_patient = pd.DataFrame(rows).groupby(site.rows.patient)
+    centred = by_patient.last() if Design(study, everyone).centred_columns.any() else by_patient.mean()
+    np.testing.assert_allclose(centred.mean(), 0, atol=1e-9)
+    assert (by_patient.mean() ** 2).mean().mean() == pytest.approx(1)

@@ -66,6 +66,11 @@ class Design:
         """(features,) those of the groups that read scans."""
         return np.array([group.reads_scans for group in self.groups for _ in group.columns()], bool)
 
+    @cached_property
+    def centred_columns(self) -> NDArray[np.bool_]:
+        """(features,) those of the groups that centre themselves."""
+        return np.array([group.centres_itself for group in self.groups for _ in group.columns()], bool)
+
     def matrix(
         self,
         records: Records,

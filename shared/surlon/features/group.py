@@ -76,6 +76,12 @@ class FeatureGroup(ABC):
     """The sums that it asks for. A site answers them only in a study whose model has this group."""
     reads_scans: ClassVar[bool] = False
     """If so, a study without scans leaves it out."""
+    centres_itself: ClassVar[bool] = False
+    """Whether `fit` centres its columns, from sums of scans that are weighted by `scan_shares`.
+
+    The patches' totals are then weighted alike, and its columns' totals are not asked for. Where most patients keep to
+    one schedule of visits, either would differ from the group's own sums by the few who do not.
+    """
     rows_in_a_block: ClassVar[int] = 2**62
     """The most rows to ask of `values` at once."""
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
-from surlon.features.design import Design
+from surlon.features.design import Design, feature_groups
 from surlon.features.history import first_and_latest, slope_factor, view_count
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
-from surlon.features.scanners import scanners_of
+from surlon.features.scanners import scan_shares, scanners_of
 from surlon.features.table import column_names, table_values, table_views
 from surlon.features.workspace import Workspace
 from surlon.study.scans import CHANGE
@@ -71,6 +71,8 @@ class InputSums(Question):
 
     def _weights(self, site: Workspace) -> NDArray[np.float64]:
         """(visits,) of each one's scan: as in `FeatureSums`, so that the two totals hold nothing apart."""
+        if any(group.centres_itself for group in feature_groups(site.study)):
+            return scan_shares(site, self.selection)
         latest, weight = _first_and_latest_scans(site)[1], np.zeros(len(site.records.visit_time))
         for scanner in scanners_of(site, self.selection):
             rows = np.diff(scanner.firsts, append=len(scanner.training))
@@ -216,6 +218,7 @@ class FeatureSums(Question):
             sums[:, of_scans] += (
                 len(site.study.prediction.starts) * moments(scanner.patient_means(features))[:, of_scans]
             )
+        sums[1, design.centred_columns] = 0
         sums[2] *= True if self.squared is None else self.squared != 0
         return sums
 

@@ -80,6 +80,14 @@ def scanners_of(site: Workspace, selection: Selection) -> list[Scanner]:
     return site.keep(("scanners", selection), None, find)
 
 
+def scan_shares(site: Workspace, selection: Selection) -> Floats:
+    """(visits,) each scan's share of those of its patient that a landmark sees; 0 for any other visit."""
+    records, visits = site.records, site.selected_visits(selection)
+    scanned, shares = visits[records.scan_index[visits] >= 0], np.zeros(len(records.owner))
+    shares[scanned] = 1 / np.bincount(records.owner[scanned])[records.owner[scanned]]
+    return shares
+
+
 def patient_values(site: Workspace, null: NullModel, features: Floats) -> Iterator[tuple[Scanner, Floats]]:
     """For each scanner, (training patients, columns + 1) the mean of a patient's rows of `features`, or NaN.
 

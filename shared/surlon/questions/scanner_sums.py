@@ -112,6 +112,8 @@ class ScannerSums(Question):
         for _, values in patient_values(site, self.null, features):
             own, residual = np.split(values - self.centre, [-1], axis=1)
             answer += self._of_scanner(np.hstack([own, np.nan_to_num(own) @ self.mixes.T, residual]), blocks)
+        centred = design.centred_columns[design.scan_columns]
+        self.split(answer)[0].total[:-1][np.append(centred, [centred.any()] * MIXES)] = 0
         return answer
 
     def _of_scanner(self, values: Floats, blocks: list[NDArray[np.int64]]) -> Floats:

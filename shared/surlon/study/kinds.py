@@ -104,9 +104,11 @@ BUILT_IN = {
         "it is an LSTM over the table's visits.",
         convolutional=True,
     ),
-    "fpca-cox": ModelKind(features=(TABLE, MEAN_COMPONENTS), fixed=_LEVELS_ONLY, needs_scans=True, private=False),
+    "fpca-cox": ModelKind(
+        features=(TABLE, MEAN_COMPONENTS), fixed=_LEVELS_ONLY, smoothness=16, needs_scans=True, private=False
+    ),
     "lofpca-cox": ModelKind(
-        features=(TABLE, LONGITUDINAL_COMPONENTS), fixed=_LEVELS_ONLY, needs_scans=True, private=False
+        features=(TABLE, LONGITUDINAL_COMPONENTS), fixed=_LEVELS_ONLY, smoothness=16, needs_scans=True, private=False
     ),
 }
 

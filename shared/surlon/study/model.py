@@ -36,7 +36,8 @@ class ModelSettings(Section):
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on the visit tokens and in the survival head.")
     smoothness: NonNegativeFloat | None = Field(
         None,
-        description="A patch's cosine components are scaled by 1 / (1 + smoothness · frequency²). By default 16.",
+        description="A patch's cosine components are scaled by 1 / (1 + smoothness · frequency²). By default 16. "
+        "`fpca-cox` and `lofpca-cox` smooth the whole scan's covariance alike.",
     )
     visit_times: bool = Field(True, description="Embed the time of each visit.")
     changes: bool = Field(True, description="Add each input's change from its first value, and its slope.")

@@ -6,11 +6,12 @@ combination of six terms of the pair: 1, t_k, t_j, t_j·t_k, [j = k], and 1 / (t
 
 from collections.abc import Callable, Iterator
 from math import ceil, prod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.fft import dctn, idctn
 from torch import Tensor
 
 from surlon.core.bundle import Array
@@ -18,9 +19,10 @@ from surlon.core.devices import to_device
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.history import time_scale
-from surlon.features.patches import in_blocks, read_scans
+from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Ask, Question
 from surlon.features.scaling import Scaling
+from surlon.features.scanners import scan_shares
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
@@ -31,7 +33,7 @@ _NEGLIGIBLE = 1e-7
 """A variance that is only rounding. The scans' total variance is about 1."""
 _MOST_ITERATIONS, _TOLERANCE = 30, 1e-3
 PAIR_TERMS = 6
-ONE, SAME_SCAN, PATIENT_MEAN = 0, 4, 5
+SAME_SCAN, PATIENT_MEAN = 4, 5
 
 
 def scan_pixels(study: Study) -> int:
@@ -63,36 +65,59 @@ class _AboutScans(Question):
         return visits, owner, records.visit_time[visits] / time_scale(site.study)
 
 
+class Schedule(NamedTuple):
+    """When the patients were scanned."""
+
+    pairs: Floats
+    """(5, 5) over the pairs of a patient's scans, the sum of each product of two of the first five terms."""
+    powers: Floats
+    """(3,) over the patients, the sum of the mean of 1, t and t² over each one's scans."""
+    with_three_scans: int
+
+    @property
+    def patients(self) -> int:
+        return round(self.powers[0])
+
+
 class PairSums(_AboutScans):
-    """(6, 6) the sum of each product of two terms."""
+    """The numbers of a `Schedule`."""
 
     reveals: ClassVar[str] = "how many pairs of scans there are, and sums of powers of their times"
     wide: ClassVar[bool] = True
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return PAIR_TERMS, PAIR_TERMS
+        return (PATIENT_MEAN**2 + 4,)
+
+    @staticmethod
+    def split(sums: Floats) -> Schedule:
+        return Schedule(sums[:-4].reshape(PATIENT_MEAN, -1), sums[-4:-1], round(sums[-1]))
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         _, owner, time = self.scans(site)
         sums = np.zeros(self.shape(site.study))
         for own in np.split(time, np.flatnonzero(np.diff(owner)) + 1) if len(time) else []:
             j, k = np.indices((len(own), len(own))).reshape(2, -1)
-            terms = np.stack([np.ones(len(j)), own[k], own[j], own[j] * own[k], j == k, np.full(len(j), 1 / len(j))])
-            sums += terms @ terms.T
+            terms = np.stack([np.ones(len(j)), own[k], own[j], own[j] * own[k], j == k])
+            sums += np.concatenate([(terms @ terms.T).ravel(), [1, own.mean(), (own**2).mean(), len(own) >= 3]])
         return sums
 
 
 class TrendSums(_AboutScans):
-    """(3, pixels) Σ Y, Σ t·Y, and the sum of each patient's mean scan."""
+    """(1 or 2, pixels) over the patients, the sum of each one's mean of Y and, if `timed`, of t·Y.
 
-    reveals: ClassVar[str] = "the sum of all scans, also weighted by their times"
+    Beside a plain sum of the scans, it would show a patient who has one scan fewer than all the others.
+    """
+
+    reveals: ClassVar[str] = "the sum of the patients' mean scans, and for a longitudinal model also weighted by time"
+
+    timed: bool
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return 3, scan_pixels(study)
+        return 1 + self.timed, scan_pixels(study)
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        visits, owner, time = self.scans(site)
-        weights = torch.tensor(np.stack([np.ones(len(time)), time, 1 / np.bincount(owner)[owner]]))
+        visits, _, time = self.scans(site)
+        weights = torch.tensor(scan_shares(site, self.selection)[visits] * time ** np.arange(1 + self.timed)[:, None])
         sums = torch.zeros(self.shape(site.study), dtype=torch.float64)
         for rows, block in curves(site.study, self.scaling, site.records, visits):
             sums += weights[:, rows] @ block
@@ -147,8 +172,25 @@ class CovarianceProduct(_AboutScans):
         return product.view(self.shape(site.study)).cpu().numpy()
 
 
+def smoothed(study: Study, images: Floats) -> Floats:
+    """(…, pixels) with each cosine component of a scan scaled by 1 / (1 + smoothness · frequency²).
+
+    That minimises the squared error plus a penalty on the gradient. Frequencies count half cycles in a patch.
+    """
+    patching = Patching.of(study)
+    frequencies = (np.arange(side) * patch / side for side, patch in zip(patching.size, patching.patch, strict=True))
+    gain = 1 / (1 + study.smoothness * sum(each**2 for each in np.ix_(*frequencies)))
+    axes = range(1, 1 + len(patching.size))
+    cosines = dctn(images.reshape(-1, *patching.size), axes=axes, norm="ortho")
+    return np.reshape(idctn(cosines * gain, axes=axes, norm="ortho"), images.shape)
+
+
 def principal_components(ask: Ask, study: Study, start: CovarianceProduct, patients: int) -> tuple[Floats, Floats]:
-    """The leading variances and directions of the covariance that `start` describes. Its basis is ignored."""
+    """The leading directions of the covariance that `start` describes, once it is smoothed, and their variances.
+
+    With fewer patients than pixels, the covariance as it is would give the training patients' own noise. `start`'s
+    basis is ignored.
+    """
     pixels = scan_pixels(study)
     # With about as many components as patients, each would be close to one patient's scan.
     count = max(1, min(study.model.components, patients // study.privacy.min_cell, pixels))
@@ -156,19 +198,20 @@ def principal_components(ask: Ask, study: Study, start: CovarianceProduct, patie
     question = start.replace(weights=start.weights * patients)
 
     def product(basis: Floats) -> Floats:
-        parts = np.array_split(basis, min(count, -(-basis.size // _NUMBERS_IN_A_QUESTION)))
-        return np.concatenate([ask(question.replace(basis=part)) for part in parts]) / patients
+        parts = np.array_split(smoothed(study, basis), min(count, -(-basis.size // _NUMBERS_IN_A_QUESTION)))
+        return smoothed(study, np.concatenate([ask(question.replace(basis=part)) for part in parts])) / patients
 
-    return subspace_iteration(
-        product, np.random.default_rng(study.seed).normal(size=(count, len(start.weights), pixels))
-    )
+    first = np.random.default_rng(study.seed).normal(size=(count, len(start.weights), pixels))
+    eigenvalues, directions = subspace_iteration(product, first)
+    # Scores are taken of the scans as they are, so they have the variance that smoothing took away.
+    variance = eigenvalues / (smoothed(study, directions) ** 2).sum((1, 2))
+    # A moment estimate of a covariance can have negative eigenvalues.
+    kept = variance > _NEGLIGIBLE
+    return variance[kept], directions[kept]
 
 
 def subspace_iteration(product: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
-    """The leading eigenvalues and eigenvectors of a symmetric operator, from `start` (vectors, …).
-
-    A moment estimate of a covariance can have negative eigenvalues. They are left out, as are those near zero.
-    """
+    """The leading eigenvalues and eigenvectors of a symmetric operator, from `start` (vectors, …), largest first."""
     image: Floats = start.reshape(len(start), -1)
     variance = np.zeros(len(start))
     for _ in range(_MOST_ITERATIONS):
@@ -177,5 +220,4 @@ def subspace_iteration(product: Callable[[Floats], Floats], start: Floats) -> tu
         earlier, (variance, rotation) = variance, np.linalg.eigh(basis @ image.T)
         if np.abs(variance - earlier).sum() <= _TOLERANCE * np.abs(variance).sum():
             break
-    kept = np.flatnonzero(variance > _NEGLIGIBLE)[::-1]
-    return variance[kept], (rotation.T[kept] @ basis).reshape(-1, *start.shape[1:])
+    return variance[::-1], (rotation.T[::-1] @ basis).reshape(start.shape)

@@ -16,12 +16,12 @@ from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.groups.component_sums import (
-    ONE,
     PAIR_TERMS,
     PATIENT_MEAN,
     SAME_SCAN,
     CovarianceProduct,
     PairSums,
+    Schedule,
     TrendSums,
     curves,
     principal_components,
@@ -31,10 +31,12 @@ from surlon.features.question import Ask
 from surlon.features.scaling import Statistics
 
 _ROWS_IN_A_SOLVE = 256
+_Leading = Callable[[Floats, Floats, int], tuple[Floats, NDArray[np.float32]]]
+"""From the mean's trend, a covariance's weights and the patients whom it rests on, to variances and components."""
 
 
 class Components(NamedTuple):
-    """Of scans that were centred and scaled, with the largest variance first."""
+    """Of scans that were centred and scaled, with the leading component first."""
 
     trend: Floats
     """(2, pixels) the mean at time 0, and its slope, as far as the components see them."""
@@ -75,6 +77,7 @@ class MeanComponents(FeatureGroup):
     name = "components"
     questions = (PairSums, TrendSums, CovarianceProduct)
     reads_scans = True
+    centres_itself = True
     _sets: ClassVar[tuple[str, ...]] = ("",)
 
     def columns(self) -> list[Column]:
@@ -88,15 +91,15 @@ class MeanComponents(FeatureGroup):
 
     def fit(self, ask: Ask, selection: Selection) -> Statistics:
         about: dict[str, Any] = {"selection": selection, "scaling": self.scaling}
-        pairs, sums = ask(PairSums(**about)), ask(TrendSums(**about))
-        patients = round(pairs[PATIENT_MEAN, ONE])
 
-        def leading(trend: Floats, weights: Floats) -> tuple[Floats, NDArray[np.float32]]:
+        def leading(trend: Floats, weights: Floats, patients: int) -> tuple[Floats, NDArray[np.float32]]:
             start = CovarianceProduct(**about, trend=trend, weights=weights, basis=np.zeros(0))
             variance, basis = principal_components(ask, self.study, start, patients)
             return variance, basis.astype(np.float32)
 
-        found = self._decomposed(pairs, sums, leading)
+        found = self._decomposed(
+            PairSums.split(ask(PairSums(**about))), lambda timed: ask(TrendSums(**about, timed=timed)), leading
+        )
         # The rest of the mean scan changes no score, and two models' means would show who was added.
         span = np.linalg.qr(found.basis.T)[0]
         return found._replace(trend=found.trend @ span @ span.T)._asdict()
@@ -119,10 +122,11 @@ class MeanComponents(FeatureGroup):
         scores[seen] = np.hstack([np.pad(part, ((0, 0), (0, most - part.shape[1]))) for part in parts])
         return scores
 
-    def _decomposed(self, pairs: Floats, sums: Floats, leading: Callable[[Floats, Floats], Any]) -> Components:
-        patients, pixels = round(pairs[PATIENT_MEAN, ONE]), sums.shape[1]
-        trend = np.stack([sums[2] / patients, np.zeros(pixels)])
-        variance, basis = leading(trend, np.eye(PAIR_TERMS)[None, None, PATIENT_MEAN] / patients)
+    def _decomposed(self, schedule: Schedule, trend_sums: Callable[[bool], Floats], leading: _Leading) -> Components:
+        patients = schedule.patients
+        trend = np.pad(trend_sums(False) / patients, ((0, 1), (0, 0)))
+        variance, basis = leading(trend, np.eye(PAIR_TERMS)[None, None, PATIENT_MEAN] / patients, patients)
+        pixels = trend.shape[1]
         return Components(trend, basis, variance, np.zeros((0, pixels), np.float32), np.zeros(0))
 
     def _scores(self, found: Components, scans: _Projections) -> list[Floats]:
@@ -134,10 +138,11 @@ class LongitudinalComponents(MeanComponents):
 
     _sets = ("", "visit ")
 
-    def _decomposed(self, pairs: Floats, sums: Floats, leading: Callable[[Floats, Floats], Any]) -> Components:
-        trend, weights = _moment_estimators(pairs, sums)
-        variance, basis = leading(trend, weights[:SAME_SCAN].reshape(2, 2, PAIR_TERMS))
-        visit_variance, visit_basis = leading(trend, weights[None, None, SAME_SCAN])
+    def _decomposed(self, schedule: Schedule, trend_sums: Callable[[bool], Floats], leading: _Leading) -> Components:
+        weights, powers = _moment_weights(schedule, self.study.privacy.min_cell), schedule.powers
+        trend = np.linalg.solve([powers[:2], powers[1:]], trend_sums(True)).astype(np.float64)
+        variance, basis = leading(trend, weights[:SAME_SCAN].reshape(2, 2, PAIR_TERMS), schedule.patients)
+        visit_variance, visit_basis = leading(trend, weights[None, None, SAME_SCAN], schedule.with_three_scans)
         return Components(trend, basis, variance, visit_basis[:, 0], visit_variance)
 
     def _scores(self, found: Components, scans: _Projections) -> list[Floats]:
@@ -147,19 +152,18 @@ class LongitudinalComponents(MeanComponents):
         return _best_predictors(found, gram, total, timed, powers, values[latest], scans.time[latest])
 
 
-def _moment_estimators(pairs: Floats, sums: Floats) -> tuple[Floats, Floats]:
-    """The mean's intercept and slope, and the weights (5, 6) that estimate K⁰⁰, K⁰¹, K¹⁰, K¹¹ and Kʷ.
+def _moment_weights(schedule: Schedule, min_cell: int) -> Floats:
+    """(5, 6) the weights that estimate K⁰⁰, K⁰¹, K¹⁰, K¹¹ and Kʷ.
 
     E[Y_j Y_kᵀ] = K⁰⁰ + t_k K⁰¹ + t_j K¹⁰ + t_j t_k K¹¹ + [j = k] Kʷ, which least squares over all pairs inverts.
     """
-    design = pairs[:PATIENT_MEAN, :PATIENT_MEAN]
-    if np.linalg.cond(design) > 1e10:
+    # Among pairs of scans at the same two times, Kʷ would come from the few patients with any other.
+    if schedule.with_three_scans < min_cell or np.linalg.cond(schedule.pairs) > 1e10:
         raise UserError(
-            '[model] kind = "lofpca-cox" needs patients with three scans by the last landmark, to tell change from '
-            "noise. Use later landmarks, or fpca-cox."
+            f'[model] kind = "lofpca-cox" needs [privacy] min_cell = {min_cell} training patients with three scans by '
+            "the last landmark, to tell change from noise. Use later landmarks, or fpca-cox."
         )
-    trend = np.linalg.solve(pairs[SAME_SCAN, :SAME_SCAN].reshape(2, 2), sums[:2])
-    return trend.astype(np.float64), np.pad(np.linalg.inv(design), ((0, 0), (0, 1)))
+    return np.pad(np.linalg.inv(schedule.pairs), ((0, 0), (0, 1)))
 
 
 def _best_predictors(
