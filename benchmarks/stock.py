@@ -1,7 +1,8 @@
 """What a user would build without surlon: torch.nn.TransformerEncoder, a model for each landmark, Flower's FedAvg.
 
-The architecture is SurLonFormer's, weight for weight. It is written with care: inputs are prepared once and held on
-the device, only real scans are encoded, and attention is torch's fused kernel.
+The architecture is SurLonFormer's without `patch_statistics`, weight for weight, so it has less to compute than the
+default. It is written with care: inputs are prepared once and held on the device, only real scans are encoded, and
+attention is torch's fused kernel.
 """
 
 from collections.abc import Iterator, Sequence

@@ -100,7 +100,7 @@ def from_network_gradients(study, steps, seen, time, event, iterations=150):
     def mismatch():
         table = torch.nn.functional.pad(rows.asinh(), (0, scaling.table_gain.size - columns))
         batch = Batch(
-            *[zeros[:0]] * 4,
+            *[zeros[:0]] * 5,
             0 * ones,
             table[:, None],
             zeros[..., None] + torch.ones(columns),

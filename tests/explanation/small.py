@@ -72,4 +72,4 @@ def small_model(study, records):
         return model
     weights = build_network(study, model.predictor.smoothness).vector()
     weights = weights + np.random.default_rng(1).normal(0, 0.2, len(weights)).astype(np.float32)
-    return model.replace(predictor=model.predictor.replace(network=weights))
+    return model.replace(predictor=model.predictor.replace(network=weights, network_weight=1))

@@ -78,7 +78,7 @@ def test_a_private_run_goes_on_from_its_last_step(table, tmp_path):
     ]
 
 
-def test_a_run_that_screened_its_scans_validates_again_and_keeps_its_network(table, tmp_path):
+def test_a_run_that_screened_its_scans_validates_again_and_trains_todays_vision_encoder(table, tmp_path):
     run, asked = resumed("screened", table, tmp_path)
     assert "CountCohort" not in names(asked)
     assert names(asked).count("ScoreTestSums") == 1 + 5
@@ -86,8 +86,7 @@ def test_a_run_that_screened_its_scans_validates_again_and_keeps_its_network(tab
     directions = (each.model.predictor.linear / np.linalg.norm(each.model.predictor.linear) for each in (run, fresh))
     np.testing.assert_allclose(*directions, atol=1e-6)
     kept, anew = ([loss for _, loss, _ in each.summary.curves[0].points] for each in (run, fresh))
-    assert kept[0] == pytest.approx(anew[0])
-    assert kept[1] != pytest.approx(anew[1])
+    assert len(kept) > 1 and kept == pytest.approx(anew)
 
 
 def test_a_stored_model_keeps_its_registration_and_can_be_tested_under_its_study_file(table):

@@ -24,7 +24,14 @@ RANDOM = np.random.default_rng(0)
 
 @pytest.mark.parametrize(
     "model",
-    [{}, {"vision_layers": 2, "sequence_layers": 2}, {"preset": "paper"}, {"kind": "promise"}, {"kind": "cnn-lstm"}],
+    [
+        {},
+        {"patch_statistics": True},
+        {"vision_layers": 2, "sequence_layers": 2},
+        {"preset": "paper"},
+        {"kind": "promise"},
+        {"kind": "cnn-lstm"},
+    ],
     ids=str,
 )
 def test_a_networks_gradients_equal_a_loop_over_single_patients(model):

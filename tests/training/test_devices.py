@@ -104,7 +104,8 @@ def test_only_a_private_study_goes_without_bfloat16(private, monkeypatch):
     study, cast = (made_up if private else small).scan_study(model={"vision_layers": 2}), []
     monkeypatch.setattr(vision, "_gains_from_bfloat16", lambda tokens: True)
     monkeypatch.setattr(torch, "autocast", lambda *how: nullcontext(cast.append(how)))
-    vision.VisionEncoder(study).encode(torch.ones(1, 4, study.model.width), SimpleNamespace(scan_of_visit=0))
+    encoder = vision.VisionEncoder(study, 1)
+    encoder.encode(torch.ones_like(encoder.position)[None], SimpleNamespace(scan_of_visit=0))
     assert bool(cast) != private
 
 

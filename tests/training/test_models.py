@@ -31,7 +31,7 @@ def copy_layers(ours, theirs):
 
 @pytest.mark.parametrize(("layers", "size"), [(1, [9, 12]), (3, [10, 7]), (2, [6, 6, 5])])
 def test_the_fast_network_is_torchs_transformer_run_once_for_each_landmark(layers, size):
-    model = {"vision_layers": layers, "sequence_layers": layers, "linear_path": False}
+    model = {"vision_layers": layers, "sequence_layers": layers, "linear_path": False, "patch_statistics": False}
     study = small.scan_study(model=model, scans={"size": size, "volume": len(size) == 3})
     records = small.with_scans(study, small.table(30))
     study = study.with_settings(data={"numeric": [], "categorical": {}})

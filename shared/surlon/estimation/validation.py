@@ -17,7 +17,7 @@ def require_same_inputs(study: Study, model: FittedModel) -> None:
             "[data] image": len(of.data.images),
             "[data] time_unit": of.data.time_unit,
             "[scans]": of.scans.model_dump(exclude=_NO_INPUT),
-            "[model]": of.model.model_dump(exclude={"summaries"}),
+            "[model]": of.model.model_dump(exclude={"summaries", "patch_statistics"}),
             "[prediction] landmarks": of.prediction.landmarks,
             "[prediction] visit_window": of.prediction.visit_window,
         }

@@ -1,8 +1,8 @@
 """Masked scores that reuse whatever a mask leaves alone.
 
-A patch's summaries and its token depend on that patch alone. So the same part of every patch is masked at once, and
-each region then borrows its own patch from the result. A scan is encoded again only if it is masked, or if the first
-scan is and the network reads the change from it.
+A patch's summaries, statistics and token depend on no other patch. So the same part of every patch is masked at once,
+and each region then borrows its own patch from the result. A scan is encoded again only if it is masked, or if the
+first scan is and the network reads the change from it.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,8 @@ from surlon.features.patches import Patching
 from surlon.models.network import Network, bound_score
 from surlon.models.networks.vision import VisionEncoder
 
-_ABOUT_SCANS = ("patches", "first_scan", "slope_factor", "scan_gain", "scan_of_visit", "seed")
+_OF_EACH_PATCH = ("patches", "patch_statistics")
+_ABOUT_SCANS = (*_OF_EACH_PATCH, "first_scan", "slope_factor", "scan_gain", "scan_of_visit", "seed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,13 +143,17 @@ class _MaskedNetwork:
         touched, each = rows[rows >= scans].unique(), torch.arange(len(patches), device=device)
         unmasked = torch.arange(scans, device=device)
         source = torch.cat([unmasked, touched.repeat(len(patches))])
-        values = batch.patches[source % scans]
-        values[scans:].unflatten(0, (len(patches), -1))[each, :, patches] = batch.patches[touched, patches[:, None]]
+
+        def borrowing(known: Tensor) -> Tensor:
+            values = known[source % scans]
+            masked = values[scans:].unflatten(0, (len(patches), len(touched)))
+            masked[each, :, patches] = known[touched, patches[:, None]]
+            return values
 
         # Where each of the batch's scans has gone, for each of `patches`. The last entry is for a visit without one.
-        place = torch.full((len(patches), len(batch.patches) + 1), len(values), device=device)
+        place = torch.full((len(patches), len(batch.patches) + 1), len(source), device=device)
         place[:, :scans] = unmasked
-        place[:, touched] = torch.arange(scans, len(values), device=device).view(len(patches), -1)
+        place[:, touched] = torch.arange(scans, len(source), device=device).view(len(patches), -1)
         of_visit = torch.nn.functional.pad(rows, (0, 1), value=-1)[:, batch.scan_of_visit[0].clamp_max(scans)]
         first = torch.zeros(len(batch.patches), dtype=torch.int64, device=device)
         first[rows] = rows[:, :1]
@@ -158,7 +163,7 @@ class _MaskedNetwork:
             if name not in _ABOUT_SCANS
         }
         return batch._replace(
-            patches=values,
+            **{name: borrowing(getattr(batch, name)) for name in _OF_EACH_PATCH},
             first_scan=torch.cat([torch.zeros_like(unmasked), place[:, first[touched]].flatten()]),
             slope_factor=batch.slope_factor[source],
             scan_of_visit=place[:, of_visit].flatten(0, 1),

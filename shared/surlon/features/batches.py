@@ -12,6 +12,7 @@ from surlon.core.devices import to_device
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import training_keys
 from surlon.features.history import first_and_latest, slope_factor, time_scale
+from surlon.features.patch_statistics import Widths, patch_statistics
 from surlon.features.patches import Patching, read_scans
 from surlon.features.scaling import Scaling
 from surlon.features.summaries import ranks, summary_values, summary_width
@@ -33,6 +34,8 @@ class Batch(NamedTuple):
 
     patches: Tensor
     """(S, patches, channels · pixels) each scan once, less the patches' means, in units of spread."""
+    patch_statistics: Tensor
+    """(S, patches, n) measures of each patch and of its change. n is 0 without `[model] patch_statistics`."""
     first_scan: Tensor
     """(S,) the row of the same patient's first scan."""
     slope_factor: Tensor
@@ -60,6 +63,11 @@ class Batch(NamedTuple):
     """(B, V, `summary_width`) standardised summaries of each input's history so far, and 0 where it has none."""
     seed: int | None = None
     """The training step's seed for dropout."""
+
+    @property
+    def floats(self) -> int:
+        """Nearly all that it holds in memory."""
+        return sum(part.numel() for part in (self.patches, self.patch_statistics, self.table, self.summaries))
 
 
 def make_batch(
@@ -95,15 +103,24 @@ def make_batch(
         patches = patching.cut(scans).mul_(floats(gain[0, :, None])).flatten(2)
     else:
         patches = floats(np.zeros((0, patching.patches, patching.channels * patching.pixels)))
+    first_scan = integers(scan_row[first])
+    to_slope = floats(slope_factor(records.visit_time[scanned] - records.visit_time[first], study))
+    scan_gain = floats(np.divide(gain, gain[0], out=np.zeros_like(gain), where=gain[0] > 0))
+    if len(scanned) and study.has_patch_statistics:
+        means = patching.cut(floats(scaling.scan_mean)[None])[0].mean(-1) * floats(gain[0])
+        statistics = patch_statistics(patching, patches, means, first_scan, to_slope, scan_gain)
+    else:
+        statistics = patches.new_zeros(*patches.shape[:2], sum(Widths.of(study)))
     views, numeric = table_views(study, records, visits), slice(len(study.data.numeric))
     table = np.arcsinh(scaling.standardise_table(views))
     if study.summarises:
         table[:, 0, numeric] = np.nan_to_num(ranks(study, scaling, views[:, 0, numeric]))
     return Batch(
         patches=patches,
-        first_scan=integers(scan_row[first]),
-        slope_factor=floats(slope_factor(records.visit_time[scanned] - records.visit_time[first], study)),
-        scan_gain=floats(np.divide(gain, gain[0], out=np.zeros_like(gain), where=gain[0] > 0)),
+        patch_statistics=statistics,
+        first_scan=first_scan,
+        slope_factor=to_slope,
+        scan_gain=scan_gain,
         scan_of_visit=integers(padded(np.where(has_scan, scan_row, len(scanned)), fill=len(scanned))),
         table=floats(padded(table.reshape(len(visits), table.shape[1] * table.shape[2]))),
         observed=floats(padded(~np.isnan(table_values(study, records)))),
@@ -124,7 +141,7 @@ def floats_per_visit(study: Study) -> int:
     if study.kind.convolutional:
         return sequence + patching.patches * patching.pixels * (2 * patching.channels + 4 * model.filters)
     per_patch = patching.channels * patching.pixels + model.width * (6 + 24 * (model.vision_layers - 1))
-    return sequence + patching.patches * per_patch
+    return sequence + patching.patches * (per_patch + sum(Widths.of(study)))
 
 
 def chunks(study: Study, visits: NDArray[np.int64], floats: int) -> Iterator[NDArray[np.int64]]:

@@ -64,8 +64,7 @@ def _kept_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Ite
             torch.tensor(in_cohort, device=site.device),
             torch.tensor(rows.number[patients][in_cohort], device=site.device),
         )
-        floats = sum(part.numel() for part in (chunk.batch.patches, chunk.batch.table, chunk.batch.summaries))
-        if may_keep(chunk, floats, site.device):
+        if may_keep(chunk, chunk.batch.floats, site.device):
             plan[index] = chunk
         return chunk
 

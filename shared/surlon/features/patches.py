@@ -84,16 +84,21 @@ class Patching:
 
     def from_cosines(self, components: Tensor) -> Tensor:
         """(…, pixels) cosine components → the same as pixels. The basis is orthonormal."""
-        return self._transformed(components, lambda basis: basis)
+        return self.transformed(components, _cosines)
 
     def to_cosines(self, pixels: Tensor) -> Tensor:
-        return self._transformed(pixels, torch.t)
+        return self.transformed(pixels, lambda *given: _cosines(*given).T)
 
-    def _transformed(self, values: Tensor, direction: Callable[[Tensor], Tensor]) -> Tensor:
+    def transformed(self, values: Tensor, matrix: Callable[[int, torch.dtype, torch.device], Tensor]) -> Tensor:
+        """(…, pixels) with each axis of the patch multiplied by the square `matrix` for its length."""
         boxes = values.reshape(-1, *self.patch)
         for length in self.patch:
-            boxes = boxes.movedim(1, -1) @ direction(_cosines(length, values.dtype, values.device))
+            boxes = boxes.movedim(1, -1) @ matrix(length, values.dtype, values.device)
         return boxes.reshape(values.shape)
+
+    def smooth_basis(self) -> Tensor:
+        """(1 + axes, pixels) the cosines that measure a patch's mean and gradients."""
+        return _smooth_basis(self)
 
     def summarise(self, scans: Tensor, pattern: Pattern = None) -> Tensor:
         """(scans, patches · channels · bands): each patch's mean, its gradients, its pattern, and what is left."""

@@ -107,7 +107,7 @@ def from_version_1(value: Any) -> Any:
         groups = {"patches": patches, "components": value.pop("components")}
         value["groups"] = {name: statistics for name, statistics in groups.items() if statistics}
     if {"data", "model", "prediction"} <= value.keys():
-        value["model"]["summaries"] = False
+        value["model"] |= {"summaries": False, "patch_statistics": False}
     if {"data", "scans", "prediction"} <= value.keys() and value["data"]["image"]:
         value["scans"] |= {"registration": "single", "found": "intensity"}
     return value

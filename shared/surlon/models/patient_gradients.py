@@ -22,7 +22,7 @@ from surlon.features.batches import Batch
 from surlon.models.network import Network, with_linear_score
 from surlon.models.objectives.base import SeparableObjective
 
-_OF_EACH_SCAN = ("patches", "slope_factor")
+_OF_EACH_SCAN = ("patches", "patch_statistics", "slope_factor")
 _OF_EACH_VISIT = ("scan_of_visit", "table", "observed", "time", "summaries")
 _SHARED = ("scan_gain", "first_scan", "seed")
 _OF_EACH_PATIENT = tuple(name for name in Batch._fields if name not in _SHARED)

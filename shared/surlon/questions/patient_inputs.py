@@ -119,7 +119,7 @@ class PreparedPatients:
                 continue
             if (patients := self._kept.get(index)) is None:
                 patients = self._build(group, visits, scans)
-                if may_keep(self, patients.batch.patches.numel() + patients.batch.table.numel(), self._site.device):
+                if may_keep(self, patients.batch.floats, self._site.device):
                     self._kept[index] = patients
             yield group[drawn], patients if drawn.all() else patients.take(torch.from_numpy(np.flatnonzero(drawn)))
 

@@ -39,6 +39,11 @@ class ModelSettings(Section):
         description="A patch's cosine components are scaled by 1 / (1 + smoothness · frequency²). By default 16. "
         "`fpca-cox` and `lofpca-cox` smooth the whole scan's covariance alike.",
     )
+    patch_statistics: bool | None = Field(
+        None,
+        description="Give the vision encoder each patch's extremes and excesses too, and pool patches by place and by "
+        "maximum as well as by attention. On by default, except with `preset` or `epsilon`.",
+    )
     visit_times: bool = Field(True, description="Embed the time of each visit.")
     changes: bool = Field(True, description="Add each input's change from its first value, and its slope.")
     summaries: bool | None = Field(

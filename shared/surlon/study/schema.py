@@ -185,6 +185,12 @@ class Study(Section):
         )
 
     @property
+    def has_patch_statistics(self) -> bool:
+        by_default = not (self.model.preset or self.is_private or self.kind.convolutional)
+        wanted = by_default if self.model.patch_statistics is None else self.model.patch_statistics
+        return wanted and bool(self.scan_channels) and self.kind.network is not None
+
+    @property
     def is_private(self) -> bool:
         return self.privacy.epsilon is not None
 

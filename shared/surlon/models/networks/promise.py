@@ -14,7 +14,7 @@ from surlon.models.network import Network
 from surlon.models.networks.layers import KeyedDropout
 from surlon.models.networks.sequence import TimeEmbedding
 from surlon.models.networks.transformer import EncoderLayer
-from surlon.models.networks.vision import VisionEncoder
+from surlon.models.networks.vision import vision_encoder
 from surlon.study.schema import Study
 
 # A token has four inputs for each column, most of them noise, and that is where the network would overfit first.
@@ -31,7 +31,7 @@ class Promise(Network):
         self.visit_dropout, self.summary_dropout = (KeyedDropout(model.dropout, place) for place in (0, 1))
         # Each column's views and whether it was measured, and whether the visit has a scan.
         self.table = nn.Linear(len(column_names(study)) * (view_count(study) + 1) + 1, width)
-        self.vision = VisionEncoder(study) if study.scan_channels else None
+        self.vision = vision_encoder(study)
         self.time = TimeEmbedding(width) if model.visit_times else None
         self.layers = nn.ModuleList(EncoderLayer(width, model.heads) for _ in range(model.sequence_layers))
         # An encoded visit and its age → its share of the attention. It starts even, so what it shows was learnt.
@@ -66,6 +66,9 @@ class Promise(Network):
     def penalised(self) -> NDArray[Any]:
         factors = [np.full(p.numel(), _TOKEN_PENALTY if p is self.table.weight else 1) for p in self.parameters()]
         return super().penalised() * np.concatenate(factors)
+
+    def priors(self) -> dict[Tensor, float]:
+        return {} if self.vision is None else self.vision.priors()
 
     def encode(self, batch: Batch) -> Tensor:
         """(B, V, width) each visit in the light of the earlier ones."""

@@ -9,7 +9,7 @@ from surlon.features.table import column_names
 from surlon.models.network import Network
 from surlon.models.networks.layers import KeyedDropout, SurvivalHead
 from surlon.models.networks.sequence import SequenceEncoder, TimeEmbedding
-from surlon.models.networks.vision import VisionEncoder
+from surlon.models.networks.vision import vision_encoder
 from surlon.study.schema import Study
 
 
@@ -19,13 +19,14 @@ class SurLonFormer(Network):
         settings, columns = study.model, len(column_names(study))
         covariates = columns * view_count(study)
         self.visit_dropout, self.summary_dropout = (KeyedDropout(settings.dropout, place) for place in (0, 1))
-        self.vision = VisionEncoder(study) if study.scan_channels else None
+        self.vision = vision_encoder(study)
         # As published, covariates reach only the head. Their history joins the visits with the other changes.
         in_visits = columns and (settings.changes or self.vision is None)
         self.table = nn.Linear(covariates + columns, settings.width) if in_visits else None
         self.time = TimeEmbedding(settings.width) if settings.visit_times else None
         self.sequence = SequenceEncoder(settings)
-        self.head = SurvivalHead(settings.width, covariates, start_at_zero=settings.linear_path)
+        silent = settings.linear_path or study.has_patch_statistics
+        self.head = SurvivalHead(settings.width, covariates, start_at_zero=silent)
 
     def forward(self, batch: Batch) -> Tensor:
         parts = []
@@ -38,6 +39,9 @@ class SurLonFormer(Network):
         visits = self.visit_dropout(sum(parts[1:], parts[0]), batch)
         summary = self.sequence(visits, batch.visible)
         return self.head(self.summary_dropout(summary, batch), batch)
+
+    def priors(self) -> dict[Tensor, float]:
+        return {} if self.vision is None else self.vision.priors()
 
     def is_silent(self) -> bool:
         return not self.head.score.weight.any()

@@ -7,26 +7,32 @@ from torch import Tensor, nn
 
 from surlon.features.batches import Batch
 from surlon.features.history import view_count
+from surlon.features.patch_statistics import Widths
 from surlon.features.patches import Patching
+from surlon.models.networks.pooling import PeakGrowth, PlacePooling, peaks
 from surlon.models.networks.transformer import EncoderLayer
-from surlon.study.schema import Study
+from surlon.study.schema import Study, TrainingSettings
+
+_PRECISION = 10
+"""Of the normal prior on a weight that reads a scan, at the default `network_penalizer`."""
+_DEFAULT_PENALIZER = TrainingSettings().network_penalizer
 
 
 class VisionEncoder(nn.Module):
-    """The patch projection is learnt in a cosine basis whose components shrink as 1 / (1 + smoothness · frequency²).
+    """As published: a projection of each patch's `views` and its position, and a summary token that attends to them.
 
-    That is a prior for smooth patterns, and any pattern can still be expressed. At smoothness 0 it is a plain
-    linear projection.
+    The projection is learnt in a cosine basis whose components shrink as 1 / (1 + smoothness · frequency²). That is a
+    prior for smooth patterns, and any pattern can still be expressed. At smoothness 0 it is a plain projection.
     """
 
     prior: Tensor
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, views: int) -> None:
         super().__init__()
         width, self.patching = study.model.width, Patching.of(study)
         smoothness = study.model.smoothness or 0
         self.register_buffer("prior", 1 / (1 + smoothness * self.patching.squared_frequency()), persistent=False)
-        views, channels = view_count(study), self.patching.channels
+        channels = self.patching.channels
         spread = float(views * channels * self.prior.square().sum()) ** -0.5
         self.projection_weight = nn.Parameter(torch.randn(views, width, channels, self.patching.pixels) * spread)
         self.position = nn.Parameter(torch.randn(self.patching.patches, width))
@@ -42,7 +48,7 @@ class VisionEncoder(nn.Module):
 
     def encode(self, tokens: Tensor, batch: Batch) -> Tensor:
         """The same from `project`'s tokens. Occlusion calls the two apart, to project only what a mask covers."""
-        summary = self.summary.expand(len(tokens), -1)
+        summary, tokens = self.first_summary(tokens, batch), tokens + self.position
         *inner, last = self.layers
         if inner:
             tokens = torch.cat([summary[:, None], tokens], dim=1)
@@ -55,15 +61,60 @@ class VisionEncoder(nn.Module):
         encoded = last.summarise(summary, tokens)  # type: ignore[operator]
         return nn.functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
 
+    def priors(self) -> dict[Tensor, float]:
+        """See `Network.priors`."""
+        return {}
+
+    def first_summary(self, tokens: Tensor, batch: Batch) -> Tensor:
+        """(S, width) the summary token, before it has attended."""
+        return self.summary.expand(len(tokens), -1)
+
     def project(self, batch: Batch) -> Tensor:
-        """(S, patches, width) the sum of a projection of each view, and the position embedding."""
-        weights = self.patching.from_cosines(self.projection_weight * self.prior) * batch.scan_gain[:, None, :, None]
+        """(S, patches, width) the sum of a projection of each view."""
+        weights = self.patching.from_cosines(self.projection_weight * self.prior)
+        weights = weights * batch.scan_gain[: len(weights), None, :, None]
         level, *changes = (nn.functional.linear(batch.patches, weight) for weight in weights.flatten(2))
         if changes:
             # The projection is linear, so scans are subtracted as short tokens, not as pixels.
             change, slope = (view - view.index_select(0, batch.first_scan) for view in changes)
             level = torch.addcmul(level + change, slope, batch.slope_factor[:, None, None])
-        return level + self.position
+        return level
+
+
+class PoolingVisionEncoder(VisionEncoder):
+    """Tokens hold each patch's statistics too, and the summary token starts from the pooled patches.
+
+    Changes reach it through the statistics alone: projected pixel by pixel, their noise lets a network tell its
+    training patients apart. The pixels' projection and the positions start at zero, and grow if the outcomes ask.
+    """
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study, views=1)
+        self.widths, width = Widths.of(study), study.model.width
+        self.statistics = nn.Linear(self.widths.levels + self.widths.changes, width, bias=False)
+        self.places = PlacePooling(self.patching.patches, self.widths.bands, width)
+        self.growth = PeakGrowth(self.widths.levels, view_count(study), width)
+        for weight in (self.projection_weight, self.position, self.summary):
+            nn.init.zeros_(weight)
+
+    def priors(self) -> dict[Tensor, float]:
+        weights = self.projection_weight, self.position, self.statistics.weight, self.places.weight
+        precisions: dict[Tensor, float] = dict.fromkeys((*weights, *self.growth.parameters()), _PRECISION)
+        precisions[self.places.roots] = self.places.root_precision
+        return {weight: precision / _DEFAULT_PENALIZER for weight, precision in precisions.items()}
+
+    def first_summary(self, tokens: Tensor, batch: Batch) -> Tensor:
+        bands, levels, _ = batch.patch_statistics.split(list(self.widths), dim=-1)
+        return self.summary + peaks(tokens) + self.places(bands) + self.growth(levels, batch)
+
+    def project(self, batch: Batch) -> Tensor:
+        return super().project(batch) + self.statistics(batch.patch_statistics[..., self.widths.bands :])
+
+
+def vision_encoder(study: Study) -> VisionEncoder | None:
+    if not study.scan_channels:
+        return None
+    return PoolingVisionEncoder(study) if study.has_patch_statistics else VisionEncoder(study, view_count(study))
 
 
 def _gains_from_bfloat16(tokens: Tensor) -> bool:

@@ -1,0 +1,60 @@
+"""Two ways to pool a scan's patches that learn from fewer patients than attention does."""
+
+import torch
+from torch import Tensor, nn
+
+from surlon.features.batches import Batch
+
+# Adam moves every weight at one rate, so a factor on a weight sets how fast it learns.
+_ROOT_SCALE, _OUTPUT_SCALE = 20, 3
+_FIRST_SPREAD = 0.05
+_LOGIT_RATE = 0.15
+"""Of the exponential prior on a place's logit."""
+
+
+class PlacePooling(nn.Module):
+    """For a signal in a fixed place: each statistic's mean over the patches, under learnt shares for the places.
+
+    There are two sets of shares, so that places can be contrasted. Each is a softmax, which no later layer's gain can
+    undo a penalty on. A logit is the square of a weight, so a normal prior on that is a lasso on the logits: most
+    places keep the same low share, and a few stand out.
+    """
+
+    root_precision = 2 * _LOGIT_RATE * _ROOT_SCALE**2
+
+    def __init__(self, patches: int, statistics: int, width: int) -> None:
+        super().__init__()
+        self.roots = nn.Parameter(torch.full((2, patches, statistics), 1 / _ROOT_SCALE))
+        # The two sets cancel at first, so they add no noise, and their gradients draw them to opposite places.
+        weight = torch.randn(width, statistics) * _FIRST_SPREAD
+        self.weight = nn.Parameter(torch.cat([weight, -weight], dim=1))
+
+    def forward(self, statistics: Tensor) -> Tensor:
+        """(S, patches, statistics) → (S, width)."""
+        shares = (_ROOT_SCALE * self.roots).square().softmax(1)
+        pooled = torch.einsum("spf,kpf->skf", statistics, shares).flatten(1)
+        return nn.functional.linear(_OUTPUT_SCALE * pooled.asinh(), self.weight)
+
+
+class PeakGrowth(nn.Module):
+    """For a thing in any place: the peak of each detector over a scan's patches, and then that peak's views.
+
+    It measures each scan by itself and compares afterwards, so a lesion may cross from one patch into the next.
+    """
+
+    def __init__(self, statistics: int, views: int, width: int) -> None:
+        super().__init__()
+        self.detectors = nn.Linear(statistics, width, bias=False)
+        self.mixing = nn.Linear(views * width, width, bias=False)
+
+    def forward(self, statistics: Tensor, batch: Batch) -> Tensor:
+        """(S, patches, statistics) → (S, width)."""
+        level = peaks(self.detectors(statistics))
+        change = level - level.index_select(0, batch.first_scan)
+        views = torch.stack([level, change, change * batch.slope_factor[:, None]][: len(batch.scan_gain)], dim=1)
+        return self.mixing((views * batch.scan_gain.any(1, keepdim=True)).flatten(1))
+
+
+def peaks(tokens: Tensor) -> Tensor:
+    """(S, patches, width) → (S, width) the maximum over the patches."""
+    return tokens.max(1).values
