@@ -106,7 +106,7 @@ def test_the_one_patient_in_whom_two_columns_differ(min_cell):
     ((question, hessian),) = of_kind(overheard(study, table), Information)
     gain, offset = affine(question.scalings[0])
     along = np.divide([0, 0, 0, 0, 1, -1], gain, where=gain > 0, out=0 * gain)
-    features = hessian @ along / (along @ hessian @ along)
+    features = hessian[:-1, :-1] @ along / (along @ hessian[:-1, :-1] @ along)
     assert_one_row([(features - offset)[:4] / gain[:4]], table.loc[0, COLUMNS].to_numpy(float), min_cell)
 
 

@@ -34,13 +34,15 @@ def largest_leverage(study, table):
 
 
 @pytest.mark.parametrize("min_cell", [1, 10], ids=["weakened", "default"])
-@pytest.mark.parametrize("rare", ["gap", "gaps apart", "grade"])
+@pytest.mark.parametrize("rare", ["gap", "gaps apart", "flagged gap", "grade"])
 def test_no_mix_of_the_summaries_is_one_patients(min_cell, rare, monkeypatch):
     table, patient = cohort(300), np.arange(300)
     if rare == "gap":
         table.loc[0, "a"] = np.nan
     elif rare == "gaps apart":
         table.loc[:40, "a"] = table.loc[:41, "b"] = np.nan
+    elif rare == "flagged gap":
+        table.loc[:40, "a"], table["b"] = np.nan, 1 * (patient > 41)
     else:
         table["a"] = np.where(patient == 0, 3, patient % 3)
         for name in ("_CELLS_FOR_A_RANK", "_CELLS_FOR_A_BEND") if min_cell == 1 else ():

@@ -77,7 +77,9 @@ def test_the_score_sums_equal_a_loop_over_patients(cohort):
 
 def test_the_information_equals_a_loop_over_patients(cohort):
     found = cohort.ask(Information(nulls=cohort.likelihood.nulls[:1], scalings=(cohort.scaling,)))
-    np.testing.assert_allclose(found, cohort.information(), atol=1e-8)
+    np.testing.assert_allclose(found[:-1, :-1], cohort.information(), atol=1e-8)
+    totals = sum(expected * np.append(own, 1) for _, own, expected, _ in cohort.rows(small.EVERYONE))
+    np.testing.assert_allclose(found[-1], totals, atol=1e-8)
 
 
 def test_the_quadratic_loss_equals_a_loop_over_patients(cohort):

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal, norm, rankdata
 
 import surlon
 from surlon.estimation.fit import fit_model
-from surlon.estimation.marginal_likelihood import Evidence
+from surlon.estimation.marginal_likelihood import Evidence, Grouping
 from surlon.explanation.case import Case
 from surlon.explanation.contributions import contributions
 from surlon.features.batches import make_batch
@@ -83,6 +83,7 @@ def test_each_summary_is_that_of_the_visits_so_far():
     so_far, latest = by_patient.expanding(), by_patient.ffill()
     expected = {"rank": latest, "bend": latest**2, "missing": latest.isna() * 1, "mean": so_far.mean()}
     expected |= {"lowest": so_far.min(), "highest": so_far.max(), "count": np.log(so_far.count().replace(0, np.nan))}
+    expected["mean bend"] = so_far.mean() ** 2
     assert latest.isna().any(axis=None) and set(expected) == set(summary_spans(study))
     for name, values in expected.items():
         np.testing.assert_allclose(found[name][:, :2], values, atol=1e-12)
@@ -98,9 +99,9 @@ def test_a_network_alone_gets_ranks_and_summaries():
     scaling, visible = small.scaling_of(study, records), np.diff(records.offsets)[:, None]
     batch = make_batch(study, scaling, records, np.full(visible.shape, 12.0), visible)
     first, rank = records.offsets[:-1], np.nan_to_num(ranks(study, scaling, records.numeric))
-    assert batch.summaries.shape[2] == surlon.summary_width(study) == 2 * 7 + 2
+    assert batch.summaries.shape[2] == surlon.summary_width(study) == 2 * 8 + 2
     np.testing.assert_allclose(batch.table[:, 0, :2], rank[first], atol=1e-6)
-    assert np.corrcoef(batch.summaries[:, 0, 0], rank[first, 0])[0, 1] > 0.9999
+    assert np.corrcoef(batch.summaries[:, 0, summary_spans(study)["rank"].start], rank[first, 0])[0, 1] > 0.9999
 
 
 @pytest.mark.parametrize("model", [{"preset": "paper"}, {"kind": "cox"}, {"kind": "cnn-lstm"}, {"summaries": False}])
@@ -118,9 +119,9 @@ def test_a_private_study_has_none_and_refuses_them():
 def test_what_cannot_vary_gets_no_column():
     study, records = one_visit({"a": np.random.default_rng(0).normal(size=200), "flag": np.arange(200) % 2})
     names = Design(study, small.scaling_of(study, records)).of_columns("name")
-    assert set(names[6:]) == {"a rank", "a bend"} and list(summary_spans(study)) == ["rank", "missing", "bend"]
+    assert set(names[6:]) == {"a rank", "a bend"} and list(summary_spans(study)) == ["missing", "rank", "bend"]
     steady = used(*histories(lambda patient, month, a: {"a": patient}))
-    assert steady == {"a rank", "a bend", "b rank", "b bend", "b mean", "b lowest", "b highest"}
+    assert steady == {"a rank", "a bend", "b rank", "b bend", "b mean", "b mean bend", "b lowest", "b highest"}
 
 
 RARE = {
@@ -178,13 +179,11 @@ def test_the_fitted_scales_are_the_most_likely_under_their_prior(monkeypatch):
     information = rows.T @ rows
     score = random.multivariate_normal(information @ (0.6 * (groups == 0)), 2 * information)
     start = 0.2
-    found = Evidence(score, 2 * information.diagonal(), information).fitted_scales(
-        np.ones(9), np.array([start**-2]), [groups]
-    )
+    found = Evidence(score, information, 2).fitted_scales(np.ones(9), np.array([start**-2]), [Grouping(groups, 1.5)])
 
     def log_posterior(scales):
         factors, covariance = scales[::3] / start, 2 * (information + information * scales**2 @ information)
-        return multivariate_normal.logpdf(score, cov=covariance) - (factors + 1 / factors).sum()
+        return multivariate_normal.logpdf(score, cov=covariance) - 1.5 * (factors + 1 / factors).sum()
 
     assert found[0] > 2 * found[3:].max()
     nearby = (found * factor ** (groups == group) for group in range(3) for factor in (0.99, 1.01))
@@ -226,3 +225,26 @@ def test_attributions_add_up_with_summaries(promise):
     found = insight(model, history, 8.0, np.array([6.0])).attributions
     assert scaling.summaries.scored.sum() > 8
     np.testing.assert_allclose(found.sum((1, 2)), own - neutral, atol=0.01)
+
+
+def test_the_linear_score_takes_as_many_summaries_as_leave_the_table_narrow():
+    for patients, blocks in ((100, []), (200, ["table rank"]), (300, ["table bend", "table rank"])):
+        study, records = one_visit(
+            {f"x{at}": own for at, own in enumerate(np.random.default_rng(0).normal(size=(10, patients)))}
+        )
+        scaling = small.scaling_of(study, records)
+        assert sorted(set(Design(study, scaling).of_columns("block")[30:])) == blocks
+        assert np.count_nonzero(scaling.summaries.gain) == 20
+
+
+def test_a_categorys_first_level_can_stand_out_like_any_other():
+    level = np.arange(1200) % 30
+    end = np.random.default_rng(0).exponential(100, 1200) / np.exp(1.5 * (level == 0))
+    frame, found = pd.DataFrame({"ward": level, "end": end, "died": 1}), []
+    for levels in (range(30), range(29, -1, -1)):
+        data = {"time": "end", "event": "died", "time_unit": "days", "categorical": {"ward": list(map(str, levels))}}
+        study = surlon.load_study({"data": data, "model": LINEAR, "prediction": {"landmarks": [0], "horizons": [50]}})
+        records = surlon.read_records(study, frame)
+        score = fit_model(small.job_of(study, records)).model.forecast(records, 0).score
+        found.append(score[records.categorical[:, 0] == levels.index(0)].mean() - np.median(score))
+    assert found[0] > 0.9 * found[1] > 0.5

@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
-from surlon.estimation.marginal_likelihood import Evidence
+from surlon.estimation.marginal_likelihood import Evidence, Grouping
 from surlon.estimation.prior_scale import block_scale, patch_scale
 from surlon.estimation.quasi_newton import minimise
 from surlon.estimation.scaling import fit_features, screened
 from surlon.features.cells import NullModel
 from surlon.features.design import Design
-from surlon.features.scaling import Scaling
+from surlon.features.scaling import Scaling, gain_of
+from surlon.features.table import input_of_columns
 from surlon.models.optimisers import ElasticNet
 from surlon.models.prior import Prior
 from surlon.questions.likelihood import PooledLikelihood
@@ -30,7 +31,8 @@ _THRESHOLDS = np.array([0.5, 0.8, 1.1, 1.5, 2, 2.6, 3.4])
 _CAUTION = 0.5
 """In log likelihood, for each step to a heavier ridge. Few events often favour a light penalty by luck alone."""
 _FINE_PRECISIONS = np.geomspace(1, _PRECISIONS[-1], 36)
-_HEAVIER = 2.0
+_BLOCK_FIRMNESS, _INPUT_FIRMNESS = 1, 2
+_HEAVIER = 1.5
 """Scales that are fitted to the outcomes take up some of their noise, which a ridge this much heavier gives back."""
 _OF_THE_FOLDS = "score statistics of the inner folds"
 _SCORE_VARIANCE = 0.5
@@ -117,16 +119,18 @@ def choose_penalty(
         and scalings.unscreened is scaling
     ):
         question = Information(nulls=everyone.nulls, scalings=(scaling,))
-        evidence = [Evidence(*pooled[0], job.remember("information", lambda: job.ask(question)))]
+        information = job.remember("information", lambda: job.ask(question))
         if not (study.summarises and active):
-            return _by_marginal_likelihood(study, choice, evidence[0], sets)
+            return _by_marginal_likelihood(study, choice, Evidence.of(pooled[0], information[:-1, :-1]), sets)
+        sums, shares = pooled, np.ones(1)
         if folds:
             # So many scales, fitted to a fold's own outcomes, would flatter the linear score beside the network.
-            sums = statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds)
-            shares = folds.training.terms / everyone.terms[0]
-            evidence += [
-                Evidence(*own, share * evidence[0].information) for own, share in zip(sums, shares, strict=True)
-            ]
+            sums = np.concatenate([sums, statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds)])
+            shares = np.append(shares, folds.training.terms / everyone.terms[0])
+        evidence = [
+            Evidence.of(own, share * information[:-1, :-1]).centred(share * information[-1])
+            for own, share in zip(sums, shares, strict=True)
+        ]
         return _with_fitted_scales(design, choice, evidence, sets)
     if folds is None or (len(penalizers) == 1 and study.kind.network is None and not study.model.calibrated):
         if study.training.penalizer is None and not ratios[0]:
@@ -159,19 +163,38 @@ def _by_marginal_likelihood(study: Study, choice: Choice, evidence: Evidence, se
 
 def _with_fitted_scales(design: Design, choice: Choice, evidence: list[Evidence], sets: RiskSets) -> Choice:
     """Each block and each input gets a prior scale too. `evidence` is everyone's, and then the inner folds'."""
-    blocks, guess = design.of_columns("block"), design.of_columns("scale") * (design.scaling.feature_gain != 0)
+    mixes, categories = _first_levels(design)
+    blocks = np.append(design.of_columns("block"), ["table level"] * len(mixes))
+    guess = np.append(design.of_columns("scale") * (design.scaling.feature_gain != 0), np.ones(len(mixes)))
+    inputs = np.append(design.of_columns("input"), categories)
     # A plug-in's columns name no input, so each is its own.
-    inputs = np.where((inputs := design.of_columns("input")) < 0, -1 - np.arange(len(blocks)), inputs)
-    scales = np.stack([each.fitted_scales(guess, _precisions(sets), (blocks, inputs)) for each in evidence])
+    inputs = np.where(inputs < 0, -1 - np.arange(len(inputs)), inputs)
+    groupings = Grouping(blocks, _BLOCK_FIRMNESS), Grouping(inputs, _INPUT_FIRMNESS)
+    evidence = [each.with_mixes(mixes) for each in evidence]
+    scales = np.stack([each.fitted_scales(guess, _precisions(sets), groupings) for each in evidence])
     largest, penalizer = scales[0].max(), design.study.training.penalizer
     scales = scales[:, None] / largest
     return choice.replace(
-        prior=choice.prior.replace(scale=scales),
+        prior=Prior(mixes=mixes, scale=scales),
         penalizer=_HEAVIER / largest**2 / sets.event_terms if penalizer is None else penalizer,
         start=0 * scales,
         curvature=evidence[0].curvature(scales[0, 0]) / sets.event_terms,
         trusted=_largest(scales[0, 0], blocks),
     )
+
+
+def _first_levels(design: Design) -> tuple[Floats, NDArray[np.int64]]:
+    """(mixes, features) for each category with several indicators, their sum; and its place among the inputs.
+
+    The sum stands for the first level, which has no indicator. It could otherwise differ from the rest only if they
+    all had large coefficients.
+    """
+    inputs = input_of_columns(design.study)
+    spread = gain_of(design.scaling.table_gain[0] * (design.scaling.feature_gain[: len(inputs)] != 0), 0)
+    categories = np.flatnonzero(np.bincount(inputs, spread > 0) > 1)
+    mixes = np.zeros((len(categories), len(design.columns)))
+    mixes[:, : len(inputs)] = 2 * spread * (inputs == categories[:, None])
+    return mixes, categories
 
 
 def _precisions(sets: RiskSets) -> Floats:

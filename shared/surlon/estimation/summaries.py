@@ -11,7 +11,6 @@ from surlon.features.rounding import rounded_gain, rounded_mean
 from surlon.features.scaling import Scaling, gain_of
 from surlon.features.summaries import summaries_of, summary_spans
 from surlon.features.table import input_of_columns
-from surlon.questions.differences import MOST_COLUMNS_COMPARED
 from surlon.questions.null_model import is_narrow
 from surlon.questions.summaries import SummaryCounts, SummarySums
 from surlon.study.schema import Study
@@ -50,10 +49,11 @@ def _common_enough(
     used = np.bincount(input_of_columns(study), scaling.table_gain[0], inputs) > 0
 
     def distinct(common: Flags, differing: Floats) -> Flags:
-        if inputs > MOST_COLUMNS_COMPARED:
+        if not SummaryCounts.compares(study):
             return np.zeros(inputs, bool)
-        alike = lookalikes(SummaryCounts.pairs(study), (differing < min_cell).any(axis=0), ~(used & common))
-        return used & common & ~np.isin(np.arange(inputs), list(alike))
+        kept = np.append(scaling.table_gain[0] > 0, used & common)
+        kept[list(lookalikes(SummaryCounts.pairs(study), (differing < min_cell).any(axis=0), ~kept))] = False
+        return kept[-inputs:]
 
     below, above, beyond_the_ends, uneven = counts["extremes"]
     extremes = (np.minimum(below, above) >= min_cell) & ((beyond_the_ends == 0) | (beyond_the_ends >= min_cell))
@@ -65,13 +65,18 @@ def _common_enough(
         "lowest": extremes,
         "highest": extremes,
         "mean": extremes & (uneven >= min_cell),
+        "mean bend": extremes & (uneven >= min_cell) & (cells >= _CELLS_FOR_A_BEND),
     }
 
 
 def _affordable(study: Study, scaling: Scaling, varying: Flags, patients: float) -> Flags:
-    """The summaries that the linear score takes: those that leave a narrow table narrow."""
-    scored, columns = varying.copy(), np.count_nonzero(scaling.table_gain)
-    for span in reversed(summary_spans(study).values()):
-        if not is_narrow(patients, columns + scored.sum(), scaling.table_gain.size + scored.sum()):
-            scored[span] = False
+    """The summaries that the linear score takes: each kind that leaves the table narrow.
+
+    Cross-validation could choose a penalty for more, but a small cohort loses more by their noise than it gains.
+    """
+    scored = np.zeros_like(varying)
+    for span in summary_spans(study).values():
+        added = scored.sum() + varying[span].sum()
+        if is_narrow(patients, np.count_nonzero(scaling.table_gain) + added, scaling.table_gain.size + added):
+            scored[span] = varying[span]
     return scored

@@ -23,13 +23,14 @@ class Summary(NamedTuple):
 
 
 SUMMARIES = (
-    Summary("rank"),
     Summary("missing", of_categories=True),
+    Summary("rank"),
     Summary("bend"),
     Summary("mean", of_history=True),
     Summary("lowest", of_history=True),
     Summary("highest", of_history=True),
     Summary("count", of_categories=True, of_history=True),
+    Summary("mean bend", of_history=True),
 )
 """In the order in which a growing cohort can afford them."""
 
@@ -51,7 +52,7 @@ def summary_width(study: Study) -> int:
         study: The study that the network is built for.
 
     Returns:
-        Three for each numeric input and one for each category; seven and two if patients can have several visits by
+        Three for each numeric input and one for each category; eight and two if patients can have several visits by
         the last landmark; and 0 without `[model] summaries`.
 
     Example:
@@ -99,8 +100,10 @@ def raw_summaries(study: Study, scaling: Scaling, records: Records, visits: NDAr
     found = {"first": first, "rank": latest, "missing": 1.0 * np.isnan(count), "bend": latest**2}
     if not has_history(study):
         return found
+    mean = running(records, np.add, np.nan_to_num(scores))[visits] / count[:, numeric]
     return found | {
-        "mean": running(records, np.add, np.nan_to_num(scores))[visits] / count[:, numeric],
+        "mean": mean,
+        "mean bend": mean**2,
         "lowest": running(records, np.fmin, scores)[visits],
         "highest": running(records, np.fmax, scores)[visits],
         "count": np.log(count),

@@ -96,7 +96,10 @@ class ScoreSums(_AboutTheNullModel):
 
 
 class Information(_AboutTheNullModel):
-    """(features, features) Σ expected·x xᵀ. With few patients for its size it would give the span of their rows."""
+    """(features + 1, features + 1) Σ expected·x xᵀ, where x ends in a 1.
+
+    With few patients for its size it would give the span of their rows.
+    """
 
     reveals: ClassVar[str] = "how the table's inputs vary together, once, if there are far more patients than inputs"
 
@@ -113,12 +116,13 @@ class Information(_AboutTheNullModel):
             raise ValueError("it is only for all of a model's training patients")
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return (len(self.scalings[0].feature_mean),) * 2
+        return (len(self.scalings[0].feature_mean) + 1,) * 2
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         features, expected, _ = self.terms(site, 0)
         total = features.new_zeros(self.shape(site.study))
         for block, weight in zip(features.split(_ROWS_IN_A_BLOCK), expected.split(_ROWS_IN_A_BLOCK), strict=True):
+            block = torch.nn.functional.pad(block, (0, 1), value=1)
             total.addmm_(block.T, block * weight)
         return total.cpu().numpy()
 

@@ -11,7 +11,7 @@ from surlon.features.moments import moments
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.summaries import raw_summaries, summary_values, summary_width
-from surlon.features.table import table_views
+from surlon.features.table import column_names, table_views
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
 from surlon.study.schema import Study
@@ -82,9 +82,15 @@ class SummaryCounts(_AboutSummaries):
     scaling: Scaling
 
     @staticmethod
-    def pairs(study: Study) -> tuple[NDArray[np.intp], ...]:
-        inputs = len(study.data.inputs)
-        return np.triu_indices(inputs if inputs <= MOST_COLUMNS_COMPARED else 0, 1)
+    def compares(study: Study) -> bool:
+        return max(len(column_names(study)), len(study.data.inputs)) <= MOST_COLUMNS_COMPARED
+
+    @classmethod
+    def pairs(cls, study: Study) -> tuple[NDArray[np.intp], ...]:
+        """Among the table's columns and then a summary of each input, each summary with all that come before it."""
+        columns = len(column_names(study))
+        first, second = np.triu_indices((columns + len(study.data.inputs)) * cls.compares(study), 1)
+        return first[second >= columns], second[second >= columns]
 
     @classmethod
     def layout(cls, study: Study) -> dict[str, tuple[int, ...]]:
@@ -100,7 +106,7 @@ class SummaryCounts(_AboutSummaries):
 
     @classmethod
     def split(cls, study: Study, answer: Floats) -> dict[str, Floats]:
-        """Views of `answer`. Pairs of inputs are counted as in `LookalikeCounts`.
+        """Views of `answer`. `pairs` are counted as in `LookalikeCounts`.
 
         `measurements` has the patients with at most each of `COUNT_CUTS`, and those with more. `extremes` has those
         whose lowest is not their latest; whose highest is not; whose extremes are not their first and their latest;
@@ -121,15 +127,16 @@ class SummaryCounts(_AboutSummaries):
         def patients(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
             return np.logical_or.reduceat(flags, firsts).sum(0)
 
-        def unlike(summary: str) -> Floats:
-            return differing_patients(found[summary], firsts, self.pairs(study), study.privacy.min_cell)
+        def unlike(summary: Floats) -> Floats:
+            values = np.hstack([table_views(study, site.records, visits)[:, 0], summary])
+            return differing_patients(values, firsts, self.pairs(study), study.privacy.min_cell)
 
         parts["patients"][:], parts["missing"][:] = len(firsts), patients(found["missing"] > 0)
-        parts["unlike gaps"][:] = unlike("missing")
+        parts["unlike gaps"][:] = unlike(found["missing"])
         if "count" in found:
             counts = np.rint(np.exp(found["count"]))[:, None]
             parts["measurements"][:] = patients(counts <= COUNT_CUTS[:, None]), patients(counts > COUNT_CUTS[:, None])
-            parts["unlike counts"][:] = unlike("count")
+            parts["unlike counts"][:] = unlike(counts[:, 0])
             lowest, highest, latest = found["lowest"], found["highest"], found["rank"]
             ends, middle = found["first"] + latest, 2 * found["mean"]
             gaps = latest - lowest, highest - latest, lowest + highest - ends, lowest + highest - middle

@@ -10,7 +10,7 @@ from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.groups.table import indicator_scale
 from surlon.features.summaries import summaries_of, summary_spans, summary_values
 
-_SCALES = {"rank": 1.0, "bend": 0.45}
+_SCALES = {"rank": 0.6, "bend": 0.3, "mean bend": 0.3}
 _OTHER_SCALE = 0.65
 
 

@@ -12,7 +12,6 @@ from surlon.features.scaling import Scaling, gain_of, lacks_range
 from surlon.features.table import column_names, input_of_columns, table_views
 
 _MOST_GAIN, _MOST_GAIN_ON_A_FOUND_RANGE = 8, 32
-_LEVEL_SCALE = 1.2
 
 
 def indicator_scale(gain: float) -> float:
@@ -30,9 +29,7 @@ class Table(FeatureGroup):
         lacking = lacks_range(self.study)[: len(is_indicator)]
         most_gains = np.where(is_indicator, 1, np.where(lacking, _MOST_GAIN_ON_A_FOUND_RANGE, _MOST_GAIN)).tolist()
         inputs, numeric = input_of_columns(self.study).tolist(), len(self.study.data.numeric)
-        scales = [1.0] * numeric + [
-            _LEVEL_SCALE * indicator_scale(gain) for gain in self.scaling.table_gain[0, numeric:]
-        ]
+        scales = [1.0] * numeric + [indicator_scale(gain) for gain in self.scaling.table_gain[0, numeric:]]
         return [
             Column(f"{name} {view}", f"table {view}", fineness=fineness, most_gain=most_gain, input=at, scale=scale)
             for view, fineness in view_fineness(self.study).items()
