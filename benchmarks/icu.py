@@ -57,6 +57,7 @@ def main(
     folder: Path,
     kind: Annotated[list[str] | None, typer.Option(help="By default surlonformer and promise.")] = None,
     seeds: Annotated[int, typer.Option(help="In development, each of four holds out another quarter.")] = 1,
+    summaries: bool = True,
 ) -> None:
     rows, first = [], 100 * (purpose == Purpose.DEVELOPMENT)
     for seed in range(first, first + seeds):
@@ -64,7 +65,7 @@ def main(
         test = records.take(np.flatnonzero(records.at_risk(_LANDMARK) & np.asarray(records.held_out)))
         for name in kind or ("surlonformer", "promise"):
             began = process_time()
-            model = simulate(study.with_settings(model={"kind": name}), data=records).model
+            model = simulate(study.with_settings(model={"kind": name, "summaries": summaries}), data=records).model
             seconds = process_time() - began
             found = (
                 *figures(model.study, model.predictor, test),

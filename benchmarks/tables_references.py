@@ -69,7 +69,7 @@ def boosting(cohort: Cohort) -> Scores:
     tried = []
     for depth in _DEPTHS:
         settings = shared | {"max_depth": depth, "min_child_weight": 5, "nthread": 1, "seed": cohort.seed}
-        losses = xgboost.cv(settings, data, 1000, folds=_folds(cohort, 3), early_stopping_rounds=30)
+        losses = pd.DataFrame(xgboost.cv(settings, data, 1000, folds=_folds(cohort, 3), early_stopping_rounds=30))
         tried.append((losses["test-cox-nloglik-mean"].iloc[-1], len(losses), settings))
     _, trees, settings = min(tried, key=lambda each: each[0])
     model = xgboost.train(settings, data, trees)

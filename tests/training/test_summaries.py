@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal, norm, rankdata
 import surlon
 from surlon.estimation.fit import fit_model
 from surlon.estimation.marginal_likelihood import Evidence, Grouping
+from surlon.estimation.scaling import fit_scaling
 from surlon.explanation.case import Case
 from surlon.explanation.contributions import contributions
 from surlon.features.batches import make_batch
@@ -248,3 +249,15 @@ def test_a_categorys_first_level_can_stand_out_like_any_other():
         score = fit_model(small.job_of(study, records)).model.forecast(records, 0).score
         found.append(score[records.categorical[:, 0] == levels.index(0)].mean() - np.median(score))
     assert found[0] > 0.9 * found[1] > 0.5
+
+
+@pytest.mark.parametrize("inputs", [{}, {"numeric": []}, {"categorical": {}}], ids=["both", "categories", "numbers"])
+def test_summaries_do_not_depend_on_the_sites_even_if_one_is_empty(inputs):
+    study = small.study(data=inputs)
+    records = surlon.read_records(study, small.table(300))
+    late = ~(records.at_risk(4) | records.at_risk(8))
+    shares = np.flatnonzero(late), *np.array_split(np.flatnonzero(~late), 3)
+    sites = [Workspace(study, records.take(share)) for share in shares]
+    found = fit_scaling(lambda question: sum(site.ask(question) for site in sites), study, small.EVERYONE).scaling
+    assert late.any() and found.summaries.gain.any()
+    np.testing.assert_equal(dict(found.summaries), dict(small.scaling_of(study, records).summaries))

@@ -33,7 +33,8 @@ class Histogram(NamedTuple):
 
     def joined(self, cuts: Floats, below: Floats, up_to: Floats) -> "Histogram":
         every = np.hstack([self[:3], (cuts, below, up_to)])
-        return Histogram(*every[:, every[0].argsort()], self.patients)
+        cuts, below, up_to = every[:, every[0].argsort()]
+        return Histogram(cuts, below, up_to, self.patients)
 
     def scores(self, counts: Floats, min_cell: int) -> Floats:
         """The normal scores at which so many patients lie below. They end where a tail would be too small."""
@@ -46,7 +47,7 @@ class Histogram(NamedTuple):
         width = self.scores(ends, min_cell) - self.scores(starts, min_cell)
         wanted = np.minimum(2 * width / _SCORE_STEP, (ends - starts) / min_cell)
         parts = 2 ** np.floor(np.log2(np.maximum(wanted, 1))).astype(int)
-        inner = (np.linspace(*self.cuts[at : at + 2], parts[at] + 1)[1:-1] for at in np.flatnonzero(parts > 1))
+        inner = (np.linspace(self.cuts[at], self.cuts[at + 1], parts[at] + 1)[1:-1] for at in np.flatnonzero(parts > 1))
         return np.concatenate([[], *inner])
 
     def cells(self, min_cell: int) -> int:
@@ -85,7 +86,8 @@ def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, pa
     cuts = [
         (np.rint(mean / step) + _FIRST_CUTS) * step for mean, step in zip(scaling.table_mean[used], steps, strict=True)
     ]
-    histograms = [Histogram(*np.zeros((3, 0)), count) for count in patients[used]]
+    none = np.zeros(0)
+    histograms = [Histogram(none, none, none, count) for count in patients[used]]
     for _ in range(RANK_ROUNDS):
         asked, wanted = np.zeros((columns, MOST_CUTS)), np.zeros((columns, MOST_CUTS), bool)
         for column, own in zip(used, cuts, strict=True):
@@ -99,7 +101,7 @@ def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, pa
         ]
         cuts = [histogram.finer_cuts(min_cell) for histogram in histograms]
 
-    found = Knots(*np.zeros((2, columns, _MOST_KNOTS)), np.zeros(columns, np.int64))
+    found = Knots(np.zeros((columns, _MOST_KNOTS)), np.zeros((columns, _MOST_KNOTS)), np.zeros(columns, np.int64))
     for column, histogram in zip(used, histograms, strict=True):
         if len((knots := histogram.knots(min_cell))[0]) > 1:
             found.values[column], found.scores[column] = np.pad(

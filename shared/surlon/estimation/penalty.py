@@ -109,7 +109,7 @@ def choose_penalty(
         trusted=_largest(by_block, blocks),
     )
 
-    active, patients = np.count_nonzero(scaling.feature_gain), sets.exits.sum(axis=1).max()
+    active, patients = int(np.count_nonzero(scaling.feature_gain)), sets.exits.sum(axis=1).max()
     narrow = is_narrow(patients, active, len(design.columns))
     if (
         narrow

@@ -61,7 +61,7 @@ def _merged_levels(study: Study, dropped: dict[str, str], at_level: Floats, pati
 def _lookalikes(study: Study, dropped: dict[str, str], counts: Floats) -> dict[str, str]:
     """The later of two columns whose difference, or whose sum, is a rare value."""
     names, min_cell = column_names(study), study.privacy.min_cell
-    rare = ((counts > 0) & (counts < min_cell)).any(axis=0)
+    rare = np.logical_or(*(counts > 0) & (counts < min_cell))
     return {
         names[second]: f"'{names[first]}' gives it for all but fewer than {min_cell} training patients"
         for second, first in lookalikes(LookalikeCounts.pairs(study), rare, np.isin(names, list(dropped))).items()

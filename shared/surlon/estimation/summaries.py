@@ -36,7 +36,7 @@ def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling,
     mean, square = sums / np.maximum(seen, 1)
     behind = seen / len(study.prediction.landmarks)
     gain = rounded_gain(study, gain_of(np.sqrt(np.maximum(square - mean**2, 0)), 1e-4), behind)
-    scored = _affordable(study, scaling, gain > 0, counts["patients"][0])
+    scored = _affordable(study, scaling, gain > 0, counts["patients"].max())
     fitted = fitted.replace(mean=rounded_mean(study, mean, gain, behind), gain=gain, scored=scored)
     return scaling.replace(summaries=fitted)
 
@@ -52,7 +52,7 @@ def _common_enough(
         if not SummaryCounts.compares(study):
             return np.zeros(inputs, bool)
         kept = np.append(scaling.table_gain[0] > 0, used & common)
-        kept[list(lookalikes(SummaryCounts.pairs(study), (differing < min_cell).any(axis=0), ~kept))] = False
+        kept[list(lookalikes(SummaryCounts.pairs(study), differing.min(axis=0) < min_cell, ~kept))] = False
         return kept[-inputs:]
 
     below, above, beyond_the_ends, uneven = counts["extremes"]
@@ -61,7 +61,7 @@ def _common_enough(
         "rank": cells >= _CELLS_FOR_A_RANK,
         "bend": cells >= _CELLS_FOR_A_BEND,
         "missing": distinct(counts["missing"] >= min_cell, counts["unlike gaps"]),
-        "count": distinct((counts["measurements"] >= min_cell).all(axis=0).any(axis=0), counts["unlike counts"][:1]),
+        "count": distinct(counts["measurements"].min(axis=0).max(axis=0) >= min_cell, counts["unlike counts"][:1]),
         "lowest": extremes,
         "highest": extremes,
         "mean": extremes & (uneven >= min_cell),
@@ -77,6 +77,6 @@ def _affordable(study: Study, scaling: Scaling, varying: Flags, patients: float)
     scored = np.zeros_like(varying)
     for span in summary_spans(study).values():
         added = scored.sum() + varying[span].sum()
-        if is_narrow(patients, np.count_nonzero(scaling.table_gain) + added, scaling.table_gain.size + added):
+        if is_narrow(patients, int(np.count_nonzero(scaling.table_gain)) + added, scaling.table_gain.size + added):
             scored[span] = varying[span]
     return scored

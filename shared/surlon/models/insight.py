@@ -114,7 +114,7 @@ def _linear_attributions(model: FittedModel, history: Records) -> Floats:
     """(n, views, inputs) each term of the linear score, from the same starting point."""
     study, scaling, latest = model.study, model.predictor.scaling, history.offsets[1:] - 1
     terms = np.zeros((len(history), table_width(study))), np.zeros((len(history), summary_width(study)))
-    design, places = Design(study, scaling), (slice(None), summaries_of(study, scaling).scored)
+    design, places = Design(study, scaling), (np.ones(table_width(study), bool), summaries_of(study, scaling).scored)
     for group, own, place in zip(design.groups[: 1 + study.summarises], terms, places, strict=False):
         weights = (model.predictor.linear * scaling.feature_gain)[design.spans[group.name]]
         own[:, place] = group.values(history, None, latest) * weights

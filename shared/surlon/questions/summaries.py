@@ -96,7 +96,7 @@ class SummaryCounts(_AboutSummaries):
     def layout(cls, study: Study) -> dict[str, tuple[int, ...]]:
         numeric, inputs, pairs = len(study.data.numeric), len(study.data.inputs), len(cls.pairs(study)[0])
         return {
-            "patients": (1,),
+            "patients": (len(study.prediction.starts),),
             "missing": (inputs,),
             "unlike gaps": (2, pairs),
             "measurements": (2, len(COUNT_CUTS), inputs),
@@ -108,9 +108,9 @@ class SummaryCounts(_AboutSummaries):
     def split(cls, study: Study, answer: Floats) -> dict[str, Floats]:
         """Views of `answer`. `pairs` are counted as in `LookalikeCounts`.
 
-        `measurements` has the patients with at most each of `COUNT_CUTS`, and those with more. `extremes` has those
-        whose lowest is not their latest; whose highest is not; whose extremes are not their first and their latest;
-        and whose mean is not halfway between their extremes.
+        `patients` is by landmark. `measurements` has those with at most each of `COUNT_CUTS`, and those with more.
+        `extremes` has those whose lowest is not their latest; whose highest is not; whose extremes are not their first
+        and their latest; and whose mean is not halfway between their extremes.
         """
         layout = cls.layout(study)
         parts = np.split(answer, np.cumsum([np.prod(shape) for shape in layout.values()])[:-1])
@@ -131,7 +131,7 @@ class SummaryCounts(_AboutSummaries):
             values = np.hstack([table_views(study, site.records, visits)[:, 0], summary])
             return differing_patients(values, firsts, self.pairs(study), study.privacy.min_cell)
 
-        parts["patients"][:], parts["missing"][:] = len(firsts), patients(found["missing"] > 0)
+        parts["patients"][:], parts["missing"][:] = site.cohort(self.selection).sum(0), patients(found["missing"] > 0)
         parts["unlike gaps"][:] = unlike(found["missing"])
         if "count" in found:
             counts = np.rint(np.exp(found["count"]))[:, None]
