@@ -1,4 +1,4 @@
-"""Two ways to pool a scan's patches that learn from fewer patients than attention does."""
+"""Ways to pool a scan's patches that learn from fewer patients than attention does."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,10 @@ from surlon.features.batches import Batch
 
 # Adam moves every weight at one rate, so a factor on a weight sets how fast it learns.
 _ROOT_SCALE, _OUTPUT_SCALE = 20, 3
-_FIRST_SPREAD = 0.05
+_MEAN_SCALE = 4
+"""A mean over many patches is small. Beyond about one over this, asinh damps it."""
+_FIRST_SPREAD = 0.01
+_LEAST_EXTENT, _USUAL_EXTENT = 0.001, 0.02
 _LOGIT_RATE = 0.15
 """Of the exponential prior on a place's logit."""
 
@@ -21,6 +24,8 @@ class PlacePooling(nn.Module):
     """
 
     root_precision = 2 * _LOGIT_RATE * _ROOT_SCALE**2
+    weight_precision = 3.0
+    """A stronger prior takes the weight to zero before the head has learnt to read it."""
 
     def __init__(self, patches: int, statistics: int, width: int) -> None:
         super().__init__()
@@ -33,7 +38,7 @@ class PlacePooling(nn.Module):
         """(S, patches, statistics) → (S, width)."""
         shares = (_ROOT_SCALE * self.roots).square().softmax(1)
         pooled = torch.einsum("spf,kpf->skf", statistics, shares).flatten(1)
-        return nn.functional.linear(_OUTPUT_SCALE * pooled.asinh(), self.weight)
+        return nn.functional.linear(_OUTPUT_SCALE * (_MEAN_SCALE * pooled).asinh(), self.weight)
 
 
 class PeakGrowth(nn.Module):
@@ -53,6 +58,24 @@ class PeakGrowth(nn.Module):
         change = level - level.index_select(0, batch.first_scan)
         views = torch.stack([level, change, change * batch.slope_factor[:, None]][: len(batch.scan_gain)], dim=1)
         return self.mixing((views * batch.scan_gain.any(1, keepdim=True)).flatten(1))
+
+
+class ExtentPooling(nn.Module):
+    """For a change that covers several patches, whose size no peak shows: how much of each detector stands out.
+
+    That is the log of the mean square of what lies above the scan's own mean, so a shift of the whole scan drops out.
+    """
+
+    def __init__(self, statistics: int, width: int) -> None:
+        super().__init__()
+        self.detectors = nn.Linear(statistics, width // 2, bias=False)
+        self.mixing = nn.Linear(width // 2, width, bias=False)
+
+    def forward(self, statistics: Tensor) -> Tensor:
+        """(S, patches, statistics) → (S, width)."""
+        found = self.detectors(statistics)
+        above = (found - found.mean(1, keepdim=True)).relu()
+        return self.mixing((above * above).mean(1).add(_LEAST_EXTENT).div(_USUAL_EXTENT).log())
 
 
 def peaks(tokens: Tensor) -> Tensor:

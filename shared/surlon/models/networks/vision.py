@@ -9,7 +9,7 @@ from surlon.features.batches import Batch
 from surlon.features.history import view_count
 from surlon.features.patch_statistics import Widths
 from surlon.features.patches import Patching
-from surlon.models.networks.pooling import PeakGrowth, PlacePooling, peaks
+from surlon.models.networks.pooling import ExtentPooling, PeakGrowth, PlacePooling, peaks
 from surlon.models.networks.transformer import EncoderLayer
 from surlon.study.schema import Study, TrainingSettings
 
@@ -94,18 +94,20 @@ class PoolingVisionEncoder(VisionEncoder):
         self.statistics = nn.Linear(self.widths.levels + self.widths.changes, width, bias=False)
         self.places = PlacePooling(self.patching.patches, self.widths.bands, width)
         self.growth = PeakGrowth(self.widths.levels, view_count(study), width)
+        self.extent = ExtentPooling(self.widths.changes, width) if self.widths.changes else None
         for weight in (self.projection_weight, self.position, self.summary):
             nn.init.zeros_(weight)
 
     def priors(self) -> dict[Tensor, float]:
-        weights = self.projection_weight, self.position, self.statistics.weight, self.places.weight
-        precisions: dict[Tensor, float] = dict.fromkeys((*weights, *self.growth.parameters()), _PRECISION)
-        precisions[self.places.roots] = self.places.root_precision
+        free = {self.summary, *self.layers.parameters()}
+        precisions: dict[Tensor, float] = {weight: _PRECISION for weight in self.parameters() if weight not in free}
+        precisions |= {self.places.roots: self.places.root_precision, self.places.weight: self.places.weight_precision}
         return {weight: precision / _DEFAULT_PENALIZER for weight, precision in precisions.items()}
 
     def first_summary(self, tokens: Tensor, batch: Batch) -> Tensor:
-        bands, levels, _ = batch.patch_statistics.split(list(self.widths), dim=-1)
-        return self.summary + peaks(tokens) + self.places(bands) + self.growth(levels, batch)
+        bands, levels, changes = batch.patch_statistics.split(list(self.widths), dim=-1)
+        pooled = self.summary + peaks(tokens) + self.places(bands) + self.growth(levels, batch)
+        return pooled if self.extent is None else pooled + self.extent(changes)
 
     def project(self, batch: Batch) -> Tensor:
         return super().project(batch) + self.statistics(batch.patch_statistics[..., self.widths.bands :])
