@@ -22,7 +22,7 @@ def concordance(model, frame):
 
 def test_the_network_learns_what_a_linear_score_cannot():
     train, fresh = (small.table(600, seed, risk=lambda a, b: 1.5 * a * b) for seed in (0, 1))
-    study = small.study(model={"summaries": False}, evaluation={"test_fraction": 0}, simulation={"sites": 2})
+    study = small.study(evaluation={"test_fraction": 0}, simulation={"sites": 2})
     assert concordance(simulate(study.with_settings(model={"kind": "cox"}), data=train).model, fresh) < 0.56
     assert concordance(simulate(study, data=train).model, fresh) > 0.64
 
@@ -38,7 +38,7 @@ def test_early_stopping_keeps_the_network_out_when_there_is_nothing_to_learn():
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "fedadam"])
 def test_weight_aggregation_learns(strategy, linear_path):
     training = {"strategy": strategy, "max_steps": 20, "penalizer": 0.01}
-    model = {"linear_path": False, "summaries": False} if not linear_path else {"kind": "cox"}
+    model = {"linear_path": False} if not linear_path else {"kind": "cox"}
     run = simulate(small.study(training=training, model=model, simulation={"sites": 2}), data=small.table(250))
     assert concordance(run.model, small.table(300, seed=1)) > 0.66
 
@@ -155,7 +155,7 @@ def test_a_run_names_no_part_that_its_model_lacks(study_of):
 
 def test_starting_from_an_earlier_run_keeps_what_its_network_learnt():
     train, fresh = (small.table(600, seed, risk=lambda a, b: 1.5 * a * b) for seed in (0, 1))
-    study = small.study(model={"summaries": False}, evaluation={"test_fraction": 0}, training={"penalizer": 0.1})
+    study = small.study(evaluation={"test_fraction": 0}, training={"penalizer": 0.1})
     sites, earlier = {"only": surlon.read_records(study, train)}, Checkpoint()
 
     class Heir(Checkpoint):

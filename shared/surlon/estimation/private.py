@@ -99,7 +99,7 @@ class PrivateEstimator(Estimator):
             return NetworkFit(untrained)
         release, events = self._release("network"), self._cohort.event_terms
         rule = network_rule(study, build_network(study), events)
-        rule = rule.replace(normaliser=events * release.sample_rate)
+        rule = rule.replace(normaliser=events * release.sample_rate, ridge=None if job.first_method else rule.ridge)
         first = NetworkGradient(selection=job.training, predictor=untrained, log_hazard=self._rebased(untrained, 1))
         loss = PatientwiseLoss(job, first, rule)
         try:

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from surlon.features.batches import Batch
+
+Priors = dict[Tensor, ArrayLike]
+"""The precision of some weights' normal priors, at `network_penalizer = 1`. Each broadcasts against its weight."""
 
 SCORE_LIMIT = 15.0
 _SATURATION = 5.0
@@ -67,13 +70,12 @@ class Network(nn.Module):
         for parameter, part in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
             parameter.data = part.view_as(parameter)
 
-    def priors(self) -> dict[Tensor, float]:
-        """The weights that have a normal prior, with its precision at `network_penalizer = 1`."""
+    def priors(self) -> Priors:
         return {}
 
     def prior_precision(self) -> NDArray[np.float64]:
         priors = self.priors()
-        return np.concatenate([np.full(p.numel(), priors.get(p, 0.0)) for p in self.trainable.values()])
+        return np.concatenate([np.full(p.shape, priors.get(p, 0), float).ravel() for p in self.trainable.values()])
 
     def penalised(self) -> NDArray[Any]:
         """How much the elastic net acts on each entry: on weight matrices, and not on biases, gains or positions."""

@@ -11,7 +11,8 @@ from surlon.features.history import view_count
 from surlon.features.patches import Patching
 from surlon.features.table import column_names
 from surlon.models.network import Network
-from surlon.models.networks.layers import KeyedDropout, SurvivalHead
+from surlon.models.networks.head import SurvivalHead
+from surlon.models.networks.layers import KeyedDropout
 from surlon.study.schema import Study
 
 
@@ -84,7 +85,7 @@ class CnnLstm(Network):
         inputs = covariates + columns if self.vision is None else self.vision.features
         sizes = [inputs] + [settings.width] * (settings.sequence_layers - 1)
         self.sequence = nn.Sequential(*(Recurrence(size, settings.width) for size in sizes))
-        self.head = SurvivalHead(settings.width, covariates, start_at_zero=settings.linear_path)
+        self.head = SurvivalHead(study, start_at_zero=settings.linear_path)
 
     def forward(self, batch: Batch) -> Tensor:
         # As published, covariates reach only the head. Without scans they are all that a visit has.

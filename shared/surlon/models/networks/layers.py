@@ -34,19 +34,3 @@ def _mix(state: Tensor) -> Tensor:
     for multiplier in (0x7FEB352D, 0x046CA68B):
         state = (state ^ (state >> 15)) * multiplier & _LOW_31_BITS
     return state ^ (state >> 16)
-
-
-class SurvivalHead(nn.Module):
-    """A perceptron with one hidden layer, on a summary of the visits and the latest covariates."""
-
-    def __init__(self, width: int, covariates: int, *, start_at_zero: bool) -> None:
-        super().__init__()
-        self.hidden = nn.Linear(width + covariates, width)
-        # The partial likelihood ignores a constant, so a bias could only drift.
-        self.score = nn.Linear(width, 1, bias=False)
-        if start_at_zero:
-            nn.init.zeros_(self.score.weight)
-
-    def forward(self, summary: Tensor, batch: Batch) -> Tensor:
-        latest = batch.table.take_along_dim(batch.visible[..., None] - 1, dim=1)
-        return self.score(nn.functional.gelu(self.hidden(torch.cat([summary, latest], dim=-1)))).squeeze(-1)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from surlon.features.batches import Batch
 from surlon.features.history import view_count
 from surlon.features.table import column_names
-from surlon.models.network import Network
+from surlon.models.network import Network, Priors
+from surlon.models.networks.head import LatestInputs, prior_of
 from surlon.models.networks.layers import KeyedDropout
 from surlon.models.networks.sequence import TimeEmbedding
 from surlon.models.networks.transformer import EncoderLayer
@@ -36,8 +37,12 @@ class Promise(Network):
         self.layers = nn.ModuleList(EncoderLayer(width, model.heads) for _ in range(model.sequence_layers))
         # An encoded visit and its age → its share of the attention. It starts even, so what it shows was learnt.
         self.pooling = nn.Linear(width + 1, 1, bias=False)
-        # The views, the time of prediction, and the age of the latest visit.
-        self.fusion = nn.Linear(len(self.settings.views) * width + 2, width)
+        # The views, the time of prediction, the age of the latest visit, and any summaries.
+        self.latest = LatestInputs(study) if study.summarises else None
+        self.from_visits = len(self.settings.views) * width + 2
+        self.fusion = nn.Linear(self.from_visits + (self.latest.width if self.latest else 0), width)
+        self.fused_dropout = KeyedDropout(model.dropout * study.summarises, place=2)
+        self.has_prior = bool(column_names(study)) and not model.preset
         self.score = nn.Linear(width, 1)
         self.gate = nn.Linear(width, self.settings.components)
         self.shapes = nn.Linear(width, self.settings.components * (self.settings.periods + 1))
@@ -60,15 +65,23 @@ class Promise(Network):
         }
         times = torch.stack([batch.at, (latest * _age(batch)).sum(2)], dim=2).asinh()
         views = torch.cat([*(shares[view] @ visits for view in self.settings.views), times], dim=2)
-        fused = nn.functional.gelu(self.fusion(self.summary_dropout(views, batch)))
+        views = self.summary_dropout(views, batch)
+        if self.latest:
+            views = torch.cat([views, self.latest(batch)], dim=2)
+        fused = self.fused_dropout(nn.functional.gelu(self.fusion(views)), batch)
         return torch.cat([self.score(fused), self.gate(fused), self.shapes(fused)], dim=2)
+
+    def priors(self) -> Priors:
+        priors: Priors = {} if self.vision is None else {**self.vision.priors()}
+        if self.has_prior:
+            priors |= prior_of(self.fusion, free=0 if self.vision is None else self.from_visits)
+            for layer in (self.table, self.score, self.shapes):
+                priors |= prior_of(layer)
+        return priors
 
     def penalised(self) -> NDArray[Any]:
         factors = [np.full(p.numel(), _TOKEN_PENALTY if p is self.table.weight else 1) for p in self.parameters()]
         return super().penalised() * np.concatenate(factors)
-
-    def priors(self) -> dict[Tensor, float]:
-        return {} if self.vision is None else self.vision.priors()
 
     def encode(self, batch: Batch) -> Tensor:
         """(B, V, width) each visit in the light of the earlier ones."""

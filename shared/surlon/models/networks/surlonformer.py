@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from surlon.features.batches import Batch
-from surlon.features.history import view_count
+from surlon.features.history import has_history, view_count
 from surlon.features.table import column_names
-from surlon.models.network import Network
-from surlon.models.networks.layers import KeyedDropout, SurvivalHead
+from surlon.models.network import Network, Priors
+from surlon.models.networks.head import SurvivalHead, prior_of
+from surlon.models.networks.layers import KeyedDropout
 from surlon.models.networks.sequence import SequenceEncoder, TimeEmbedding
 from surlon.models.networks.vision import vision_encoder
 from surlon.study.schema import Study
@@ -20,15 +21,20 @@ class SurLonFormer(Network):
         covariates = columns * view_count(study)
         self.visit_dropout, self.summary_dropout = (KeyedDropout(settings.dropout, place) for place in (0, 1))
         self.vision = vision_encoder(study)
+        # One row of a table is no sequence, and the head reads it better alone.
+        reads_visits = self.vision is not None or has_history(study) or not study.summarises
         # As published, covariates reach only the head. Their history joins the visits with the other changes.
-        in_visits = columns and (settings.changes or self.vision is None)
+        in_visits = reads_visits and columns and (settings.changes or self.vision is None)
         self.table = nn.Linear(covariates + columns, settings.width) if in_visits else None
-        self.time = TimeEmbedding(settings.width) if settings.visit_times else None
-        self.sequence = SequenceEncoder(settings)
-        silent = settings.linear_path or study.has_patch_statistics
-        self.head = SurvivalHead(settings.width, covariates, start_at_zero=silent)
+        self.time = TimeEmbedding(settings.width) if reads_visits and settings.visit_times else None
+        self.sequence = SequenceEncoder(settings) if reads_visits else None
+        silent = settings.linear_path or study.summarises or study.has_patch_statistics
+        self.head = SurvivalHead(study, start_at_zero=silent, visits=reads_visits)
+        self.has_prior = bool(columns) and not settings.preset
 
     def forward(self, batch: Batch) -> Tensor:
+        if self.sequence is None:
+            return self.head(None, batch)
         parts = []
         if self.vision is not None:
             parts.append(self.vision(batch))
@@ -40,8 +46,14 @@ class SurLonFormer(Network):
         summary = self.sequence(visits, batch.visible)
         return self.head(self.summary_dropout(summary, batch), batch)
 
-    def priors(self) -> dict[Tensor, float]:
-        return {} if self.vision is None else self.vision.priors()
+    def priors(self) -> Priors:
+        priors: Priors = {} if self.vision is None else {**self.vision.priors()}
+        if self.has_prior:
+            # Scans take many steps to show anything. A prior would have closed their way into the head by then.
+            free = 0 if self.vision is None else self.head.hidden.out_features
+            priors |= prior_of(self.head.hidden, free) | prior_of(self.head.score)
+            priors |= {} if self.table is None else prior_of(self.table)
+        return priors
 
     def is_silent(self) -> bool:
         return not self.head.score.weight.any()
