@@ -127,8 +127,10 @@ class ExactEstimator(Estimator):
 
     def baseline(self, predictor: Predictor) -> Baseline:
         """A mixture of hazards keeps the one that it trained on."""
-        if self._fitting and not (objective_of(self.study).proportional and predictor.network_weight):
-            return self._fitting.baseline
+        if (fitting := self._fitting) and not objective_of(self.study).proportional:
+            return fitting.baseline
+        if fitting and not predictor.network_weight and np.array_equal(predictor.linear, fitting.linear.linear):
+            return fitting.baseline
         return self._breslow("baseline hazard", predictor, self._everyone)
 
     def calibrated(self, model: FittedModel) -> FittedModel:

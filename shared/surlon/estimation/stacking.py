@@ -39,11 +39,12 @@ def stack(answer: Floats, terms_for_an_event: float, *, has_linear: bool) -> Sta
     loss, linear, network = spline(_FINE, _FINE), _FINE[:, None] * has_linear, _FINE
     learnt = bool(loss[0, 0] - loss[0].min() > _EVIDENCE)
     loss += ((linear + network - _TOTAL) / _TOTAL_SPREAD) ** 2 / 2
-    loss += ((linear - network - _LEAD) / _LEAD_SPREAD) ** 2 / 2 * has_linear
+    loss += ((linear - network - _LEAD) / _LEAD_SPREAD) ** 2 / 2 * (has_linear and learnt)
+    if has_linear and not learnt:
+        loss = loss[:, :1]
     weights = _FINE[list(np.unravel_index(loss.round(6).argmin(), loss.shape))]
-    if has_linear and not (learnt and weights[1]):
-        return Stack.of_one(has_linear=True)._replace(learnt=learnt)
     sums = products[:, 0, 1:]
     covariance = (products[:, 1:, 1:] - sums[:, None] * sums[..., None] / np.maximum(products[:, :1, :1], 1)).sum(0)
     parts = weights * (covariance @ weights)
-    return Stack(*weights.round(2).tolist(), float(np.clip(parts[1] / max(parts.sum(), 1e-300), 0, 1)), learnt)
+    share = float(np.clip(parts[1] / max(parts.sum(), 1e-300), 0, 1))
+    return Stack(round(float(weights[0]), 2), round(float(weights[1]), 2), share, learnt)

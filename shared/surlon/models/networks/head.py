@@ -14,14 +14,14 @@ from surlon.models.network import Priors
 from surlon.models.networks.layers import KeyedDropout
 from surlon.study.schema import Study
 
-_PRECISION_FOR_AN_INPUT = 4
+_PRECISION, _POWER = 8, 0.75
 _MEAN_SIZE = sqrt(2 / pi)
 """Of a standard normal value."""
 
 
 def prior_of(layer: nn.Linear, free: int = 0) -> Priors:
-    """As the first weights do, it narrows with the number of inputs. It leaves the first `free` of them alone."""
-    return {layer.weight: _PRECISION_FOR_AN_INPUT * layer.in_features * (np.arange(layer.in_features) >= free)}
+    """It leaves the first `free` inputs alone. It narrows with their number, but slowly, as many inputs overlap."""
+    return {layer.weight: _PRECISION * layer.in_features**_POWER * (np.arange(layer.in_features) >= free)}
 
 
 class LatestInputs:
