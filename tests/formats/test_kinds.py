@@ -39,9 +39,9 @@ def test_the_model_predicts_as_it_did_and_again_once_saved(name, table, tmp_path
     np.testing.assert_array_equal(first_rows(surlon.load_model(tmp_path), table), first_rows(model, table))
 
 
-def resumed(name, table, tmp_path):
+def resumed(name, table, tmp_path, **settings):
     """The finished run, and the questions that finishing it took."""
-    study, asked = surlon.load_study(study_of(name, table)), []
+    study, asked = surlon.load_study(study_of(name, table)).with_settings(**settings), []
 
     def job(federation, _):
         ask = federation.ask
@@ -52,12 +52,18 @@ def resumed(name, table, tmp_path):
     return federate(study, {"site": surlon.read_records(study)}, job), asked
 
 
+def assert_same_direction(*runs):
+    """The linear score's size is weighed against the network."""
+    weights = (run.model.predictor.linear for run in runs)
+    np.testing.assert_allclose(*(each / np.linalg.norm(each) for each in weights), atol=1e-6)
+
+
 def names(questions):
     return [type(question).__name__ for question in questions]
 
 
 def test_an_exact_run_normalises_again_and_its_network_goes_on_from_its_weights(table, tmp_path):
-    run, asked = resumed("fedavg", table, tmp_path)
+    run, asked = resumed("fedavg", table, tmp_path, model={"summaries": False})
     assert "CountCohort" not in names(asked) and {"InputSums", "LocalLinearUpdate"} <= set(names(asked))
     with closing(
         sqlite3.connect(KINDS.joinpath("fedavg/checkpoint.sqlite").as_uri() + "?immutable=1", uri=True)
@@ -66,8 +72,8 @@ def test_an_exact_run_normalises_again_and_its_network_goes_on_from_its_weights(
     untrained, kept, *_ = (each.members.weights[0] for each in asked if isinstance(each, LocalNetworkUpdate))
     assert not np.array_equal(kept, untrained)
     assert any(np.array_equal(kept, stored) for stored in safetensors.numpy.load(arrays).values())
-    fresh = simulate(study_of("fedavg", table))
-    np.testing.assert_allclose(run.model.predictor.linear, fresh.model.predictor.linear, atol=1e-6)
+    fresh = simulate(run.model.study, data=table)
+    assert_same_direction(run, fresh)
 
 
 def test_a_private_run_goes_on_from_its_last_step(table, tmp_path):
@@ -83,8 +89,7 @@ def test_a_run_that_screened_its_scans_validates_again_and_trains_todays_vision_
     assert "CountCohort" not in names(asked)
     assert names(asked).count("ScoreTestSums") == 1 + 5
     fresh = simulate(study_of("screened", table))
-    directions = (each.model.predictor.linear / np.linalg.norm(each.model.predictor.linear) for each in (run, fresh))
-    np.testing.assert_allclose(*directions, atol=1e-6)
+    assert_same_direction(run, fresh)
     kept, anew = ([loss for _, loss, _ in each.summary.curves[0].points] for each in (run, fresh))
     assert len(kept) > 1 and kept == pytest.approx(anew)
 

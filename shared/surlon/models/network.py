@@ -70,11 +70,12 @@ class Network(nn.Module):
         for parameter, part in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
             parameter.data = part.view_as(parameter)
 
-    def priors(self) -> Priors:
+    def priors(self, events: float) -> Priors:
+        """For a study in which so many training patients have the event."""
         return {}
 
-    def prior_precision(self) -> NDArray[np.float64]:
-        priors = self.priors()
+    def prior_precision(self, events: float) -> NDArray[np.float64]:
+        priors = self.priors(events)
         return np.concatenate([np.full(p.shape, priors.get(p, 0), float).ravel() for p in self.trainable.values()])
 
     def penalised(self) -> NDArray[Any]:

@@ -11,8 +11,8 @@ _PRIVATE_DECAY_WITHOUT_A_LINEAR_SCORE = 0.1
 
 def network_rule(study: Study, network: Network, events: float) -> StepRule:
     """Adam on the loss for each event. The prior is shared among the `events`, so more of them outweigh it."""
-    training = study.training
-    ridge = training.network_penalizer * network.prior_precision() / max(events, 1)
+    training, events = study.training, max(events, 1)
+    ridge = training.network_penalizer * network.prior_precision(events) / events
     penalty = ElasticNet.of(_penalizer(study) * network.penalised(), study.l1_ratios("network")[0])
     return StepRule(rate=training.learning_rate, penalty=penalty, ridge=ridge if np.any(ridge) else None)
 

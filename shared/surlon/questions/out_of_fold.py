@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
+from torch import Tensor
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
@@ -14,7 +15,7 @@ from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.network import bound_score, with_linear_score
 from surlon.models.objectives.full_likelihood import objective_on
-from surlon.questions.scorers import LinearScorer
+from surlon.questions.scorers import LinearScorer, ModelScorer
 from surlon.questions.separable_loss import Members, OnABaseline, Totals
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
@@ -24,6 +25,7 @@ Floats = NDArray[np.float64]
 FOLD_STEPS = 12
 STACKING_WEIGHTS = np.linspace(0, 1.5, 5)
 """Those tried, for the linear score and for the network."""
+_TOTALS = len(STACKING_WEIGHTS) ** 2 * len(Totals._fields)
 
 
 class FoldLoss(Question):
@@ -68,9 +70,11 @@ class FoldLoss(Question):
 
 
 class StackingLoss(OnABaseline):
-    """For each inner fold, the `Totals` at each pair of `STACKING_WEIGHTS`, then the moments of the two scores."""
+    """For each inner fold, the `Totals` at each pair of `STACKING_WEIGHTS`, then the moments of all members' scores."""
 
-    reveals: ClassVar[str] = "the loss in each inner fold for a few weights on the linear score and on the network"
+    reveals: ClassVar[str] = (
+        "the loss in each inner fold for a few weights on the linear score and the network, and how their scores agree"
+    )
 
     linear: LinearScorer | None
     members: Members
@@ -80,35 +84,48 @@ class StackingLoss(OnABaseline):
         return 3
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(self.members.selections), len(STACKING_WEIGHTS) ** 2 * len(Totals._fields) + 9
+        folds = len(self.members.selections)
+        return folds, _TOTALS + (1 + 2 * folds) ** 2
 
     @staticmethod
     def split(answer: Floats) -> tuple[Totals, Floats]:
-        """Totals (folds, linear weights, network weights), and (folds, 3, 3) Σ v·vᵀ of v = (1, linear, network)."""
-        grid = answer[:, :-9].reshape(len(answer), len(STACKING_WEIGHTS), len(STACKING_WEIGHTS), -1)
-        return Totals(*np.moveaxis(grid, -1, 0)), answer[:, -9:].reshape(-1, 3, 3)
+        """Totals shaped (folds, linear weights, network weights); and each fold's Σ v·vᵀ.
+
+        v is 1, the linear score without each fold, and then each network's score.
+        """
+        folds, tried = len(answer), len(STACKING_WEIGHTS)
+        totals = np.moveaxis(answer[:, :_TOTALS].reshape(folds, tried, tried, -1), -1, 0)
+        return Totals(*totals), answer[:, _TOTALS:].reshape(folds, 1 + 2 * folds, -1)
 
     def compute(self, site: Workspace) -> Floats:
-        answer, objective = np.zeros(self.shape(site.study)), objective_on(site.study, self.baseline)
-        for fold, (scorer, selection, shifts) in enumerate(self.scorers(self.members)):
-            if not len(site.selected_rows(selection)):
-                continue
-            with torch.no_grad():
-                scorer.parameters(site, 0)
-                rows, network = (torch.cat(parts) for parts in zip(*scorer.outputs(site, selection), strict=True))
-            linear = (
-                torch.mv(*self.linear.design(site, fold)) if self.linear else network.new_zeros(len(site.rows.patient))
-            )
-            scores = torch.stack([torch.ones_like(linear[rows]), linear[rows], network[:, 0]])
-            (targets, events), totals = self.targets(site, rows), []
-            # Each part takes the offsets that it trained or would train with.
-            linear = (linear + self.offsets(site, linear))[rows]
-            network[:, 0] += self.network_offsets(site)[rows]
-            for on_linear, on_network in product(STACKING_WEIGHTS.tolist(), repeat=2):
-                shift = network.new_tensor(on_network * shifts).requires_grad_()
-                outputs = with_linear_score(on_network * network, on_linear * linear)
-                loss = objective.validation_loss(outputs.requires_grad_(), targets, shift)
-                (by_shift,) = torch.autograd.grad(loss, shift, materialize_grads=True)
-                totals += [loss.detach(), by_shift.sum(), events]
-            answer[fold] = torch.cat([torch.stack(totals), (scores @ scores.T).flatten()]).cpu().numpy()
+        answer, members = np.zeros(self.shape(site.study)), list(self.scorers(self.members))
+        linear = torch.zeros(len(members), len(site.rows.patient), dtype=torch.float64, device=site.device)
+        for fold in range(len(members)) if self.linear else ():
+            linear[fold] = torch.mv(*self.linear.design(site, fold))
+        for fold, (_, selection, shifts) in enumerate(members):
+            if len(site.selected_rows(selection)):
+                (rows, *_), networks = zip(*(_outputs(site, scorer, selection) for scorer, *_ in members), strict=True)
+                scores = torch.vstack([linear.new_ones(len(rows)), linear[:, rows], *(each[:, 0] for each in networks)])
+                totals = self._totals(site, rows, linear[fold], networks[fold], shifts)
+                answer[fold] = torch.cat([totals, (scores @ scores.T).flatten()]).cpu().numpy()
         return answer
+
+    def _totals(self, site: Workspace, rows: Tensor, linear: Tensor, network: Tensor, shifts: Floats) -> Tensor:
+        objective, (targets, events), totals = objective_on(site.study, self.baseline), self.targets(site, rows), []
+        # Each part has the offsets that go with it alone.
+        linear = (linear + self.offsets(site, linear))[rows]
+        network[:, 0] += self.network_offsets(site)[rows]
+        for on_linear, on_network in product(STACKING_WEIGHTS.tolist(), repeat=2):
+            shift = network.new_tensor(on_network * shifts).requires_grad_()
+            outputs = with_linear_score(on_network * network, on_linear * linear)
+            loss = objective.validation_loss(outputs.requires_grad_(), targets, shift)
+            (by_shift,) = torch.autograd.grad(loss, shift, materialize_grads=True)
+            totals += [loss.detach(), by_shift.sum(), events]
+        return torch.stack(totals)
+
+
+@torch.no_grad()
+def _outputs(site: Workspace, scorer: ModelScorer, selection: Selection) -> tuple[Tensor, ...]:
+    """The rows, and the network's outputs for them."""
+    scorer.parameters(site, 0)
+    return tuple(torch.cat(parts) for parts in zip(*scorer.outputs(site, selection), strict=True))

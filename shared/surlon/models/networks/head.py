@@ -14,14 +14,18 @@ from surlon.models.network import Priors
 from surlon.models.networks.layers import KeyedDropout
 from surlon.study.schema import Study
 
-_PRECISION, _POWER = 8, 0.75
+_PRECISION = 0.3
 _MEAN_SIZE = sqrt(2 / pi)
 """Of a standard normal value."""
 
 
-def prior_of(layer: nn.Linear, free: int = 0) -> Priors:
-    """It leaves the first `free` inputs alone. It narrows with their number, but slowly, as many inputs overlap."""
-    return {layer.weight: _PRECISION * layer.in_features**_POWER * (np.arange(layer.in_features) >= free)}
+def prior_of(layer: nn.Linear, events: float, free: int = 0) -> Priors:
+    """It leaves the first `free` inputs alone.
+
+    On two layers in a row it is a group lasso on the hidden units, whose threshold follows √(inputs · events), as the
+    noise in a unit's gradient does.
+    """
+    return {layer.weight: _PRECISION * layer.in_features * sqrt(events) * (np.arange(layer.in_features) >= free)}
 
 
 class LatestInputs:

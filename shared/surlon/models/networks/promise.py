@@ -33,7 +33,7 @@ class Promise(Network):
         # Each column's views and whether it was measured, and whether the visit has a scan.
         self.table = nn.Linear(len(column_names(study)) * (view_count(study) + 1) + 1, width)
         self.vision = vision_encoder(study)
-        self.time = TimeEmbedding(width) if model.visit_times else None
+        self.time = TimeEmbedding(study) if model.visit_times else None
         self.layers = nn.ModuleList(EncoderLayer(width, model.heads) for _ in range(model.sequence_layers))
         # An encoded visit and its age → its share of the attention. It starts even, so what it shows was learnt.
         self.pooling = nn.Linear(width + 1, 1, bias=False)
@@ -71,12 +71,12 @@ class Promise(Network):
         fused = self.fused_dropout(nn.functional.gelu(self.fusion(views)), batch)
         return torch.cat([self.score(fused), self.gate(fused), self.shapes(fused)], dim=2)
 
-    def priors(self) -> Priors:
+    def priors(self, events: float) -> Priors:
         priors: Priors = {} if self.vision is None else {**self.vision.priors()}
         if self.has_prior:
-            priors |= prior_of(self.fusion, free=0 if self.vision is None else self.from_visits)
+            priors |= prior_of(self.fusion, events, free=0 if self.vision is None else self.from_visits)
             for layer in (self.table, self.score, self.shapes):
-                priors |= prior_of(layer)
+                priors |= prior_of(layer, events)
         return priors
 
     def penalised(self) -> NDArray[Any]:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from surlon.models.networks.transformer import EncoderLayer
 from surlon.study.model import ModelSettings
+from surlon.study.schema import Study
 
 
 class SequenceEncoder(nn.Module):
@@ -35,12 +36,14 @@ class SequenceEncoder(nn.Module):
 
 
 class TimeEmbedding(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, study: Study) -> None:
         super().__init__()
-        self.projection = nn.Linear(5, width, bias=False)
+        self.projection = nn.Linear(5, study.model.width, bias=False)
+        # Irregular times are each patient's own, and at full strength a network learns those before a table's values.
+        self.gain = 0.2 if study.summarises and not study.scan_channels else 1
 
     def forward(self, time: Tensor) -> Tensor:
         """(…) times in units of a typical history → (…, width)."""
         angle = torch.pi * time
         waves = [time.asinh(), angle.sin(), angle.cos(), (2 * angle).sin(), (2 * angle).cos()]
-        return self.projection(torch.stack(waves, dim=-1))
+        return self.gain * self.projection(torch.stack(waves, dim=-1))

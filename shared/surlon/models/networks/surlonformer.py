@@ -25,8 +25,10 @@ class SurLonFormer(Network):
         reads_visits = self.vision is not None or has_history(study) or not study.summarises
         # As published, covariates reach only the head. Their history joins the visits with the other changes.
         in_visits = reads_visits and columns and (settings.changes or self.vision is None)
-        self.table = nn.Linear(covariates + columns, settings.width) if in_visits else None
-        self.time = TimeEmbedding(settings.width) if reads_visits and settings.visit_times else None
+        # Summaries give the head the changes. Visit by visit, their noise would let the encoder tell patients apart.
+        self.token_values = columns if study.summarises else covariates
+        self.table = nn.Linear(self.token_values + columns, settings.width) if in_visits else None
+        self.time = TimeEmbedding(study) if reads_visits and settings.visit_times else None
         self.sequence = SequenceEncoder(settings) if reads_visits else None
         silent = settings.linear_path or study.summarises or study.has_patch_statistics
         self.head = SurvivalHead(study, start_at_zero=silent, visits=reads_visits)
@@ -39,20 +41,20 @@ class SurLonFormer(Network):
         if self.vision is not None:
             parts.append(self.vision(batch))
         if self.table is not None:
-            parts.append(self.table(torch.cat([batch.table, batch.observed], dim=-1)))
+            parts.append(self.table(torch.cat([batch.table[..., : self.token_values], batch.observed], dim=-1)))
         if self.time is not None:
             parts.append(self.time(batch.time))
         visits = self.visit_dropout(sum(parts[1:], parts[0]), batch)
         summary = self.sequence(visits, batch.visible)
         return self.head(self.summary_dropout(summary, batch), batch)
 
-    def priors(self) -> Priors:
+    def priors(self, events: float) -> Priors:
         priors: Priors = {} if self.vision is None else {**self.vision.priors()}
         if self.has_prior:
             # Scans take many steps to show anything. A prior would have closed their way into the head by then.
             free = 0 if self.vision is None else self.head.hidden.out_features
-            priors |= prior_of(self.head.hidden, free) | prior_of(self.head.score)
-            priors |= {} if self.table is None else prior_of(self.table)
+            priors |= prior_of(self.head.hidden, events, free) | prior_of(self.head.score, events)
+            priors |= {} if self.table is None else prior_of(self.table, events)
         return priors
 
     def is_silent(self) -> bool:
