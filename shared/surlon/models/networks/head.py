@@ -8,13 +8,16 @@ from torch import Tensor, nn
 
 from surlon.features.batches import Batch
 from surlon.features.history import has_history
-from surlon.features.summaries import summary_spans, summary_width
+from surlon.features.summaries import summary_spans
 from surlon.features.table import column_names, table_width
 from surlon.models.network import Priors
 from surlon.models.networks.layers import KeyedDropout
 from surlon.study.schema import Study
 
-_PRECISION = 0.3
+_PRECISION = 0.08
+_HISTORY = ("mean", "lowest", "highest")
+_PLAIN = ("missing", "bend", "count", *_HISTORY)
+"""The ranks are in the table already."""
 _MEAN_SIZE = sqrt(2 / pi)
 """Of a standard normal value."""
 
@@ -32,18 +35,17 @@ class LatestInputs:
     """The table at each landmark's latest visit. With summaries, also how far from usual its history has been."""
 
     def __init__(self, study: Study) -> None:
-        spans, none = summary_spans(study), slice(0, 0)
-        self._views = slice(len(column_names(study)) if spans and not has_history(study) else table_width(study))
-        self._summaries = slice(spans.get("rank", none).stop, summary_width(study))  # The ranks are in the table.
-        self._history = slice(spans.get("mean", none).start, spans.get("highest", none).stop)
-        self.width = sum(own.stop - (own.start or 0) for own in (self._views, self._summaries, self._history))
+        spans = summary_spans(study)
+        self._views = len(column_names(study)) if spans and not has_history(study) else table_width(study)
+        self._plain, self._unusual = ([spans[name] for name in names if name in spans] for names in (_PLAIN, _HISTORY))
+        self.width = self._views + sum(span.stop - span.start for span in self._plain + self._unusual)
 
     def __call__(self, batch: Batch) -> Tensor:
         """(B, L, width)"""
-        latest = batch.visible[..., None] - 1
-        table, summaries = (each.take_along_dim(latest, dim=1) for each in (batch.table, batch.summaries))
-        unusual = summaries[..., self._history].abs() - _MEAN_SIZE
-        return torch.cat([table[..., self._views], summaries[..., self._summaries], unusual], dim=-1)
+        latest = torch.arange(len(batch.visible), device=batch.visible.device)[:, None], batch.visible - 1
+        table, summaries = batch.table[..., : self._views][latest], batch.summaries[latest]
+        unusual = (summaries[..., span].abs() - _MEAN_SIZE for span in self._unusual)
+        return torch.cat([table, *(summaries[..., span] for span in self._plain), *unusual], dim=-1)
 
 
 class SurvivalHead(nn.Module):
