@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 _FINE = np.linspace(STACKING_WEIGHTS[0], STACKING_WEIGHTS[-1], 76)
 # Normal priors, which decide where events are few: the two weights add up to about 1, and the linear score leads.
 _TOTAL, _TOTAL_SPREAD = 1.0, 0.2
-_LEAD, _LEAD_SPREAD = 0.2, 0.6
+_LEAD, _LEAD_SPREAD = 0.4, 0.35
 _EVIDENCE = 2.0
 """In log likelihood. A network that gains less over equal risks has learnt nothing, or was lucky in its step."""
 
