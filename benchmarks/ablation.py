@@ -1,13 +1,13 @@
 """What each addition to SurLonFormer is worth, and which settings suit the comparison methods.
 
-python -m benchmarks.ablation linear|network|tuning STUDY
+python -m benchmarks.ablation linear|network|models|tuning STUDY
 
 STUDY is one of those in `accuracy`, or `table`: 400 people in ADNIMERGE's format, with no scans.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 from unittest.mock import patch
 
 import numpy as np
@@ -15,17 +15,22 @@ import pandas as pd
 import typer
 
 from benchmarks.accuracy import STUDIES
-from benchmarks.fresh import FRESH_SEED, Cohort, on_fresh_patients, print_paired
+from benchmarks.fresh import FRESH_SEED, Cohort, figures_of, on_fresh_patients, print_paired
 from surlon.estimation import penalty
 from surlon.estimation.estimator import NetworkFit
 from surlon.estimation.exact import ExactEstimator
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.patches import PatchSummaries
+from surlon.models.networks.pooling import ExtentPooling, PeakGrowth, PlacePooling
 from surlon.study.schema import TrainingSettings
 from surlon_sim.cohorts.adnimerge import adnimerge_cohort, adnimerge_study
+from surlon_sim.cohorts.synthetic import SyntheticCohort
+from surlon_sim.comparison.truth import TRUTH, TrueRisk
 from surlon_sim.comparison.variants import Variant
 
 app = typer.Typer(add_completion=False)
+
+Only = Annotated[list[str] | None, typer.Option(help="A row to run. By default all.")]
 
 FIRST_TUNING_SEED = 100
 """Defaults are chosen on seeds from here on, and figures are reported on seeds from 0."""
@@ -40,6 +45,7 @@ _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "block scales": (penalty, "block_scale", lambda squares, *_: np.ones_like(squares)),
     "patch scales": (penalty, "patch_scale", lambda squares, *_: np.ones_like(squares)),
 }
+_POOLINGS = {"places": PlacePooling, "growth": PeakGrowth, "extent": ExtentPooling}
 _TRIED: dict[str, list[tuple[str, float]]] = {
     "cnn-lstm": [
         *[("convolutions", 2), ("convolutions", 4), ("filters", 4), ("filters", 16)],
@@ -86,11 +92,35 @@ def of_the_linear_score(study: str, first_seed: int = 0, seeds: int = 10) -> Non
 
 
 @app.command("network")
-def of_the_network(study: str, first_seed: int = 0, seeds: int = 5) -> None:
-    additions = {"smoothness": 0, "visit_times": False, "changes": False}
-    variants = [_pooled(f"no {name}", linear_path=False, **{name: off}) for name, off in additions.items()]
-    variants = [_pooled("network", linear_path=False), *variants, _pooled("with the linear score")]
-    print_paired(f"The network alone: {study}", _Trial(study, first_seed, seeds).run(variants))
+def of_the_network(study: str, first_seed: int = 0, seeds: int = 5, members: int = 1, only: Only = None) -> None:
+    trial, alone = _Trial(study, first_seed, seeds), partial(_pooled, linear_path=False, members=members)
+    settings = {"patch_statistics": False, "smoothness": 0, "visit_times": False, "changes": False}
+    without = [alone(f"no {name}", **{name: off}) for name, off in settings.items() if not only or name in only]
+    found = [trial.run([alone("network"), *without])]
+    for name, pooling in _POOLINGS.items():
+        if trial.study.scan_channels and (not only or name in only):
+            with patch.object(pooling, "forward", lambda *_: 0):
+                found.append(trial.run([alone(f"no {name}")]))
+    print_paired(f"The network alone: {study}", pd.concat(found))
+
+
+@app.command()
+def models(study: str, first_seed: int = 0, seeds: int = 5, only: Only = None) -> None:
+    """Each against the true risk, on a synthetic study of scans. The network trains over its four hospitals."""
+    variants = [
+        Variant("default"),
+        Variant("network", {"model": {"linear_path": False}}),
+        _pooled("cox", kind="cox"),
+        _pooled("paper", preset="paper"),
+        _pooled("paper+smoothness", preset="paper", smoothness=16),
+        _pooled("paper+patch_statistics", preset="paper", patch_statistics=True),
+    ]
+    trial = _Trial(study, first_seed, seeds)
+    assert isinstance(trial.fresh, SyntheticCohort)
+    truth = figures_of(trial.study, TrueRisk(trial.fresh, trial.study.data.patient), trial.fresh.records(trial.study))
+    found = [truth.assign(variant=TRUTH, seed=seed, fold=0, seconds=0) for seed in trial.cohorts]
+    found.append(trial.run([variant for variant in variants if not only or variant.name in only]))
+    print_paired(f"Against the true risk: {study}", pd.concat(found))
 
 
 @app.command()
