@@ -30,7 +30,7 @@ def test_the_statistics_are_those_of_a_loop_over_patches(channels, patch):
     means, gain = random.normal(size=(patching.patches, channels)), random.uniform(1, 3, (3, channels))
     given = pixels.reshape(2, patching.patches, -1), means, [0, 0], np.array([0, 0.7]), gain
     found = patch_statistics(patching, *map(torch.tensor, given))[1, -1].numpy()
-    bands, rest = np.split(found, [3 * channels * (2 + len(patch))])
+    own_means, rest = np.split(found, [2 * channels])
     runs = [run.reshape(channels, -1) for run in np.split(rest, channels * np.cumsum([19, 19, 5, 19]))]
 
     for channel in range(channels):
@@ -46,8 +46,8 @@ def test_the_statistics_are_those_of_a_loop_over_patches(channels, patch):
         for run, wanted in zip(runs, [levels(later), change, of_pixels[0], 0.7 * change, of_pixels[1]], strict=True):
             np.testing.assert_allclose(run[channel], wanted, atol=1e-9)
         before, after = pixels[:, -1, channel].reshape(2, -1).mean(1) * patching.pixels**0.5
-        wanted = [after, (after - before) * of_change, (after - before) * 0.7 * of_slope]
-        np.testing.assert_allclose(bands.reshape(3, channels, -1)[:, channel, 0], wanted)
+        wanted = [after, (after - before) * 0.7 * of_slope]
+        np.testing.assert_allclose(own_means[channel::channels], wanted)
 
 
 def test_a_view_that_the_scaling_leaves_out_is_not_read():

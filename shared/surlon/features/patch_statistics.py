@@ -23,14 +23,13 @@ _LEAST_EXCESS = 0.01
 _TAILS = 5
 _BLUR = 0.8
 """In pixels, within each patch. Without it a patch's extremes are those of the noise."""
-_GRADIENT_SCALE, _LEAST_ROUGHNESS = 0.25, 0.05
 
 
 class Widths(NamedTuple):
     """The three runs of a patch's statistics, in order."""
 
-    bands: int
-    """Each view of the mean, the gradients and the roughness."""
+    means: int
+    """The mean and its slope, which white noise gives a spread of 1. They alone are weighed by place."""
     levels: int
     """The tails of the scan's values, and the log of their excess over each threshold."""
     changes: int
@@ -40,38 +39,29 @@ class Widths(NamedTuple):
     def of(cls, study: Study) -> Self:
         channels, views = study.scan_channels * study.has_patch_statistics, view_count(study)
         levels = channels * (_TAILS + 2 * len(_THRESHOLDS))
-        bands = channels * len(Patching.of(study).bands())
-        return cls(views * bands, levels, (views - 1) * (levels + channels * _TAILS))
+        return cls(min(views, 2) * channels, levels, (views - 1) * (levels + channels * _TAILS))
 
 
 def patch_statistics(
-    patching: Patching, patches: Tensor, means: Tensor, first_scan: Tensor, slope_factor: Tensor, gain: Tensor
+    patching: Patching, patches: Tensor, removed: Tensor, first_scan: Tensor, slope_factor: Tensor, gain: Tensor
 ) -> Tensor:
     """(S, patches, sum of `Widths`), from the fields of a `Batch`.
 
-    `means` (patches, channels) are what was taken from each patch, in the same units.
+    `removed` (patches, channels) is the mean that was taken from each patch, in the same units.
     """
     pixels, gain = patches.unflatten(2, (patching.channels, -1)), gain[..., None]
-    blurred, means = patching.transformed(pixels, _blur), means - means.mean(0)
-    standard = (blurred + means[..., None]) / (1 + means.square().mean(0)[:, None]).sqrt()
-    bands, levels = _bands(patching, pixels), torch.cat([_tails(blurred), _log_excess(standard)], dim=-1)
-    runs = [[bands], [levels]]
+    blurred, usual = patching.transformed(pixels, _blur), removed - removed.mean(0)
+    standard = (blurred + usual[..., None]) / (1 + usual.square().mean(0)[:, None]).sqrt()
+    mean = pixels.sum(-1, keepdim=True) / patching.pixels**0.5
+    levels = torch.cat([_tails(blurred), _log_excess(standard)], dim=-1)
+    means, changes = [mean], []
     if len(gain) > 1:
-        of_bands, of_levels = bands - bands[first_scan], levels - levels[first_scan]
-        of_pixels = _tails(blurred - blurred[first_scan])
-        for factor, own in zip((1, slope_factor[:, None, None, None]), gain[1:], strict=True):
-            runs[0].append(of_bands * (factor * own))
-            runs[1] += [of_levels * (factor * (own > 0)), (of_pixels * (factor * own)).asinh()]
-    return torch.cat([part.flatten(2) for run in runs for part in run], dim=-1)
-
-
-def _bands(patching: Patching, pixels: Tensor) -> Tensor:
-    """White noise gives the mean a spread of 1, and the others less. Roughness is a logarithm, near 0 in tissue."""
-    basis = patching.smooth_basis().to(pixels)
-    signed = pixels @ basis.T
-    rest = (pixels - signed @ basis).norm(dim=-1, keepdim=True)
-    roughness = 2 + 2 * (rest / patching.pixels**0.5 + _LEAST_ROUGHNESS).log()
-    return torch.cat([signed[..., :1], signed[..., 1:] * _GRADIENT_SCALE, roughness], dim=-1)
+        to_slope = slope_factor[:, None, None, None]
+        of_levels, of_pixels = levels - levels[first_scan], _tails(blurred - blurred[first_scan])
+        means.append((mean - mean[first_scan]) * (to_slope * gain[-1]))
+        for factor, own in zip((1, to_slope), gain[1:], strict=True):
+            changes += [of_levels * (factor * (own > 0)), (of_pixels * (factor * own)).asinh()]
+    return torch.cat([part.flatten(2) for part in (*means, levels, *changes)], dim=-1)
 
 
 def _tails(values: Tensor) -> Tensor:

@@ -96,10 +96,6 @@ class Patching:
             boxes = boxes.movedim(1, -1) @ matrix(length, values.dtype, values.device)
         return boxes.reshape(values.shape)
 
-    def smooth_basis(self) -> Tensor:
-        """(1 + axes, pixels) the cosines that measure a patch's mean and gradients."""
-        return _smooth_basis(self)
-
     def summarise(self, scans: Tensor, pattern: Pattern = None) -> Tensor:
         """(scans, patches · channels · bands): each patch's mean, its gradients, its pattern, and what is left."""
         patches = self.cut(scans).double()

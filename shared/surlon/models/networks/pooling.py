@@ -20,7 +20,8 @@ class PlacePooling(nn.Module):
 
     There are two sets of shares, so that places can be contrasted. Each is a softmax, which no later layer's gain can
     undo a penalty on. A logit is the square of a weight, so a normal prior on that is a lasso on the logits: most
-    places keep the same low share, and a few stand out.
+    places keep the same low share, and a few stand out. Each statistic is one more way to tell patients apart, so
+    it should get few.
     """
 
     root_precision = 2 * _LOGIT_RATE * _ROOT_SCALE**2

@@ -92,7 +92,7 @@ class PoolingVisionEncoder(VisionEncoder):
         super().__init__(study, views=1)
         self.widths, width = Widths.of(study), study.model.width
         self.statistics = nn.Linear(self.widths.levels + self.widths.changes, width, bias=False)
-        self.places = PlacePooling(self.patching.patches, self.widths.bands, width)
+        self.places = PlacePooling(self.patching.patches, self.widths.means, width)
         self.growth = PeakGrowth(self.widths.levels, view_count(study), width)
         self.extent = ExtentPooling(self.widths.changes, width) if self.widths.changes else None
         for weight in (self.projection_weight, self.position, self.summary):
@@ -105,12 +105,12 @@ class PoolingVisionEncoder(VisionEncoder):
         return {weight: precision / _DEFAULT_PENALIZER for weight, precision in precisions.items()}
 
     def first_summary(self, tokens: Tensor, batch: Batch) -> Tensor:
-        bands, levels, changes = batch.patch_statistics.split(list(self.widths), dim=-1)
-        pooled = self.summary + peaks(tokens) + self.places(bands) + self.growth(levels, batch)
+        means, levels, changes = batch.patch_statistics.split(list(self.widths), dim=-1)
+        pooled = self.summary + peaks(tokens) + self.places(means) + self.growth(levels, batch)
         return pooled if self.extent is None else pooled + self.extent(changes)
 
     def project(self, batch: Batch) -> Tensor:
-        return super().project(batch) + self.statistics(batch.patch_statistics[..., self.widths.bands :])
+        return super().project(batch) + self.statistics(batch.patch_statistics[..., self.widths.means :])
 
 
 def vision_encoder(study: Study) -> VisionEncoder | None:
