@@ -62,7 +62,7 @@ class StockModel(nn.Module):
         self.position = nn.Parameter(torch.randn(patching.patches, width))
         self.scan_summary, self.visit_summary = nn.Parameter(torch.randn(width)), nn.Parameter(torch.randn(width))
         self.vision, self.sequence = encoder(settings.vision_layers), encoder(settings.sequence_layers)
-        self.time, self.dropout = TimeEmbedding(width), nn.Dropout(settings.dropout)
+        self.time, self.dropout = TimeEmbedding(study), nn.Dropout(settings.dropout)
         self.head = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1, bias=False))
 
     def forward(self, batch: StockBatch) -> Tensor:

@@ -28,8 +28,7 @@ from surlon.features.patches import Patching
 from surlon.models.network import Network, bound_score
 from surlon.models.networks.vision import VisionEncoder
 
-_OF_EACH_PATCH = ("patches", "patch_statistics")
-_ABOUT_SCANS = (*_OF_EACH_PATCH, "first_scan", "slope_factor", "scan_gain", "scan_of_visit", "seed")
+_ABOUT_SCANS = ("patches", "patch_statistics", "first_scan", "slope_factor", "scan_gain", "scan_of_visit", "seed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +162,8 @@ class _MaskedNetwork:
             if name not in _ABOUT_SCANS
         }
         return batch._replace(
-            **{name: borrowing(getattr(batch, name)) for name in _OF_EACH_PATCH},
+            patches=borrowing(batch.patches),
+            patch_statistics=borrowing(batch.patch_statistics),
             first_scan=torch.cat([torch.zeros_like(unmasked), place[:, first[touched]].flatten()]),
             slope_factor=batch.slope_factor[source],
             scan_of_visit=place[:, of_visit].flatten(0, 1),
