@@ -20,6 +20,7 @@ from surlon import read_records
 from surlon.core.terminal import print_table
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import load_study
+from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.models.predictor import Predictor
 from surlon.study.schema import Study
 from surlon_sim import simulate
@@ -65,22 +66,11 @@ def main(
         test = records.take(np.flatnonzero(records.at_risk(_LANDMARK) & np.asarray(records.held_out)))
         for name in kind or ("surlonformer", "promise"):
             began = process_time()
-            model = simulate(study.with_settings(model={"kind": name, "summaries": summaries}), data=records).model
-            seconds = process_time() - began
-            found = (
-                *figures(model.study, model.predictor, test),
-                figures(model.study, model.predictor.linear_alone(), test)[0],
-            )
-            rows.append((name, str(seed), f"{len(test):,}", *(f"{value:.4f}" for value in found), f"{seconds:.0f}"))
-    header = (
-        "Model",
-        "Seed",
-        "Test patients",
-        "Harrell's C",
-        "Calibration slope",
-        "C of its linear score",
-        "CPU seconds",
-    )
+            run = simulate(study.with_settings(model={"kind": name, "summaries": summaries}), data=records)
+            seconds, found = process_time() - began, figures(run.model.study, run.model.predictor, test)
+            cells = *(f"{value:.4f}" for value in found), run.summary.chosen[NETWORK_SHARE], f"{seconds:.0f}"
+            rows.append((name, str(seed), f"{len(test):,}", *cells))
+    header = "Model", "Seed", "Test patients", "Harrell's C", "Calibration slope", "Network's share", "CPU seconds"
     print_table("PhysioNet 2012", header, rows)
 
 

@@ -100,8 +100,8 @@ class StackingLoss(OnABaseline):
     def compute(self, site: Workspace) -> Floats:
         answer, members = np.zeros(self.shape(site.study)), list(self.scorers(self.members))
         linear = torch.zeros(len(members), len(site.rows.patient), dtype=torch.float64, device=site.device)
-        for fold in range(len(members)) if self.linear else ():
-            linear[fold] = torch.mv(*self.linear.design(site, fold))
+        if self.linear:
+            linear = torch.stack([torch.mv(*self.linear.design(site, fold)) for fold in range(len(members))])
         for fold, (_, selection, shifts) in enumerate(members):
             if len(site.selected_rows(selection)):
                 (rows, *_), networks = zip(*(_outputs(site, scorer, selection) for scorer, *_ in members), strict=True)
