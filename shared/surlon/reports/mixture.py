@@ -24,7 +24,7 @@ _MOST_SHOWN = 10
 _UNTRAINED = Section(
     title="Attention and components",
     text=(
-        "The network was not shown to improve on the linear score, so it was left untrained. It attends to all visits "
+        "The network adds nothing to the linear score, so the model holds an untrained one. It attends to all visits "
         "alike, and its components are all the same.",
     ),
 )
