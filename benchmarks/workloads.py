@@ -16,6 +16,7 @@ from surlon.features.question import Ask
 from surlon.models.objectives.full_likelihood import FittedLikelihood
 from surlon.models.predictor import Predictor
 from surlon.questions.follow_up import shared_grid
+from surlon.questions.scorers import ModelScorer
 from surlon.questions.separable_loss import Members, SeparableLoss
 from surlon.study.schema import Study
 
@@ -46,7 +47,9 @@ def exact_gradient(ask: Ask, study: Study) -> Callable[[], object]:
     """One network's `exact` step over every patient, with new weights each time."""
     predictor = Predictor.untrained(study, fit_scaling(ask, study, EVERYONE).scaling)
     baseline, weights = (
-        breslow_baseline(ask, study, predictor.linear_alone(), EVERYONE, shared_grid(ask, study)),
+        breslow_baseline(
+            ask, study, ModelScorer(predictor=predictor.linear_alone()), EVERYONE, shared_grid(ask, study)
+        ),
         predictor.network,
     )
     assert weights is not None

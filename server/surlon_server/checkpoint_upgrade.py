@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from typing import Any
 
 EARLIER = "before the upgrade, "
-"""Before the key of a network that has to train again. It starts from these weights."""
+"""Before the key of a network that has to train again. It starts from these weights, if its inputs are the same."""
 
 _UNUSED_NUMBERS = 2**20
 _OF_AN_EXACT_MODEL = re.compile(r"(Model|Fold \d+|Final model): (.*)")

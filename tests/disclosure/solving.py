@@ -79,12 +79,12 @@ def from_risk_sums(heard, time, event, members=lambda selection: True, steps=25)
 
 
 def from_network_gradients(study, steps, seen, time, event, iterations=150):
-    """L-BFGS on the rows, until every member's gradient at `steps` is the one that was heard. One visit a patient.
+    """L-BFGS on the ranks, until every member's gradient at `steps` is the one that was heard. One visit a patient.
 
     `seen` says which patients each member trains on.
     """
     scaling, count = steps[0][0].predictor.scaling, len(time)
-    gain, columns = torch.tensor(scaling.table_gain[0]), len(scaling.table_mean)
+    fitted, columns = scaling.summaries, len(scaling.table_mean)
     targets = objective_on(study, steps[0][0].baseline).targets(np.zeros(count, int), Outcome(time, event))
     heard = [
         (question.predictor.replace(network=weights).loaded_network(study, dtype=torch.float64), *rest)
@@ -98,7 +98,8 @@ def from_network_gradients(study, steps, seen, time, event, iterations=150):
     zeros, ones = torch.zeros(count, 1, dtype=torch.float64), torch.ones(count, 1, dtype=torch.int64)
 
     def mismatch():
-        table = torch.nn.functional.pad(rows.asinh(), (0, scaling.table_gain.size - columns))
+        table = torch.nn.functional.pad(rows, (0, scaling.table_gain.size - columns))
+        summaries = (torch.hstack([0 * rows, rows, rows**2]) - torch.tensor(fitted.mean)) * torch.tensor(fitted.gain)
         batch = Batch(
             *[zeros[:0]] * 5,
             0 * ones,
@@ -108,7 +109,7 @@ def from_network_gradients(study, steps, seen, time, event, iterations=150):
             zeros,
             ones,
             ones[:, 0],
-            zeros[..., None][..., :0],
+            summaries[:, None],
         )
         total = 0
         for network, shift, own, gradient in heard:
@@ -124,4 +125,4 @@ def from_network_gradients(study, steps, seen, time, event, iterations=150):
 
     with sdpa_kernel(SDPBackend.MATH):
         torch.optim.LBFGS([rows], max_iter=iterations, history_size=50, line_search_fn="strong_wolfe").step(mismatch)
-    return (rows.detach() / gain).numpy() + scaling.table_mean
+    return rows.detach().numpy()

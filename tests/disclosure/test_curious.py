@@ -21,6 +21,7 @@ from disclosure.totals import (
 )
 from surlon.data.cohort.roles import EVERYONE, INNER_FOLDS, Selection
 from surlon.features.design import Design
+from surlon.features.summaries import ranks
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.follow_up import VisitLags
 from surlon.questions.null_model import Information, QuadraticLoss
@@ -180,7 +181,7 @@ def test_a_wide_table_gives_no_hessian_and_few_sums_of_a_cell():
 )
 def test_matching_a_networks_gradients(min_cell, patients, model):
     settings = {
-        "model": {"kind": "surlonformer", "summaries": False, **model},
+        "model": {"kind": "surlonformer", **model},
         "training": {"max_steps": 10},
         "evaluation": {"test_fraction": 0},
     }
@@ -193,7 +194,8 @@ def test_matching_a_networks_gradients(min_cell, patients, model):
     fold = np.repeat(np.arange(INNER_FOLDS), [len(time) for time, _ in outcomes])
     seen = [fold != member.inner for member in members]
     guesses = from_network_gradients(study, steps[1::3], seen, *map(np.concatenate, zip(*outcomes, strict=True)))
-    assert_rows(guesses[np.any(seen, axis=0)], rows_of(study, table, everyone), min_cell)
+    rows = ranks(study, steps[0][0].predictor.scaling, rows_of(study, table, everyone))
+    assert_rows(guesses[np.any(seen, axis=0)], rows, min_cell)
 
 
 @on_both

@@ -47,7 +47,31 @@ def test_no_mix_of_the_summaries_is_one_patients(min_cell, rare, monkeypatch):
         table["a"] = np.where(patient == 0, 3, patient % 3)
         for name in ("_CELLS_FOR_A_RANK", "_CELLS_FOR_A_BEND") if min_cell == 1 else ():
             monkeypatch.setattr(f"surlon.estimation.summaries.{name}", 3)
+            monkeypatch.setattr("surlon.estimation.summaries._LEAST_DEPARTURE", 0)
     assert (largest_leverage(study_of(min_cell, **ADDITIVE, **EVERYONE), table) > 0.99) == (min_cell == 1)
+
+
+@pytest.mark.parametrize("min_cell", [1, 10], ids=["weakened", "default"])
+def test_evenly_spaced_ranks_do_not_single_out_a_rare_grade(min_cell, monkeypatch):
+    table = cohort(400)
+    table["a"] = np.append(4, np.tile([0, 1, 1, 1, 2, 2, 2, 3], 50)[1:])
+    if min_cell == 1:
+        monkeypatch.setattr("surlon.estimation.summaries._LEAST_DEPARTURE", 0)
+    assert (largest_leverage(study_of(**ADDITIVE, **EVERYONE), table) > 0.99) == (min_cell == 1)
+
+
+@pytest.mark.parametrize("min_cell", [1, 10], ids=["weakened", "default"])
+@pytest.mark.parametrize("grades", [2, 5])
+@pytest.mark.parametrize("sign", [1, -1], ids=["lowest", "highest"])
+def test_an_extreme_that_all_but_one_patient_share_is_not_summed(min_cell, grades, sign):
+    """Everyone else is free of the symptom at some visit."""
+    random = np.random.default_rng(0)
+    table, symptom = cohort(400), random.integers(grades, size=(4, 400))
+    symptom[random.integers(4, size=400), np.arange(400)] = 0
+    symptom[:, 0] = grades - 1
+    table = pd.concat([table.assign(day=day, a=sign * own) for day, own in enumerate(symptom)])
+    study = study_of(min_cell, data={"visit_time": "day"}, prediction={"landmarks": [7]}, **ADDITIVE, **EVERYONE)
+    assert (largest_leverage(study, table) > 0.99) == (min_cell == 1 and grades == 5)
 
 
 def test_rank_counts_do_not_close_in_on_an_outlier():

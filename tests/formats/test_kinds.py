@@ -99,3 +99,11 @@ def test_a_stored_model_keeps_its_registration_and_can_be_tested_under_its_study
     study = surlon.load_study(study_of("screened", table))
     assert study.scans.registration == "multistart"
     assert simulate(study, evaluate=KINDS / "screened").summary.study.scans.registration == "single"
+
+
+@pytest.mark.parametrize("name", ["screened", "fedavg"])
+def test_a_stored_network_is_tested_and_recalibrated_at_sites_whose_study_has_todays_inputs(name, table):
+    study = surlon.load_study(study_of(name, table)).with_settings(simulation={"sites": 2})
+    run = simulate(study, evaluate=KINDS / name, recalibrate=True)
+    assert len(run.summary.site_figures) == 2
+    np.testing.assert_allclose(first_rows(run.model, table)[:, 0], np.array(EXPECTED[name])[:, 0], atol=1e-6)

@@ -68,7 +68,7 @@ def test_an_untrained_network_is_said_to_be_so(run, history):
     model = run[0].model
     model = model.replace(predictor=model.predictor.replace(network=build_network(model.study, 0).vector()))
     _, last = mixture_sections(Workspace(model.study, history).ask, model, small.EVERYONE, 60)
-    assert "left untrained" in last.text[0]
+    assert "an untrained one" in last.text[0]
 
 
 def test_explain_writes_all_three(run, curved, history, tmp_path):

@@ -38,7 +38,9 @@ class Model:
         self.linear = Predictor(scaling=scaling, linear=random.normal(0, 0.03, len(scaling.feature_mean)))
         self.predictor = self.linear.replace(network=np.float32(weights + noise * random.normal(size=len(weights))))
         self.edges = shared_grid(self.site.ask, self.study)
-        self.baseline = breslow_baseline(self.site.ask, self.study, self.linear, small.EVERYONE, self.edges)
+        self.baseline = breslow_baseline(
+            self.site.ask, self.study, ModelScorer(predictor=self.linear), small.EVERYONE, self.edges
+        )
         self.fitted = FittedModel(study=self.study, predictor=self.predictor, baseline=self.baseline)
 
     def loss_and_gradient(self, predictor, sites=1, cox=False):

@@ -178,3 +178,18 @@ def test_a_fit_resumes_after_every_step(kind):
         with suppress(InterruptedError):
             resumed = fit_model(replace(small.job_of(study, records), checkpoint=checkpoint)).model
     assert whole.predictor.network_weight and resumed.digest() == whole.digest()
+
+
+def test_a_patience_shorter_than_the_time_between_checks_still_trains():
+    study, records = one_row_each(400, model={"members": 2}, training={"patience": 1, "max_steps": 20})
+    assert fit_model(small.job_of(study, records)).model.predictor.network_weight > 0
+
+
+def test_a_site_weighs_the_network_on_whole_inner_folds_only(trained):
+    study, _, _, asked = trained
+    (question,) = (each for each in asked if isinstance(each, StackingLoss))
+    question.check(study)
+    first, *others = question.members.selections
+    for wrong in (first.replace(batch=7, batches=1024), first.replace(validation=False), others[0]):
+        with pytest.raises(ValueError, match="each inner fold once"):
+            question.replace(members=question.members.replace(selections=(wrong, *others))).check(study)

@@ -36,7 +36,7 @@ def separable(ask, study, scorer, baseline, selection=small.EVERYONE):
 
 
 def own_baseline(ask, study, predictor):
-    return breslow_baseline(ask, study, predictor, small.EVERYONE, shared_grid(ask, study))
+    return breslow_baseline(ask, study, ModelScorer(predictor=predictor), small.EVERYONE, shared_grid(ask, study))
 
 
 def random_predictor(study, records):

@@ -7,20 +7,19 @@ from surlon.data.cohort.roles import Selection
 from surlon.features.question import Ask
 from surlon.features.rounding import rounded_mean
 from surlon.models.fitted import FittedModel
-from surlon.models.predictor import Predictor
 from surlon.questions.follow_up import VisitLags, count
 from surlon.questions.likelihood import PooledLikelihood
-from surlon.questions.scorers import ModelScorer
+from surlon.questions.scorers import Scorer, StoredScorer
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 
 
 def breslow_baseline(
-    ask: Ask, study: Study, predictor: Predictor, selection: Selection, edges: NDArray[np.float64]
+    ask: Ask, study: Study, scorer: Scorer, selection: Selection, edges: NDArray[np.float64]
 ) -> Baseline:
     """H(t) = Σ_{k ≤ t} D_k / R_k at each landmark. One with fewer than `min_cell` patients gets no follow-up."""
     likelihood = PooledLikelihood.from_counts(ask, study, edges, [selection], count(ask, edges, [selection]))
-    return baseline_of(likelihood, study, predictor, edges).replace(advance=usual_advance(ask, study, likelihood))
+    return baseline_of(likelihood, study, scorer, edges).replace(advance=usual_advance(ask, study, likelihood))
 
 
 def usual_advance(ask: Ask, study: Study, likelihood: PooledLikelihood) -> NDArray[np.float64]:
@@ -37,12 +36,10 @@ def usual_advance(ask: Ask, study: Study, likelihood: PooledLikelihood) -> NDArr
     return rounded_mean(study, np.diff(latest_visit), 4 / gaps, patients[summed[1:]]).clip(0)
 
 
-def baseline_of(
-    likelihood: PooledLikelihood, study: Study, predictor: Predictor, edges: NDArray[np.float64]
-) -> Baseline:
+def baseline_of(likelihood: PooledLikelihood, study: Study, scorer: Scorer, edges: NDArray[np.float64]) -> Baseline:
     (sets,), (fit,), starts = (
         likelihood.risk_sets,
-        likelihood.fits(ModelScorer(predictor=predictor)),
+        likelihood.fits(scorer),
         study.prediction.starts,
     )
     follow_up = np.maximum(((sets.counts[..., 1] > 0) * edges).max(axis=1, initial=0) * sets.enough, starts)
@@ -54,4 +51,4 @@ def baseline_of(
 
 def fit_baseline(ask: Ask, model: FittedModel, selection: Selection, edges: NDArray[np.float64]) -> Baseline:
     """A new baseline for a trained model's scores."""
-    return breslow_baseline(ask, model.study, model.predictor, selection, edges)
+    return breslow_baseline(ask, model.study, StoredScorer(model=model), selection, edges)

@@ -100,7 +100,7 @@ def train_ensemble(loss: EnsembleLoss, steps: int) -> tuple[Descent, str | None]
     if (earlier := job.checkpoint.inherited(job.stage(STAGE), Descent)) is not None:
         jump = _with_inherited(loss, np.atleast_2d(earlier.validated_weights))
     try:
-        patience = job.study.training.patience if loss.validation else None
+        patience = max(job.study.training.patience, _STEPS_BETWEEN_CHECKS) if loss.validation else None
         return descend(loss, STAGE, loss.start, steps, patience=patience, jump=jump), None
     except DivergedError as error:
         return error.state, str(error)

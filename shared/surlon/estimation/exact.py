@@ -22,6 +22,7 @@ from surlon.models.fitted import FittedModel
 from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
 from surlon.questions.likelihood import PooledLikelihood
+from surlon.questions.scorers import ModelScorer
 from surlon.survival.baseline import Baseline
 from surlon.survival.cox import RiskSets
 from surlon.survival.isotonic import Calibration
@@ -169,7 +170,9 @@ class ExactEstimator(Estimator):
         job = self.job
         advance = job.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone))
         return job.checkpoint.remember(
-            job.begin(what), Baseline, lambda: baseline_of(patients, job.study, predictor, job.edges)
+            job.begin(what),
+            Baseline,
+            lambda: baseline_of(patients, job.study, ModelScorer(predictor=predictor), job.edges),
         ).replace(advance=advance)
 
 

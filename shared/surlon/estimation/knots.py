@@ -31,6 +31,11 @@ class Histogram(NamedTuple):
     up_to: Floats
     patients: float
 
+    @property
+    def sizes(self) -> Floats:
+        """The patients below the first cut, at it, between it and the next, and so on."""
+        return np.diff(np.column_stack([self.below, self.up_to]).ravel(), prepend=0, append=self.patients)
+
     def joined(self, cuts: Floats, below: Floats, up_to: Floats) -> "Histogram":
         every = np.hstack([self[:3], (cuts, below, up_to)])
         cuts, below, up_to = every[:, every[0].argsort()]
@@ -52,8 +57,13 @@ class Histogram(NamedTuple):
 
     def cells(self, min_cell: int) -> int:
         """How many separate ranges of values hold `min_cell` patients each."""
-        sizes = np.diff(np.column_stack([self.below, self.up_to]).ravel(), prepend=0, append=self.patients)
-        return len(merge_small_cells(sizes[None], min_cell, np.zeros(0, np.int64)))
+        return len(merge_small_cells(self.sizes[None], min_cell, np.zeros(0, np.int64)))
+
+    def common_values(self, min_cell: int) -> Floats:
+        """Those that `min_cell` patients each have or are near, if that leaves fewer than `min_cell` others."""
+        values = np.interp(np.arange(len(self.sizes)), 1 + 2 * np.arange(len(self.cuts)), self.cuts)
+        common = self.sizes >= min_cell
+        return values[common & (self.sizes[~common].sum() < min_cell)]
 
     def knots(self, min_cell: int) -> tuple[Floats, Floats]:
         """Cuts that are `min_cell` patients from each other and from the ends, and their rounded scores."""
@@ -76,6 +86,8 @@ class Knots(NamedTuple):
     scores: Floats
     cells: NDArray[np.int64]
     """(numeric columns,) `Histogram.cells`."""
+    common: list[Floats]
+    """Each column's `Histogram.common_values`."""
 
 
 def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats) -> Knots:
@@ -101,11 +113,12 @@ def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, pa
         ]
         cuts = [histogram.finer_cuts(min_cell) for histogram in histograms]
 
-    found = Knots(np.zeros((columns, _MOST_KNOTS)), np.zeros((columns, _MOST_KNOTS)), np.zeros(columns, np.int64))
+    blank = np.zeros((columns, _MOST_KNOTS))
+    found = Knots(blank, blank.copy(), np.zeros(columns, np.int64), [none] * columns)
     for column, histogram in zip(used, histograms, strict=True):
         if len((knots := histogram.knots(min_cell))[0]) > 1:
             found.values[column], found.scores[column] = np.pad(
                 knots, ((0, 0), (0, _MOST_KNOTS - len(knots[0]))), "edge"
             )
-            found.cells[column] = histogram.cells(min_cell)
+            found.cells[column], found.common[column] = histogram.cells(min_cell), histogram.common_values(min_cell)
     return found

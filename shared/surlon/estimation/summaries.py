@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
-from surlon.estimation.knots import find_knots
+from surlon.estimation.knots import Knots, find_knots
 from surlon.estimation.rare_values import lookalikes
 from surlon.features.question import Ask
 from surlon.features.rounding import rounded_gain, rounded_mean
@@ -20,6 +20,7 @@ Flags = NDArray[np.bool_]
 
 # With a function of a column for each of its common values, a mix of them would be zero in all but the rare ones.
 _CELLS_FOR_A_RANK, _CELLS_FOR_A_BEND = 4, 5
+_LEAST_DEPARTURE = 0.05
 
 
 def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats) -> Scaling:
@@ -29,7 +30,7 @@ def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling,
     fitted = summaries_of(study, scaling).replace(knots=knots.values * ranked, scores=knots.scores * ranked)
     question = SummaryCounts(selection=training, scaling=scaling.replace(summaries=fitted))
     counts = question.split(study, np.rint(ask(question)))
-    common = _common_enough(study, scaling, knots.cells, counts)
+    common = _common_enough(study, scaling, knots, counts)
     fitted = fitted.replace(gain=1.0 * np.concatenate([common[name] for name in summary_spans(study)]))
 
     seen, *sums = ask(SummarySums(selection=training, scaling=scaling.replace(summaries=fitted)))
@@ -41,9 +42,7 @@ def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling,
     return scaling.replace(summaries=fitted)
 
 
-def _common_enough(
-    study: Study, scaling: Scaling, cells: NDArray[np.int64], counts: dict[str, Floats]
-) -> dict[str, Flags]:
+def _common_enough(study: Study, scaling: Scaling, knots: Knots, counts: dict[str, Floats]) -> dict[str, Flags]:
     """For each summary, the inputs in which it sets `min_cell` patients apart from what the others give."""
     min_cell, inputs = study.privacy.min_cell, len(study.data.inputs)
     used = np.bincount(input_of_columns(study), scaling.table_gain[0], inputs) > 0
@@ -55,11 +54,14 @@ def _common_enough(
         kept[list(lookalikes(SummaryCounts.pairs(study), differing.min(axis=0) < min_cell, ~kept))] = False
         return kept[-inputs:]
 
-    below, above, beyond_the_ends, uneven = counts["extremes"]
-    extremes = (np.minimum(below, above) >= min_cell) & ((beyond_the_ends == 0) | (beyond_the_ends >= min_cell))
+    below, above, beyond_the_ends, uneven, *inside = counts["extremes"]
+    cells, (rank_departs, bend_departs) = knots.cells, _departures(scaling, knots) >= _LEAST_DEPARTURE
+    # Without ranks a column has so few values that one course of them could be a single patient's.
+    extremes = (cells >= _CELLS_FOR_A_RANK) & (np.min([below, above, *inside], axis=0) >= min_cell)
+    extremes &= (beyond_the_ends == 0) | (beyond_the_ends >= min_cell)
     return {
-        "rank": cells >= _CELLS_FOR_A_RANK,
-        "bend": cells >= _CELLS_FOR_A_BEND,
+        "rank": (cells >= _CELLS_FOR_A_RANK) & rank_departs,
+        "bend": (cells >= _CELLS_FOR_A_BEND) & bend_departs,
         "missing": distinct(counts["missing"] >= min_cell, counts["unlike gaps"]),
         "count": distinct(counts["measurements"].min(axis=0).max(axis=0) >= min_cell, counts["unlike counts"][:1]),
         "lowest": extremes,
@@ -67,6 +69,23 @@ def _common_enough(
         "mean": extremes & (uneven >= min_cell),
         "mean bend": extremes & (uneven >= min_cell) & (cells >= _CELLS_FOR_A_BEND),
     }
+
+
+def _departures(scaling: Scaling, knots: Knots) -> Floats:
+    """(2, numeric columns) at the common values, the rank's distance from a line in the level, and the bend's in both.
+
+    Were it near, the difference would be zero in all but the few patients with other values.
+    """
+    found = np.full((2, len(knots.values)), np.inf)
+    for column, values in enumerate(knots.common):
+        level = (values - scaling.table_mean[column]) * scaling.table_gain[0, column]
+        rank = np.interp(values, knots.values[column], knots.scores[column])
+        for own in (level, np.arcsinh(level)) if len(values) else ():
+            terms = np.column_stack([np.ones(len(own)), own, rank, rank**2])
+            for row, term in enumerate((2, 3)):
+                rest = terms[:, term] - terms[:, :term] @ np.linalg.lstsq(terms[:, :term], terms[:, term])[0]
+                found[row, column] = min(found[row, column], rest.std())
+    return found
 
 
 def _affordable(study: Study, scaling: Scaling, varying: Flags, patients: float) -> Flags:

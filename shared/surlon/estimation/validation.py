@@ -10,6 +10,9 @@ _NO_INPUT = {"registration", "method", "found", "max_failed", "encoder", "harmon
 def require_same_inputs(study: Study, model: FittedModel) -> None:
     """Refuse a study under which the sites would feed the model something other than what it was trained on."""
 
+    # A model builds these inputs itself. Only a harmonised one needs the sites to find its scanners' effects on them.
+    its_own = {"members", "patch_statistics"} | (set() if model.study.harmonises else {"summaries"})
+
     def inputs(of: Study) -> dict[str, object]:
         return {
             "[data] numeric": of.data.numeric,
@@ -17,7 +20,7 @@ def require_same_inputs(study: Study, model: FittedModel) -> None:
             "[data] image": len(of.data.images),
             "[data] time_unit": of.data.time_unit,
             "[scans]": of.scans.model_dump(exclude=_NO_INPUT),
-            "[model]": of.model.model_dump(exclude={"summaries", "patch_statistics"}),
+            "[model]": of.model.model_dump(exclude=its_own),
             "[prediction] landmarks": of.prediction.landmarks,
             "[prediction] visit_window": of.prediction.visit_window,
         }

@@ -83,6 +83,13 @@ class StackingLoss(OnABaseline):
     def quota(cls, study: Study) -> int:
         return 3
 
+    def check(self, study: Study) -> None:
+        selections = self.members.selections
+        if not all(each.validation and not each.batch for each in selections) or len(
+            {each.inner for each in selections}
+        ) < len(selections):
+            raise ValueError("it is for each inner fold once")
+
     def shape(self, study: Study) -> tuple[int, ...]:
         folds = len(self.members.selections)
         return folds, _TOTALS + (1 + 2 * folds) ** 2

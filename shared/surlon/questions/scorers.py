@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -14,6 +15,7 @@ from surlon.features.design import row_features
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.models.ensemble import Ensemble
+from surlon.models.fitted import FittedModel
 from surlon.models.network import bound_score, with_linear_score
 from surlon.models.predictor import Predictor
 from surlon.models.scanner_effects import predictor_at
@@ -112,7 +114,30 @@ class ModelScorer(Bundle):
             yield Scored(chunk.rows, with_linear_score(added, linear[chunk.rows]))
 
 
-Scorer = Annotated[LinearScorer | ModelScorer, Field(discriminator="kind")]
+class StoredScorer(Bundle):
+    """A finished model, which builds its inputs by its own study. Under `--evaluate` that is not the site's."""
+
+    kind: Literal["stored"] = "stored"
+    model: FittedModel
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, 0
+
+    def parameters(self, site: Workspace, index: int) -> list[Tensor]:
+        return []
+
+    def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
+        model, cohort = self.model.at_sites([site]), site.cohort(selection)
+        if len(patients := np.flatnonzero(cohort.any(axis=1))):
+            history = site.records.take(patients, site.rows.visible[patients].max(axis=1))
+            at = np.broadcast_to(site.study.prediction.starts, cohort[patients].shape)
+            outputs = model.predictor.outputs_over_time(model.study, history, at, site.device)
+            rows = torch.from_numpy(site.selected_rows(selection))
+            yield Scored(rows.to(site.device), outputs[torch.from_numpy(cohort[patients])][:, :1].to(site.device))
+
+
+Scorer = Annotated[LinearScorer | ModelScorer | StoredScorer, Field(discriminator="kind")]
 
 
 def back_propagate(scored: Scored, parameters: list[Tensor], derivative: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from surlon.data.cohort.roles import Selection
 from surlon.features.moments import moments
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
-from surlon.features.summaries import raw_summaries, summary_values, summary_width
+from surlon.features.summaries import raw_summaries, summaries_of, summary_values, summary_width
 from surlon.features.table import column_names, table_views
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
@@ -101,7 +101,7 @@ class SummaryCounts(_AboutSummaries):
             "unlike gaps": (2, pairs),
             "measurements": (2, len(COUNT_CUTS), inputs),
             "unlike counts": (2, pairs),
-            "extremes": (4, numeric),
+            "extremes": (6, numeric),
         }
 
     @classmethod
@@ -110,7 +110,8 @@ class SummaryCounts(_AboutSummaries):
 
         `patients` is by landmark. `measurements` has those with at most each of `COUNT_CUTS`, and those with more.
         `extremes` has those whose lowest is not their latest; whose highest is not; whose extremes are not their first
-        and their latest; and whose mean is not halfway between their extremes.
+        and their latest; whose mean is not halfway between their extremes; whose lowest is not the lowest rank; and
+        whose highest is not the highest rank.
         """
         layout = cls.layout(study)
         parts = np.split(answer, np.cumsum([np.prod(shape) for shape in layout.values()])[:-1])
@@ -140,7 +141,9 @@ class SummaryCounts(_AboutSummaries):
             lowest, highest, latest = found["lowest"], found["highest"], found["rank"]
             ends, middle = found["first"] + latest, 2 * found["mean"]
             gaps = latest - lowest, highest - latest, lowest + highest - ends, lowest + highest - middle
-            parts["extremes"][:] = [patients(np.abs(gap) > _SAME) for gap in gaps]
+            scores = summaries_of(study, self.scaling).scores
+            inside = lowest - scores[:, 0], highest - scores[:, -1]
+            parts["extremes"][:] = [patients(np.abs(gap) > _SAME) for gap in (*gaps, *inside)]
         return answer
 
 
