@@ -81,13 +81,18 @@ def _pooled(name: str, training: dict[str, Any] | None = None, /, **model: Any) 
 
 
 @app.command("linear")
-def of_the_linear_score(study: str, first_seed: int = 0, seeds: int = 10) -> None:
+def of_the_linear_score(study: str, first_seed: int = 0, seeds: int = 10, only: Only = None) -> None:
+    """Without each addition in turn, and then with the `network`."""
     trial = _Trial(study, first_seed, seeds)
+    without = [_pooled(f"no {name}", **{name: False}) for name in ("changes", "summaries") if not only or name in only]
     with patch.object(*_NO_NETWORK):
-        found = [trial.run([_pooled("linear score"), _pooled("no changes", changes=False)])]
+        found = [trial.run([_pooled("linear score"), *without])]
         for name, replacement in _WITHOUT.items():
-            with patch.object(*replacement):
-                found.append(trial.run([_pooled(f"no {name}")]))
+            if not only or name in only:
+                with patch.object(*replacement):
+                    found.append(trial.run([_pooled(f"no {name}")]))
+    if not only or "network" in only:
+        found.append(trial.run([_pooled("with the network")]))
     print_paired(f"The linear score alone: {study}", pd.concat(found))
 
 
