@@ -182,7 +182,7 @@ def test_a_wide_table_gives_no_hessian_and_few_sums_of_a_cell():
 def test_matching_a_networks_gradients(min_cell, patients, model):
     settings = {
         "model": {"kind": "surlonformer", **model},
-        "training": {"max_steps": 10},
+        "training": {"max_steps": 20},
         "evaluation": {"test_fraction": 0},
     }
     study, table = study_of(min_cell, **settings), cohort(patients)
@@ -193,7 +193,7 @@ def test_matching_a_networks_gradients(min_cell, patients, model):
     outcomes = [outcomes_of(heard, fold) for fold in folds]
     fold = np.repeat(np.arange(INNER_FOLDS), [len(time) for time, _ in outcomes])
     seen = [fold != member.inner for member in members]
-    guesses = from_network_gradients(study, steps[1::3], seen, *map(np.concatenate, zip(*outcomes, strict=True)))
+    guesses = from_network_gradients(study, steps[4::5], seen, *map(np.concatenate, zip(*outcomes, strict=True)))
     rows = ranks(study, steps[0][0].predictor.scaling, rows_of(study, table, everyone))
     assert_rows(guesses[np.any(seen, axis=0)], rows, min_cell)
 
