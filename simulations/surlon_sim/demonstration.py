@@ -22,6 +22,7 @@ from surlon_sim.simulation import simulate
 from surlon_sim.subsets import evaluate_on, train_on
 
 _SHOWN: tuple[Metric, ...] = ("auc", "harrell_c", "brier")
+_ONE_NETWORK = "members = 1             # one network, for speed; by default five are averaged"
 
 
 def demo(
@@ -49,7 +50,7 @@ def demo(
     claim(folder)
     watch("Simulating patients", 0, 1)
     paper_cohort(patients).write(folder)
-    (folder / "study.toml").write_text(STUDY_FILE, encoding="utf-8")
+    (folder / "study.toml").write_text(STUDY_FILE.replace("[model]\n", f"[model]\n{_ONE_NETWORK}\n"), encoding="utf-8")
     study = load_study(folder / "study.toml")
     records = read_records(study, watch=watch)
     hospitals, training = records.by_site(), Selection(role="train")

@@ -98,7 +98,7 @@ def test_a_patient_with_one_scan_has_the_average_slope(atrophy):
 
 
 def test_the_features_of_a_patch_with_signal_are_trusted_more():
-    patches = Design.blank(atrophy_study(data={"numeric": ["age"]})).of_columns("patch")
+    patches = Design.blank(atrophy_study(data={"numeric": ["age"]}, model={"summaries": False})).of_columns("patch")
     scores = np.random.default_rng(0).normal(size=(6, len(patches))) + 10 * (patches == 9)
     factor = patch_scale(scores**2, np.ones_like(scores), np.ones_like(scores), patches)
     trusted = np.isin(patches, [-1, 9])

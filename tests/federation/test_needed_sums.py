@@ -26,7 +26,7 @@ PRIVATE = {"epsilon": 8, "expected_patients": 250, "bounds": {"a": [-4, 4], "b":
 def test_a_run_asks_for_exactly_the_sums_that_apply(study_of, model, strategy, privacy, monkeypatch):
     asked = set()
     monkeypatch.setattr(SimulatedSite, "notice", lambda self, header, question: asked.add(type(question)))
-    training = {"strategy": strategy, "max_steps": 1, "local_epochs": 1, "penalizer": 0.1}
+    training = {"strategy": strategy, "max_steps": 5, "local_epochs": 1, "penalizer": 0.1}
     study = study_of(model=model, training=training, privacy=privacy, simulation={"sites": 1})
     table = small.table(400 if study.model.changes and study.scan_channels else 250)
     simulate(study, data=small.with_scans(study, table) if study.scan_channels else table)

@@ -159,7 +159,7 @@ def test_buffers_and_frozen_weights_are_stored_and_never_trained(installed, tmp_
     description = json.loads((tmp_path / "model.json").read_text())
     (tmp_path / "model.json").write_text(json.dumps(description | {"study": description["study"] | {"seed": 5}}))
     module = surlon.load_model(tmp_path).to_torch()
-    trained = module.network.module
+    trained = module.network.members[-1].module
     assert torch.equal(trained.phase, first.phase) and torch.equal(trained.frozen.weight, first.frozen.weight)
     assert not torch.equal(trained.head[1].weight, first.head[1].weight)
     inputs = surlon.load_model(tmp_path).to_tensors(FRESH)

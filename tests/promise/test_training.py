@@ -153,8 +153,8 @@ def test_it_learns_what_a_linear_score_cannot(run, curved):
 def test_local_strategies_lower_the_validation_loss(curved, strategy):
     study, table = curved
     study = study.with_settings(
-        training={"strategy": strategy, "max_steps": 6, "penalizer": 0.2},
-        model={"linear_path": False, "calibration": "none"},
+        training={"strategy": strategy, "max_steps": 10, "penalizer": 0.2},
+        model={"linear_path": False, "calibration": "none", "members": 2},
     )
     fit = train_on(study, partition(surlon.read_records(study, table), study), small.EVERYONE)
     losses = next(iter(fit.curves.values())).validation_loss

@@ -7,6 +7,7 @@ from lifelines.statistics import multivariate_logrank_test
 
 from benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, known_study, records_of
 from surlon.data.study_file import load_study
+from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.features.workspace import Workspace
 from surlon.reports.charts import chart_image
 from surlon.reports.closing import print_summary
@@ -97,10 +98,10 @@ def test_a_tiny_site_gets_a_report(tmp_path, time, event):
     assert "p = nan" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("steps", "said"), [("0", True), ("40", False)])
-def test_the_page_says_when_the_network_was_dropped(summary, steps, said):
-    sections = {each.title: each for each in report_sections(summary.replace(chosen={"network steps": steps}))}
-    assert ("linear score alone" in " ".join(sections["Training"].text)) == said
+@pytest.mark.parametrize("share", ["0%", "37%"])
+def test_the_page_gives_the_networks_share(summary, share):
+    sections = {each.title: each for each in report_sections(summary.replace(chosen={NETWORK_SHARE: share}))}
+    assert f"The network gives {share} of the variation" in " ".join(sections["Training"].text)
 
 
 def test_a_private_page_draws_no_steps_and_blames_no_site(summary):

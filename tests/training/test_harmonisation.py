@@ -52,7 +52,7 @@ def estimated(study, records):
 )
 def test_a_model_does_not_learn_the_scanner(model):
     study = STUDY.with_settings(
-        model=model, training={"max_steps": 15, "penalizer": 0.1 if "linear_path" in model else None}
+        model=model | {"members": 2}, training={"max_steps": 40, "penalizer": 0.1 if "linear_path" in model else None}
     )
     plain, harmonised = (simulate(own, data=CARE.patients()) for own in (study.with_settings(scans=OFF), study))
     concordance, gap = on_fresh_patients(plain.model, CARE)
