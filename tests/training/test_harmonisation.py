@@ -51,7 +51,7 @@ def estimated(study, records):
     ids=str,
 )
 def test_a_model_does_not_learn_the_scanner(model):
-    study = STUDY.with_settings(model=model | {"members": 2}, training={"max_steps": 40})
+    study = STUDY.with_settings(model=model | {"members": 2}, training={"max_steps": 90})
     plain, harmonised = (simulate(own, data=CARE.patients()) for own in (study.with_settings(scans=OFF), study))
     concordance, gap = on_fresh_patients(plain.model, CARE)
     assert concordance > 0.6 and gap > 0.15

@@ -11,6 +11,7 @@ _MEAN_SCALE = 4
 """A mean over many patches is small. Beyond about one over this, asinh damps it."""
 _FIRST_SPREAD = 0.01
 _LEAST_EXTENT, _USUAL_EXTENT = 0.001, 0.02
+_SHARPNESS = 20
 _LOGIT_RATE = 0.15
 """Of the exponential prior on a place's logit."""
 
@@ -80,5 +81,8 @@ class ExtentPooling(nn.Module):
 
 
 def peaks(tokens: Tensor) -> Tensor:
-    """(S, patches, width) → (S, width) the maximum over the patches."""
-    return tokens.max(1).values
+    """(S, patches, width) → (S, width) the maximum over the patches.
+
+    It is slightly soft. A hard one's gradient jumps, which lets rounding set two partitions' fits apart.
+    """
+    return (_SHARPNESS * tokens).logsumexp(1) / _SHARPNESS
