@@ -46,12 +46,13 @@ def estimated(study, records):
     "model",
     [
         {"kind": "surlonformer", "smoothness": 0},
-        {"kind": "surlonformer", "linear_path": False, "smoothness": 0},
+        # The published encoder is the quicker to recognise a scanner.
+        {"kind": "surlonformer", "linear_path": False, "smoothness": 0, "patch_statistics": False},
     ],
     ids=str,
 )
 def test_a_model_does_not_learn_the_scanner(model):
-    study = STUDY.with_settings(model=model | {"members": 2}, training={"max_steps": 90})
+    study = STUDY.with_settings(model=model | {"members": 2}, training={"max_steps": 25})
     plain, harmonised = (simulate(own, data=CARE.patients()) for own in (study.with_settings(scans=OFF), study))
     concordance, gap = on_fresh_patients(plain.model, CARE)
     assert concordance > 0.6 and gap > 0.15
