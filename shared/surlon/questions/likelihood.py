@@ -48,9 +48,6 @@ class PooledLikelihood:
     def only(self, *which: int) -> Self:
         return type(self)(self._ask, [self.selections[i] for i in which], [self.risk_sets[i] for i in which])
 
-    def joined(self, other: Self) -> Self:
-        return type(self)(self._ask, self.selections + other.selections, self.risk_sets + other.risk_sets)
-
     @cached_property
     def nulls(self) -> tuple[NullModel, ...]:
         return tuple(
