@@ -30,9 +30,7 @@ def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> 
         return _kept_chunks(site, scaling, selection)
 
     def selected() -> Tensor:
-        return torch.tensor(
-            np.isin(np.arange(len(site.rows.patient)), site.selected_rows(selection)), device=site.device
-        )
+        return torch.tensor(site.is_selected(selection), device=site.device)
 
     def narrowed(chunk: Chunk) -> Chunk:
         own = site.keep(("selected", selection), None, selected)[chunk.rows]

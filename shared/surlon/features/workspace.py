@@ -75,6 +75,10 @@ class Workspace:
     def selected_rows(self, selection: Selection) -> NDArray[np.int64]:
         return self.keep(("rows", selection), None, lambda: self.rows.number[self.cohort(selection)])
 
+    def is_selected(self, selection: Selection) -> NDArray[np.bool_]:
+        """(rows,) true at `selected_rows`."""
+        return selection.mask(self.records, self.study)[self.rows.patient]
+
     def landmark_visits(self, selection: Selection) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The latest visit of each selected row, and where each patient's rows start among them.
 

@@ -50,8 +50,9 @@ def insight(model: FittedModel, history: Records, at: float, horizons: Floats, d
     )
     if columns:
         attributions += _linear_attributions(model, history)
+    through_network = columns and is_trained(model)
     for chunk, network, batch in _batches(model, history, at, device):
-        if columns and is_trained(model):
+        if through_network:
             attributions[chunk] += _attributions(model, network, batch)
         with torch.no_grad():
             members = cast(tuple[Promise, ...], network.members)

@@ -48,8 +48,7 @@ class _AboutTheNullModel(Question):
         null = self.nulls[index]
 
         def build() -> tuple[Tensor, Tensor]:
-            selected = np.zeros(len(site.rows.patient))
-            selected[site.selected_rows(null.cells.selection)] = 1
+            selected = site.is_selected(null.cells.selection)
             expected, observed = (torch.tensor(each * selected, device=site.device) for each in null.events(site))
             return expected[:, None], observed[:, None]
 

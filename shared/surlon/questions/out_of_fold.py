@@ -60,7 +60,7 @@ class FoldLoss(Question):
         hazard, sums = self.baseline.cumulative_hazard[site.rows.landmark, interval], []
         for index, selection in enumerate(self.selections):
             features, weights = self.scorer.design(site, index)
-            selected = np.isin(np.arange(len(hazard)), site.selected_rows(selection))
+            selected = site.is_selected(selection)
             exposure, event = (features.new_tensor(each * selected) for each in (hazard, observed))
             score = bound_score(features @ weights) + float(self.levels[index])
             expected = exposure * score.exp()
