@@ -72,32 +72,53 @@ class FollowUpReach(Question):
 
 
 class FollowUpCounts(Question):
-    """(selections, landmarks, intervals, 3) events, all exits, and those of patients who differ at the next."""
+    """(selections, landmarks, intervals, 3) events, all exits, and those of patients who differ at the next.
+
+    A study with competing events or delayed entry has two more: the competing events, and the patients who enter after
+    the landmark, in the first interval that they are at risk in.
+    """
 
     reveals: ClassVar[str] = (
-        "how many patients had the event, or left follow-up, in each time interval, and how many of them left, "
-        "entered or had a visit between two landmarks"
+        "how many patients entered follow-up, had an event or left it in each time interval, and how many of them "
+        "left, entered or had a visit between two landmarks"
     )
 
     edges: Array
     selections: tuple[Selection, ...] = Field(min_length=1, max_length=INNER_FOLDS)
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(self.selections), len(study.prediction.landmarks), len(self.edges), 3
+        return (
+            len(self.selections),
+            len(study.prediction.landmarks),
+            len(self.edges),
+            5 if study.data.has_competing or study.data.entry else 3,
+        )
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         visible = site.rows.visible
         differs = np.diff(visible, axis=1, append=visible[:, -1:]) != 0
 
-        def table(members: NDArray[np.bool_]) -> NDArray[np.int64]:
-            patient, landmark = np.nonzero(members)
-            return site.records.outcome.take(patient).life_table(self.edges, landmark, members.shape[1])
+        counts, starts = np.zeros(self.shape(site.study)), site.study.prediction.starts
 
-        counts = np.zeros(self.shape(site.study))
+        def table(members: NDArray[np.bool_], interval: NDArray[np.int64]) -> NDArray[np.int64]:
+            patient, landmark = np.nonzero(members)
+            cell = landmark * len(self.edges) + np.minimum(interval[patient], len(self.edges) - 1)
+            return np.bincount(cell, minlength=len(starts) * len(self.edges)).reshape(len(starts), -1)
+
         for own, selection in zip(counts, self.selections, strict=True):
-            chosen = selection.mask(site.records, site.study)[:, None]
-            exits = table(site.at_risk & chosen)
-            own[:] = np.stack([exits[..., 1], exits.sum(-1), table(differs & chosen).sum(-1)], axis=-1)
+            chosen, outcome = (
+                selection.mask(site.records, site.study)[:, None],
+                site.records.outcome.of(selection.cause),
+            )
+            cohort, (last, event) = site.at_risk & chosen, outcome.on_grid(self.edges)
+            own[..., :3] = np.stack(
+                [table(who, last) for who in (cohort & event[:, None], cohort, differs & chosen)], -1
+            )
+            if outcome.competing is not None:
+                own[..., 3] = table(cohort & outcome.of("competing").on_grid(self.edges)[1][:, None], last)
+            if outcome.entry is not None:
+                late = np.column_stack([outcome.enters_after(start) for start in starts])
+                own[..., 4] = table(cohort & late, outcome.first_interval(self.edges))
         return counts
 
 

@@ -48,8 +48,9 @@ class DerivedOutcome(Section):
     column: str = Field(description="The diagnosis column. Follow-up is censored at the last visit that has one.")
     from_: tuple[Value, ...] = Field(alias="from", min_length=1, description="The first diagnoses that are eligible.")
     to: tuple[Value, ...] = Field(min_length=1, description="The diagnoses that are the event.")
+    competing: tuple[Value, ...] = Field((), description="The diagnoses, such as death, that rule the event out.")
     other: tuple[Value, ...] | None = Field(
-        None, description="Every other diagnosis. With this list, a value in none of the three is an error."
+        None, description="Every other diagnosis. With this list, a value in none of the lists is an error."
     )
     onset: Literal["visit", "midpoint"] = Field(
         "visit", description="When the event happened: at the visit that found it, or halfway from the one before."
@@ -95,12 +96,19 @@ class DataSettings(TableFormat):
     patient: str | None = Field(None, description="The patient id column. Omit it if each row is a patient.")
     visit_time: str | None = Field(None, description="The visit time column. Omit it for one visit, at time 0.")
     time: str | None = Field(None, description="The column with the time of the event or of censoring.")
+    stop: str | None = Field(
+        None, description="In place of `time`, for start and stop rows: `visit_time` starts a row, and this ends it."
+    )
+    entry: str | None = Field(None, description="Delayed entry: the column with the time after which one is at risk.")
     event: str | None = Field(None, description="The column that says whether the event happened.")
     event_values: tuple[Value, ...] | None = Field(
         None, min_length=1, description="The codes of the event. Not needed for 0/1, true/false or yes/no."
     )
     censored_values: tuple[Value, ...] | None = Field(
         None, description="The codes of censoring. A code in neither list, or a blank, is an error."
+    )
+    competing_values: tuple[Value, ...] = Field(
+        (), description="The codes of competing events, such as death, after which the event cannot happen."
     )
     outcome: DerivedOutcome | None = Field(None, description="In place of `time` and `event`: a change of diagnosis.")
     time_unit: TimeUnit = Field(description="The unit of every time in the study.")
@@ -172,6 +180,10 @@ class DataSettings(TableFormat):
             if column_key(name) not in map(column_key, self.columns(outcomes=True)):
                 raise ValueError(f"recode names '{name}', which the study does not use.")
         return self
+
+    @property
+    def has_competing(self) -> bool:
+        return bool(self.outcome.competing if self.outcome else self.competing_values)
 
     @property
     def inputs(self) -> tuple[str, ...]:

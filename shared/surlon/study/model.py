@@ -62,6 +62,10 @@ class ModelSettings(Section):
     calibration: Literal["isotonic", "none"] | None = Field(
         None, description="Calibration of each horizon on validation patients. On by default for `promise`."
     )
+    baseline: Literal["pooled", "site"] = Field(
+        "pooled", description="`site` gives each site a baseline hazard of its own, and compares patients within sites."
+    )
+    splines: tuple[str, ...] = Field((), description="Numeric columns that enter as restricted cubic splines.")
     promise: PromiseSettings = Field(default_factory=PromiseSettings)
     options: dict[str, Any] = Field({}, validate_default=True, description="A plug-in's own settings.")
 

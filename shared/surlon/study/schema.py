@@ -92,6 +92,11 @@ class EvaluationSettings(Section):
         "takes it, as a public estimate of that share.",
     )
     folds: int | None = Field(None, ge=2, le=20, description="Cross-validate instead, then refit on everyone.")
+    leave_site_out: bool = Field(False, description="Test on each site in turn instead, then refit on everyone.")
+    thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], _Ascending] = Field(
+        (), max_length=20, description="Risks at which to decide: net benefit, sensitivity and so on are given at each."
+    )
+    subgroups: tuple[str, ...] = Field((), description="Categorical inputs by whose levels every metric is given too.")
 
 
 class SimulationSettings(Section):

@@ -1,8 +1,8 @@
 """How each patient's follow-up ended. Every count, risk set and exposure is derived here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
+Cause = Literal["event", "competing"]
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Right-censored follow-up. It unpacks as `time, event`, the pair that other survival libraries take.
+    """Follow-up over (entry, time]. It unpacks as `time, event`, the pair that other survival libraries take.
 
     Example:
         >>> outcome = Outcome(time=np.array([2.0, 5.0, 9.0]), event=np.array([True, False, True]))
@@ -27,16 +28,26 @@ class Outcome:
     time: Floats
     """When the patient left the risk set."""
     event: NDArray[np.bool_]
-    """Whether they left by the event, and not by censoring."""
+    """Whether they left by the event."""
+    competing: NDArray[np.bool_] | None = None
+    """Whether they left by a competing event. None in a study without any."""
+    entry: Floats | None = None
+    """When they joined the risk set, which is before `time`. None if everyone is at risk from the start."""
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.time, self.event))
 
     def take(self, rows: NDArray[Any]) -> Self:
-        return type(self)(self.time[rows], self.event[rows])
+        return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})
+
+    def of(self, cause: Cause | None) -> Self:
+        """As one cause's hazard sees it: that cause is the event, and the other one censors. None changes nothing."""
+        if cause is None or self.competing is None:
+            return self
+        return replace(self, event=self.competing if cause == "competing" else self.event, competing=None)
 
     def at_risk(self, at: ArrayLike) -> NDArray[np.bool_]:
-        """Who is still followed, and free of the event, just after `at`."""
+        """Who is free of both events, and followed at some time, after `at`. Some may enter only later."""
         return self.time > snap(at)
 
     def event_by(self, at: ArrayLike) -> NDArray[np.bool_]:
@@ -44,7 +55,22 @@ class Outcome:
 
     def since(self, start: ArrayLike) -> Self:
         """The same on a clock that begins at `start`."""
-        return type(self)(snap(self.time - np.asarray(start)), self.event)
+        entry = None if self.entry is None else snap(self.entry - np.asarray(start))
+        return replace(self, time=snap(self.time - np.asarray(start)), entry=entry)
+
+    def enters_after(self, start: ArrayLike) -> NDArray[np.bool_]:
+        return np.zeros(self.time.shape, bool) if self.entry is None else self.entry > snap(start)
+
+    def first_interval(self, edges: Floats) -> NDArray[np.int64]:
+        """The first in whose risk set each patient is: the least k with entry < edges[k], which may be len(edges)."""
+        if self.entry is None:
+            return np.zeros(self.time.shape, np.int64)
+        return np.searchsorted(edges, self.entry, side="right")
+
+    def hazard_bounds(self, edges: Floats, cumulative: Floats, landmark: NDArray[np.int64]) -> tuple[Floats, Floats]:
+        """The `cumulative` hazard, shaped (landmarks, intervals), on entering and on leaving."""
+        steps = np.pad(cumulative, ((0, 0), (1, 0)))
+        return steps[landmark, self.first_interval(edges)], steps[landmark, self.on_grid(edges)[0] + 1]
 
     def on_grid(self, edges: Floats) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """The interval k, with edges[k − 1] < time ≤ edges[k], and the event flag. Later times are censored."""
@@ -65,4 +91,6 @@ class Outcome:
         """(…, K) the share of each piece spent at risk, and 1 in the piece of the event. `pieces` has K + 1 edges."""
         time, begins, ends = self.time[..., None], np.array(pieces[:-1]), np.array(pieces[1:])
         share = np.clip((time - begins) / (ends - begins), 0, 1)
+        if self.entry is not None:
+            share = share - np.clip((self.entry[..., None] - begins) / (ends - begins), 0, share)
         return share, (self.event[..., None] & (begins < time) & (time <= ends)).astype(np.float64)

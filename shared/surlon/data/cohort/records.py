@@ -13,6 +13,7 @@ from surlon.survival.grid import snap
 from surlon.survival.outcome import Outcome
 
 _BY_VISIT = ("visit_time", "numeric", "categorical", "scan_index", "scan_failed", "had_input", "scanner")
+_BY_PATIENT = ("patients", "keys", "time", "event", "competing", "entry", "site", "held_out")
 
 NO_USABLE_SCAN = "no usable scan by the landmark"
 """Why a patient of `Records.only_failed_scans_by` is left out."""
@@ -91,6 +92,12 @@ class Records:
     time: NDArray[np.float64] | None = None
     """(n,) the time of the event or of censoring; None when outcomes were not read."""
     event: NDArray[np.bool_] | None = None
+    competing: NDArray[np.bool_] | None = None
+    """(n,) whether follow-up ended in a competing event; None in a study without any."""
+    entry: NDArray[np.float64] | None = None
+    """(n,) from `[data] entry`."""
+    episodes: Outcome | None = None
+    """(v,) with `[data] stop`: each visit's row, entered at the visit. `time` is then the first event or gap."""
     site: NDArray[Any] | None = None
     """(n,) from `[data] site`."""
     held_out: NDArray[np.bool_] | None = None
@@ -121,7 +128,7 @@ class Records:
     def outcome(self) -> Outcome:
         if self.time is None or self.event is None:
             raise ValueError("these records were read without outcomes")
-        return Outcome(self.time, self.event)
+        return Outcome(self.time, self.event, self.competing, self.entry)
 
     def visits_by(self, at: float | NDArray[np.float64]) -> NDArray[np.int64]:
         """(n,) how many visits each patient has at or before `at`, which is one time or one for each patient."""
@@ -159,7 +166,8 @@ class Records:
         offsets = np.concatenate([[0], np.cumsum(counts)])
         rows = np.repeat(self.offsets[patients] - offsets[:-1], counts) + np.arange(offsets[-1])
         subset = {name: column[rows] for name in _BY_VISIT if (column := getattr(self, name)) is not None}
-        for name in ("patients", "keys", "time", "event", "site", "held_out"):
+        subset["episodes"] = self.episodes and self.episodes.take(rows)
+        for name in _BY_PATIENT:
             if (column := getattr(self, name)) is not None:
                 subset[name] = column[patients]
         return replace(self, offsets=offsets, left_out=LeftOut(), **subset)

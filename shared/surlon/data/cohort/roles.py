@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from surlon.core.bundle import Bundle
 from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
+from surlon.survival.outcome import Cause
 
 INNER_FOLDS = 5
 MOST_BATCHES = 1024
@@ -60,6 +61,9 @@ class Selection(Bundle):
     validation: bool = False
     batch: int = Field(0, ge=0)
     batches: int = Field(1, ge=1, le=MOST_BATCHES)
+    # Left out at None, so that a private question is byte for byte the one whose answer a ledger holds.
+    cause: Cause | None = Field(None, exclude_if=lambda cause: cause is None)
+    """Whose hazard the patients' outcomes are read for: see `Outcome.of`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -105,4 +109,6 @@ def tests(study: Study) -> list[Selection]:
 def is_of_the_study(selection: Selection, study: Study) -> bool:
     """Whether it is everyone, a test set, or a training set or a part of one."""
     whole = Selection(role=selection.role, fold=selection.fold)
+    if selection.cause and not study.data.has_competing:
+        return False
     return whole in (EVERYONE, *trainings(study)) or selection in tests(study)
