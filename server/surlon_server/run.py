@@ -27,13 +27,14 @@ from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.allocation import require_enough_budget
 from surlon.reports.content import RunSummary, Section, TrainingCurve
+from surlon.reports.folder import write_results
 from surlon.reports.mixture import mixture_sections
 from surlon.reports.privacy import privacy_summary
 from surlon.study.schema import Study
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
 from surlon_server.federation import Federation
-from surlon_server.run_folder import MODEL, write_results
+from surlon_server.run_folder import MODEL
 
 
 @dataclass(frozen=True)

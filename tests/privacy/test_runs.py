@@ -35,7 +35,7 @@ def test_every_strategy_learns_and_draws_exactly_the_noise_in_privacy_json(strat
 
     monkeypatch.setattr(Gaussian, "noised", counted)
     if strategy != "exact":
-        monkeypatch.setattr("surlon_server.run_folder.write_report", lambda *arguments: None)
+        monkeypatch.setattr("surlon.reports.folder.write_report", lambda *arguments: None)
     study = table_study(training={"strategy": strategy}, simulation={"sites": 2})
     run = simulate(study, tmp_path, data=table(600))
     # The Cox estimate on these training patients. The true weights are 1 and −0.5.

@@ -25,9 +25,8 @@ from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.follow_up import shared_grid
 from surlon.reports.content import RunSummary, Section
-from surlon.reports.csv_files import write_csv
+from surlon.reports.folder import write_results
 from surlon.reports.metric_tables import metric_table
-from surlon.reports.page import write_report
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.metrics.results import Evaluation
@@ -52,13 +51,12 @@ class Validation(Bundle):
         return self.summary.metrics
 
     def save(self, folder: Path | str) -> None:
-        """Write metrics.csv, report.html and, after recalibration, model/."""
+        """Write report.html, its tables and figures and, after recalibration, model/."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        write_csv(self.metrics, folder / "metrics.csv")
         if self.recalibrated is not None:
             self.recalibrated.save(folder / "model")
-        write_report(self.summary, folder / "report.html")
+        write_results(folder, self.summary)
 
 
 def evaluate(
@@ -159,6 +157,7 @@ def validate_model(
 def _after_recalibration(evaluation: Evaluation) -> Section:
     return Section(
         title="After recalibration",
+        place="performance",
         text=(
             "The model saved beside this page has the same risk scores, with the level of its risks set by these "
             "patients. That does not mend the ranking, or risks that are too extreme or too close together. These "

@@ -35,7 +35,7 @@ def print_summary(summary: RunSummary) -> None:
     found = verdict(summary.study, summary.evaluation)
     screen = console()
     screen.print(found.headline, style="bold")
-    for line in (*found.findings, *found.cautions, *lines):
+    for line in (*found.findings, *summary.flags, *found.cautions, *lines):
         screen.print(line)
 
 

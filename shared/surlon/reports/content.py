@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 from platform import python_version
-from typing import Literal
+from typing import Literal, Self
 
 import pandas as pd
 from pydantic import Field
@@ -16,6 +16,8 @@ from surlon.survival.metrics.results import Evaluation
 from surlon.survival.metrics.table import metrics_frame
 
 Colour = Literal["blue", "orange", "green", "purple", "red", "grey"]
+Place = Literal["patients", "effects", "performance", "model", "run"]
+"""The parts of a report, in their order."""
 
 
 class Series(Bundle):
@@ -24,9 +26,9 @@ class Series(Bundle):
     colour: Colour = "blue"
     style: Literal["line", "steps", "dashed", "points"] = "line"
     label: str = ""
-    """Its name in the section's legend."""
+    """Its name in the legend."""
     bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
-    """The lower and the upper end of each point's interval."""
+    """The lower and the upper end of each point's interval: a bar on points, and a band around a line."""
 
 
 class Chart(Bundle):
@@ -36,6 +38,16 @@ class Chart(Bundle):
     series: tuple[Series, ...]
     percent: Literal["", "y", "xy"] = ""
     """The axes that show a share, starting at zero."""
+    name: str = ""
+    """Its files' name in figures/. By default that comes from its section's title and its own."""
+    log: Literal["", "x", "y"] = ""
+    """The axis that has a logarithmic scale."""
+    rows: tuple[str, ...] = ()
+    """The labels of a forest plot, from the top. Each `y` is then a position among them, and the bounds are on x."""
+    reference: float | None = None
+    """Where a dashed line marks "no effect": on x in a forest plot, and otherwise on y."""
+    y_range: tuple[float, float] | None = None
+    """The part of the y axis that is shown, if not all."""
 
 
 class Picture(Bundle):
@@ -62,6 +74,22 @@ class Table(Bundle):
     """If given, the table is shown on a click on these words."""
 
 
+class CsvFile(Bundle):
+    """A table that lies beside the report."""
+
+    name: str
+    """Such as "table1.csv"."""
+    columns: dict[str, tuple[bool | int | float | str | None, ...]]
+
+    @classmethod
+    def of(cls, name: str, frame: pd.DataFrame) -> Self:
+        return cls(name=name, columns=frame.astype(object).where(frame.notna(), None).to_dict("list"))
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns)
+
+
 class Section(Bundle):
     title: str
     text: tuple[str, ...] = ()
@@ -71,6 +99,10 @@ class Section(Bundle):
     footnotes: tuple[str, ...] = ()
     listing: tuple[str, str] | None = None
     """A caption, and verbatim text that is shown on a click."""
+    place: Place = "model"
+    files: tuple[CsvFile, ...] = ()
+    flags: tuple[str, ...] = ()
+    """Sentences that no reader may miss. The verdict, the terminal and the model card repeat them."""
 
 
 class TrainingCurve(Bundle):
@@ -111,6 +143,10 @@ class RunSummary(Bundle):
     privacy: PrivacySummary | None = None
     extra_sections: tuple[Section, ...] = ()
     versions: dict[str, str] = Field(default_factory=installed_versions)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(flag for section in self.extra_sections for flag in section.flags)
 
     @property
     def metrics(self) -> pd.DataFrame:

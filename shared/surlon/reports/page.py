@@ -1,6 +1,7 @@
 """A report as one HTML file that loads nothing and runs nothing."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,6 +21,7 @@ def write_report(summary: RunSummary, path: Path | str) -> None:
         "external validation" if summary.tested_on else f"{study.training.strategy} training",
     ]
     found = verdict(study, summary.evaluation)
+    found = replace(found, cautions=(*summary.flags, *found.cautions))
     write_page(Path(path), study.name, facts, found, summary.notes, report_sections(summary))
 
 

@@ -1,7 +1,7 @@
 """The sections of a study's report."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import numpy as np
 import tomli_w
@@ -9,7 +9,7 @@ import tomli_w
 from surlon.data.cohort.flow import CohortFlow
 from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.estimation.site_figures import SHARED_METRICS
-from surlon.reports.content import Chart, Colour, RunSummary, Section, Series, Table
+from surlon.reports.content import Chart, Colour, Place, RunSummary, Section, Series, Table
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
 from surlon.study.schema import Study
 from surlon.survival.metrics.results import RISK_TIERS, Evaluation, Metric
@@ -27,7 +27,23 @@ def spread(items: Sequence[Item], most: int = _MOST_CHARTS) -> list[Item]:
     return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def report_sections(summary: RunSummary) -> Iterator[Section]:
+def report_sections(summary: RunSummary) -> list[Section]:
+    return sorted(_sections(summary), key=lambda section: get_args(Place).index(section.place))
+
+
+def _sections(summary: RunSummary) -> Iterator[Section]:
+    yield cohort(summary.flow, noisy=summary.study.is_private)
+    yield from (section.replace(place="performance") for section in _results(summary))
+    yield from summary.extra_sections
+    yield _baseline(summary)
+    if summary.curves or summary.chosen:
+        yield _training(summary)
+    if summary.tested_on is None or len(summary.sites) > 1:
+        yield _privacy(summary)
+    yield _repeating(summary)
+
+
+def _results(summary: RunSummary) -> Iterator[Section]:
     study, evaluation = summary.study, summary.evaluation
     if evaluation is not None:
         yield performance(study, evaluation, summary.tested_on or _held_out(study))
@@ -37,14 +53,6 @@ def report_sections(summary: RunSummary) -> Iterator[Section]:
             yield calibration(study, evaluation)
     if len(summary.sites) > 1 and evaluation is not None and not study.is_private:
         yield _sites(summary, evaluation)
-    yield from summary.extra_sections
-    yield cohort(summary.flow, noisy=study.is_private)
-    if summary.curves or summary.chosen:
-        yield _training(summary)
-    yield _baseline(summary)
-    if summary.tested_on is None or len(summary.sites) > 1:
-        yield _privacy(summary)
-    yield _repeating(summary)
 
 
 def study_text(study: Study) -> str:
@@ -178,6 +186,7 @@ def _sites(summary: RunSummary, evaluation: Evaluation) -> Section:
 def cohort(flow: CohortFlow, *, noisy: bool = False) -> Section:
     return Section(
         title="Patients",
+        place="patients",
         text=("A landmark's cohort is everyone who is event-free and still followed then, and has had a visit.",),
         tables=(Table(header=flow.header(), rows=flow.rows()),),
         footnotes=("The counts carry privacy noise, so the totals need not agree.",) if noisy else (),
