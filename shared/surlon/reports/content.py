@@ -36,7 +36,7 @@ class Chart(Bundle):
     x_label: str
     y_label: str
     series: tuple[Series, ...]
-    percent: Literal["", "y", "xy"] = ""
+    percent: Literal["", "x", "y", "xy"] = ""
     """The axes that show a share, starting at zero."""
     name: str = ""
     """Its files' name in figures/. By default that comes from its section's title and its own."""
