@@ -16,6 +16,8 @@ FIRST_VISIT = "first_visit"
 DAYS_IN = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 """A column's name in a pattern of scan paths."""
+EVENT_CODES = ("1", "true", "yes")
+CENSORED_CODES = ("0", "false", "no")
 
 TimeUnit = Literal["days", "months", "years"]
 Value = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, int | float) else value)]
@@ -60,12 +62,12 @@ class DerivedOutcome(Section):
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if twice := _repeated(map(value_key, self.levels)):
-            raise ValueError(f"{listed(twice)} stands more than once in from, to and other.")
+            raise ValueError(f"{listed(twice)} stands more than once in from, to, competing and other.")
         return self
 
     @property
     def levels(self) -> tuple[str, ...]:
-        return (*self.from_, *self.to, *(self.other or ()))
+        return (*self.from_, *self.to, *self.competing, *(self.other or ()))
 
 
 class TableFormat(Section):
@@ -105,7 +107,7 @@ class DataSettings(TableFormat):
         None, min_length=1, description="The codes of the event. Not needed for 0/1, true/false or yes/no."
     )
     censored_values: tuple[Value, ...] | None = Field(
-        None, description="The codes of censoring. A code in neither list, or a blank, is an error."
+        None, description="The codes of censoring. A code in none of the lists, or a blank, is an error."
     )
     competing_values: tuple[Value, ...] = Field(
         (), description="The codes of competing events, such as death, after which the event cannot happen."
@@ -113,7 +115,7 @@ class DataSettings(TableFormat):
     outcome: DerivedOutcome | None = Field(None, description="In place of `time` and `event`: a change of diagnosis.")
     time_unit: TimeUnit = Field(description="The unit of every time in the study.")
     origin: str | None = Field(
-        None, description="A column, or `first_visit`, that is subtracted from both times. Dates need it."
+        None, description="A column, or `first_visit`, that is subtracted from every time. Dates need it."
     )
     image: str | tuple[str, ...] | None = Field(
         None,
@@ -151,9 +153,12 @@ class DataSettings(TableFormat):
 
     @model_validator(mode="after")
     def _outcome_is_clear(self) -> Self:
-        if self.outcome and (self.time or self.event):
-            raise ValueError("time and event, and [data.outcome], both give the outcome. Keep one.")
-        if not self.outcome and not (self.time and self.event):
+        if self.outcome and (self.time or self.stop or self.event):
+            ending = "stop" if self.stop else "time"
+            raise ValueError(f"{ending} and event, and [data.outcome], both give the outcome. Keep one.")
+        if self.outcome and self.competing_values:
+            raise ValueError("competing_values are codes of the event column. In [data.outcome], use competing.")
+        if not self.outcome and not ((self.time or self.stop) and self.event):
             raise ValueError("name the time and event columns, or derive them from a diagnosis with [data.outcome].")
         if self.outcome and not self.visit_time:
             raise ValueError("[data.outcome] follows a diagnosis over visits, so it needs patient and visit_time.")
@@ -161,8 +166,27 @@ class DataSettings(TableFormat):
             raise ValueError(f'origin = "{FIRST_VISIT}" needs visit_time.')
         if (self.event_values is None) != (self.censored_values is None):
             raise ValueError("give both event_values and censored_values, so that no code is guessed.")
-        if twice := _repeated(map(value_key, (*(self.event_values or ()), *(self.censored_values or ())))):
-            raise ValueError(f"{listed(twice)} stands more than once in event_values and censored_values.")
+        if twice := _repeated(value_key(code) for codes in self.codes for code in codes):
+            raise ValueError(
+                f"{listed(twice)} stands more than once in event_values, censored_values and competing_values."
+                + " Unless they are given, the first two are 1, true, yes and 0, false, no." * (not self.event_values)
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _follow_up_is_clear(self) -> Self:
+        if self.stop and self.time:
+            raise ValueError("time ends a patient's follow-up, and stop ends each row's. Keep one.")
+        if self.stop and not (self.patient and self.visit_time):
+            raise ValueError(
+                "start and stop rows need patient, and visit_time for each row's start. With one row a patient, "
+                "use entry and time."
+            )
+        if self.stop and self.entry:
+            raise ValueError("with stop, a patient enters at the start of their first row. Remove entry.")
+        columns = (*self.outcome_columns, *filter(None, [self.stop and self.visit_time]))
+        if (self.stop or self.entry) and (twice := _repeated(map(column_key, columns))):
+            raise ValueError(f"{listed(twice)} is named for two parts of the outcome. Each needs a column of its own.")
         return self
 
     @model_validator(mode="after")
@@ -195,8 +219,24 @@ class DataSettings(TableFormat):
         return (self.image,) if isinstance(self.image, str) else self.image or ()
 
     @property
+    def codes(self) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+        """Those of censoring, of the event and of competing events."""
+        censored = CENSORED_CODES if self.censored_values is None else self.censored_values
+        return censored, self.event_values or EVENT_CODES, self.competing_values
+
+    @property
+    def status(self) -> str:
+        """The column that says what happened."""
+        return self.outcome.column if self.outcome else self.event or ""
+
+    @property
+    def follow_up_times(self) -> tuple[str, ...]:
+        """The columns that say when follow-up began and ended."""
+        return tuple(filter(None, (self.entry, self.time, self.stop)))
+
+    @property
     def outcome_columns(self) -> tuple[str, ...]:
-        return (self.outcome.column,) if self.outcome else (self.time or "", self.event or "")
+        return (*self.follow_up_times, self.status)
 
     def columns(self, *, outcomes: bool) -> list[str]:
         """The columns that a table needs for training or, without `outcomes`, for prediction."""

@@ -8,7 +8,6 @@ import numpy as np
 from surlon.core.spelling import quoted, value_key
 from surlon.core.wording import number_text
 from surlon.data.cohort.flow import CohortFlow
-from surlon.data.cohort.outcomes import CENSORED_CODES, EVENT_CODES
 from surlon.data.cohort.reading import Reading
 from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
@@ -54,13 +53,13 @@ def _counts(label: str, counts: Iterable[int | np.integer]) -> list[str]:
 def _codes(study: Study, reading: Reading) -> Summary:
     data = study.data
     if data.outcome:
-        meanings = {"eligible at the start": data.outcome.from_, "event": data.outcome.to}
+        rule = data.outcome
+        meanings = {"eligible at the start": rule.from_, "event": rule.to, "competing event": rule.competing}
     else:
-        censored = CENSORED_CODES if data.censored_values is None else data.censored_values
-        meanings = {"event": data.event_values or EVENT_CODES, "censored": censored}
+        meanings = dict(zip(("censored", "event", "competing event"), data.codes, strict=True))
     meaning = {value_key(code): text for text, codes in meanings.items() for code in codes} | {"": "missing"}
     other = "another diagnosis" if data.outcome else "not listed"
-    column = reading.all_visits.column(data.outcome_columns[-1])
+    column = reading.all_visits.column(data.status)
     counts = column.counts()
     if not (data.outcome or data.event_values or set(map(value_key, counts)) <= set(meaning)):
         meaning = {"": "missing"}

@@ -53,7 +53,8 @@ class _Dates:
 def in_their_centuries(visits: Visits, order: str | None) -> dict[str, Floats]:
     """For each column of times with two-digit years, the date in each row of its table. NaN if it is in doubt."""
     data = visits.data
-    names = data.visit_time, data.time, None if data.origin in (FIRST_VISIT, data.visit_time) else data.origin
+    times = data.visit_time, *data.follow_up_times
+    names = *times, None if data.origin in (FIRST_VISIT, data.visit_time, data.entry) else data.origin
     columns = [column if name and (column := visits.column(name)).holds_dates else None for name in names]
     short = {column: short_years(column.table, column.name)[column.rows] for column in columns if column}
     if not any(rows.any() for rows in short.values()):
@@ -64,8 +65,8 @@ def in_their_centuries(visits: Visits, order: str | None) -> dict[str, Floats]:
         days = np.where(dates.ambiguous, np.nan, dates.values)[column.rows]
         return _Dates(column, days, short[column] & ~np.isnan(days))
 
-    follow_up = [read(column) for column in columns[:2] if column]
-    origin = read(columns[2]) if columns[2] else None
+    follow_up = [read(column) for column in columns[:-1] if column]
+    origin = read(columns[-1]) if columns[-1] else None
     if any(dates.short.any() for dates in follow_up):
         last = _last_year(visits, follow_up, origin)
         follow_up = [dates.moved(dates.years_until(last) - dates.years) for dates in follow_up]
@@ -88,7 +89,8 @@ def _last_year(visits: Visits, follow_up: list[_Dates], origin: _Dates | None) -
 
     def cost(last: float) -> tuple[int, float, float]:
         years = [dates.years_until(last) for dates in follow_up]
-        first, end = np.fmin.reduceat(years[0], visits.starts), np.fmax.reduceat(years[-1], visits.starts)
+        first = np.fmin.reduceat(years[0], visits.starts)
+        end = np.fmax.reduceat(np.fmax.reduce(years[1:] or years), visits.starts)
         # An end that is a little early is a slip, and must be reported as one.
         backwards = int((end < first - _DECADE).sum())
         return backwards, float(np.nanmax(years) - np.nanmin(years)), last

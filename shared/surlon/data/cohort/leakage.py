@@ -41,7 +41,7 @@ def _leaks(records: Records, data: DataSettings, reached: NDArray[np.float64] | 
     patients = np.flatnonzero(np.isfinite(time))[:: _stride(time)]
     first = records.offsets[patients]
     time, event, inputs = time[patients], event[patients], _inputs_at(records, first)
-    ending, happening = (f"'{name}'" for name in (data.outcome_columns[0], data.outcome_columns[-1]))
+    ending, happening = (f"'{name}'" for name in (data.time or data.stop or data.status, data.status))
     for position, (name, values) in enumerate(zip(data.inputs, inputs.T, strict=True)):
         numeric = position < len(data.numeric)
         if tells(values, event) or tells(np.isnan(values) * 1.0, event) or (numeric and divides(values, event)):

@@ -1,7 +1,7 @@
 """Each patient's follow-up and event: as the table states them, or from a diagnosis at each visit."""
 
 import re
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,49 +13,54 @@ from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import BLANK, UNLISTED
 from surlon.study.data import DerivedOutcome
 from surlon.survival.grid import snap
+from surlon.survival.outcome import Outcome
 
-EVENT_CODES = ("1", "true", "yes")
-CENSORED_CODES = ("0", "false", "no")
 KEPT = -1
+CENSORED, EVENT, COMPETING = range(3)
+_ONE_OUTCOME = "A patient has one outcome: make the rows agree."
+
+Floats = NDArray[np.float64]
+Reasons = NDArray[np.int64]
+"""For each patient of the visits: why they have no outcome, or `KEPT`."""
 
 
-class Outcomes(NamedTuple):
-    """One entry for each patient of the visits."""
-
-    time: NDArray[np.float64]
-    event: NDArray[np.bool_]
-    reason: NDArray[np.int64]
-    """Why the patient has no outcome, or `KEPT`."""
+def outcome_of(visits: Visits, time: Floats, status: Floats) -> Outcome:
+    """A status that could not be read makes the time missing."""
+    competing = status == COMPETING if visits.data.has_competing else None
+    return Outcome(np.where(np.isnan(status), np.nan, time), status == EVENT, competing)
 
 
-def stated_outcomes(visits: Visits, clock: Clock) -> Outcomes:
+def stated_outcomes(visits: Visits, clock: Clock) -> Outcome:
     assert visits.time is not None
-    data = visits.data
-    disagree = "A patient has one outcome: make the rows agree."
-    column = visits.column(data.time or "")
-    written = clock.written(visits, column, "but every patient needs a time of event or of censoring. Fill it in.")
-    elapsed = clock.elapsed(visits, column, written)
-    time = visits.per_patient(column, elapsed, disagree)
-    negative = np.zeros(len(elapsed), bool)
-    negative[visits.starts] = time < 0
-    column.refuse(negative, "so follow-up is negative: it ends before the patient's origin. Correct it.")
+    column = visits.column(visits.data.time or "")
+    elapsed = clock.read(visits, column, "but every patient needs a time of event or of censoring. Fill it in.")
+    time = visits.per_patient(column, elapsed, _ONE_OUTCOME)
+    column.refuse(
+        visits.at_first(time < 0), "so follow-up is negative: it ends before the patient's origin. Correct it."
+    )
     if len(late := np.flatnonzero(visits.time > time[visits.group])):
         visits.findings.note(
             f"{visits.place(late[0])} is after the end of follow-up, {time[visits.group[late[0]]]:.4g}. No landmark "
             f"uses such visits ({len(late):,} of {len(elapsed):,}). If they surprise you, check that both times have "
             "the same unit and origin."
         )
+    status = visits.per_patient(visits.column(visits.data.status), statuses(visits), _ONE_OUTCOME)
+    return outcome_of(visits, time, status)
 
-    column = visits.column(data.event or "")
-    events = data.event_values or EVENT_CODES
-    positions = column.positions((*events, *(CENSORED_CODES if data.censored_values is None else data.censored_values)))
+
+def statuses(visits: Visits) -> Floats:
+    """What the event column says in each row: `CENSORED`, `EVENT`, `COMPETING`, or NaN with a problem."""
+    data = visits.data
+    column, codes = visits.column(data.status), data.codes
+    positions = column.positions([code for listing in codes for code in listing])
     column.refuse(positions == BLANK, "so it is not known whether the event happened. Fill it in.")
     if (unlisted := positions == UNLISTED).any():
-        codes = ", ".join(f"{quoted(code)} ({count:,} rows)" for code, count in list(column.counts().items())[:12])
+        held = ", ".join(f"{quoted(code)} ({count:,} rows)" for code, count in list(column.counts().items())[:12])
         column.refuse(
             unlisted & (np.cumsum(unlisted) == 1),
-            f"and it is not clear whether that is the event. The column holds {codes}. "
-            "List every code in [data] event_values or censored_values.",
+            f"and it is not clear whether that is the event. The column holds {held}. List every code in [data] "
+            "event_values, censored_values or competing_values. The last is for what rules the event out, such as "
+            "death.",
         )
         if data.event_values is None:
             # Beside a 2, a 1 may well mean censored.
@@ -65,17 +70,19 @@ def stated_outcomes(visits: Visits, clock: Clock) -> Outcomes:
             f"{column.table.name}: 1, true or yes in '{column.name}' is read as the event, not as censoring. "
             "Confirm that, or turn it round, with [data] event_values and censored_values."
         )
-    event = visits.per_patient(column, np.where(positions < 0, np.nan, positions < len(events)), disagree)
-    return Outcomes(np.where(np.isnan(event), np.nan, time), event == 1, np.full(len(time), KEPT))
+    meanings = np.repeat((CENSORED, EVENT, COMPETING), list(map(len, codes)))
+    return np.where(positions < 0, np.nan, meanings[np.maximum(positions, 0)])
 
 
-def diagnoses(visits: Visits, rule: DerivedOutcome) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
-    """For each visit: whether it has a diagnosis, whether that is in `from`, and whether it is in `to`."""
-    positions = visits.column(rule.column).positions((*rule.from_, *rule.to))
-    return positions != BLANK, (positions >= 0) & (positions < len(rule.from_)), positions >= len(rule.from_)
+def diagnoses(visits: Visits, rule: DerivedOutcome) -> tuple[NDArray[np.bool_], ...]:
+    """For each visit: whether it has a diagnosis, and whether that is in `from`, in `to`, and in `competing`."""
+    column = visits.column(rule.column)
+    listings = rule.from_, rule.to, rule.competing
+    known = column.positions([level for levels in listings for level in levels]) != BLANK
+    return known, *(column.positions(levels) >= 0 for levels in listings)
 
 
-def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float) -> Outcomes:
+def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float) -> tuple[Outcome, Reasons]:
     assert visits.time is not None
     column = visits.column(rule.column)
     named = set(map(value_key, rule.levels))
@@ -86,24 +93,55 @@ def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float
             f"{column.table.name}: '{column.name}' also holds {listed(others)}, which count as neither the start nor "
             "the event. List them in [data.outcome] other to confirm that."
         )
-    known, eligible, reached = diagnoses(visits, rule)
+    known, eligible, reached, competes = diagnoses(visits, rule)
     # Of several rows at one time, the last that has a diagnosis counts.
     rows = np.flatnonzero(known)
     rows = rows[(np.diff(visits.group[rows], append=-1) != 0) | (np.diff(visits.time[rows], append=np.inf) != 0)]
     group, at, eligible, reached = visits.group[rows], visits.time[rows], eligible[rows], reached[rows]
     count = len(visits.starts)
-    time, event, reason = np.zeros(count), np.zeros(count, bool), np.full(count, int(Reason.NO_DIAGNOSIS))
+    time, status, reason = np.zeros(count), np.zeros(count), np.full(count, int(Reason.NO_DIAGNOSIS))
     first, last = np.flatnonzero(np.diff(group, prepend=-1)), np.flatnonzero(np.diff(group, append=count))
     time[group[last]] = at[last]
     # Admitting a patient on a diagnosis made after the landmark would select those who stayed well until then.
     timely = first[~(at[first] > np.maximum(snap(first_landmark), visits.time[visits.starts][group[first]]))]
     reason[group[timely]] = np.where(eligible[timely], KEPT, Reason.OTHER_DIAGNOSIS)
 
+    ended = np.flatnonzero(competes[rows])
+    ended = ended[np.diff(group[ended], prepend=-1) != 0]
+    time[group[ended]], status[group[ended]] = at[ended], COMPETING
+    column.refuse(
+        known & ~competes & (status == COMPETING)[visits.group] & (visits.time > time[visits.group]),
+        "after a competing event, which ends follow-up. Correct it, or remove the row.",
+    )
+
     begin = np.arange(max(len(group) - rule.confirm_visits + 1, 0))
     end, running = begin + rule.confirm_visits, np.concatenate([[0], np.cumsum(reached)])
     confirmed = begin[(running[end] - running[begin] == rule.confirm_visits) & (group[begin] == group[end - 1])]
     onset = confirmed[np.diff(group[confirmed], prepend=-1) != 0]
-    event[group[onset]] = True
+    status[group[onset]] = EVENT
     time[group[onset]] = at[onset] if rule.onset == "visit" else (at[onset] + at[onset - 1]) / 2
     reason[(reason == KEPT) & (time < 0)] = Reason.ENDED_BEFORE_ORIGIN
-    return Outcomes(snap(time), event, reason)
+    return outcome_of(visits, snap(time), status), reason
+
+
+def with_entry(visits: Visits, clock: Clock, outcome: Outcome, reason: Reasons) -> tuple[Outcome, Reasons]:
+    """Patients who are never at risk are left out."""
+    data = visits.data
+    column = visits.column(data.entry or "")
+    elapsed = clock.read(visits, column, "but every patient needs a time of entry. Fill it in.")
+    entry = visits.per_patient(column, elapsed, "A patient enters once: make the rows agree.")
+    # Diagnoses may well end before the entry, but a stated end of follow-up cannot.
+    if data.time:
+        end = visits.column(data.time)
+        column.refuse(
+            visits.at_first(entry > outcome.time),
+            lambda at: f"which is after the end of follow-up: '{end.name}' is {quoted(end.cell(at))}. Correct one.",
+        )
+    never = (entry >= outcome.time) & (reason == KEPT)
+    if never.any() and not (data.time and (entry > outcome.time).any()):
+        visits.findings.note(
+            f"{column.place(visits.starts[never][0])}: follow-up does not go beyond '{column.name}', so there is no "
+            f"time at risk. Such patients ({never.sum():,}, of whom {outcome.event[never].sum():,} with the event) "
+            "are left out."
+        )
+    return replace(outcome, entry=entry), np.where(never, Reason.NO_TIME_AT_RISK, reason)

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
 from surlon.data.cohort.leakage import find_leaks
-from surlon.data.cohort.outcomes import KEPT, derived_outcomes, diagnoses, stated_outcomes
+from surlon.data.cohort.outcomes import KEPT, Reasons, derived_outcomes, diagnoses, stated_outcomes, with_entry
 from surlon.data.cohort.records import LeftOut, Reason, Records
 from surlon.data.cohort.scan_files import VisitScans, read_scans
 from surlon.data.cohort.sites import NO_SITE, patient_sites, visit_scanners
-from surlon.data.cohort.timeline import one_row_a_visit, order_in_time
+from surlon.data.cohort.timeline import Clock, one_row_a_visit, order_in_time
 from surlon.data.cohort.unmatched import report_unmatched, with_visitless
 from surlon.data.cohort.visits import Visits, open_visits
 from surlon.data.study_file import StudySource, load_study
@@ -24,6 +25,7 @@ from surlon.study.data import DataSettings
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
+from surlon.survival.outcome import Outcome
 
 _TRAIN, _TEST = ("train", "training"), ("test", "testing")
 
@@ -132,27 +134,26 @@ def read(
         visits = visits.take(~(all_visits.time > snap(until)))
     has_sites = site_column and (trains or not visits.column(site_column).absent)
     site = _spread(visits, patient_sites(visits), NO_SITE) if has_sites else None
+    has_episodes = bool(outcomes and data.stop)
+    if has_episodes:
+        reason[visits.owner] = Reason.NO_TIME_AT_RISK
+        visits = with_time_at_risk(visits, clock)
+        reason[visits.owner] = KEPT
     single = one_row_a_visit(visits)
     single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
-    time = event = held_out = None
+    by_patient: dict[str, Any] = {"site": site}
     if outcomes:
         # Rows that gave way to another at the same time still have a say in the outcome.
         visits = visits.take(reason[visits.owner] == KEPT)
-        first_landmark = study.prediction.starts[0]
-        found = (
-            derived_outcomes(visits, data.outcome, first_landmark) if data.outcome else stated_outcomes(visits, clock)
-        )
-        time, event = _spread(visits, found.time, np.nan), _spread(visits, found.event, False)
-        held_out = _spread(visits, _held_out(visits), False) if data.split else None
-        single = leave_out(single, found.reason)
+        outcome, why = _outcomes(single if has_episodes else visits, clock, study.prediction.starts[0])
+        found = vars(outcome) | {"held_out": _held_out(visits) if data.split else None}
+        by_patient |= {name: _spread(visits, values, 0) for name, values in found.items() if values is not None}
+        single = leave_out(single, why)
     assert single.time is not None
     visits = single if until is None else single.take(~(single.time > snap(until)))
     assert visits.time is not None
     kept = visits.owner[visits.starts]
     reason[(reason == KEPT) & (np.bincount(kept, minlength=count) == 0)] = Reason.NO_VISIT
-
-    def of_kept(values: NDArray[Any] | None) -> NDArray[Any] | None:
-        return None if values is None else values[kept]
 
     numeric, categorical = _inputs(visits)
     scans = read_scans(visits, study, watch, to_predict=not outcomes, sites=site) if data.images else None
@@ -168,20 +169,29 @@ def read(
         scan_index=np.full(len(visits.rows), -1) if scans is None else scans.index,
         **({} if scans is None else scans.in_records()),
         scanner=visit_scanners(visits.column(scanner)) if scanner else None,
-        time=of_kept(time),
-        event=of_kept(event),
-        site=of_kept(site),
-        held_out=of_kept(held_out),
+        **{name: values[kept] for name, values in by_patient.items() if values is not None},
+        episodes=read_episodes(visits, clock) if has_episodes else None,
         left_out=with_visitless(left_out, everyone) if outcomes else left_out,
     )
     leaks = _refuse_leaks(records, visits) if outcomes else {}
     return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks)
 
 
+def _outcomes(visits: Visits, clock: Clock, first_landmark: float) -> tuple[Outcome, Reasons]:
+    data, reason = visits.data, np.full(len(visits.starts), KEPT)
+    if data.outcome:
+        outcome, reason = derived_outcomes(visits, data.outcome, first_landmark)
+    elif data.stop:
+        outcome = first_events(visits, read_episodes(visits, clock), first_landmark)
+    else:
+        outcome = stated_outcomes(visits, clock)
+    return with_entry(visits, clock, outcome, reason) if data.entry else (outcome, reason)
+
+
 def _refuse_leaks(records: Records, visits: Visits) -> dict[str, str]:
     reached = None
     if visits.data.outcome:
-        known, _, at_event = diagnoses(visits, visits.data.outcome)
+        known, _, at_event, _ = diagnoses(visits, visits.data.outcome)
         reached = np.where(known, at_event, np.nan)
     leaks = find_leaks(records, visits.data, reached)
     for name, restated in leaks.items():
@@ -252,7 +262,7 @@ def _keys(records: Records, has_ids: bool, scans: VisitScans | None) -> NDArray[
     if has_ids:
         contents = [patient.encode() for patient in records.patients]
     else:
-        outcome = [] if records.time is None else list(records.outcome)
+        outcome = [] if records.time is None else [part for part in vars(records.outcome).values() if part is not None]
         parsed = np.column_stack([records.visit_time, records.numeric, records.categorical, *outcome])
         # One bit pattern for NaN and one for zero, however they were written.
         parsed = np.where(np.isnan(parsed), np.inf, parsed + 0.0).astype("<f8")

@@ -28,6 +28,7 @@ class Reason(IntEnum):
     ENDED_BEFORE_ORIGIN = 3
     NOT_IN_PATIENT_TABLE = 4
     NO_VISIT = 5
+    NO_TIME_AT_RISK = 6
 
     @property
     def text(self) -> str:
@@ -38,6 +39,7 @@ class Reason(IntEnum):
             "follow-up ended before the origin",
             "not in the table of patients",
             "no visit by the landmark",
+            "no time at risk",
         )[self]
 
 

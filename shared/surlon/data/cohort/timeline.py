@@ -27,6 +27,10 @@ class Clock:
     settled: dict[str, NDArray[np.float64]]
     """For each column with two-digit years, the date in each row of its table. NaN if the century is in doubt."""
 
+    def read(self, visits: Visits, column: Column, needed: str) -> NDArray[np.float64]:
+        """Each row's time since the origin. `needed` is the remedy for a blank, or empty if blanks are allowed."""
+        return self.elapsed(visits, column, self.written(visits, column, needed))
+
     def written(self, visits: Visits, column: Column, needed: str) -> NDArray[np.float64]:
         """Days for a column of dates, and otherwise the numbers as they stand."""
         if column.holds_dates:
@@ -71,7 +75,7 @@ def order_in_time(visits: Visits, cohort: Visits) -> tuple[Visits, Clock]:
     """The visits with their times, each patient's in order. They are part of `cohort`, which shows the centuries."""
     data = visits.data
     origin_name = data.visit_time if data.origin == FIRST_VISIT else data.origin
-    dated = [column for name in (data.visit_time, origin_name, data.time) if name for column in [visits.column(name)]]
+    dated = [visits.column(name) for name in (data.visit_time, origin_name, *data.follow_up_times) if name]
     dated = [column for column in dated if column.holds_dates]
     shown = {date_order_shown(column.table, [column.name]) for column in dated} - {None}
     order = data.date_order or (shown.pop() if len(shown) == 1 else None)

@@ -63,6 +63,10 @@ class Visits:
         """Each visit's position in `starts`."""
         return np.cumsum(np.diff(self.owner, prepend=-1) != 0) - 1
 
+    def at_first(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """For each visit, whether it is the first of a chosen patient."""
+        return chosen[self.group] & (np.diff(self.owner, prepend=-1) != 0)
+
     def who(self, at: int) -> str:
         if not self.data.patient:
             return ""

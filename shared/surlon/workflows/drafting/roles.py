@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.spelling import listed, value_key
-from surlon.data.cohort.outcomes import CENSORED_CODES, EVENT_CODES
-from surlon.study.data import FIRST_VISIT
+from surlon.study.data import CENSORED_CODES, EVENT_CODES, FIRST_VISIT
 from surlon.workflows.drafting.profile import MOST_LEVELS, Profile, words
 
 _EVENT_WORDS = {"dead", "death", "died", "deceased", "event", "converted", "relapse", "progressed"}
