@@ -6,7 +6,9 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.estimation.noisy_ranges import find_ranges
+from surlon.estimation.splines import noisy_splines
 from surlon.features.design import Design
+from surlon.features.groups.splines import Splines
 from surlon.features.scaling import Scaling, lacks_range, public_scaling
 from surlon.questions.allocation import whole_noises
 from surlon.questions.bounded import Floats
@@ -62,6 +64,9 @@ def fit_clipped_scaling(job: Job, patients: float) -> Scaling:
     used = affordable(design, plan.budget.affordable_weights(whole_noises(study, job.sites)))
     if not study.model.linear_path:
         used[: design.scaling.table_gain.size] = True
+    # The splines follow from the moments, and come centred and scaled.
+    of_splines = design.spans.get(Splines.name, slice(0))
+    used[of_splines] = False
 
     # The steps that the search has left are shared out among the rounds, whose answers are averaged.
     left, rounds = np.arange(spent, plan.release("normalisation", job.training).answers), _ROUNDS
@@ -106,6 +111,7 @@ def fit_clipped_scaling(job: Job, patients: float) -> Scaling:
     for each in design.groups:
         own = design.spans[each.name]
         scaling, mean[own], gain[own] = type(each)(each.study, scaling).with_moments(found.centre[own], found.gain[own])
+    scaling, used[of_splines] = scaling.replace(splines=noisy_splines(study, design.scaling, scaling)), True
     return (
         scaling.replace(feature_mean=mean, feature_gain=gain * used)
         if study.model.linear_path

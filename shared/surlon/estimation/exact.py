@@ -68,8 +68,9 @@ class ExactEstimator(Estimator):
     def scaling(self) -> Scaling:
         job, (null,) = self.job, self._everyone.nulls
         job.begin("normalising")
+        events = self._everyone.risk_sets[0].distinct_events
         fitted = job.checkpoint.remember(
-            job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, self.study, job.training, null)
+            job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, self.study, job.training, null, events)
         )
         self.notes += fitted.notes
         self._screened = fitted.screened

@@ -1,4 +1,4 @@
-"""The knots that turn a column into normal scores, from counts of patients below round values."""
+"""Histograms from counts of patients below round values, and the knots that turn a column into normal scores."""
 
 from typing import NamedTuple
 
@@ -90,10 +90,19 @@ class Knots(NamedTuple):
     """Each column's `Histogram.common_values`."""
 
 
-def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats) -> Knots:
-    """`patients` have a value in each column. A cut follows from the rounded mean and spread, and from counts alone."""
-    columns, min_cell = len(study.data.numeric), max(study.privacy.min_cell, _FEWEST_IN_A_CELL)
-    used = np.flatnonzero(scaling.table_gain[0, :columns])
+def fewest_in_a_cell(study: Study) -> int:
+    return max(study.privacy.min_cell, _FEWEST_IN_A_CELL)
+
+
+def find_histograms(
+    ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats
+) -> dict[int, Histogram]:
+    """Of the columns that are used, and are ranked or have a spline. `patients` have a value in each column.
+
+    A cut follows from the rounded mean and spread, and from counts alone.
+    """
+    columns, min_cell = len(study.data.numeric), fewest_in_a_cell(study)
+    used = np.flatnonzero(scaling.table_gain[0, :columns] * RankCounts.columns(study))
     steps = 2.0 ** np.rint(-np.log2(scaling.table_gain[0, used]) - 1)
     cuts = [
         (np.rint(mean / step) + _FIRST_CUTS) * step for mean, step in zip(scaling.table_mean[used], steps, strict=True)
@@ -112,10 +121,14 @@ def find_knots(ask: Ask, study: Study, training: Selection, scaling: Scaling, pa
             for histogram, column, own in zip(histograms, used, cuts, strict=True)
         ]
         cuts = [histogram.finer_cuts(min_cell) for histogram in histograms]
+    return dict(zip(used.tolist(), histograms, strict=True))
 
+
+def rank_knots(study: Study, histograms: dict[int, Histogram]) -> Knots:
+    columns, min_cell = len(study.data.numeric), fewest_in_a_cell(study)
     blank = np.zeros((columns, _MOST_KNOTS))
-    found = Knots(blank, blank.copy(), np.zeros(columns, np.int64), [none] * columns)
-    for column, histogram in zip(used, histograms, strict=True):
+    found = Knots(blank, blank.copy(), np.zeros(columns, np.int64), [np.zeros(0)] * columns)
+    for column, histogram in histograms.items():
         if len((knots := histogram.knots(min_cell))[0]) > 1:
             found.values[column], found.scores[column] = np.pad(
                 knots, ((0, 0), (0, _MOST_KNOTS - len(knots[0]))), "edge"

@@ -6,7 +6,9 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Bundle
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
+from surlon.estimation.knots import find_histograms, rank_knots
 from surlon.estimation.rare_values import common_enough
+from surlon.estimation.splines import counted_splines
 from surlon.estimation.summaries import fit_summaries
 from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
@@ -30,9 +32,14 @@ class FittedScaling(Bundle):
     """Whether any feature was found by looking at outcomes."""
 
 
-def fit_scaling(ask: Ask, study: Study, training: Selection, null: NullModel | None = None) -> FittedScaling:
-    """Given the training patients' `null` model, the feature groups also screen for what goes with the outcome."""
-    inputs, notes = _fit_inputs(ask, study, training)
+def fit_scaling(
+    ask: Ask, study: Study, training: Selection, null: NullModel | None = None, events: float = 0
+) -> FittedScaling:
+    """Given the training patients' `null` model, the feature groups also screen for what goes with the outcome.
+
+    The more `events` they have, the more knots a spline gets.
+    """
+    inputs, notes = _fit_inputs(ask, study, training, events)
     found = inputs if null is None else screened(ask, study, inputs, null)
     return FittedScaling(scaling=fit_features(ask, study, training, found), notes=notes, screened=bool(found.groups))
 
@@ -92,7 +99,7 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
     return not 0 < ask(spans.replace(usual=ask(spans)[1] / patients))[2:].min() < min_cell
 
 
-def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, tuple[str, ...]]:
+def _fit_inputs(ask: Ask, study: Study, training: Selection, events: float) -> tuple[Scaling, tuple[str, ...]]:
     """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
     names, channels, min_cell = column_names(study), study.scan_channels, study.privacy.min_cell
     patching, counts = Patching.of(study), ask(InputCounts(selection=training))
@@ -138,4 +145,9 @@ def _fit_inputs(ask: Ask, study: Study, training: Selection) -> tuple[Scaling, t
         study, patch_means.reshape(patching.patches, channels), gain[0, len(names) :], counts[-1]
     )
     scaling = scaling_of(rounded_mean(study, mean, gain[0, : len(names)], counts[:-1]), patch_means, gain)
-    return fit_summaries(ask, study, training, scaling, counts[:-1]) if study.summarises else scaling, tuple(notes)
+    histograms = find_histograms(ask, study, training, scaling, counts[:-1])
+    splines, straight = counted_splines(study, scaling, histograms, events)
+    scaling = scaling.replace(splines=splines)
+    if study.summarises:
+        scaling = fit_summaries(ask, study, training, scaling, rank_knots(study, histograms))
+    return scaling, (*notes, *straight)

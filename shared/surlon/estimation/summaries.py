@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
-from surlon.estimation.knots import Knots, find_knots
+from surlon.estimation.knots import Knots
 from surlon.estimation.rare_values import lookalikes
 from surlon.features.question import Ask
 from surlon.features.rounding import rounded_gain, rounded_mean
@@ -23,9 +23,7 @@ _CELLS_FOR_A_RANK, _CELLS_FOR_A_BEND = 4, 5
 _LEAST_DEPARTURE = 0.05
 
 
-def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling, patients: Floats) -> Scaling:
-    """`patients` have a value in each column."""
-    knots = find_knots(ask, study, training, scaling, patients)
+def fit_summaries(ask: Ask, study: Study, training: Selection, scaling: Scaling, knots: Knots) -> Scaling:
     ranked = knots.cells[:, None] >= _CELLS_FOR_A_RANK
     fitted = summaries_of(study, scaling).replace(knots=knots.values * ranked, scores=knots.scores * ranked)
     question = SummaryCounts(selection=training, scaling=scaling.replace(summaries=fitted))
@@ -59,9 +57,11 @@ def _common_enough(study: Study, scaling: Scaling, knots: Knots, counts: dict[st
     # Without ranks a column has so few values that one course of them could be a single patient's.
     extremes = (cells >= _CELLS_FOR_A_RANK) & (np.min([below, above, *inside], axis=0) >= min_cell)
     extremes &= (beyond_the_ends == 0) | (beyond_the_ends >= min_cell)
+    # A spline takes their place. Beside it, they could make a mix that is zero in all but a few patients.
+    plain = np.array([name not in scaling.splines for name in study.data.numeric], bool)
     return {
-        "rank": (cells >= _CELLS_FOR_A_RANK) & rank_departs,
-        "bend": (cells >= _CELLS_FOR_A_BEND) & bend_departs,
+        "rank": (cells >= _CELLS_FOR_A_RANK) & rank_departs & plain,
+        "bend": (cells >= _CELLS_FOR_A_BEND) & bend_departs & plain,
         "missing": distinct(counts["missing"] >= min_cell, counts["unlike gaps"]),
         "count": distinct(counts["measurements"].min(axis=0).max(axis=0) >= min_cell, counts["unlike counts"][:1]),
         "lowest": extremes,

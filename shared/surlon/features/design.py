@@ -15,7 +15,7 @@ from surlon.data.cohort.records import Records
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.scaling import Scaling, public_scaling
 from surlon.features.workspace import Workspace
-from surlon.study.kinds import DAMPED_TABLE, SUMMARIES, TABLE, part
+from surlon.study.kinds import DAMPED_TABLE, SPLINES, SUMMARIES, TABLE, part
 from surlon.study.schema import Study
 
 
@@ -26,8 +26,8 @@ def feature_groups(study: Study) -> list[type[FeatureGroup]]:
     named = [group for group in map(part, study.kind.features) if study.scan_channels or not group.reads_scans]
     groups = [group for each in named for group in each.for_study(study)]
     tables = [group for group in groups if issubclass(group, part(TABLE))]
-    summaries = [part(SUMMARIES)] * study.summarises
-    return (tables or [part(DAMPED_TABLE)]) + summaries + [group for group in groups if group not in tables]
+    derived = [part(SUMMARIES)] * study.summarises + [part(SPLINES)] * bool(study.model.splines)
+    return (tables or [part(DAMPED_TABLE)]) + derived + [group for group in groups if group not in tables]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,13 @@ from pydantic import Field
 from surlon.core.bundle import Array, Bundle
 from surlon.features.harmonisation import Harmonisation, ScannerEffects
 from surlon.features.history import view_count
+from surlon.features.splines import QUANTILES, Spline
 from surlon.features.table import column_names
 from surlon.study.schema import Study
 
 Statistics = dict[str, Array]
 
+PRIVATE_KNOTS = 4
 _SPREADS_IN_A_RANGE = 4
 _TABLE_LIMIT = 8.0
 
@@ -62,6 +64,8 @@ class Scaling(Bundle):
     scanner_effects: ScannerEffects | None = Field(None, exclude_if=lambda value: value is None)
     """Once it has trained."""
     summaries: Summaries | None = Field(None, exclude_if=lambda value: value is None)
+    splines: dict[str, Spline] = Field(default_factory=dict, exclude_if=lambda value: not value)
+    """By column. One with too few different values has none."""
 
     def with_statistics(self, group: str, statistics: Statistics) -> Self:
         merged = self.groups.get(group, {}) | {name: np.asarray(value) for name, value in statistics.items()}
@@ -71,6 +75,21 @@ class Scaling(Bundle):
     def scan_views(self) -> NDArray[np.bool_]:
         """(views, 1) those that the scans' features have. A view is left out if its sums would show a few patients."""
         return np.count_nonzero(self.scan_gain, axis=1)[:, None] > 0
+
+    @property
+    def ranges(self) -> NDArray[np.float64]:
+        """(columns, 2) those that `public_scaling` made it from."""
+        return self.table_mean[:, None] + np.outer(gain_of(self.table_gain[0], 0), [-0.5, 0.5]) * _SPREADS_IN_A_RANGE
+
+    @property
+    def limits(self) -> NDArray[np.float64]:
+        """(2, columns) the lowest and the highest value that `table_limit` leaves as it is."""
+        reach = np.inf if self.table_limit is None else self.table_limit * gain_of(self.table_gain[0], 0)
+        return np.stack([self.table_mean - reach, self.table_mean + reach])
+
+    def as_used(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(n, columns) in their own units, as `standardise_table` takes them."""
+        return np.where(np.isnan(values), self.table_mean, values).clip(*self.limits)
 
     def unstandardised(self, features: int) -> Self:
         return self.replace(feature_mean=np.zeros(features), feature_gain=np.ones(features))
@@ -102,6 +121,8 @@ def public_scaling(study: Study, found: NDArray[np.float64] | None = None) -> Sc
         ranges[lacking] = found
     table_mean, scan_mean = np.split(ranges.mean(1), [len(columns)])
     gains = np.tile(_SPREADS_IN_A_RANGE / (ranges[:, 1] - ranges[:, 0]), (view_count(study), 1))
+    splined = {name: ranges[study.data.numeric.index(name)] for name in study.model.splines}
+    knots = {name: np.interp(QUANTILES[PRIVATE_KNOTS], (0, 1), ends) for name, ends in splined.items()}
     return Scaling(
         table_mean=table_mean,
         table_gain=gains[:, : len(columns)].copy(),
@@ -110,6 +131,7 @@ def public_scaling(study: Study, found: NDArray[np.float64] | None = None) -> Sc
         feature_mean=np.zeros(0),
         feature_gain=np.zeros(0),
         table_limit=_TABLE_LIMIT if lacking[: len(columns)].any() else None,
+        splines={name: Spline(knots=own, mix=np.zeros((len(own), len(own) - 2))) for name, own in knots.items()},
     )
 
 

@@ -1,6 +1,7 @@
 """What PROMISE-AD makes of some patients: its attributions, its attention and its components."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from surlon.core.devices import chunk_floats
 from surlon.data.cohort.records import Records
 from surlon.features.batches import Batch, chunks, make_batch
 from surlon.features.design import Design
+from surlon.features.groups.splines import Splines
 from surlon.features.history import view_count
 from surlon.features.summaries import input_of_summaries, summaries_of, summary_width
 from surlon.features.table import column_names, input_of_columns, table_views, table_width
@@ -97,7 +99,7 @@ def _batches(
 def _attributions(model: FittedModel, network: Ensemble, batch: Batch) -> Floats:
     """(B, views, inputs) the network's, along the straight path from average values that never change.
 
-    Scans stay as they are. An input's summaries count towards its level.
+    Scans stay as they are. An input's summaries and its spline count towards its level.
     """
     from captum.attr import IntegratedGradients
 
@@ -116,9 +118,14 @@ def _linear_attributions(model: FittedModel, history: Records) -> Floats:
     study, scaling, latest = model.study, model.predictor.scaling, history.offsets[1:] - 1
     terms = np.zeros((len(history), table_width(study))), np.zeros((len(history), summary_width(study)))
     design, places = Design(study, scaling), (np.ones(table_width(study), bool), summaries_of(study, scaling).scored)
+    weights = model.predictor.linear * scaling.feature_gain
     for group, own, place in zip(design.groups[: 1 + study.summarises], terms, places, strict=False):
-        weights = (model.predictor.linear * scaling.feature_gain)[design.spans[group.name]]
-        own[:, place] = group.values(history, None, latest) * weights
+        own[:, place] = group.values(history, None, latest) * weights[design.spans[group.name]]
+    if scaling.splines:
+        splines, span = Splines(study, scaling), design.spans[Splines.name]
+        at_means = replace(history, numeric=history.numeric * np.nan)
+        own = splines.values(history, None, latest) - splines.values(at_means, None, latest)
+        np.add.at(terms[0].T, design.of_columns("input")[span], (own * weights[span]).T)
     return _by_input(study, *terms)
 
 

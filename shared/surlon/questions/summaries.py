@@ -38,7 +38,7 @@ class _AboutSummaries(Question):
 class RankCounts(_AboutSummaries):
     """(2, numeric columns, cuts) patients whose latest value is below each cut; then those at or below it."""
 
-    reveals: ClassVar[str] = "how many patients lie below some round values of each input, so that it can be ranked"
+    reveals: ClassVar[str] = "how many patients lie below some round values of each input, for its ranks or its spline"
 
     cuts: Array
     """(numeric columns, cuts)"""
@@ -47,7 +47,13 @@ class RankCounts(_AboutSummaries):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return study.summarises and bool(study.data.numeric)
+        return bool(cls.columns(study).any())
+
+    @staticmethod
+    def columns(study: Study) -> NDArray[np.bool_]:
+        """(numeric columns,) those that may be counted."""
+        splines = () if study.is_private else study.model.splines
+        return np.array([study.summarises or name in splines for name in study.data.numeric], bool)
 
     @classmethod
     def quota(cls, study: Study) -> int:
@@ -56,6 +62,8 @@ class RankCounts(_AboutSummaries):
     def check(self, study: Study) -> None:
         if not self.cuts.shape == self.wanted.shape == self.shape(study)[1:]:
             raise ValueError(f"it needs {MOST_CUTS} cuts for each numeric input")
+        if self.wanted[~self.columns(study)].any():
+            raise ValueError("it counts an input that has neither ranks nor a spline")
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return 2, len(study.data.numeric), MOST_CUTS

@@ -159,6 +159,7 @@ class Study(Section):
             raise ValueError("[scans] harmonise and scanner are about scans. Set [data] image, or remove them.")
         if self.scans.scanner and self.scans.harmonise is False:
             raise ValueError("[scans] scanner says whose effects to remove, and harmonise is false. Keep one.")
+        _require_numeric_splines(self)
         if self.scans.encoder:
             _require_a_use_for_the_encoder(self)
         if self.kind.needs_scans and not self.scan_channels:
@@ -263,6 +264,18 @@ class Study(Section):
     def held_out_folds(self) -> int:
         """How many test sets the study has."""
         return self.evaluation.folds or int(bool(self.data.split or self.evaluation.test_fraction))
+
+
+def _require_numeric_splines(study: Study) -> None:
+    splines = study.model.splines
+    if categories := [name for name in splines if name in study.data.categorical]:
+        raise ValueError(f"[model] splines names {listed(categories)}, and a category has no spline. Remove it.")
+    if unknown := [name for name in splines if name not in study.data.numeric]:
+        raise ValueError(f"[model] splines names {listed(unknown)}, which [data] numeric does not list. Add it there.")
+    if len(set(splines)) < len(splines):
+        raise ValueError("[model] splines names a column twice. Keep one.")
+    if splines and not study.model.linear_path:
+        raise ValueError("[model] splines are in the linear score, and this model has none. Remove them.")
 
 
 def _require_a_use_for_the_encoder(study: Study) -> None:

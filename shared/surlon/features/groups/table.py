@@ -59,7 +59,12 @@ class Table(FeatureGroup):
 
 
 class DampedTable(Table):
-    """asinh(z) in place of each standardised value z, so that an outlier counts for less."""
+    """asinh(z) in place of each standardised value z, so that an outlier counts for less.
+
+    The level of a column with a spline stays as it is: it is that spline's straight part.
+    """
 
     def transformed(self, standardised: Floats) -> Floats:
-        return np.arcsinh(standardised)
+        damped, splined = np.arcsinh(standardised), list(map(self.study.data.numeric.index, self.scaling.splines))
+        damped[..., splined] = standardised[..., splined]
+        return damped
