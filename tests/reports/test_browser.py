@@ -59,7 +59,8 @@ def test_it_leads_with_the_verdict(browser):
 def test_names_stay_text(browser, summary):
     text = browser.find_element(By.TAG_NAME, "body").text
     assert browser.title == summary.study.name
-    assert all(name in text for name in (*summary.sites, *summary.notes, "<b>network</b>", "<i>0.01</i>"))
+    assert all(name in text for name in (*summary.sites, *summary.notes, "<i>0.01</i>"))
+    assert any("<b>network</b>" in image.get_attribute("alt") for image in browser.find_elements(By.TAG_NAME, "img"))
     assert browser.find_elements(By.TAG_NAME, "script") == []
 
 

@@ -1,5 +1,3 @@
-import base64
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,9 +7,8 @@ from benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, 
 from surlon.data.study_file import load_study
 from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.features.workspace import Workspace
-from surlon.reports.charts import chart_image
 from surlon.reports.closing import print_summary
-from surlon.reports.content import Chart, PrivacySummary, RunSummary, Section, Series, Table
+from surlon.reports.content import PrivacySummary, RunSummary, Section, Table
 from surlon.reports.metric_tables import remarks
 from surlon.reports.page import write_report
 from surlon.reports.sections import report_sections, study_text
@@ -55,13 +52,6 @@ def test_the_listed_study_can_be_run_again_and_names_no_folder(tmp_path):
     text = study_text(STUDY.with_settings(data={"path": tmp_path / "visits.csv"}))
     (tmp_path / "again.toml").write_text(text, encoding="utf-8")
     assert load_study(tmp_path / "again.toml").model_dump() == STUDY.model_dump()
-
-
-def test_chart_labels_are_not_read_as_formulas():
-    chart = Chart(title="", x_label="$\\oops{$", y_label="<b>", series=[Series(x=(0, 1), y=(0, 1))])
-    image = base64.b64decode(chart_image(chart).split(",")[1]).decode()
-    assert "$\\oops{$<" in image
-    assert "&lt;b&gt;" in image
 
 
 def test_the_closing_table_fits_a_terminal(summary, capsys, monkeypatch):

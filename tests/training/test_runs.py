@@ -81,6 +81,7 @@ def test_folds_evaluate_everyone_and_the_model_is_a_refit(tmp_path):
         "metrics.csv",
         "baseline.csv",
         "report.html",
+        "figures",
     }
     metrics = pd.read_csv(tmp_path / "run" / "metrics.csv").query("scope == 'global' and metric == 'auc'")
     assert sorted(set(metrics.patients)) == sorted(run.summary.flow.patients)

@@ -32,11 +32,13 @@ def print_summary(summary: RunSummary) -> None:
             f"Privacy spent at each site: ε = {spent.epsilon:.3g}, δ = {spent.delta:g}, for adding or removing one "
             f"patient. {spent.collusion}".rstrip()
         )
-    found = verdict(summary.study, summary.evaluation)
+    found = verdict(summary.study, summary.evaluation, summary.flags)
     screen = console()
     screen.print(found.headline, style="bold")
-    for line in (*found.findings, *summary.flags, *found.cautions, *lines):
+    for line in (*found.findings, *found.cautions, *lines):
         screen.print(line)
+    for flag in found.flags:
+        screen.print(f"Warning: {flag}", style="bold red")
 
 
 def _text(column: str, entry: str | Cell) -> str:

@@ -27,6 +27,8 @@ class Series(Bundle):
     style: Literal["line", "steps", "dashed", "points"] = "line"
     label: str = ""
     """Its name in the legend."""
+    name: str = ""
+    """Its name in the figure's CSV file, where several share a label."""
     bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     """The lower and the upper end of each point's interval: a bar on points, and a band around a line."""
 
@@ -39,7 +41,7 @@ class Chart(Bundle):
     percent: Literal["", "x", "y", "xy"] = ""
     """The axes that show a share, starting at zero."""
     name: str = ""
-    """Its files' name in figures/. By default that comes from its section's title and its own."""
+    """Its files' name in figures/. By default that comes from its title."""
     log: Literal["", "x", "y"] = ""
     """The axis that has a logarithmic scale."""
     rows: tuple[str, ...] = ()

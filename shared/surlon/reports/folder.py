@@ -36,4 +36,4 @@ def write_results(out: Path, summary: RunSummary) -> None:
             write_csv(file.frame, out / file.name)
     if summary.privacy:
         write_statement(summary.study, len(summary.sites), out / "privacy.json")
-    write_report(summary, out / "report.html")
+    write_report(summary, out / "report.html", out / "figures")
