@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import parts_of
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
+from surlon.data.cohort.roles import EVERYONE, Selection, hazards, tests, trainings
 from surlon.estimation.site_figures import FiguresRequest, site_figures
 from surlon.estimation.validation import require_same_inputs
 from surlon.features.question import Question
@@ -133,7 +133,7 @@ def _own_figures(site: Site, request: Request, admission: Admission) -> Reply:
     if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)
     asked, study = request.body(FiguresRequest), admission.workspace.study
-    if any(each not in (EVERYONE, *trainings(study), *tests(study)) for each in parts_of(asked, Selection)):
+    if any(each not in (EVERYONE, *hazards(study), *tests(study)) for each in parts_of(asked, Selection)):
         raise Refusal(Code.POLICY, "the request selects patients in a way that the study does not")
     site.count(request, _FIGURES_FOR_A_MODEL * len(trainings(study)))
     try:

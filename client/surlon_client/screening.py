@@ -3,7 +3,7 @@
 import math
 
 from surlon.core.bundle import parts_of
-from surlon.data.cohort.roles import Selection, is_of_the_study, trainings
+from surlon.data.cohort.roles import Selection, hazards, is_of_the_study
 from surlon.features.question import Question
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import Code, Refusal
@@ -51,4 +51,4 @@ def _require_derived(selection: Selection, question: Question, study: Study) -> 
 
 def quota_of(question: Question, study: Study) -> int:
     """For all of a study's runs together: enough for each of its models."""
-    return len(trainings(study)) * question.quota(study)
+    return len(hazards(study)) * question.quota(study)

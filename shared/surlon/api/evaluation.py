@@ -96,7 +96,9 @@ def evaluate(
         require_unused(Path(out))
     second = None if patients is None else Path(patients)
     # The training patients' own second table is never joined: a new patient may happen to share an id with one.
-    changes = {"path": None, "split": None, "patients": second} | ({} if model.study.harmonises else {"site": None})
+    changes = {"path": None, "split": None, "patients": second} | (
+        {} if model.study.predicts_by_site else {"site": None}
+    )
     study = model.study.with_settings(data=changes)
     records = read(study, table, Findings(), local=_differences(local, second), trains=False, watch=watch).checked()
     name = "data frame" if isinstance(table, pd.DataFrame) else Path(table).name

@@ -42,7 +42,7 @@ class Model(FittedModel):
 
         Example:
             >>> model.predict(visits, landmark=6).shape
-            (120, 8)
+            (120, 10)
         """
         return predict(self, table, landmark, horizons, patients=patients, device=device)
 

@@ -35,9 +35,15 @@ class Estimator(ABC):
         """What the report should say of this fit."""
         self.chosen: dict[str, str] = {}
         """The settings and findings that the report lists."""
+        self.has_events = True
+        """Whether there are enough to learn a score from. If not, everyone gets the baseline hazard."""
 
     @abstractmethod
     def scaling(self) -> Scaling: ...
+
+    def adapted(self, scaling: Scaling) -> Scaling:
+        """Another cause's scaling, with whatever depends on the outcome found again."""
+        return scaling
 
     @abstractmethod
     def linear_score(self, scaling: Scaling) -> NDArray[np.float64]: ...

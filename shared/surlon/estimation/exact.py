@@ -1,5 +1,6 @@
 """The estimator of an exact plan: the pooled partial likelihood, asking as few sums as will do."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from surlon.estimation.harmonisation import Harmonised, harmonised
 from surlon.estimation.job import Job
 from surlon.estimation.linear import fit_linear
 from surlon.estimation.penalty import FoldScalings, InnerFolds, choose_penalty, fold_scalings
-from surlon.estimation.scaling import FittedScaling, fit_scaling
+from surlon.estimation.scaling import FittedScaling, fit_features, fit_scaling, screened
 from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.objectives.base import objective_of
@@ -31,6 +32,7 @@ from surlon.survival.metrics.results import Evaluation
 _EVENTS_TO_VALIDATE = 2
 _CELLS_IN_A_BATCH = 4
 _TOO_FEW = "There are too few patients or events to validate on, so cautious fixed settings were used."
+_FEW_COMPETING = "Fewer than {} training patients have it, so its hazard is the same for every patient."
 
 
 class ExactEstimator(Estimator):
@@ -41,7 +43,11 @@ class ExactEstimator(Estimator):
         self._screened = False
         self._search: LinearSearch | None = None
         self._fitting: CrossFitting | None = None
-        _require_a_cohort(job, sets)
+        if job.training.cause:
+            self.has_events = sets.distinct_events >= job.study.privacy.min_cell
+            self.notes += [_FEW_COMPETING.format(job.study.privacy.min_cell)] * (not self.has_events)
+        else:
+            _require_a_cohort(job, sets)
         if job.study.kind.network is not None:
             _require_full_batches(job, int(sets.exits.max(axis=0).sum()))
         self.notes += [
@@ -72,6 +78,22 @@ class ExactEstimator(Estimator):
         fitted = job.checkpoint.remember(
             job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, self.study, job.training, null, events)
         )
+        return self._taken(fitted)
+
+    def adapted(self, scaling: Scaling) -> Scaling:
+        job, (null,) = self.job, self._everyone.nulls
+        if not self.has_events:
+            return scaling
+
+        def compute() -> FittedScaling:
+            plain = scaling.replace(harmonisation=None)
+            found = screened(job.ask, self.study, plain.replace(groups={}), null)
+            own = fit_features(job.ask, self.study, job.training, found) if found.groups else plain
+            return FittedScaling(scaling=own, notes=(), screened=bool(found.groups))
+
+        return self._taken(job.checkpoint.remember(job.stage("scaling"), FittedScaling, compute))
+
+    def _taken(self, fitted: FittedScaling) -> Scaling:
         self.notes += fitted.notes
         self._screened = fitted.screened
         found = self._harmonised("scanners' effects", fitted.scaling)
@@ -139,13 +161,16 @@ class ExactEstimator(Estimator):
         job, fitting = self.job, self._fitting or self._cross_fitting(model.predictor, 1, model.baseline)
         if (folds := fitting.folds) is None:
             return model
-        earlier = model.replace(predictor=fitting.without_first_fold())
-        if model.proportional:
+        stratified, validation = model.stratified and folds.training.selections[0], folds.validation.selections[0]
+        earlier = model.replace(predictor=fitting.without_first_fold(), stratified=stratified)
+        if self.study.data.has_competing:
+            validation = validation.replace(cause=validation.cause or "event")
+        if objective_of(self.study).proportional:
             baseline = self._breslow("baseline for calibration", earlier.predictor, folds.training.only(0))
             earlier = earlier.replace(baseline=baseline)
 
         def fit() -> Calibration:
-            return fit_calibration(job.ask, job.study, earlier, folds.validation.selections[0], job.edges, model)
+            return fit_calibration(job.ask, job.study, earlier, validation, job.edges, model)
 
         calibration = job.checkpoint.remember(job.stage("calibration"), Calibration, fit)
         self.chosen["isotonic calibration"] = str(calibration)
@@ -169,7 +194,8 @@ class ExactEstimator(Estimator):
 
     def _breslow(self, what: str, predictor: Predictor, patients: PooledLikelihood) -> Baseline:
         job = self.job
-        advance = job.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone))
+        of_event = replace(job, training=job.training.replace(cause=None))
+        advance = of_event.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone))
         return job.checkpoint.remember(
             job.begin(what),
             Baseline,

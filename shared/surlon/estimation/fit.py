@@ -1,15 +1,18 @@
 """One model, from normalisation to the global baseline. Exact and private studies differ only in the estimator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from surlon.estimation.descent import Descent
 from surlon.estimation.estimator import Estimator, NetworkFit
 from surlon.estimation.exact import ExactEstimator
 from surlon.estimation.job import Job
 from surlon.estimation.private import PrivateEstimator
+from surlon.features.scaling import Scaling
 from surlon.models.conformance import check_plugin
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
+
+_OF_THE_COMPETING = "competing event"
 
 
 @dataclass(frozen=True)
@@ -18,25 +21,49 @@ class Fit:
     model: FittedModel
     chosen: dict[str, str]
     curves: dict[str, Descent]
+    notes: tuple[str, ...]
     stopped: str | None
     """Why training ended early. The model is then the best one so far."""
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return tuple(self.estimator.notes)
-
 
 def fit_model(job: Job) -> Fit:
-    study = job.study
-    check_plugin(study)
-    estimator = PrivateEstimator(job) if study.is_private else ExactEstimator(job)
+    """A competing event gets a whole model of its own, on the event's normalisation."""
+    check_plugin(job.study)
+    kind = PrivateEstimator if job.study.is_private else ExactEstimator
+    estimator = kind(job)
     scaling = estimator.scaling()
-    weights = estimator.linear_score(scaling) if study.model.linear_path else scaling.feature_mean
-    linear = Predictor(scaling=scaling, linear=weights)
-    network = NetworkFit(linear) if study.kind.network is None else estimator.with_network(linear)
-    model = FittedModel(
-        study=study.without_paths(), predictor=network.predictor, baseline=estimator.baseline(network.predictor)
+    fit = _fit_hazard(estimator, scaling)
+    if not job.study.data.has_competing:
+        return fit
+    estimator = kind(replace(job, training=job.training.replace(cause="competing")))
+    other = _fit_hazard(estimator, estimator.adapted(scaling))
+    return replace(
+        fit,
+        model=fit.model.with_competing(other.model),
+        chosen=fit.chosen | {f"{_OF_THE_COMPETING}: {name}": value for name, value in other.chosen.items()},
+        curves=fit.curves | {f"{name}, {_OF_THE_COMPETING}": curve for name, curve in other.curves.items()},
+        notes=(
+            *fit.notes,
+            *(f"{_OF_THE_COMPETING.capitalize()}: {note}" for note in other.notes if note not in fit.notes),
+        ),
+        stopped=fit.stopped or other.stopped,
     )
-    if study.model.calibrated and not network.stopped:
+
+
+def _fit_hazard(estimator: Estimator, scaling: Scaling) -> Fit:
+    study = estimator.study
+    if estimator.has_events:
+        weights = estimator.linear_score(scaling) if study.model.linear_path else scaling.feature_mean
+        linear = Predictor(scaling=scaling, linear=weights)
+        network = NetworkFit(linear) if study.kind.network is None else estimator.with_network(linear)
+    else:
+        network = NetworkFit(Predictor.untrained(study, scaling).replace(network_weight=0))
+    model = FittedModel(
+        study=study.without_paths(),
+        predictor=network.predictor,
+        baseline=estimator.baseline(network.predictor),
+        stratified=estimator.job.training if study.model.baseline == "site" else None,
+    )
+    if study.model.calibrated and estimator.has_events and not network.stopped:
         model = estimator.calibrated(model)
-    return Fit(estimator, model, estimator.chosen, network.curves, network.stopped)
+    return Fit(estimator, model, estimator.chosen, network.curves, tuple(estimator.notes), network.stopped)

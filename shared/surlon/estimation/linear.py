@@ -19,8 +19,9 @@ from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.local_training import LINEAR_ROUNDS
 from surlon.questions.out_of_fold import FOLD_STEPS, FoldLoss
 from surlon.questions.scorers import LinearScorer
+from surlon.questions.stratified import StratifiedLoss
 from surlon.survival.baseline import Baseline
-from surlon.survival.cox import RiskSets
+from surlon.survival.cox import risk_sets
 
 Floats = NDArray[np.float64]
 
@@ -81,11 +82,17 @@ def fit_linear(job: Job, likelihood: PooledLikelihood, scaling: Scaling, choice:
     tolerance = _WIDE_TOLERANCE if choice.curvature is None else _SHARE_OF_AN_ERROR / likelihood.terms[0] ** 0.5
     if study.privacy.min_cell == 1 and study.kind.network is None:
         tolerance = _POOLED_TOLERANCE
-    likelihood, steps = _within_the_count(job, likelihood, int(np.count_nonzero(scaling.feature_gain)))
+    stratified, steps = study.model.baseline == "site", most_steps(study)
+    if not stratified:
+        likelihood, steps = _within_the_count(job, likelihood, int(np.count_nonzero(scaling.feature_gain)))
+    edges = job.edges
 
     def loss_and_gradient(point: Floats) -> tuple[Floats, Floats]:
         scorer = LinearScorer(scalings=(scaling,), weights=own.weights(point))
-        return own.penalised(point, *likelihood.loss_and_gradient(scorer))
+        if not stratified:
+            return own.penalised(point, *likelihood.loss_and_gradient(scorer))
+        sums = job.ask(StratifiedLoss(scorer=scorer, selection=job.training, edges=edges)) / likelihood.terms
+        return own.penalised(point, sums[None, :1], sums[None, None, 1:])
 
     last = minimise(job, _STAGE, loss_and_gradient, own.penalty, start, steps, tolerance)
     gave_up = "when no step could lower its loss any more" if last.stalled[0, 0] else f"after {last.steps} steps"
@@ -126,7 +133,7 @@ def _within_the_count(job: Job, likelihood: PooledLikelihood, features: int) -> 
     patients = likelihood.risk_sets[0].exits.sum(axis=1).max()
     wanted = int(min(np.ceil(NUMBERS_FOR_A_SUM * steps / features), patients // _FEWEST_CELLS))
     sets = [
-        RiskSets(job.edges, own.counts, study.prediction.starts, study.privacy.min_cell, wanted)
+        risk_sets(job.edges, own.counts, study.prediction.starts, study.privacy.min_cell, wanted)
         for own in likelihood.risk_sets
     ]
     steps = int(np.clip(sets[0].cell_size * features // NUMBERS_FOR_A_SUM, _FEWEST_STEPS, steps))

@@ -1,5 +1,6 @@
 """`--recalibrate`: a trained model, with the level of its risks set by new patients."""
 
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -31,17 +32,33 @@ def at_new_level(ask: Ask, study: Study, model: FittedModel, selection: Selectio
     """`model` with the same weights, and without its earlier calibration. `study` is the one that the sites read by.
 
     The new level takes up what these patients' scanners have in common. Their differences become its effects.
+    A competing event keeps its level if there are too few to set one.
     """
+    selection = selection.replace(cause="event" if study.data.has_competing else None)
+    found = _of_one_cause(ask, study, model.of_cause("event"), selection, edges)
+    if model.competing is None:
+        return found
+    other = model.of_cause("competing")
+    with suppress(_TooFewEventsError):
+        other = _of_one_cause(ask, study, other, selection.replace(cause="competing"), edges)
+    return found.with_competing(other)
+
+
+class _TooFewEventsError(UserError):
+    pass
+
+
+def _of_one_cause(ask: Ask, study: Study, model: FittedModel, selection: Selection, edges: Floats) -> FittedModel:
     # The new model may be passed on, so it keeps the stricter of the two studies' small cells.
     min_cell = max(study.privacy.min_cell, model.study.privacy.min_cell)
     counts, fewest = count(ask, edges, [selection]), max(min_cell, _FEWEST_EVENTS)
-    tables, plain = from_exits(counts[0, ..., :2].round()), model.replace(calibration=None)
+    _require_events(study, counts[0, ..., 0].sum(1), fewest, "")
+    tables, plain = from_exits(counts[0, ..., :2].round()), model.replace(calibration=None, site_baselines={})
     if study.harmonises and model.study.harmonises:
         (null,) = PooledLikelihood.from_counts(ask, study, edges, [selection], counts).nulls
         found = harmonised(ask, study, model.predictor.scaling.replace(scanner_effects=None), null)
         plain = plain.replace(predictor=model.predictor.replace(scaling=found.scaling))
-    if model.proportional:
-        _require_events(study, tables[..., EVENT].sum(1).numpy(), fewest, "")
+    if plain.proportional:
         careful = plain.replace(study=model.study.with_settings(privacy={"min_cell": min_cell}))
         return plain.replace(baseline=fit_baseline(ask, careful, selection, edges))
 
@@ -57,7 +74,7 @@ def at_new_level(ask: Ask, study: Study, model: FittedModel, selection: Selectio
 
 def _require_events(study: Study, events: Floats, fewest: int, when: str) -> None:
     if events.min() < fewest:
-        raise UserError(
+        raise _TooFewEventsError(
             f"Landmark {study.prediction.landmarks[events.argmin()]:g} has {events.min():.0f} events{when}, and "
             f"recalibration needs {fewest}. Add patients, or leave out --recalibrate."
         )

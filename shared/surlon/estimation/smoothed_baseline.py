@@ -23,7 +23,7 @@ class NoisyCohort(Bundle):
     events: Array
     """(landmarks, pieces) smoothed, and so never zero."""
     at_risk: Array
-    """(landmarks, pieces) at the start of each piece, with its noise."""
+    """(landmarks, pieces) those who have not left by the start of each piece, with noise."""
 
     @property
     def patients(self) -> float:
@@ -38,11 +38,12 @@ class NoisyCohort(Bundle):
 def describe_cohort(job: Job, expected_patients: float) -> NoisyCohort:
     """Noise far above a count leaves the public `expected_patients` and a smooth hazard."""
     counts, noise = job.ask(LifeTable(selection=job.training)), job.noise("life table")
-    exits, widths = counts.sum(2), np.diff(job.plan.pieces)
+    exits, entries, widths = counts[..., :2].sum(2), counts[..., 2:].sum(2), np.diff(job.plan.pieces)
     at_risk = np.cumsum(exits[:, ::-1], axis=1)[:, ::-1][:, :-1]
-    total_noise = noise * np.sqrt(counts[0].size)
+    total_noise = noise * np.sqrt(counts[0, :, :2].size)
     at_risk[:, 0] = np.maximum(at_risk[:, 0], min(expected_patients / 2, 2 * total_noise))
-    exposure = np.maximum(at_risk - exits[:, :-1] / 2, 1 + noise)
+    absent = np.cumsum(entries[:, ::-1], axis=1)[:, ::-1] - entries / 2
+    exposure = np.maximum(at_risk - (exits / 2 + absent)[:, :-1], 1 + noise)
     events = counts[:, :-1, 1]
     rate = max(events.sum(), 1 + noise * np.sqrt(events.size) / 2) / (exposure * widths).sum()
     start = log_hazard = np.tile(np.log(rate * widths), (len(counts), 1))

@@ -25,6 +25,11 @@ def require_same_inputs(study: Study, model: FittedModel) -> None:
             "[prediction] visit_window": of.prediction.visit_window,
         }
 
+    if model.competing and not study.data.has_competing:
+        raise UserError(
+            "The model allows for a competing event, and the study has none, so it would be tested against another "
+            "risk than the one it predicts. Set [data] competing_values."
+        )
     method = model.study.scans.prepared_as
     if study.with_scans_found(method).scans.prepared_as != method:
         raise UserError(f'The model was trained on scans prepared in another way. Set [scans] method = "{method}".')

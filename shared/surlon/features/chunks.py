@@ -26,6 +26,7 @@ class Chunk:
 
 def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
     """The selected patients, a chunk at a time. An ensemble's members share chunks, and skip their own fold."""
+    selection = selection.replace(cause=None)
     if selection.inner is None or selection.validation:
         return _kept_chunks(site, scaling, selection)
 

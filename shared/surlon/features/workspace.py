@@ -12,6 +12,8 @@ from surlon.data.cohort.fingerprint import Fingerprint
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.study.schema import Study
+from surlon.survival.baseline import Baseline
+from surlon.survival.outcome import Cause
 
 Kept = TypeVar("Kept")
 
@@ -28,6 +30,12 @@ class Rows:
         self.visible = visits * at_risk
         """(patients, landmarks) how many visits the row sees."""
         self.latest_visit = records.offsets[self.patient] + visits[at_risk] - 1
+
+    def events(self, baseline: Baseline, cause: Cause | None) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """(rows,) expected at a score of 0, and observed. One after the baseline's end is censored."""
+        outcome = self.outcome.of(cause)
+        entered, left = outcome.hazard_bounds(baseline.edges, baseline.cumulative_hazard, self.landmark)
+        return left - entered, outcome.on_grid(baseline.edges)[1]
 
 
 class _Answerable(Protocol):

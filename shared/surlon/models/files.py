@@ -33,11 +33,12 @@ def write_model(folder: Path, model: FittedModel) -> None:
         return value
 
     parts = model.model_dump(exclude={"study"})
-    if model.predictor.network is not None:
-        members = [member.trainable for member in model.predictor.loaded_network(model.study).members]
-        parts["predictor"]["network"] = {
-            name: np.stack([member[name].detach().numpy() for member in members]) for name in members[0]
-        }
+    for cause, own in ((model, parts), (model.competing, parts.get("competing"))):
+        if cause and own and cause.predictor.network is not None:
+            members = [member.trainable for member in cause.predictor.loaded_network(model.study).members]
+            own["predictor"]["network"] = {
+                name: np.stack([member[name].detach().numpy() for member in members]) for name in members[0]
+            }
     parts = {key: name_arrays(part, key) for key, part in parts.items()}
     blob = safetensors.numpy.save(arrays)
     description = {
@@ -67,11 +68,12 @@ def read_model(source: FittedModel | Path | str) -> FittedModel:
         if version == 1:
             description = from_version_1(description)
         find_kind(description["study"]["model"]["kind"])
-        arrays, predictor = safetensors.numpy.load(blob), description["predictor"]
-        if predictor["network"] is not None:
-            if version == 1:
-                arrays |= {at: arrays[at][None] for at in predictor["network"].values()}
-            predictor["network"] = _weights(folder, Study.model_validate(description["study"]), predictor, arrays)
+        arrays = safetensors.numpy.load(blob)
+        for predictor in (cause["predictor"] for cause in (description, description.get("competing")) if cause):
+            if predictor["network"] is not None:
+                if version == 1:
+                    arrays |= {at: arrays[at][None] for at in predictor["network"].values()}
+                predictor["network"] = _weights(folder, Study.model_validate(description["study"]), predictor, arrays)
         return FittedModel.model_validate(description, context=arrays)
     except MissingKindError as error:
         raise UserError(f"{folder}: {error}") from error

@@ -11,9 +11,11 @@ from pydantic import Field
 from surlon.core.bundle import Array, Bundle
 from surlon.core.devices import chunk_floats, seeded
 from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import Selection
 from surlon.features.batches import chunks, make_batch
 from surlon.features.design import Design
 from surlon.features.scaling import Scaling
+from surlon.features.workspace import Workspace
 from surlon.models.adapter import Adapter
 from surlon.models.ensemble import Ensemble
 from surlon.models.network import Network, with_linear_score
@@ -69,6 +71,15 @@ class Predictor(Bundle):
     def outputs(self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu") -> torch.Tensor:
         """(n, outputs) the score, then the network's other outputs."""
         return self.outputs_over_time(study, records, at[:, None], device)[:, 0]
+
+    def row_scores(self, study: Study, site: Workspace, selection: Selection) -> tuple[torch.Tensor, torch.Tensor]:
+        """The site's selected rows, of which there must be some, and (rows, 1) their scores."""
+        cohort = site.cohort(selection)
+        patients = np.flatnonzero(cohort.any(axis=1))
+        history = site.records.take(patients, site.rows.visible[patients].max(axis=1))
+        at = np.broadcast_to(site.study.prediction.starts, cohort[patients].shape)
+        scores = self.outputs_over_time(study, history, at, site.device)[torch.from_numpy(cohort[patients])][:, :1]
+        return torch.from_numpy(site.selected_rows(selection)).to(site.device), scores.to(site.device)
 
     def outputs_over_time(
         self, study: Study, records: Records, at: NDArray[np.float64], device: str = "cpu"

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
+from surlon.data.cohort.roles import EVERYONE, Selection, hazards, tests, trainings
 from surlon.features.design import Design
 from surlon.features.group import Column
 from surlon.features.scaling import lacks_range
@@ -38,6 +38,7 @@ _MARGIN = 0.998
 """Leaves room for the rounding of any other accountant that checks the budget."""
 _FLOW_SHARE = 0.02
 _NETWORK_SHARE = 0.35
+_COMPETING_SHARE = 0.4
 _MOST_BEFORE_TRAINING = 0.65
 _FEW_FEATURES = 50
 TEST_SHARES: dict[Stage, float] = {"score spread": 0.1, "score tables": 0.9}
@@ -90,7 +91,8 @@ def _cached(settings: str) -> Budget:
         epsilon=study.privacy.epsilon, delta=study.privacy.delta, releases=(), signal=_signal(study), pieces=()
     )
     stages = _training_shares(study, budget)
-    budgets = [(selection, stages) for selection in trainings(study)] + [(test, TEST_SHARES) for test in tests(study)]
+    budgets = [(selection, _of_cause(study, stages, selection)) for selection in hazards(study)]
+    budgets += [(test, TEST_SHARES) for test in tests(study)]
     releases = [_release(study, budget, "cohort flow", EVERYONE, _FLOW_SHARE * _mu(study) ** 2)] + [
         _release(study, budget, stage, selection, share * _mu_of_a_model(study) ** 2)
         for selection, shares in budgets
@@ -150,6 +152,15 @@ def _training_shares(study: Study, budget: Budget) -> dict[Stage, float]:
     return {stage: shares[stage] for stage in get_args(Stage) if stage in shares}
 
 
+def _of_cause(study: Study, shares: dict[Stage, float], selection: Selection) -> dict[Stage, float]:
+    """The two causes' models share each stage, but are normalised only once."""
+    if not study.data.has_competing:
+        return shares
+    if selection.cause:
+        return {stage: _COMPETING_SHARE * share for stage, share in shares.items() if stage != "normalisation"}
+    return {stage: share * (1 - _COMPETING_SHARE * (stage != "normalisation")) for stage, share in shares.items()}
+
+
 def _candidates(study: Study) -> list[Column]:
     """The features that a budget could pay for."""
     return [column for column in Design.blank(study).columns if column.fineness < np.inf]
@@ -197,7 +208,7 @@ def _release(study: Study, budget: Budget, stage: Stage, selection: Selection, m
     # Clipping harder spends less on noise, and biases the fit more.
     sensitivity = {
         "cohort flow": sqrt(landmarks),
-        "life table": sqrt(landmarks),
+        "life table": sqrt(landmarks * (2 if study.data.entry else 1)),
         "relevance": shares_of(study).clip,
         "linear score": shares_of(study).clip,
         "baseline": sqrt(landmarks) * (1.5 + 2 * plenty),
@@ -236,6 +247,7 @@ def _calibrated(budget: Budget) -> Budget:
 
 
 def release_name(study: Study, stage: str, selection: Selection) -> str:
+    stage = f"competing event: {stage}" if selection.cause else stage
     if not study.evaluation.folds or stage == "cohort flow":
         return stage
     return f"{'final model' if selection.role == 'all' else f'fold {selection.fold + 1}'}: {stage}"

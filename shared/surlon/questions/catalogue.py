@@ -8,7 +8,7 @@ from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.differences import ChangedPatients, LookalikeCounts
 from surlon.questions.evaluation import BrierSums, PredictionSums, ScoreCounts, ScoreTables
-from surlon.questions.follow_up import CountCohort, FollowUpCounts, FollowUpReach, LifeTable, VisitLags
+from surlon.questions.follow_up import CountCohort, ExitTimes, FollowUpCounts, FollowUpReach, LifeTable, VisitLags
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
@@ -19,17 +19,18 @@ from surlon.questions.range_counts import RangeCounts
 from surlon.questions.residuals import HazardResiduals
 from surlon.questions.scanner_sums import ScannerSums
 from surlon.questions.separable_loss import SeparableLoss
+from surlon.questions.stratified import StratifiedLoss
 from surlon.questions.summaries import RankCounts, SummaryCounts, SummarySums
 from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
-    *(CountCohort, FollowUpReach, FollowUpCounts, ChangedPatients, LifeTable, VisitLags),
+    *(CountCohort, FollowUpReach, ExitTimes, FollowUpCounts, ChangedPatients, LifeTable, VisitLags),
     *(InputCounts, SpanCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
     *(RankCounts, SummaryCounts, SummarySums),
     *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, FoldLoss, StackingLoss, LinearGradient, NetworkGradient, HazardResiduals),
-    *(LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
+    *(StratifiedLoss, LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
 )
 """Feature groups bring their own."""

@@ -19,7 +19,6 @@ from surlon.features.cells import Cells
 from surlon.features.design import Design
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
-from surlon.models.objectives.cox import risk_sums, score_derivative
 from surlon.questions.scorers import LinearScorer, Scored, Scorer, back_propagate
 from surlon.study.schema import Study
 
@@ -68,7 +67,7 @@ class _AboutCells(Question):
 
     @classmethod
     def quota(cls, study: Study) -> int:
-        return most_steps(study) + _BASELINES
+        return most_steps(study) * (study.model.baseline == "pooled") + _BASELINES
 
     def check(self, study: Study) -> None:
         if self.scorer.shape[0] > 1 or len(self.cells) > 1 or self.cells[0].selection.validation:
@@ -114,8 +113,7 @@ class RiskSums(_AboutCells):
             kept[index, selection] = forward
         if forward.chunks:
             rows, scores = (torch.cat(parts).detach() for parts in zip(*forward.chunks, strict=True))
-            placement = own.place(site)
-            return risk_sums(scores, placement.cell[rows], placement.event[rows], own.size)
+            return own.place(site).risk_sums(rows, scores)
         return sums
 
 
@@ -133,7 +131,7 @@ class CoxGradient(_AboutCells):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return study.training.strategy == "exact" and study.model.linear_path
+        return study.training.strategy == "exact" and study.model.linear_path and study.model.baseline == "pooled"
 
     def check(self, study: Study) -> None:
         super().check(study)
@@ -150,9 +148,7 @@ class CoxGradient(_AboutCells):
             if not own.size:
                 continue
             placement = own.place(site)
-            hazard = torch.tensor(
-                np.vstack([cell_hazard.reshape(members, -1).T, np.zeros(members)]), device=site.device
-            )
+            hazard = placement.hazards(gradient.new_tensor(cell_hazard.reshape(members, -1).T))
             passes: Sequence[Scored] | Iterator[Scored]
             if forward := kept.pop((index, own.selection), None):
                 parameters, passes = forward.parameters, forward.chunks
@@ -160,7 +156,6 @@ class CoxGradient(_AboutCells):
                 parameters = self.scorer.parameters(site, index)
                 passes = self.scorer.score(site, index, own.selection, parameters)
             for scored in passes:
-                cell, event = placement.cell[scored.rows], placement.event[scored.rows]
-                derivative = score_derivative(scored.scores.detach(), hazard[cell], event)
+                derivative = scored.scores.detach().exp() * hazard[scored.rows] - placement.event[scored.rows]
                 gradient[index] += back_propagate(scored, parameters, derivative).view(members, -1)
         return gradient.cpu().numpy()

@@ -10,6 +10,7 @@ from pydantic import Field
 from surlon.core.bundle import Array
 from surlon.data.cohort.flow import count_flow, flow_columns
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
+from surlon.features.cells import count_columns, follow_up_counts
 from surlon.features.question import Ask, Question
 from surlon.features.workspace import Workspace
 from surlon.privacy.release import Release
@@ -17,7 +18,12 @@ from surlon.questions.allocation import Stage
 from surlon.questions.bounded import BoundedQuestion, Floats
 from surlon.questions.plan import plan_of
 from surlon.study.schema import Study
-from surlon.survival.grid import time_grid
+from surlon.survival.grid import snap, time_grid
+from surlon.survival.outcome import Outcome
+
+MOST_DISTINCT_TIMES = 4096
+_STEPS_WITH_ENTRY = 2000
+_NO_SPREAD, _SAME_TIME = 1e-14, 1e-9
 
 
 class CountCohort(BoundedQuestion):
@@ -40,18 +46,25 @@ class CountCohort(BoundedQuestion):
 
 
 class LifeTable(BoundedQuestion):
-    """(landmarks, pieces + 1, 2) patients who leave in each piece or after the last, without and with the event."""
+    """(landmarks, pieces + 1, 2) patients who leave in each piece or after the last, without and with the event.
+
+    With delayed entry, a third column has those who enter.
+    """
 
     reveals: ClassVar[str] = "how many training patients had the event, or left follow-up, in a few long intervals"
     stage: ClassVar[Stage] = "life table"
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(study.prediction.landmarks), len(plan_of(study).pieces), 2
+        return len(study.prediction.landmarks), len(plan_of(study).pieces), 2 + bool(study.data.entry)
 
     def total(self, site: Workspace, release: Release) -> Floats:
         rows, starts = site.selected_rows(self.selection), np.array(site.study.prediction.starts)
         landmark, edges = site.rows.landmark[rows], np.array([*plan_of(site.study).pieces[1:], np.inf])
-        table = site.rows.outcome.take(rows).since(starts[landmark]).life_table(edges, landmark, len(starts))
+        outcome = site.rows.outcome.of(self.selection.cause).take(rows).since(starts[landmark])
+        table = Outcome(*outcome).life_table(edges, landmark, len(starts))
+        if outcome.entry is not None:
+            entries = Outcome(outcome.entry, outcome.enters_after(0)).life_table(edges, landmark, len(starts))
+            table = np.dstack([table, entries[..., 1]])
         return table.astype(np.float64)
 
 
@@ -67,16 +80,41 @@ class FollowUpReach(Question):
 
     def compute(self, site: Workspace) -> NDArray[np.int64]:
         edges = self.edges(site.study)
-        interval, _ = site.records.outcome.on_grid(edges)
-        return np.bincount(interval[site.at_risk.any(axis=1)], minlength=len(edges))
+        return np.bincount(np.searchsorted(edges[:-1], _exit_times(site)), minlength=len(edges))
+
+
+class ExitTimes(Question):
+    """(3, intervals) Σ uᵏ for k = 0, 1, 2, where u is how far into its interval a patient's follow-up ends."""
+
+    reveals: ClassVar[str] = "the exact times at which patients' follow-up ends, since min_cell is 1"
+    wide: ClassVar[bool] = True
+
+    edges: Array
+    """The first interval's start, and then each one's end."""
+
+    @classmethod
+    def applies_to(cls, study: Study) -> bool:
+        return study.privacy.min_cell == 1 and study.prediction.time_step is None
+
+    def shape(self, study: Study) -> tuple[int, ...]:
+        return 3, len(self.edges) - 1
+
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
+        times = _exit_times(site)
+        times = times[(self.edges[0] < times) & (times <= self.edges[-1])]
+        interval = np.searchsorted(self.edges, times) - 1
+        share = (times - self.edges[interval]) / np.diff(self.edges)[interval]
+        return np.stack([np.bincount(interval, share**power, len(self.edges) - 1) for power in range(3)])
+
+
+def _exit_times(site: Workspace) -> NDArray[np.float64]:
+    """Of the patients in any cohort or, with start and stop rows, of every row."""
+    records = site.records
+    return records.episodes.time if records.episodes else records.outcome.time[site.at_risk.any(axis=1)]
 
 
 class FollowUpCounts(Question):
-    """(selections, landmarks, intervals, 3) events, all exits, and those of patients who differ at the next.
-
-    A study with competing events or delayed entry has two more: the competing events, and the patients who enter after
-    the landmark, in the first interval that they are at risk in.
-    """
+    """`follow_up_counts` for each selection."""
 
     reveals: ClassVar[str] = (
         "how many patients entered follow-up, had an event or left it in each time interval, and how many of them "
@@ -91,35 +129,11 @@ class FollowUpCounts(Question):
             len(self.selections),
             len(study.prediction.landmarks),
             len(self.edges),
-            5 if study.data.has_competing or study.data.entry else 3,
+            count_columns(study),
         )
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        visible = site.rows.visible
-        differs = np.diff(visible, axis=1, append=visible[:, -1:]) != 0
-
-        counts, starts = np.zeros(self.shape(site.study)), site.study.prediction.starts
-
-        def table(members: NDArray[np.bool_], interval: NDArray[np.int64]) -> NDArray[np.int64]:
-            patient, landmark = np.nonzero(members)
-            cell = landmark * len(self.edges) + np.minimum(interval[patient], len(self.edges) - 1)
-            return np.bincount(cell, minlength=len(starts) * len(self.edges)).reshape(len(starts), -1)
-
-        for own, selection in zip(counts, self.selections, strict=True):
-            chosen, outcome = (
-                selection.mask(site.records, site.study)[:, None],
-                site.records.outcome.of(selection.cause),
-            )
-            cohort, (last, event) = site.at_risk & chosen, outcome.on_grid(self.edges)
-            own[..., :3] = np.stack(
-                [table(who, last) for who in (cohort & event[:, None], cohort, differs & chosen)], -1
-            )
-            if outcome.competing is not None:
-                own[..., 3] = table(cohort & outcome.of("competing").on_grid(self.edges)[1][:, None], last)
-            if outcome.entry is not None:
-                late = np.column_stack([outcome.enters_after(start) for start in starts])
-                own[..., 4] = table(cohort & late, outcome.first_interval(self.edges))
-        return counts
+        return np.stack([follow_up_counts(site, self.edges, selection) for selection in self.selections])
 
 
 class VisitLags(Question):
@@ -147,7 +161,29 @@ class VisitLags(Question):
 def shared_grid(ask: Ask, study: Study) -> NDArray[np.float64]:
     """The study's grid, long enough for every site's follow-up. A maximum is not a sum, so a histogram bounds it."""
     reached = FollowUpReach.edges(study)[ask(FollowUpReach()) > 0]
-    return time_grid(study.prediction, reached.max(initial=0))
+    edges, start = time_grid(study.prediction, reached.max(initial=0)), snap(study.prediction.starts[0])
+    if ExitTimes.applies_to(study) and (times := _distinct_times(ask, np.append(start, edges))) is not None:
+        return np.union1d(edges, times)
+    if study.prediction.time_step is None and (study.data.entry or study.data.stop):
+        # Whoever enters during an interval counts as at risk in all of it.
+        return np.union1d(edges, snap(np.linspace(start, edges[-1], _STEPS_WITH_ENTRY + 1)[1:]))
+    return edges
+
+
+def _distinct_times(ask: Ask, edges: NDArray[np.float64]) -> NDArray[np.float64] | None:
+    """Intervals are divided until the times in each do not vary. None if there are too many to be a grid."""
+    found, open_ends = np.empty(0), edges[1:]
+    while len(open_ends):
+        patients, total, squares = ask(ExitTimes(edges=edges))
+        share, widths = total / np.maximum(patients, 1), np.diff(edges)
+        mixed = (squares - share * total > _NO_SPREAD * patients) & (widths > _SAME_TIME)
+        found = snap(edges[:-1] + share * widths)[(patients > 0) & ~mixed]
+        if len(found) + 2 * mixed.sum() > MOST_DISTINCT_TIMES:
+            return None
+        pieces = np.minimum(4 * patients[mixed], 4 * MOST_DISTINCT_TIMES // max(mixed.sum(), 1)).astype(np.int64)
+        finer = map(np.linspace, edges[:-1][mixed], open_ends := edges[1:][mixed], pieces + 1)
+        edges = np.unique(np.concatenate([edges, *finer]))
+    return found
 
 
 def count(ask: Ask, edges: NDArray[np.float64], selections: Sequence[Selection]) -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ from surlon.features.question import Ask
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.scorers import Scorer
 from surlon.study.schema import Study
-from surlon.survival.cox import CoxFit, RiskSets
+from surlon.survival.cox import CoxFit, RiskSets, risk_sets
 
 Floats = NDArray[np.float64]
 
@@ -21,15 +21,12 @@ Floats = NDArray[np.float64]
 class PooledLikelihood:
     """One likelihood for each of several selections of patients, all answered in the same trips."""
 
-    def __init__(self, ask: Ask, selections: Sequence[Selection], risk_sets: Sequence[RiskSets]) -> None:
+    def __init__(self, ask: Ask, selections: Sequence[Selection], sets: Sequence[RiskSets]) -> None:
         self._ask = ask
         self.selections = tuple(selections)
-        self.risk_sets = tuple(risk_sets)
-        self.cells = tuple(
-            Cells(selection=selection, edges=sets.cell_edges, landmarks_used=sets.landmarks_used)
-            for selection, sets in zip(selections, risk_sets, strict=True)
-        )
-        self.terms = np.array([max(sets.event_terms, 1) for sets in risk_sets])
+        self.risk_sets = tuple(sets)
+        self.cells = tuple(map(Cells.of, selections, sets))
+        self.terms = np.array([max(own.event_terms, 1) for own in sets])
 
     @classmethod
     def from_counts(
@@ -43,7 +40,7 @@ class PooledLikelihood:
         min_cell: int | None = None,
     ) -> Self:
         starts, min_cell = study.prediction.starts, min_cell or study.privacy.min_cell
-        return cls(ask, selections, [RiskSets(edges, table, starts, min_cell) for table in counts])
+        return cls(ask, selections, [risk_sets(edges, table, starts, min_cell) for table in counts])
 
     def only(self, *which: int) -> Self:
         return type(self)(self._ask, [self.selections[i] for i in which], [self.risk_sets[i] for i in which])

@@ -18,25 +18,15 @@ from surlon.models.objectives.base import objective_of
 from surlon.models.optimisers import Adam, ElasticNet
 from surlon.models.prior import Prior
 from surlon.models.regularisation import network_rule
-from surlon.questions.follow_up import count
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import LinearScorer, ModelScorer
 from surlon.questions.separable_loss import Members, OnABaseline, SeparableLoss
+from surlon.questions.stratified import own_likelihood
 from surlon.study.schema import Study
 
 LINEAR_ROUNDS = 80
 _LINEAR_STEPS_IN_AN_EPOCH = 3
 _LOCAL_BATCH = 256
-
-
-def _own_likelihood(site: Workspace, edges: NDArray[np.float64], selections: tuple[Selection, ...]) -> PooledLikelihood:
-    """The site as a federation of one. Its risk sets stay here, so no cell needs merging."""
-
-    def build() -> PooledLikelihood:
-        counts = np.concatenate([count(site.ask, edges, [selection]) for selection in selections])
-        return PooledLikelihood.from_counts(site.ask, site.study, edges, selections, counts, min_cell=1)
-
-    return site.keep(("own likelihood", selections), edges.tobytes(), build)
 
 
 def _proximal_mu(study: Study) -> float:
@@ -71,7 +61,7 @@ class LocalLinearUpdate(Question):
         return self.coefficients.shape
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        likelihood, mu = _own_likelihood(site, self.edges, self.selections), _proximal_mu(site.study)
+        likelihood, mu = own_likelihood(site, self.edges, self.selections), _proximal_mu(site.study)
         key = self.scalings[0].contents(), self.prior.contents(), self.selections
         step = 1 / (site.keep("curvature", key, lambda: self._curvature(site)) + mu)
         coefficients = self.coefficients
@@ -115,6 +105,10 @@ class LocalNetworkUpdate(OnABaseline):
     edges: Array
     dropout_seed: int = Field(ge=0)
 
+    @property
+    def patients(self) -> Selection:
+        return self.members.selections[0].whole
+
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         return study.training.strategy != "exact" and study.kind.network is not None
@@ -137,7 +131,7 @@ class LocalNetworkUpdate(OnABaseline):
         patients = site.cohort(selection.replace(inner=None)).any(axis=1).sum()
         batches = min(ceil(patients / min(_LOCAL_BATCH, training.batch_size)) or 1, MOST_BATCHES)
         selections = tuple(selection.replace(batch=batch, batches=batches) for batch in range(batches))
-        likelihood = _own_likelihood(site, self.edges, selections)
+        likelihood = own_likelihood(site, self.edges, selections)
         rule = network_rule(site.study, scorer.network(site).members[0], self.events)
         adam, first_epoch_loss = Adam.start(start), 0.0
         for step in range(training.local_epochs * batches):

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import INNER_FOLDS
-from surlon.features.cells import NullModel
+from surlon.features.cells import Cells, NullModel
 from surlon.features.design import row_features
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
+from surlon.questions.stratified import own_likelihood
 from surlon.study.schema import Study
 
 MOST_PENALTIES = 14
@@ -44,16 +45,34 @@ class _AboutTheNullModel(Question):
         return study.model.linear_path
 
     def terms(self, site: Workspace, index: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Every row's features; and its expected and observed events, (rows, 1), which are 0 outside the selection."""
-        null = self.nulls[index]
+        """Every row's features; and its expected and observed events, (rows, 1), which are 0 outside the selection.
+
+        With a baseline for each site, the null model is the site's own, and the features are centred within it.
+        """
+        null, selection = self.nulls[index], self.nulls[index].cells.selection
+        stratified = site.study.model.baseline == "site"
 
         def build() -> tuple[Tensor, Tensor]:
-            selected = site.is_selected(null.cells.selection)
-            expected, observed = (torch.tensor(each * selected, device=site.device) for each in null.events(site))
+            events = _own_events(site, null.cells) if stratified else null.events(site)
+            expected, observed = (
+                torch.tensor(each * site.is_selected(selection), device=site.device) for each in events
+            )
             return expected[:, None], observed[:, None]
 
         features = row_features(site, self.scalings)[index % len(self.scalings)]
-        return features, *site.keep(("null model", null.cells.selection), null.contents(), build)
+        expected, observed = site.keep(("null model", selection), null.contents(), build)
+        if stratified:
+            features = features - expected.T @ features / expected.sum().clamp(min=1e-300)
+        return features, expected, observed
+
+
+def _own_events(site: Workspace, pooled: Cells) -> tuple[NDArray[np.float64], ...]:
+    """`NullModel.events` under the site's own hazard, at the landmarks that are summed."""
+    edges, used = pooled.exposure.edges if pooled.exposure else pooled.edges, pooled.landmarks_used.astype(bool)
+    (null,) = own_likelihood(site, edges, (pooled.selection.whole,)).nulls
+    if not null.cells.size:
+        return np.zeros(len(site.rows.patient)), np.zeros(len(site.rows.patient))
+    return tuple(each * used[site.rows.landmark] for each in null.events(site))
 
 
 class ScoreSums(_AboutTheNullModel):

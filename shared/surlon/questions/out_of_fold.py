@@ -23,6 +23,7 @@ from surlon.survival.baseline import Baseline
 Floats = NDArray[np.float64]
 
 FOLD_STEPS = 12
+_FARTHEST = 40
 STACKING_WEIGHTS = np.linspace(0, 1.5, 5)
 """Those tried, for the linear score and for the network."""
 _TOTALS = len(STACKING_WEIGHTS) ** 2 * len(Totals._fields)
@@ -56,13 +57,15 @@ class FoldLoss(Question):
         return len(self.selections), 2 + self.scorer.shape[1]
 
     def compute(self, site: Workspace) -> Floats:
-        interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
-        hazard, sums = self.baseline.cumulative_hazard[site.rows.landmark, interval], []
+        (hazard, observed), sums = site.rows.events(self.baseline, self.selections[0].cause), []
         for index, selection in enumerate(self.selections):
             features, weights = self.scorer.design(site, index)
             selected = site.is_selected(selection)
             exposure, event = (features.new_tensor(each * selected) for each in (hazard, observed))
             score = bound_score(features @ weights) + float(self.levels[index])
+            if site.study.model.baseline == "site":
+                # At the site's own best level, a constant in the scores changes nothing.
+                score += (event.sum() / (exposure * score.exp()).sum()).log().nan_to_num().clamp(-_FARTHEST, _FARTHEST)
             expected = exposure * score.exp()
             totals = torch.stack([(expected - event * score).sum(), (expected - event).sum()])
             sums.append(torch.cat([totals, (expected - event) @ features]))
@@ -78,6 +81,10 @@ class StackingLoss(OnABaseline):
 
     linear: LinearScorer | None
     members: Members
+
+    @property
+    def patients(self) -> Selection:
+        return self.members.selections[0].whole
 
     @classmethod
     def quota(cls, study: Study) -> int:

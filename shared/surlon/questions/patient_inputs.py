@@ -43,7 +43,7 @@ def cohort_of(site: Workspace, selection: Selection) -> SelectedCohort:
         patients = np.flatnonzero(site.cohort(selection).any(axis=1))
         in_cohort, elapsed = (
             site.at_risk[patients],
-            site.records.outcome.take(patients[:, None]).since(site.study.prediction.starts),
+            site.records.outcome.of(selection.cause).take(patients[:, None]).since(site.study.prediction.starts),
         )
         exposure = elapsed.exposure(plan_of(site.study).pieces)
         return SelectedCohort(patients, in_cohort, *(torch.tensor(part * in_cohort[..., None]) for part in exposure))
@@ -98,6 +98,7 @@ class PreparedPatients:
         self, site: Workspace, selection: Selection, predictor: Predictor, objective: SeparableObjective
     ) -> None:
         self._site, self._scaling, self._objective = site, predictor.scaling, objective
+        self._cause = selection.cause
         self.cohort = cohort = cohort_of(site, selection)
         self.linear = scaled_features(site, selection, predictor.scaling, predictor.linear).sum(2)
         self._visible = site.rows.visible[cohort.patients]
@@ -128,7 +129,7 @@ class PreparedPatients:
         history = site.records.take(self.cohort.patients[group], visible.max(axis=1))
         at = np.broadcast_to(site.study.prediction.starts, visible.shape)
         batch = make_batch(site.study, self._scaling, history, at, visible, site.device)
-        targets = patient_targets(self._objective, history.outcome)
+        targets = patient_targets(self._objective, history.outcome.of(self._cause))
         in_cohort = torch.from_numpy(self.cohort.in_cohort[group])
         return Patients.of(batch, visits, scans, (self.linear[group], in_cohort, *targets))
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
+from surlon.data.cohort.roles import EVERYONE, Selection, hazards, tests
 from surlon.privacy.budget import Budget
 from surlon.privacy.release import Exact, Gaussian, Release
 from surlon.questions.allocation import TEST_SHARES, Stage, budget_of, hazard_pieces, release_name
@@ -48,6 +48,7 @@ class ExactPlan(Plan):
         return Exact()
 
     def label(self, what: str, selection: Selection) -> str:
+        what = f"competing event: {what}" if selection.cause else what
         if selection.role == "all":
             return f"Final model: {what}"
         return f"Fold {selection.fold + 1}: {what}" if self.study.evaluation.folds else f"Model: {what}"
@@ -67,7 +68,7 @@ class PrivatePlan(Plan):
 
     def release(self, stage: Stage, selection: Selection, step: int = 0) -> Gaussian:
         study, name = self.study, self.label(stage, selection)
-        allowed = [EVERYONE] if stage == "cohort flow" else tests(study) if stage in TEST_SHARES else trainings(study)
+        allowed = [EVERYONE] if stage == "cohort flow" else tests(study) if stage in TEST_SHARES else hazards(study)
         release = next((each for each in self.budget.releases if each.name == name), None)
         if release is None or selection not in allowed:
             raise ValueError(f"the plan has no {stage} for these patients")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -128,13 +127,9 @@ class StoredScorer(Bundle):
         return []
 
     def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
-        model, cohort = self.model.at_sites([site]), site.cohort(selection)
-        if len(patients := np.flatnonzero(cohort.any(axis=1))):
-            history = site.records.take(patients, site.rows.visible[patients].max(axis=1))
-            at = np.broadcast_to(site.study.prediction.starts, cohort[patients].shape)
-            outputs = model.predictor.outputs_over_time(model.study, history, at, site.device)
-            rows = torch.from_numpy(site.selected_rows(selection))
-            yield Scored(rows.to(site.device), outputs[torch.from_numpy(cohort[patients])][:, :1].to(site.device))
+        model = self.model
+        if len(site.selected_rows(selection)):
+            yield Scored(*predictor_at(model.study, model.predictor, [site]).row_scores(model.study, site, selection))
 
 
 Scorer = Annotated[LinearScorer | ModelScorer | StoredScorer, Field(discriminator="kind")]

@@ -1,5 +1,6 @@
 """The loss of a separable objective. It is a sum over patients, so its value and its gradient take one trip."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Self
 
@@ -80,6 +81,11 @@ class OnABaseline(Question):
     def applies_to(cls, study: Study) -> bool:
         return study.kind.network is not None
 
+    @property
+    @abstractmethod
+    def patients(self) -> Selection:
+        """All of the model's training patients, with the cause that it is for."""
+
     def scorers(self, members: Members, seed: int | None = None) -> Iterator[tuple[ModelScorer, Selection, Floats]]:
         for number, (weights, selection) in enumerate(zip(members.weights, members.selections, strict=True)):
             own = None if seed is None else seed + (number << 20)
@@ -90,32 +96,34 @@ class OnABaseline(Question):
         """Those of `rows`, and their number of events. As in the loss, one after the baseline's end is censored."""
 
         def build() -> Targets:
-            events = torch.tensor(site.rows.outcome.on_grid(self.baseline.edges)[1], dtype=torch.float64)
-            return events, *objective.targets(site.rows.landmark, site.rows.outcome)
+            events = torch.tensor(site.rows.events(self.baseline, cause)[1], dtype=torch.float64)
+            return events, *objective.targets(site.rows.landmark, site.rows.outcome.of(cause))
 
-        objective, chosen = objective_on(site.study, self.baseline), rows.cpu()
-        events, *targets = (
-            to_device(part[chosen], site.device) for part in site.keep("targets", objective.targets_key, build)
-        )
+        objective, chosen, cause = objective_on(site.study, self.baseline), rows.cpu(), self.patients.cause
+        kept = site.keep("targets", (objective.targets_key, cause), build)
+        events, *targets = (to_device(part[chosen], site.device) for part in kept)
         return tuple(targets), events.sum()
 
     def offsets(self, site: Workspace, score: Tensor) -> Tensor:
-        """(rows,) in a harmonised study, the log of observed over expected events in each row's scanner.
+        """(rows,) the log of observed over expected events at a site with its own baseline, or in each row's scanner.
 
-        The network reads pixels, which are not harmonised. With these it gains nothing by recognising a scanner.
+        The network reads pixels, which are not harmonised. With these it gains nothing by recognising either.
         """
-        offsets = np.zeros(len(score))
+        offsets, groups = np.zeros(len(score)), []
+        if site.study.model.baseline == "site":
+            groups.append((np.arange(len(score)), site.selected_rows(self.patients)))
         if pooled := self.predictor.scaling.harmonisation:
-            interval, observed = site.rows.outcome.on_grid(self.baseline.edges)
-            hazard = self.baseline.cumulative_hazard[site.rows.landmark, interval]
+            groups += [(each.rows, each.training) for each in scanners_of(site, pooled.null.cells.selection)]
+        if groups:
+            hazard, observed = site.rows.events(self.baseline, self.patients.cause)
             expected = hazard * bound_score(score).exp().cpu().numpy()
-            for _, rows, training, _ in scanners_of(site, pooled.null.cells.selection):
+            for rows, training in groups:
                 events = np.array([observed[training].sum(), expected[training].sum()]) + _PRIOR_EVENTS
                 offsets[rows] = np.log(events[0] / events[1])
         return to_device(torch.from_numpy(offsets), site.device)
 
     def network_offsets(self, site: Workspace) -> Tensor:
-        key = self.predictor.scaling.contents(), self.baseline.contents()
+        key = self.predictor.scaling.contents(), self.baseline.contents(), self.patients
         return site.keep("offsets", key, lambda: self.offsets(site, torch.zeros(len(site.rows.patient))))
 
 
@@ -127,6 +135,10 @@ class SeparableLoss(OnABaseline):
     training: Members | None = None
     validation: Members | None = None
     dropout_seed: int | None = Field(None, ge=0)
+
+    @property
+    def patients(self) -> Selection:
+        return next(each for each in (self.training, self.validation) if each).selections[0].whole
 
     @classmethod
     def quota(cls, study: Study) -> int:

@@ -226,6 +226,11 @@ class Study(Section):
         return wanted and bool(self.data.images) and not self.is_private
 
     @property
+    def predicts_by_site(self) -> bool:
+        """Whether a prediction depends on the patient's site, where the table names it."""
+        return self.harmonises or self.model.baseline == "site"
+
+    @property
     def summarises(self) -> bool:
         """Whether the table's inputs are ranked and their histories summarised."""
         by_default = self.kind.summaries and self.kind.network is not None and not self.model.preset
@@ -304,6 +309,11 @@ def _require_private_design(study: Study) -> None:
         raise ValueError(
             "a private study cannot be harmonised: each patient would move the features of all others at their site, "
             "which no clipping bounds. Remove [scans] harmonise and scanner, or [privacy] epsilon."
+        )
+    if study.model.baseline == "site":
+        raise ValueError(
+            "a private study cannot have site baselines: each would be one site's own, without the others' noise to "
+            "hide in, and would move the risks of all its patients. Remove [model] baseline, or [privacy] epsilon."
         )
     if study.model.summaries:
         raise ValueError(

@@ -59,6 +59,16 @@ class Baseline(Bundle):
         share = passed.clip(0) / np.diff(starts, append=np.inf)[landmark, None]
         return hazard ** (1 - share) * self._of_next_landmarks(prediction)._ahead(landmark, at, horizons) ** share
 
+    def jumps(self, prediction: Schedule, at: Floats, other: Self) -> list[tuple[NDArray[np.bool_], Floats]]:
+        """For each landmark: which of `at` follow it, and how long after it this baseline or the `other` rises."""
+        landmark, starts = _latest_landmark(prediction, at), snap(prediction.starts)
+
+        def of(own: int) -> Floats:
+            rises = (each.edges[np.diff(each.cumulative_hazard[own], prepend=0) > 0] for each in (self, other))
+            return snap(np.union1d(*rises) - starts[own])
+
+        return [(landmark == own, of(own)) for own in np.unique(landmark)]
+
     def _of_next_landmarks(self, prediction: Schedule) -> Self:
         """Each landmark gets the next one's baseline, continued backwards in proportion to its own.
 

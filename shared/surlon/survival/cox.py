@@ -2,7 +2,7 @@
 
 A cell is a run of time intervals. Sites report Σ exp(r) over the patients whose follow-up ends in each cell, and that
 sum is spread over the cell's intervals by the share of its patients still at risk. With one interval to a cell, every
-result is that of the pooled data with Breslow's handling of ties.
+result is that of the pooled data with Breslow's handling of ties. `TruncatedRiskSets` allows for delayed entry.
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
+_ENTRIES = 4
+"""The column of the counts, if they have it, with those who enter late, by the first interval that they are at risk in."""
 
 
 def merge_small_cells(exits: Floats, min_cell: int, breaks: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -62,7 +64,7 @@ class CoxFit:
     cumulative_hazard: Floats
     """(members, landmarks, intervals) H(t_k) = Σ_{j ≤ k} D_j / R_j."""
     cell_hazard: Floats
-    """(members, landmarks, cells) the mean of H(T_i) over a cell: the derivative in that cell's Σ exp(r)."""
+    """(members, landmarks, cells) the derivative in each cell's sum. Without delayed entry, the mean of H(T_i) there."""
     mean_risk: Floats
     """(members, landmarks) the mean of exp(r)."""
 
@@ -70,10 +72,13 @@ class CoxFit:
 class RiskSets:
     """One set of patients' counts on the grid, and the cells that they are summed in."""
 
+    weights: Floats | None = None
+    """(landmarks, intervals) None if a cell's sum is over those who leave in it: see `TruncatedRiskSets`."""
+
     def __init__(
         self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1
     ) -> None:
-        """`counts` is (landmarks, intervals, 3): events, all exits, and the exits of those who differ at the next.
+        """`counts` is (landmarks, intervals, …): events, all exits, and the exits of those who differ at the next.
 
         Cells hold `min_cell` patients, or the `wanted` number as far as every landmark has that many.
         """
@@ -82,7 +87,7 @@ class RiskSets:
         self.landmarks_used, differing = distinct_landmarks(self.enough, counts[..., 2], min_cell)
         counts = counts * self.landmarks_used[:, None, None]
         occupied = counts[..., 1].any(axis=0)
-        self.edges = edges[occupied]
+        self._occupied, self.edges = occupied, edges[occupied]
         self.events, self.exits = counts[:, occupied, 0], counts[:, occupied, 1]
         sized = np.vstack([self.exits, differing[:, occupied]])
         self.cell_size = int(max(min_cell, sized.sum(axis=1).min(where=sized.any(axis=1), initial=wanted)))
@@ -117,8 +122,8 @@ class RiskSets:
         steps = np.pad(fit.cumulative_hazard[0], ((0, 0), (1, 0)))
         hazard = steps[:, np.searchsorted(self.edges, edges, side="right")]
         for landmark in np.flatnonzero(self.enough & ~self.landmarks_used):
-            later, (events, exits, _) = landmark + self.landmarks_used[landmark:].argmax(), self.counts[landmark].T
-            rate = events * (edges <= snap(starts[later])) / np.maximum(_reverse_cumsum(exits), 1)
+            later, counts = landmark + self.landmarks_used[landmark:].argmax(), self.counts[landmark]
+            rate = counts[:, 0] * (edges <= snap(starts[later])) / np.maximum(_at_risk(counts), 1)
             hazard[landmark] = rate.cumsum() / fit.mean_risk[0, later] + hazard[later]
         return hazard
 
@@ -133,6 +138,44 @@ class RiskSets:
             cell_hazard=np.add.reduceat(self.exits * hazard, self._first, axis=-1) / self._size,
             mean_risk=exp_sums.sum(-1) / np.maximum(self.exits.sum(-1), 1),
         )
+
+
+class TruncatedRiskSets(RiskSets):
+    """With delayed entry, risk sets are not nested, and sums over those who leave do not add up to them.
+
+    A cell's sum is then Σ_k w_k Σ_{i at risk in k} exp(r_i), over its intervals k, where w_k is the share of the risk
+    set that leaves. That gives the cell's mean risk, and each of its risk sets is so many patients of that risk. Entries
+    are never summed by themselves, and any mix of cells holds all who leave in the first.
+    """
+
+    weights: Floats
+
+    def __init__(
+        self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1
+    ) -> None:
+        super().__init__(edges, counts, starts, min_cell, wanted)
+        self._at_risk = np.maximum(_at_risk(counts)[:, self._occupied], 1)
+        self.weights = self.exits / self._at_risk
+
+    def fit(self, exp_sums: Floats, event_scores: Floats) -> CoxFit:
+        mean = np.maximum(exp_sums / self._size, np.finfo(np.float64).tiny)
+        risk = np.where(self.events > 0, self._at_risk * mean[..., self._cell], 1)
+        return CoxFit(
+            negative_log_likelihood=(self.events * np.log(risk)).sum(axis=(1, 2)) - event_scores,
+            cumulative_hazard=np.cumsum(self.events / risk, axis=-1),
+            cell_hazard=np.add.reduceat(self.events, self._first, axis=-1) / self._size / mean,
+            mean_risk=exp_sums.sum(-1) / np.maximum(self.exits.sum(-1), 1),
+        )
+
+
+def risk_sets(edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1) -> RiskSets:
+    """`RiskSets`, or `TruncatedRiskSets` if the counts have late entries."""
+    return (TruncatedRiskSets if counts[..., _ENTRIES:].any() else RiskSets)(edges, counts, starts, min_cell, wanted)
+
+
+def _at_risk(counts: Floats) -> Floats:
+    entries = counts[..., _ENTRIES:].sum(-1)
+    return _reverse_cumsum(counts[..., 1] - entries) + entries
 
 
 def _reverse_cumsum(values: Floats) -> Floats:

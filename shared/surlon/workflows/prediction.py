@@ -26,6 +26,7 @@ PAST_FOLLOW_UP = "unscored: horizon past follow-up"
 FAILED_SCAN = "left out: failed scan"
 Landmark = float | Literal["latest"]
 COLUMNS = ["patient", "landmark", "horizon", "risk_score", "survival", "visits_used", "last_visit", "status"]
+_RISKS = ["risk", "competing_risk"]
 
 
 def predict(
@@ -51,9 +52,11 @@ def predict(
         watch: Told how far the reading has come.
 
     Returns:
-        One row for each patient, landmark and horizon. `survival` is the probability of staying event-free to
-        landmark + horizon, given event-free at the landmark. The frame's `attrs["notes"]` say what you should know of
-        the reading, such as each scan that failed, with its file and the remedy.
+        One row for each patient, landmark and horizon. Given that the patient is event-free at the landmark, `risk` is
+        the probability of the event by landmark + horizon, `competing_risk` that of a competing event first, and
+        `survival` that of neither. With site baselines, `baseline` says whether the site's or the pooled one was used.
+        The frame's `attrs["notes"]` say what you should know of the reading, such as each scan that failed, with its
+        file and the remedy.
 
     Example:
         >>> rows = surlon.predict(model, visits, landmark=6, horizons=[6, 12])
@@ -166,6 +169,7 @@ def prediction_rows(
 
     score, last_visit, used = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, np.int64)
     survival, beyond = np.full((*shape, len(horizons)), np.nan), np.zeros((*shape, len(horizons)), bool)
+    risk = survival.copy()
     wanted = np.flatnonzero((status == "").any(axis=1))
     forecasts = model.forecasts(records.take(wanted), at[wanted], device) if len(wanted) else []
     for column, forecast in enumerate(forecasts):
@@ -173,6 +177,7 @@ def prediction_rows(
             rows = wanted[has_visit], column
             history = records.take(rows[0], visits[rows])
             score[rows], survival[rows] = forecast.score[has_visit], forecast.survival(horizons)[has_visit]
+            risk[rows] = forecast.risk(horizons)[has_visit]
             used[rows], last_visit[rows] = visits[rows], history.visit_time[history.offsets[1:] - 1]
             said = cautions(model.study, model.predictor.scaling, history, at[rows])
             failed = history.failed_scans_by(at[rows]) > 0
@@ -180,14 +185,22 @@ def prediction_rows(
             status[rows] = said
             beyond[rows] = horizons > _reach(model, at[rows])[:, None]
 
+    survival, risk = (np.where(beyond, np.nan, each.round(10)) for each in (survival, risk))
     columns = np.broadcast_arrays(
         np.concatenate([records.patients, records.left_out.patients])[:, None, None],
         shown[..., None],
         horizons,
         score.round(10)[..., None],
-        np.where(beyond, np.nan, survival.round(10)),
+        survival,
         used[..., None],
         last_visit[..., None],
         np.where(beyond, PAST_FOLLOW_UP, status[..., None]),
+        risk,
+        (1 - survival - risk).round(10).clip(0) * bool(model.competing) + 0.0,
     )
-    return pd.DataFrame({name: column.ravel() for name, column in zip(COLUMNS, columns, strict=True)})
+    table = pd.DataFrame({name: column.ravel() for name, column in zip(COLUMNS + _RISKS, columns, strict=True)})
+    if model.study.model.baseline == "site":
+        own = np.pad(model.sites_of(records) != np.array(None), (0, len(records.left_out)))
+        used_baseline = np.where(own, "site", "pooled").repeat(risk[0].size if len(risk) else 0)
+        table["baseline"] = np.where(np.isnan(risk.ravel()), "", used_baseline)
+    return table

@@ -103,7 +103,7 @@ def read(
         data = data.model_copy(update={"site": study.simulation.scanner})
     findings.notes += local.unused(study.data) if local else []
     scanner, trains = study.scans.scanner, trains and outcomes
-    site_column = data.site if outcomes or study.harmonises else None
+    site_column = data.site if outcomes or study.predicts_by_site else None
     origins = [name for name in (site_column, scanner) if name]
     # A real site with one scanner needs no column for it.
     optional = () if trains and local is None else origins

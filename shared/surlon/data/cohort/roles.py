@@ -71,6 +71,11 @@ class Selection(Bundle):
             raise ValueError("no such batch or inner fold")
         return self
 
+    @property
+    def whole(self) -> "Selection":
+        """The set of which this may be an inner fold or a batch."""
+        return Selection(role=self.role, fold=self.fold, cause=self.cause)
+
     def mask(self, records: Records, study: Study) -> NDArray[np.bool_]:
         def part(purpose: Purpose, parts: int) -> NDArray[np.int64]:
             keys = records.keys if purpose == Purpose.TEST else training_keys(records, study)
@@ -102,13 +107,19 @@ def trainings(study: Study) -> list[Selection]:
     return folds if len(folds) == 1 else [*folds, EVERYONE]
 
 
+def hazards(study: Study) -> list[Selection]:
+    """`trainings`, and the same again for a competing event's model."""
+    causes: list[Cause | None] = [None, "competing"] if study.data.has_competing else [None]
+    return [training.replace(cause=cause) for training in trainings(study) for cause in causes]
+
+
 def tests(study: Study) -> list[Selection]:
     return [Selection(role="test", fold=fold) for fold in range(study.held_out_folds)]
 
 
 def is_of_the_study(selection: Selection, study: Study) -> bool:
     """Whether it is everyone, a test set, or a training set or a part of one."""
-    whole = Selection(role=selection.role, fold=selection.fold)
+    whole = selection.whole.replace(cause=None)
     if selection.cause and not study.data.has_competing:
         return False
     return whole in (EVERYONE, *trainings(study)) or selection in tests(study)

@@ -57,12 +57,13 @@ class FittedLikelihood(Cox, SeparableObjective):
 
     def targets(self, landmark: NDArray[np.int64], outcome: Outcome) -> Targets:
         """(n, periods) the baseline hazard that the row was exposed to, and 1 in the period of its event."""
-        cumulative, (interval, event) = self.baseline.cumulative_hazard, outcome.on_grid(self.baseline.edges)
+        edges, cumulative = self.baseline.edges, self.baseline.cumulative_hazard
         ends = -np.log1p(np.expm1(-cumulative[:, -1:]) * np.arange(1, self.shifts) / self.shifts)[landmark]
-        own = cumulative[landmark, interval, None]
-        exposure = np.diff(np.minimum(own, ends), prepend=0, append=own)
-        period = (ends < own).sum(1, keepdims=True) == np.arange(self.shifts)
-        return torch.tensor(exposure), torch.tensor(period & event[:, None], dtype=torch.float64)
+        bounds = [each[:, None] for each in outcome.hazard_bounds(edges, cumulative, landmark)]
+        unseen, exposure = (np.diff(np.minimum(own, ends), prepend=0, append=own) for own in bounds)
+        period = (ends < bounds[1]).sum(1, keepdims=True) == np.arange(self.shifts)
+        event = period & outcome.on_grid(edges)[1][:, None]
+        return torch.tensor(exposure - unseen), torch.tensor(event, dtype=torch.float64)
 
     def row_losses(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         exposure, event = targets

@@ -28,11 +28,11 @@ class MixtureTargets(NamedTuple):
     landmark: Tensor
     """(n,) a position among the study's landmarks."""
     interval: Tensor
-    """(n,) where follow-up ends on the time grid."""
+    """(n, 2) where follow-up begins and ends on the time grid."""
     event: Tensor
     """(n, periods) 1 in the period of the event."""
     exposure: Tensor
-    """(n, periods) until the end of follow-up."""
+    """(n, 2, periods) until entry, and until the end of follow-up."""
     horizon_exposure: Tensor
     """(n, horizons, periods)"""
     case: Tensor
@@ -50,22 +50,26 @@ class MixtureTargets(NamedTuple):
         horizon_exposure = exposure_until(study, baseline, starts, horizons)[landmark]
         # Past all follow-up only cases would be seen, and before the baseline's first jump no risk can be learnt.
         usable = (horizon_times <= snap(baseline.follow_up)[landmark, None]) & horizon_exposure.any(axis=2)
+        # Nor are those who enter late a sample of the landmark's patients: they had to survive until then.
+        usable &= ~outcome.enters_after(starts[landmark])[:, None]
+        hazards = outcome.hazard_bounds(baseline.edges, baseline.cumulative_hazard, landmark)
         measures = (
             event[:, None] & (period[:, None] == np.arange(ends.shape[1] + 1)),
-            by_period(baseline.cumulative_hazard[landmark, interval, None], at_ends)[:, 0],
+            by_period(np.column_stack(hazards), at_ends),
             horizon_exposure,
             usable & event[:, None] & (time[:, None] <= horizon_times),
             usable & (time[:, None] > horizon_times),
         )
         floats = (torch.tensor(measure, dtype=torch.float64) for measure in measures)
-        return cls(torch.tensor(landmark), torch.tensor(interval), *floats)
+        followed = np.column_stack([outcome.first_interval(baseline.edges), interval])
+        return cls(torch.tensor(landmark), torch.tensor(followed), *floats)
 
 
 def survival_loss(mixture: Mixture, targets: MixtureTargets) -> Tensor:
-    """(n,) −log Σ_k π_k · ratio_k(T)^δ · S_k(T): the likelihood, less the baseline's own jump, which is fixed."""
+    """(n,) −log Σ_k π_k · ratio_k(T)^δ · S_k(T) / S(entry): the likelihood, less the baseline's fixed jump."""
     at_event = (mixture.log_ratios * targets.event[:, None]).sum(2)
-    hazard = mixture.cumulative_hazards(targets.exposure[:, None])[:, 0]
-    return -(mixture.log_weights + at_event - hazard).logsumexp(1)
+    entered, left = (mixture.log_weights[:, None] - mixture.cumulative_hazards(targets.exposure)).unbind(1)
+    return entered.logsumexp(1) - (left + at_event).logsumexp(1)
 
 
 def focal_loss(mixture: Mixture, targets: MixtureTargets, gamma: float, event_weight: float) -> Tensor:
@@ -84,7 +88,8 @@ def smoothness_loss(mixture: Mixture) -> Tensor:
 def ranking_loss(mixture: Mixture, targets: MixtureTargets) -> Tensor:
     """Σ over events i of the mean of log(1 + exp(s_j − s_i)) over the rows j of that landmark who outlasted i."""
     first = targets.event.any(1).nonzero()[:, 0]
-    later = (targets.landmark[first, None] == targets.landmark) & (targets.interval[first, None] < targets.interval)
+    (entered, left), at = targets.interval.T, targets.interval[first, 1:]
+    later = (targets.landmark[first, None] == targets.landmark) & (entered <= at) & (at < left)
     pairs = functional.softplus(mixture.score - mixture.score[first, None]) * later
     return (pairs.sum(1) / later.sum(1).clamp(min=1)).sum()
 
