@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from surlon.core.devices import resolve_device
 from surlon.core.files import drafting, stamp
+from surlon.data.cohort.roles import at_a_site
 from surlon.data.cohort.scale import scale_warnings
 from surlon.features.moments import FeatureSums, InputSums
 from surlon.features.question import Question
@@ -211,7 +212,9 @@ class Hospital:
         if objections := settings.policy.objections(study, len(approval.roster), patients):
             raise Refusal(Code.POLICY, " ".join(objections))
         honest_sites = study.privacy.honest_sites(len(approval.roster))
-        workspace = Workspace(study, records, resolve_device(settings.device), honest_sites)
+        workspace = Workspace(
+            *at_a_site(study, records, self._name, approval.sites), resolve_device(settings.device), honest_sites
+        )
         masks = None
         if study.federation.secure_aggregation:
             masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})

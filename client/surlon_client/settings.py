@@ -94,6 +94,11 @@ class Policy(Section):
             if study.federation.secure_aggregation:
                 reason = f"it takes {FEWEST_SITES_TO_HIDE_AMONG} sites, where the study has {sites}"
             found.append(f"require_secure_aggregation is true, but {reason}.")
+        if study.evaluation.leave_site_out and not self.share_metrics:
+            found.append(
+                "share_metrics is false, and with [evaluation] leave_site_out the coordinator learns this site's own "
+                "metrics, and by difference its own totals."
+            )
         if objection := self.objection_to_no_noise(study):
             found.append(objection)
         return found

@@ -34,7 +34,7 @@ _MENDABLE = {
 
 class Federation:
     def __init__(self, study: Study, terms: Terms, transport: Transport) -> None:
-        self._study = study
+        self._study = study.at_sites(transport.nodes)
         self._terms = terms
         self._transport = transport
         self.sites = tuple(transport.nodes)
@@ -90,7 +90,7 @@ class Federation:
                     f"The sites hold unlike scans ({', '.join(f'{site}: {way}' for site, way in found.items())}). "
                     "Set [scans] method, and have every site approve the study again."
                 )
-            self._study = study.with_scans_found(found[self.sites[0]])
+            self._study = self._study.with_scans_found(found[self.sites[0]])
             return self._study
         return study
 

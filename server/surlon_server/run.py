@@ -10,6 +10,7 @@ from surlon.api.model import Model
 from surlon.core.bundle import Bundle
 from surlon.core.errors import RunError, UserError
 from surlon.core.files import writing_to
+from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.flow import CohortFlow
 from surlon.data.cohort.roles import Selection, trainings
@@ -18,7 +19,7 @@ from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
-from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, require_full_folds
+from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, usable_folds
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
 from surlon.features.workspace import Workspace
@@ -67,14 +68,14 @@ def run_study(
 ) -> Run:
     """Train and evaluate, write the run folder if there is one, and give every site the model.
 
-    The run's own model knows no scanner's effect, except those of the `simulated` patients.
+    The run's own model knows no site's baseline and no scanner's effect, except those of the `simulated` patients.
     """
     if not (column_names(study) or study.scan_channels):
         raise UserError(
             "[data] has no inputs to learn from. Add a numeric column, a categorical one with two or more levels, "
             "or an image."
         )
-    study = federation.with_scans_found(study)
+    study = federation.with_scans_found(study).at_sites(federation.sites)
     if study.is_private:
         check_plugin(study)
         require_enough_budget(study, len(federation.sites))
@@ -89,22 +90,28 @@ def run_study(
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 
-    if study.evaluation.folds and not study.is_private:
-        require_full_folds(whole)
-
+    folds = usable_folds(whole) if study.folds and not study.is_private else range(study.held_out_folds)
     tested = []
-    for training in trainings(study):
+    for training in (each for each in trainings(study) if each.role == "all" or each.fold in folds):
         job = replace(whole, training=training)
         fit = _finished(fit_model(job), out)
         if training.role == "train":
             tested.append(_test(fit, federation))
-    if len(tested) == 1:
+    left_out = [study.federation.sites[fold] for fold in folds] if study.evaluation.leave_site_out else []
+    if left_out:
+        sites = {
+            name: SiteFigures(evaluation=test.evaluation, baseline=())
+            for name, test in zip(left_out, tested, strict=True)
+        }
+    elif len(tested) == 1:
         sites = tested[0].sites
     else:
         sites = combine_figures([test.sites for test in tested], _site_figures(job, federation, fit.model, None))
 
-    model, lacks_scans = Model.of(fit.model.at_sites(simulated)), study.kind.without_scans and not study.scan_channels
-    notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise)
+    # Sites that a simulation has made up could not be told apart afterwards.
+    model = Model.of(fit.model.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
+    lacks_scans = study.kind.without_scans and not study.scan_channels
+    notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise), *_untested(study, left_out)
     summary = RunSummary(
         study=model.study,
         sites=federation.sites,
@@ -143,7 +150,8 @@ def _test(fit: Fit, federation: Federation) -> _Tested:
 
     def compute() -> _Tested:
         evaluation = fit.estimator.evaluate(model, test)
-        return _Tested(evaluation=evaluation, sites=_site_figures(job, federation, model, test))
+        own = {} if job.study.evaluation.leave_site_out else _site_figures(job, federation, model, test)
+        return _Tested(evaluation=evaluation, sites=own)
 
     job.begin("evaluating")
     return job.checkpoint.remember(job.stage("evaluation"), _Tested, compute)
@@ -170,6 +178,15 @@ def _site_figures(
 def _curve(name: str, descent: Descent) -> TrainingCurve:
     points = [(step, loss, descent.validation_loss.get(step)) for step, loss in enumerate(descent.training_loss)]
     return TrainingCurve(name=name, points=tuple(points))
+
+
+def _untested(study: Study, left_out: Sequence[str]) -> tuple[str, ...]:
+    if not left_out or not (others := [name for name in study.federation.sites if name not in left_out]):
+        return ()
+    return (
+        f"These sites trained every model and were not tested: {listed(others, 20)}. Sums over their events, alone or "
+        f"by difference, would rest on fewer than [privacy] min_cell = {study.privacy.min_cell} patients.",
+    )
 
 
 def _unsupported_horizons(model: FittedModel) -> tuple[str, ...]:

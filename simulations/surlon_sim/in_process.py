@@ -13,6 +13,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid
 
 from surlon.data.cohort.records import Records
+from surlon.data.cohort.roles import at_a_site
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
@@ -88,16 +89,15 @@ def simulated_gates(
     public = {name: key.public_key() for name, key in keys.items()}
     gates, screen = {}, Screen()
     for name, records in sites.items():
-        admission = Admission(
-            Workspace(study, records, device, honest), names, Masks(name, keys[name], public) if keys else None
-        )
+        workspace = Workspace(*at_a_site(study, records, name, names), device, honest)
+        admission = Admission(workspace, names, Masks(name, keys[name], public) if keys else None)
         gates[names.index(name)] = Gate(SimulatedSite(name, admission), screen)
     return gates
 
 
 def simulated_terms(study: Study, sites: Iterable[str]) -> Terms:
     names = list(sites)
-    study.privacy.honest_sites(len(names))  # Refused here, and not inside a worker.
+    study.at_sites(names).privacy.honest_sites(len(names))  # Refused here, and not inside a worker.
     roster = hashlib.sha256(json.dumps(names).encode()).hexdigest()
     return Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
 

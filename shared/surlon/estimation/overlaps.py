@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import tests
+from surlon.data.cohort.roles import EVERYONE, Selection, tests
 from surlon.estimation.job import Job
 from surlon.features.question import Ask
 from surlon.questions.differences import ChangedPatients
@@ -30,13 +30,37 @@ def require_enough_change(study: Study, changes: NDArray[np.float64]) -> None:
         )
 
 
-def require_full_folds(job: Job) -> None:
-    """The final model's sums less one fold's are those of that fold's test patients."""
-    min_cell, edges = job.study.privacy.min_cell, job.edges
-    for test in tests(job.study):
-        counts = job.remember(f"counts for test fold {test.fold + 1}", partial(count, job.ask, edges, [test]))
-        if 0 < counts[0, ..., 0].max(axis=0).sum() < min_cell:
+def usable_folds(job: Job) -> list[int]:
+    """Those to train without. The final model's sums less one fold's are those of that fold's test patients.
+
+    A site that is too small to be left out says so by an empty fold. Such sites together are a difference too.
+    """
+    study, min_cell, edges = job.study, job.study.privacy.min_cell, job.edges
+
+    def events(what: str, selection: Selection) -> NDArray[np.float64]:
+        """Patients, events, and any competing events."""
+        counts = job.remember(f"counts for {what}", partial(count, job.ask, edges, [selection]))[0]
+        return np.append(counts.sum(axis=1).max(axis=0)[1], counts.max(axis=0).sum(axis=0)[0:4:3])
+
+    def few(counts: NDArray[np.float64]) -> bool:
+        return bool(((counts > 0) & (counts < min_cell)).any())
+
+    of_folds = np.array([events(f"test fold {test.fold + 1}", test) for test in tests(study)])
+    if not study.evaluation.leave_site_out:
+        if few(of_folds[:, 1:]):
+            which = "events" if few(of_folds[:, 1]) else "competing events"
             raise UserError(
-                f"[evaluation] folds = {job.study.evaluation.folds} leaves a fold with fewer than [privacy] min_cell = "
-                f"{min_cell} events, which the difference between two models would show. Use fewer folds."
+                f"[evaluation] folds = {study.folds} leaves a fold with fewer than [privacy] min_cell = {min_cell} "
+                f"{which}, which the difference between two models would show. Use fewer folds."
             )
+        return list(range(study.folds))
+    everyone = events("the training patients", EVERYONE)
+    usable = sorted(np.flatnonzero(of_folds[:, 0]).tolist(), key=lambda fold: -of_folds[fold, 1])
+    while usable and few(everyone - of_folds[usable].sum(axis=0)):
+        usable.pop()
+    if not usable:
+        raise UserError(
+            f"[evaluation] leave_site_out: no site has [privacy] min_cell = {min_cell} events and leaves as many at "
+            "the others. Use folds or test_fraction instead."
+        )
+    return sorted(usable)

@@ -58,7 +58,7 @@ class Placement:
         return torch.cat([self._sums(rows, scores.exp()), (self.event[rows] * scores).sum(0, keepdim=True)])
 
     def hazards(self, cell_hazard: Tensor) -> Tensor:
-        """(rows, members) the baseline hazard that each row is exposed to, from `CoxFit.cell_hazard` (cells, members)."""
+        """(rows, members) the hazard that each row is exposed to, from `CoxFit.cell_hazard` as (cells, members)."""
         return torch.nn.functional.pad(cell_hazard, (0, 0, 0, 1))[self.cell]
 
     def _sums(self, rows: Tensor, risks: Tensor) -> Tensor:

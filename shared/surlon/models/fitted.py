@@ -45,9 +45,9 @@ class HazardModel(Bundle):
             return np.full(len(records), OWN_SITE if OWN_SITE in self.site_baselines else None, object)
         return np.where(np.isin(records.site, list(self.site_baselines)), records.site, np.array(None))
 
-    def _at_sites(self, study: Study, sites: Sequence[Workspace]) -> Self:
+    def _at_sites(self, study: Study, sites: Sequence[Workspace], baselines: bool) -> Self:
         own = self.replace(predictor=predictor_at(study, self.predictor, sites), stratified=None)
-        if self.stratified is None:
+        if self.stratified is None or not baselines:
             return own
         return own.replace(site_baselines=site_baselines(study, own.predictor, self.baseline, self.stratified, sites))
 
@@ -96,10 +96,10 @@ class FittedModel(HazardModel):
     def with_competing(self, other: "FittedModel") -> Self:
         return self.replace(competing=HazardModel(**{name: getattr(other, name) for name in HazardModel.model_fields}))
 
-    def at_sites(self, sites: Sequence[Workspace]) -> Self:
-        """A model that has just trained, with these sites' baselines and scanners' effects. The coordinator's has none."""
-        competing = self.competing and self.competing._at_sites(self.study, sites)
-        return self._at_sites(self.study, sites).replace(competing=competing)
+    def at_sites(self, sites: Sequence[Workspace], *, baselines: bool = True) -> Self:
+        """A newly trained model, with these sites' baselines and scanners' effects. The coordinator's has none."""
+        competing = self.competing and self.competing._at_sites(self.study, sites, baselines)
+        return self._at_sites(self.study, sites, baselines).replace(competing=competing)
 
     def forecast(self, records: Records, at: float | Floats, device: str = "cpu") -> Forecast:
         """For every patient in `records`, from their visits up to `at`, given that they are event-free then."""

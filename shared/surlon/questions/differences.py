@@ -37,8 +37,8 @@ class ChangedPatients(Question):
 
     def selections(self, study: Study) -> list[Selection]:
         """A single test set needs no count: once training has changed, it is scored by another model."""
-        trainings = [Selection(role="train", fold=fold) for fold in range(study.evaluation.folds or 1)]
-        return [EVERYONE, *trainings, *(tests(study) if study.evaluation.folds else ())] if self.trains else [EVERYONE]
+        trainings = [Selection(role="train", fold=fold) for fold in range(study.folds or 1)]
+        return [EVERYONE, *trainings, *(tests(study) if study.folds else ())] if self.trains else [EVERYONE]
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return _SLOTS, len(self.selections(study)) + self.trains, 1 + len(PARTS)

@@ -51,7 +51,7 @@ class ExactPlan(Plan):
         what = f"competing event: {what}" if selection.cause else what
         if selection.role == "all":
             return f"Final model: {what}"
-        return f"Fold {selection.fold + 1}: {what}" if self.study.evaluation.folds else f"Model: {what}"
+        return f"Fold {selection.fold + 1}: {what}" if self.study.folds else f"Model: {what}"
 
     @property
     def pieces(self) -> tuple[float, ...]:

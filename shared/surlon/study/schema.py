@@ -1,6 +1,6 @@
 """A study: the data, the model, what to predict, and how to train and evaluate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -27,6 +27,7 @@ from surlon.study.scans import Method, ScanSettings
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
 _OVERRIDDEN_BY = {
     ("evaluation", "folds"): ("evaluation", {"test_fraction"}),
+    ("evaluation", "leave_site_out"): ("evaluation", {"test_fraction"}),
     ("data", "split"): ("evaluation", {"test_fraction"}),
     ("data", "site"): ("simulation", {"sites", "partition"}),
 }
@@ -139,13 +140,15 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.data.split and self.evaluation.folds:
-            raise ValueError("[data] split and [evaluation] folds both say who is held out. Keep one.")
-        if "test_fraction" in self.evaluation.model_fields_set and (
-            self.evaluation.folds or (self.data.split and not self.is_private)
-        ):
-            other = "folds" if self.evaluation.folds else "[data] split"
-            raise ValueError(f"[evaluation] test_fraction and {other} both say who is held out. Keep one.")
+        splits = {
+            "[data] split": self.data.split,
+            "[evaluation] folds": self.evaluation.folds,
+            "[evaluation] leave_site_out": self.evaluation.leave_site_out,
+            "[evaluation] test_fraction": "test_fraction" in self.evaluation.model_fields_set
+            and not (self.data.split and self.is_private),
+        }
+        if len(given := [key for key, value in splits.items() if value]) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} both say who is held out. Keep one.")
         if self.data.site and self.simulation.makes_sites:
             raise ValueError(
                 f"[data] site = '{self.data.site}' and [simulation] sites or partition both say which site a patient "
@@ -265,10 +268,24 @@ class Study(Section):
         """A copy that says nothing of this machine's folders."""
         return self.model_copy(update={"data": self.data.model_copy(update={"path": None, "patients": None})})
 
+    def at_sites(self, names: Iterable[str]) -> Self:
+        """A copy that knows its folds, if each site is one."""
+        if not self.evaluation.leave_site_out:
+            return self
+        if len(sites := tuple(sorted(names))) < 2:
+            raise UserError("[evaluation] leave_site_out needs two or more sites. Use folds or test_fraction instead.")
+        return self.model_copy(update={"federation": self.federation.model_copy(update={"sites": sites})})
+
+    @property
+    def folds(self) -> int:
+        """How many test sets take turns, before a final model trains on everyone. 0 without cross-validation."""
+        return len(self.federation.sites) if self.evaluation.leave_site_out else self.evaluation.folds or 0
+
     @property
     def held_out_folds(self) -> int:
         """How many test sets the study has."""
-        return self.evaluation.folds or int(bool(self.data.split or self.evaluation.test_fraction))
+        split = (self.data.split or self.evaluation.test_fraction) and not self.evaluation.leave_site_out
+        return self.folds or int(bool(split))
 
 
 def _require_numeric_splines(study: Study) -> None:
@@ -314,6 +331,11 @@ def _require_private_design(study: Study) -> None:
         raise ValueError(
             "a private study cannot have site baselines: each would be one site's own, without the others' noise to "
             "hide in, and would move the risks of all its patients. Remove [model] baseline, or [privacy] epsilon."
+        )
+    if study.evaluation.leave_site_out:
+        raise ValueError(
+            "a private study cannot leave each site out: its plan is fixed before the sites are known, and one site's "
+            "figures would be mostly noise. Use [evaluation] folds, or remove [privacy] epsilon."
         )
     if study.model.summaries:
         raise ValueError(

@@ -14,7 +14,7 @@ from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
 _ENTRIES = 4
-"""The column of the counts, if they have it, with those who enter late, by the first interval that they are at risk in."""
+"""Where the counts have those who enter late, by the first interval that they are at risk in."""
 
 
 def merge_small_cells(exits: Floats, min_cell: int, breaks: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -64,7 +64,7 @@ class CoxFit:
     cumulative_hazard: Floats
     """(members, landmarks, intervals) H(t_k) = Σ_{j ≤ k} D_j / R_j."""
     cell_hazard: Floats
-    """(members, landmarks, cells) the derivative in each cell's sum. Without delayed entry, the mean of H(T_i) there."""
+    """(members, landmarks, cells) the derivative in each cell's sum: without entry, the mean of H(T_i) there."""
     mean_risk: Floats
     """(members, landmarks) the mean of exp(r)."""
 
@@ -78,7 +78,7 @@ class RiskSets:
     def __init__(
         self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1
     ) -> None:
-        """`counts` is (landmarks, intervals, …): events, all exits, and the exits of those who differ at the next.
+        """`counts` is (landmarks, intervals, …): events, all exits, and those of patients who differ at the next.
 
         Cells hold `min_cell` patients, or the `wanted` number as far as every landmark has that many.
         """
@@ -144,8 +144,8 @@ class TruncatedRiskSets(RiskSets):
     """With delayed entry, risk sets are not nested, and sums over those who leave do not add up to them.
 
     A cell's sum is then Σ_k w_k Σ_{i at risk in k} exp(r_i), over its intervals k, where w_k is the share of the risk
-    set that leaves. That gives the cell's mean risk, and each of its risk sets is so many patients of that risk. Entries
-    are never summed by themselves, and any mix of cells holds all who leave in the first.
+    set that leaves. That gives the cell's mean risk, and each of its risk sets is so many patients of that risk.
+    Entries are never summed by themselves, and any mix of cells holds all who leave in the first.
     """
 
     weights: Floats

@@ -104,6 +104,8 @@ class Records:
     """(n,) from `[data] site`."""
     held_out: NDArray[np.bool_] | None = None
     """(n,) from `[data] split`."""
+    own_fold: int | None = None
+    """Under `[evaluation] leave_site_out`: the fold that tests these patients, if any does."""
     left_out: LeftOut = field(default_factory=LeftOut)
     """Patients who are in the table but not here. `take` drops them; `by_site` shares them out."""
     notes: tuple[str, ...] = ()

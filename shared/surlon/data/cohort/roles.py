@@ -1,5 +1,7 @@
 """Who trains, validates and tests. A role depends on the study's seed and the patient alone, never on the site."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import Literal, Self
 
@@ -86,6 +88,8 @@ class Selection(Bundle):
         else:
             if records.held_out is not None:
                 test = records.held_out
+            elif study.evaluation.leave_site_out:
+                test = np.full(len(records), records.own_fold == self.fold)
             elif study.evaluation.folds:
                 test = part(Purpose.TEST, study.evaluation.folds) == self.fold
             else:
@@ -99,6 +103,17 @@ class Selection(Bundle):
 
 
 EVERYONE = Selection(role="all")
+
+
+def at_a_site(study: Study, records: Records, name: str, roster: Sequence[str]) -> tuple[Study, Records]:
+    """Under `leave_site_out`, with the site's own fold. It has none if sums over its events would show a few."""
+    study = study.at_sites(roster)
+    if not study.evaluation.leave_site_out:
+        return study, records
+    cohort = records.outcome.take(np.any([records.at_risk(start) for start in study.prediction.starts], axis=0))
+    competing, min_cell = 0 if cohort.competing is None else cohort.competing.sum(), study.privacy.min_cell
+    tested = cohort.event.sum() >= min_cell and not 0 < competing < min_cell
+    return study, replace(records, own_fold=study.federation.sites.index(name) if tested else None)
 
 
 def trainings(study: Study) -> list[Selection]:
