@@ -121,6 +121,7 @@ def run_study(
         notes=(study.kind.without_scans, *notes) if lacks_scans else notes,
         evaluation=combine([test.evaluation for test in tested]) if tested else None,
         baseline=model.baseline,
+        competing_baseline=model.competing and model.competing.baseline,
         site_figures=sites,
         privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
         extra_sections=_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else (),

@@ -82,6 +82,8 @@ def test_folds_evaluate_everyone_and_the_model_is_a_refit(tmp_path):
         "baseline.csv",
         "report.html",
         "figures",
+        "calibration.csv",
+        "model_card.md",
     }
     metrics = pd.read_csv(tmp_path / "run" / "metrics.csv").query("scope == 'global' and metric == 'auc'")
     assert sorted(set(metrics.patients)) == sorted(run.summary.flow.patients)

@@ -151,6 +151,7 @@ def validate_model(
         evaluation=evaluate_held_out(ask, study, model, EVERYONE, edges),
         tested_on=_TESTED_ON,
         baseline=model.baseline,
+        competing_baseline=model.competing and model.competing.baseline,
         extra_sections=tuple(map(_after_recalibration, after)),
     )
     return Validation(summary=summary, recalibrated=recalibrated and recalibrated.at_sites(at_hand))

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from surlon.core.wording import number_text
-from surlon.reports.content import Chart, Colour, Series
+from surlon.reports.content import Chart, Colour, Series, spread
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS: dict[Colour, str] = {
@@ -120,7 +120,7 @@ def _figure(chart: Chart) -> Figure:
 def _curves(axes: Axes, chart: Chart) -> list[Line2D]:
     lines = []
     for series, marker in zip(chart.series, cycle("osD^v")):
-        kept = np.linspace(0, len(series.x) - 1, min(_MOST_POINTS, len(series.x))).round().astype(int)
+        kept = spread(range(len(series.x)), _MOST_POINTS)
         x, y, *bounds = np.array([series.x, series.y, *(series.bounds or ())])[:, kept]
         colour, points = COLOURS[series.colour], series.style == "points"
         if bounds and points:

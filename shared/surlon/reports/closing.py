@@ -3,7 +3,7 @@
 from surlon.core.terminal import console, print_table
 from surlon.reports.content import Cell, RunSummary
 from surlon.reports.metric_tables import metric_table, remarks
-from surlon.reports.verdict import verdict
+from surlon.reports.sections import run_verdict
 from surlon.survival.metrics.results import Metric
 
 _METRICS: tuple[Metric, ...] = ("auc", "harrell_c", "brier", "reference_brier")
@@ -32,7 +32,7 @@ def print_summary(summary: RunSummary) -> None:
             f"Privacy spent at each site: ε = {spent.epsilon:.3g}, δ = {spent.delta:g}, for adding or removing one "
             f"patient. {spent.collusion}".rstrip()
         )
-    found = verdict(summary.study, summary.evaluation, summary.flags)
+    found = run_verdict(summary)
     screen = console()
     screen.print(found.headline, style="bold")
     for line in (*found.findings, *found.cautions, *lines):

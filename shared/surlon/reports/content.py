@@ -1,9 +1,11 @@
 """What a report is made from. All text is plain: the page escapes it."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from platform import python_version
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 from pydantic import Field
 
@@ -15,9 +17,15 @@ from surlon.survival.baseline import Baseline
 from surlon.survival.metrics.results import Evaluation
 from surlon.survival.metrics.table import metrics_frame
 
+Item = TypeVar("Item")
 Colour = Literal["blue", "orange", "green", "purple", "red", "grey"]
 Place = Literal["patients", "effects", "performance", "model", "run"]
 """The parts of a report, in their order."""
+
+
+def spread(items: Sequence[Item], most: int = 6) -> list[Item]:
+    """At most `most` of the items, evenly spaced, with the first and the last."""
+    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
 class Series(Bundle):
@@ -140,15 +148,12 @@ class RunSummary(Bundle):
     tested_on: str | None = None
     """Who was evaluated, in a sentence, if it was not the study's own held-out patients."""
     baseline: Baseline
+    competing_baseline: Baseline | None = None
     site_figures: dict[str, SiteFigures] = Field(default_factory=dict)
     """As `shown` leaves them."""
     privacy: PrivacySummary | None = None
     extra_sections: tuple[Section, ...] = ()
     versions: dict[str, str] = Field(default_factory=installed_versions)
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        return tuple(flag for section in self.extra_sections for flag in section.flags)
 
     @property
     def metrics(self) -> pd.DataFrame:

@@ -27,9 +27,13 @@ class Drawn:
 
 def draw_figures(sections: Sequence[Section], folder: Path | None) -> Iterator[list[Drawn]]:
     """Each section's charts. With a `folder`, each is also written there as SVG, PDF and CSV."""
+    for section, names in zip(sections, figure_names(sections), strict=True):
+        yield [_drawn(chart, folder, name) for chart, name in zip(section.charts, names, strict=True)]
+
+
+def figure_names(sections: Sequence[Section]) -> list[list[str]]:
     taken: set[str] = set()
-    for section in sections:
-        yield [_drawn(chart, folder, _file_name(chart.name or chart.title, taken)) for chart in section.charts]
+    return [[_file_name(chart.name or chart.title, taken) for chart in section.charts] for section in sections]
 
 
 def _drawn(chart: Chart, folder: Path | None, name: str) -> Drawn:

@@ -7,8 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from surlon.reports.content import RunSummary, Section
 from surlon.reports.figures import draw_figures
-from surlon.reports.sections import report_sections
-from surlon.reports.verdict import Verdict, verdict
+from surlon.reports.sections import report_sections, run_verdict
+from surlon.reports.verdict import Verdict
 
 
 def write_report(summary: RunSummary, path: Path | str, figures: Path | None = None) -> None:
@@ -19,7 +19,7 @@ def write_report(summary: RunSummary, path: Path | str, figures: Path | None = N
         f"{summary.flow.patients.max():,} patients",
         "external validation" if summary.tested_on else f"{study.training.strategy} training",
     ]
-    found = verdict(study, summary.evaluation, summary.flags)
+    found = run_verdict(summary)
     write_page(Path(path), study.name, facts, found, summary.notes, report_sections(summary), figures)
 
 
@@ -43,5 +43,5 @@ def write_page(
     sections = list(sections)
     parts = list(zip(sections, draw_figures(sections, figures), strict=True))
     template = environment.get_template("page.html")
-    page = template.render(title=title, facts=facts, verdict=found, notes=list(notes), parts=parts)
+    page = template.render(title=title, facts=facts, verdict=found, notes=list(notes), parts=parts, folder=figures)
     path.write_text(page, encoding="utf-8")

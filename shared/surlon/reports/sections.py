@@ -1,41 +1,39 @@
 """The sections of a study's report."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar, get_args
+from typing import get_args
 
-import numpy as np
+import pandas as pd
 import tomli_w
 
 from surlon.data.cohort.flow import CohortFlow
 from surlon.estimation.estimator import NETWORK_SHARE
-from surlon.estimation.site_figures import SHARED_METRICS
-from surlon.reports.content import Chart, Colour, Place, RunSummary, Section, Series, Table
+from surlon.reports.baselines import baseline_section
+from surlon.reports.between_sites import sites_section
+from surlon.reports.content import Chart, Colour, CsvFile, Place, RunSummary, Section, Series, Table, spread
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
+from surlon.reports.verdict import Verdict, verdict
 from surlon.study.schema import Study
-from surlon.survival.metrics.results import RISK_TIERS, Evaluation, Metric
+from surlon.survival.metrics.results import RISK_TIERS, Evaluation
 
-Item = TypeVar("Item")
 TIER_COLOURS: tuple[Colour, ...] = ("blue", "orange", "red")
 _HORIZON_COLOURS: tuple[Colour, ...] = ("blue", "orange", "green", "purple")
-_MOST_CHARTS = 6
-_MOST_POINTS = 400
-_SITE_METRICS: tuple[Metric, ...] = tuple(metric for metric in MAIN if metric in SHARED_METRICS)
-
-
-def spread(items: Sequence[Item], most: int = _MOST_CHARTS) -> list[Item]:
-    """At most `most` of the items, evenly spaced, with the first and the last."""
-    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
 def report_sections(summary: RunSummary) -> list[Section]:
     return sorted(_sections(summary), key=lambda section: get_args(Place).index(section.place))
 
 
+def run_verdict(summary: RunSummary) -> Verdict:
+    flags = tuple(flag for section in _sections(summary) for flag in section.flags)
+    return verdict(summary.study, summary.evaluation, flags)
+
+
 def _sections(summary: RunSummary) -> Iterator[Section]:
     yield cohort(summary.flow, noisy=summary.study.is_private)
     yield from (section.replace(place="performance") for section in _results(summary))
     yield from summary.extra_sections
-    yield _baseline(summary)
+    yield baseline_section(summary)
     if summary.curves or summary.chosen:
         yield _training(summary)
     if summary.tested_on is None or len(summary.sites) > 1:
@@ -46,13 +44,13 @@ def _sections(summary: RunSummary) -> Iterator[Section]:
 def _results(summary: RunSummary) -> Iterator[Section]:
     study, evaluation = summary.study, summary.evaluation
     if evaluation is not None:
-        yield performance(study, evaluation, summary.tested_on or _held_out(study))
+        yield performance(study, evaluation, who_was_tested(summary))
         if evaluation.curves:
             yield _risk_groups(study, evaluation)
         if evaluation.calibration:
             yield calibration(study, evaluation)
     if len(summary.sites) > 1 and evaluation is not None and not study.is_private:
-        yield _sites(summary, evaluation)
+        yield sites_section(summary, evaluation)
 
 
 def study_text(study: Study) -> str:
@@ -60,7 +58,16 @@ def study_text(study: Study) -> str:
     return tomli_w.dumps(study.without_paths().model_dump(mode="json", exclude_none=True))
 
 
-def _held_out(study: Study) -> str:
+def who_was_tested(summary: RunSummary) -> str:
+    study = summary.study
+    if summary.tested_on:
+        return summary.tested_on
+    if study.evaluation.leave_site_out:
+        return (
+            "Each site in turn was tested by a model that the other sites had trained (internal-external "
+            "cross-validation). The figures are means over the tested sites, and their intervals hold for those sites "
+            "and not for a new one. The saved model was then trained on everyone."
+        )
     who = (
         f"Each patient was tested once, by a model trained on the other {study.evaluation.folds - 1} of "
         f"{study.evaluation.folds} folds. The saved model was then trained on everyone."
@@ -81,19 +88,36 @@ def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section
             "A prediction is made at a landmark, from the visits up to then, for patients who are still event-free. "
             f"It looks ahead by a horizon. Times are in {unit}."
             + (f" To take in late visits, it is made {window:g} {unit} after its landmark." if window else ""),
+            *_about_the_outcome(study),
         ),
         tables=(
             metric_table({"": by_horizon}, MAIN),
-            metric_table({"": overall}, ("harrell_c", "antolini_c", "mean_auc"), folded="Over all follow-up"),
+            metric_table({"": overall}, ("harrell_c", "antolini_c", "mean_auc")),
             metric_table({"": by_horizon}, OTHERS, folded="Other metrics"),
         ),
         footnotes=(
-            "Small figures are 95% intervals. AUC and C measure ranking: 1 is perfect, and 0.5, marked on each bar, "
-            "is chance. The Brier score is the error of the predicted risks: lower is better, and the reference gives "
-            "everyone the Kaplan-Meier risk. Observed/expected and the slope are ideally 1.",
+            "Each figure has its 95% interval. AUC and C measure ranking: 1 is perfect, and 0.5 is chance. The Brier "
+            "score is the error of the predicted risks: lower is better, and the reference gives everyone the "
+            f"{observed_by(study)} risk. Observed/expected and the slope are ideally 1.",
             *remarks(evaluation.estimates),
         ),
     )
+
+
+def observed_by(study: Study) -> str:
+    return "Aalen-Johansen" if study.data.has_competing else "Kaplan-Meier"
+
+
+def _about_the_outcome(study: Study) -> Iterator[str]:
+    if study.data.has_competing:
+        yield (
+            "A risk is the chance of really having the event by the horizon (its cumulative incidence). A patient who "
+            "has the competing event first counts as not having the event, and not as censored."
+        )
+    if study.data.entry:
+        yield "A patient who entered late counts only from their entry on."
+    if study.data.stop:
+        yield "The prediction is of a patient's first event."
 
 
 def _risk_groups(study: Study, evaluation: Evaluation) -> Section:
@@ -112,17 +136,19 @@ def _risk_groups(study: Study, evaluation: Evaluation) -> Section:
         for landmark in spread(sorted({curve.landmark for curve in evaluation.curves}))
     ]
     text = (
-        "What happened to the test patients, in thirds by risk score (Kaplan-Meier). "
+        f"What happened to the test patients, in thirds by risk score ({observed_by(study)}). "
         "The further apart the curves, the more the score tells."
     )
-    return Section(title="Survival by risk group", text=(text,), charts=tuple(charts))
+    title = f"{'Cumulative incidence' if study.data.has_competing else 'Survival'} by risk group"
+    return Section(title=title, text=(text,), charts=tuple(charts))
 
 
 def survival_chart(study: Study, landmark: float, series: Sequence[Series]) -> Chart:
     return Chart(
-        title=f"Landmark {landmark:g}",
+        title=f"Risk groups at landmark {landmark:g}",
+        name=f"risk-groups-{landmark:g}",
         x_label=f"{study.data.time_unit.capitalize()} after the landmark",
-        y_label="Event-free",
+        y_label="Cumulative incidence" if study.data.has_competing else "Event-free",
         series=tuple(series),
         percent="y",
     )
@@ -142,7 +168,8 @@ def calibration(study: Study, evaluation: Evaluation) -> Section:
         ideal = Series(x=(0, top), y=(0, top), colour="grey", style="dashed", label="Perfect agreement")
         charts.append(
             Chart(
-                title=f"Landmark {landmark:g}",
+                title=f"Calibration at landmark {landmark:g}",
+                name=f"calibration-{landmark:g}",
                 x_label="Predicted risk",
                 y_label="Observed risk",
                 series=(ideal, *series),
@@ -153,34 +180,8 @@ def calibration(study: Study, evaluation: Evaluation) -> Section:
         "Each point is a group of patients with similar predictions, with a 95% interval. "
         "Above the diagonal, more of them had the event than the model predicted."
     )
-    return Section(title="Calibration", text=(text,), charts=tuple(charts))
-
-
-def _sites(summary: RunSummary, evaluation: Evaluation) -> Section:
-    own = {site: figures.evaluation for site, figures in summary.site_figures.items() if figures.evaluation.estimates}
-    rule = (
-        "A site withholds a figure that rests on few events, or that its policy does not release. Where only one or "
-        "two sites withhold it, it is shown for none, because the total would give theirs away."
-    )
-    if not own:
-        return Section(title="Differences between sites", text=(f"No site's own metrics can be shown. {rule}",))
-    scopes = {"(all sites)": evaluation} | own
-    tables: list[Table] = []
-    for landmark in sorted({row.landmark for each in own.values() for row in each.estimates}):
-        shared = {row.horizon for each in own.values() for row in each.estimates if row.landmark == landmark}
-        here = {
-            scope: Evaluation(estimates=[r for r in each.estimates if r.landmark == landmark and r.horizon in shared])
-            for scope, each in scopes.items()
-        }
-        folded = f"Landmark {landmark:g}" if tables or len(own) * len(shared) > 24 else ""
-        tables.append(metric_table(here, _SITE_METRICS, folded))
-    text = (
-        "The same model on each site's own test patients. A site whose patients are alike gets a lower AUC, "
-        "however good the model is."
-    )
-    if summary.study.evaluation.folds and summary.tested_on is None:
-        rule += " A site's figures cover only the folds in which it had enough events, which raises observed/expected."
-    return Section(title="Differences between sites", text=(text,), tables=tuple(tables), footnotes=(rule,))
+    every = CsvFile.of("calibration.csv", pd.DataFrame(map(dict, evaluation.calibration)))
+    return Section(title="Calibration", text=(text,), charts=tuple(charts), files=(every,))
 
 
 def cohort(flow: CohortFlow, *, noisy: bool = False) -> Section:
@@ -203,10 +204,10 @@ def _training(summary: RunSummary) -> Section:
         series = []
         for column, label, colour in kinds:
             if points := [(point[0], point[column]) for point in curve.points if point[column] is not None]:
-                steps, losses = zip(*spread(points, _MOST_POINTS), strict=True)
+                steps, losses = zip(*points, strict=True)
                 style = "line" if len(points) > 1 else "points"
                 series.append(Series(x=steps, y=losses, colour=colour, style=style, label=label))
-        charts.append(Chart(title=curve.name, x_label="Step", y_label="Loss", series=tuple(series)))
+        charts.append(Chart(title=f"Training: {curve.name}", x_label="Step", y_label="Loss", series=tuple(series)))
     chosen = Table(header=("Chosen on training patients", "Value"), rows=tuple(summary.chosen.items()))
     text = ["The two losses cover different patients, so compare their trends and not their levels."] if charts else []
     if NETWORK_SHARE in summary.chosen and summary.study.model.linear_path and not summary.study.is_private:
@@ -216,29 +217,6 @@ def _training(summary: RunSummary) -> Section:
             "score gives the rest. Each was weighed on training patients that it had not trained on.",
         )
     return Section(title="Training", text=text, charts=tuple(charts), tables=(chosen,) if summary.chosen else ())
-
-
-def _baseline(summary: RunSummary) -> Section:
-    prediction, baseline = summary.study.prediction, summary.baseline
-    charts = []
-    for index in spread(range(len(prediction.landmarks))):
-        landmark, start = prediction.landmarks[index], prediction.starts[index]
-        series = [
-            Series(x=(start, *own.time), y=(0, *own.cumulative_hazard), colour="grey", label="A site alone")
-            for figures in summary.site_figures.values()
-            for own in figures.baseline
-            if own.landmark == landmark
-        ]
-        supported = np.flatnonzero((baseline.edges > start) & (baseline.edges <= baseline.follow_up[index]))
-        points = spread(supported.tolist(), _MOST_POINTS)
-        time, hazard = (start, *baseline.edges[points]), (0, *baseline.cumulative_hazard[index, points])
-        series.append(Series(x=time, y=hazard, style="steps", label="The model"))
-        unit = summary.study.data.time_unit.capitalize()
-        charts.append(Chart(title=f"Landmark {landmark:g}", x_label=unit, y_label="Cumulative hazard", series=series))
-    text = "The hazard of a patient whose risk score is 0, about the average of the training patients."
-    if any(figures.baseline for figures in summary.site_figures.values()):
-        text += " A site that lies far from the model has a risk that the inputs do not explain."
-    return Section(title="Baseline hazard", text=(text,), charts=tuple(charts))
 
 
 def _privacy(summary: RunSummary) -> Section:

@@ -16,7 +16,7 @@ from surlon.models.fitted import FittedModel
 from surlon.questions.evaluation import ScoredCohort, scored_cohorts
 from surlon.questions.follow_up import shared_grid
 from surlon.reports import sections
-from surlon.reports.content import Section, Series, Table
+from surlon.reports.content import Section, Series, Table, spread
 from surlon.reports.csv_files import write_csv
 from surlon.reports.page import write_page
 from surlon.reports.verdict import verdict
@@ -82,6 +82,6 @@ def _risk_groups(site: Workspace, cohorts: list[ScoredCohort | None]) -> Iterato
         yield Section(
             title="Survival by risk group",
             text=("What happened to the patients, in thirds by risk score (Kaplan-Meier). The table counts events.",),
-            charts=tuple(sections.spread(charts)),
+            charts=tuple(spread(charts)),
             tables=(Table(header=("Landmark", *RISK_TIERS, "Log-rank test"), rows=tuple(rows)),),
         )

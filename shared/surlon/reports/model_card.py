@@ -1,0 +1,48 @@
+"""model_card.md: what TRIPOD+AI asks of a report, as far as a run knows it."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from surlon.core.wording import in_words
+from surlon.features.table import column_names
+from surlon.reports.content import Cell, RunSummary
+from surlon.reports.figures import figure_names
+from surlon.reports.sections import report_sections, run_verdict, who_was_tested
+
+# What could begin markup anywhere, a link that makes itself, or a list or rule at the start of a line.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~#&$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]", re.I)
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
+
+
+def as_text(value: object) -> str:
+    """One line that Markdown shows as it is."""
+    if isinstance(value, Cell):
+        value = f"{value.text} ({value.detail})" if value.detail else value.text
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
+
+
+def write_model_card(summary: RunSummary, path: Path) -> None:
+    environment = Environment(
+        loader=PackageLoader("surlon.reports", "."),
+        finalize=as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["words"] = lambda items: in_words(f"{x:g}" if isinstance(x, float) else x for x in items)
+    study, sections = summary.study, report_sections(summary)
+    card = environment.get_template("model_card.md").render(
+        run=summary,
+        study=study,
+        data=study.data,
+        trained=summary.tested_on is None,
+        tested=who_was_tested(summary),
+        verdict=run_verdict(summary),
+        parts=list(zip(sections, figure_names(sections), strict=True)),
+        columns=len(column_names(study)),
+    )
+    path.write_text(re.sub(r"\n{3,}", "\n\n", card).strip() + "\n", encoding="utf-8")
