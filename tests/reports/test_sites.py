@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import t
+from scipy.stats import norm, t
 
 from surlon.reports.baselines import baseline_section, baselines_of
 from surlon.reports.figures import numbers_of
@@ -20,7 +20,7 @@ def test_unequal_errors_give_an_unbiased_variance_and_cover_a_new_site():
     rng, errors = np.random.default_rng(0), np.linspace(0.05, 0.4, 10)
     found = [heterogeneity(rng.normal(1, np.hypot(0.5, errors)), errors) for _ in range(1000)]
     assert np.mean([each.between_variance for each in found]) == pytest.approx(0.25, abs=0.015)
-    assert 0.92 < np.mean([each.new_site[0] < rng.normal(1, 0.5) < each.new_site[1] for each in found]) < 0.97
+    assert 0.92 < np.diff(norm.cdf([each.new_site for each in found], 1, 0.5)).mean() < 0.97
 
 
 def test_sites_that_were_left_out_get_a_forest_plot_of_their_own_figures(summary):
