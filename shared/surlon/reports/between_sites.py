@@ -22,8 +22,8 @@ _WITHHELD = (
 _SOME_FOLDS = "A site's figures cover only the folds in which it had enough events, which raises observed/expected."
 _HETEROGENEITY = (
     "I² is the share of the spread between the sites that chance does not explain. The range for a new site is a 95% "
-    "prediction interval from a random-effects meta-analysis (DerSimonian and Laird), on the logit of C and the log of "
-    "observed/expected. With few sites, both are rough."
+    "prediction interval from a random-effects meta-analysis (Paule and Mandel), on the logit of C and the log of "
+    "observed/expected. With few sites both are rough, and the range tends to be too narrow."
 )
 
 
@@ -106,5 +106,5 @@ def _spread(rows: list[Estimate]) -> Iterator[str]:
         low, high = back(found.new_site)
         yield (
             f"{_named(rows[0])}: over {usable.sum()} sites, I² is {found.share:.0%}. "
-            f"At a new site like them, expect {low:.2f} to {high:.2f}."
+            f"At a new site like them, expect roughly {low:.2f} to {high:.2f}."
         )

@@ -5,6 +5,7 @@ from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 
@@ -20,14 +21,19 @@ class Heterogeneity:
 
 
 def heterogeneity(values: NDArray[np.float64], errors: NDArray[np.float64]) -> Heterogeneity:
-    """DerSimonian and Laird's τ², from k ≥ 3 independent estimates and their standard errors.
+    """Paule and Mandel's τ², from k ≥ 3 independent estimates and their standard errors.
 
-    The prediction interval is mean ± t(k − 2) · √(τ² + Var mean).
+    It makes Cochran's Q equal k − 1. The prediction interval is mean ± t(k − 2) · √(τ² + Var mean). That leaves out
+    the error of τ², so it is too narrow where τ² is small beside the estimates' own variances.
     """
-    weights, freedom = errors**-2.0, len(values) - 1
-    cochran = weights @ (values - np.average(values, weights=weights)) ** 2
-    excess = max(cochran - freedom, 0.0)
-    between = excess / (weights.sum() - weights @ weights / weights.sum())
+    freedom = len(values) - 1
+
+    def excess(between: float) -> float:
+        weights = 1 / (errors**2 + between)
+        return weights @ (values - np.average(values, weights=weights)) ** 2 - freedom
+
+    beyond_chance = max(excess(0), 0)
+    between = brentq(excess, 0, 2 * values.var(ddof=1)) if beyond_chance else 0
     mean, precision = np.average(values, weights=1 / (errors**2 + between), returned=True)
     reach = stdtrit(freedom - 1, 0.975) * sqrt(between + 1 / precision)
-    return Heterogeneity(mean, between, excess / max(cochran, freedom), (mean - reach, mean + reach))
+    return Heterogeneity(mean, between, beyond_chance / (beyond_chance + freedom), (mean - reach, mean + reach))
