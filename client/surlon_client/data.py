@@ -7,8 +7,10 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.core.files import stamp
@@ -25,9 +27,11 @@ _READING_SHARE = 0.01
 _SCANS_CHECKED_AT_ONCE = 256
 
 
-def read_data(study: Study, data_set: DataSet, watch: Watcher = unwatched) -> tuple[Records, list[Path]]:
+def read_data(
+    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False
+) -> tuple[Records, list[Path]]:
     """The records, and the files of their scans."""
-    reading = read(study, data_set.path, Findings(), local=data_set, watch=watch)
+    reading = read(study, data_set.path, Findings(), local=data_set, approved=approved, watch=watch)
     files = [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
     return reading.checked(), files
 
@@ -48,6 +52,13 @@ def patients_in_study(study: Study, records: Records) -> int:
     return int(np.any([records.at_risk(start) for start in study.prediction.starts], axis=0).sum())
 
 
+def further_outcomes(records: Records) -> dict[str, NDArray[Any]]:
+    """What the records have beside a time and an event for each patient."""
+    rows = {f"row_{name}": column for name, column in vars(records.episodes).items()} if records.episodes else {}
+    columns = {"competing": records.competing, "entry": records.entry, **rows}
+    return {name: column for name, column in columns.items() if column is not None}
+
+
 def data_hash(records: Records) -> str:
     """Of what the study uses, as it was parsed. Saving a table again, or adding a column, does not change it."""
     digest = hashlib.sha256()
@@ -63,6 +74,8 @@ def data_hash(records: Records) -> str:
     ):
         if column is not None:
             digest.update(np.ascontiguousarray(column).data)
+    for name, column in further_outcomes(records).items():
+        digest.update(name.encode() + column.tobytes())
     if records.scans is not None:
         for row in records.scan_index[records.scan_index >= 0]:
             digest.update(np.ascontiguousarray(records.scans[row]).data)
@@ -104,7 +117,7 @@ class ApprovedData:
         began, tables = time.monotonic(), self._table_stamps()
         self._next_read = -math.inf
         try:
-            records, files = read_data(self._study, self._data_set)
+            records, files = read_data(self._study, self._data_set, approved=True)
         except UserError as error:
             raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
         if data_hash(records) != self._approved:

@@ -12,9 +12,11 @@ import numpy as np
 from surlon.core.files import drafting
 from surlon.data.cohort.records import LeftOut, Records
 from surlon.protocol.codes import Code, Refusal
-from surlon_client.data import data_hash
+from surlon.survival.outcome import Outcome
+from surlon_client.data import data_hash, further_outcomes
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 is the same without competing events, entry, and start and stop rows."""
 _TABLE, _SCANS = "records.npz", "scans.npy"
 _COLUMNS = ("keys", "offsets", "visit_time", "numeric", "categorical", "time", "event", "held_out", "scan_failed")
 
@@ -23,6 +25,7 @@ def write_snapshot(records: Records, folder: Path) -> None:
     """Of the patients' ids it holds only the hashes that set their roles."""
     has_scan = records.scan_index >= 0
     columns = {name: column for name in _COLUMNS if (column := getattr(records, name)) is not None}
+    columns |= further_outcomes(records)
     scan_index = np.where(has_scan, np.cumsum(has_scan) - 1, -1)
     if records.descriptors is not None:
         columns["descriptors"] = records.descriptors[records.scan_index[has_scan]]
@@ -49,10 +52,12 @@ def read_snapshot(folder: Path, approved: str) -> Records:
 def _read(folder: Path) -> Records:
     with (folder / _TABLE).open("rb") as file, np.load(file) as stored:
         columns = dict(stored)
-    if (version := columns.pop("version")) != _VERSION:
-        raise ValueError(f"it has format {version}, and this surlon reads {_VERSION}")
+    if (version := columns.pop("version")) not in (1, _VERSION):
+        raise ValueError(f"it has format {version}, and this surlon reads up to {_VERSION}")
     reason = columns.pop("left_out")
+    rows = {name.removeprefix("row_"): columns.pop(name) for name in list(columns) if name.startswith("row_")}
     return Records(
+        episodes=Outcome(**rows) if rows else None,
         patients=np.arange(len(columns["keys"])).astype(str),
         scans=np.load(folder / _SCANS, mmap_mode="r") if (folder / _SCANS).exists() else None,
         left_out=LeftOut(np.full(len(reason), ""), reason),

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 import surlon
 from data.made_up import adni_table, bids_and_caps, courses, refusal, save_volume, study_of, write
 from surlon.cli import app
-from surlon.reports.check_plots import kaplan_meier
+from surlon.reports.check_plots import first_event_curves
+from surlon.survival.outcome import Outcome
 
 
 def drafted(tmp_path, table, **options):
@@ -124,7 +125,7 @@ def test_an_empty_cohort_is_a_problem(changes, words, tmp_path):
 def test_the_curve_matches_lifelines():
     random = np.random.default_rng(0)
     time, event = random.integers(0, 20, 200).astype(float), random.random(200) < 0.6
-    times, survival = kaplan_meier(time, event)
+    times, survival, _ = first_event_curves(Outcome(time, event))
     np.testing.assert_allclose(survival, KaplanMeierFitter().fit(time, event).predict(times), atol=1e-12)
 
 

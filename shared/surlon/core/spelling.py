@@ -30,6 +30,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[ ._-]", "_", tidy(name).casefold())
 
 
+def words(name: str) -> str:
+    """`VisitDate` and `visit_date` as `visit date`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
 def plain_number(text: str) -> str:
     """`1.0` as `1` and `0,50` as `0.5`. Leading zeros stay, because codes have them."""
     if match := _DECIMAL.fullmatch(text):

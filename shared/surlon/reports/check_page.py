@@ -13,9 +13,9 @@ from surlon.workflows.check import CheckedData
 from surlon.workflows.cohort_summary import has_outcomes
 from surlon.workflows.scan_quality import OUTLYING
 
-PAGE, PLOT, SHEET = "check.html", "kaplan-meier.png", "contact-sheet.png"
+PAGE, PLOT, INCIDENCE, SHEET = "check.html", "kaplan-meier.png", "cumulative-incidence.png", "contact-sheet.png"
 QUALITY_TABLE, QUALITY_PLOT = "scan-quality.csv", "scan-quality.png"
-_BESIDE_THE_PAGE = (PLOT, SHEET, QUALITY_TABLE, QUALITY_PLOT)
+_BESIDE_THE_PAGE = (PLOT, INCIDENCE, SHEET, QUALITY_TABLE, QUALITY_PLOT)
 _MEASURES = (
     f"One mark for each scan. An outlier is over {OUTLYING:g} robust standard deviations from the median of all sites' "
     f"usable scans, and stays in the study. {QUALITY_TABLE} has every scan's figures."
@@ -33,7 +33,11 @@ def write_check(found: CheckedData, folder: Path) -> list[Path]:
     page.touch(mode=0o600)
     pictures, tables = [], []
     if found.records and has_outcomes(found.records):
-        pictures.append((PLOT, "Kaplan-Meier curves", "", survival_plot(found.study, found.records)))
+        data = found.study.data
+        name, title = (INCIDENCE, "Aalen-Johansen curves") if data.has_competing else (PLOT, "Kaplan-Meier curves")
+        caption = "Patients count as at risk only after their entry." if data.entry else ""
+        caption += "Follow-up ends at a patient's first event, or at their first gap." if data.stop else ""
+        pictures.append((name, title, caption, survival_plot(found.study, found.records)))
     if quality := found.quality:
         tables.append(folder / QUALITY_TABLE)
         tables[0].touch(mode=0o600)

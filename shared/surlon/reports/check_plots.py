@@ -1,4 +1,4 @@
-"""The plots of a check: Kaplan-Meier curves, and the scans' measures at each site."""
+"""The plots of a check: curves of the outcome, and the scans' measures at each site."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -15,6 +15,7 @@ from PIL import Image
 
 from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
+from surlon.survival.outcome import Outcome
 from surlon.workflows.scan_quality import ALL_SITES, ScanQuality, measure
 
 _MOST_CURVES, _MOST_SITES, _LONGEST_NAME, _PANELS_ACROSS = 8, 12, 18, 3
@@ -26,27 +27,42 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def kaplan_meier(time: NDArray[np.float64], event: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
-    """The distinct times, and S(t) = Π (1 − events / at risk) at each. Survival libraries take seconds to import."""
-    times, position, ending = np.unique(time, return_inverse=True, return_counts=True)
-    return times, np.cumprod(1 - np.bincount(position, event) / np.cumsum(ending[::-1])[::-1])
+def first_event_curves(outcome: Outcome) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct times, Kaplan-Meier's share free of both events, and Aalen-Johansen's incidence of the event.
+
+    S(t) = Π (1 − ends / at risk) and F(t) = Σ S(t−) · events / at risk. Survival libraries take seconds to import.
+    """
+    times, position, leaving = np.unique(outcome.time, return_inverse=True, return_counts=True)
+    yet_to_enter = np.bincount(outcome.first_interval(times), minlength=len(times) + 1)[:0:-1].cumsum()[::-1]
+    at_risk = np.cumsum(leaving[::-1])[::-1] - yet_to_enter
+    survival = np.cumprod(1 - np.bincount(position, outcome.event | outcome.of("competing").event) / at_risk)
+    return times, survival, np.cumsum(np.append(1, survival)[:-1] * np.bincount(position, outcome.event) / at_risk)
 
 
 def survival_plot(study: Study, records: Records) -> Image.Image:
-    time, event = records.outcome
+    """Kaplan-Meier curves or, with competing events, each cause's cumulative incidence."""
+    outcome, competes = records.outcome, records.competing is not None
     figure = Figure(figsize=(6.4, 3.8), dpi=130)
     axes = figure.add_axes((0.11, 0.14, 0.86, 0.82))
     starts = list(zip(study.prediction.landmarks, study.prediction.starts, strict=True))
-    curves = [("Everyone, from the origin", 0.0, time >= 0)] + [
+    curves = [("Everyone, from the origin", 0.0, outcome.time >= 0)] + [
         (f"From landmark {landmark:g}", start, records.at_risk(start))
         for landmark, start in starts[:: ceil(len(starts) / _MOST_CURVES)]
     ]
+    # Where there are problems, a patient may leave before they enter.
+    sound = ~outcome.enters_after(outcome.time) & (outcome.entry != outcome.time)
     for label, start, cohort in curves:
-        times, survival = kaplan_meier(time[cohort], event[cohort])
-        axes.step(np.append(start, times), np.append(1, survival), where="post", label=f"{label} ({cohort.sum():,})")
-    axes.set(xlabel=study.data.time_unit.capitalize(), ylabel="Share free of the event", ylim=(0, 1.03))
+        times, survival, incidence = first_event_curves(outcome.take(cohort & sound))
+        times, shown = np.append(start, times), np.append(0, incidence) if competes else np.append(1, survival)
+        (line,) = axes.step(times, shown, where="post", label=f"{label} ({cohort.sum():,})")
+        if competes:
+            axes.step(times, np.append(0, 1 - survival - incidence), "--", where="post", color=line.get_color(), lw=1)
+    if competes:
+        axes.plot([], [], "--", color="grey", lw=1, label="The competing event")
+    share = "Cumulative incidence" if competes else "Share free of the event"
+    axes.set(xlabel=study.data.time_unit.capitalize(), ylabel=share, ylim=(0, 1.03))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower left", frameon=False, fontsize=8)
+    axes.legend(loc="upper left" if competes else "lower left", frameon=False, fontsize=8)
     return _drawn(figure)
 
 

@@ -167,6 +167,11 @@ def _wrong_level(ratio: Average | None) -> Iterator[str]:
 
 
 def net_risk(study: Study) -> tuple[str, ...]:
+    if study.data.censor_deaths:
+        return (
+            "Death counts as censoring ([data] censor_deaths), so these figures are net risk: the risk if nobody could "
+            "die, which is higher than the share of patients who will really have the event.",
+        )
     if len(censored := study.data.censored_values or ()) < 2:
         return ()
     return (

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from surlon.core.settings import Section
 from surlon.core.spelling import column_key, listed, value_key
@@ -112,6 +112,19 @@ class DataSettings(TableFormat):
     competing_values: tuple[Value, ...] = Field(
         (), description="The codes of competing events, such as death, after which the event cannot happen."
     )
+    competing_time: str | None = Field(
+        None, description="A column with the time of a competing event, such as a date of death. Blank without one."
+    )
+    competing_event: str | None = Field(
+        None,
+        description="A 0/1 column that says who had a competing event: at `competing_time`, or as follow-up ended.",
+    )
+    competing_within: NonNegativeFloat | None = Field(
+        None, description="How long after the end of follow-up `competing_time` still counts. Later, one is censored."
+    )
+    censor_deaths: bool = Field(
+        False, description="Count the deaths that the table shows as censoring. The model then gives net risk."
+    )
     outcome: DerivedOutcome | None = Field(None, description="In place of `time` and `event`: a change of diagnosis.")
     time_unit: TimeUnit = Field(description="The unit of every time in the study.")
     origin: str | None = Field(
@@ -184,8 +197,10 @@ class DataSettings(TableFormat):
             )
         if self.stop and self.entry:
             raise ValueError("with stop, a patient enters at the start of their first row. Remove entry.")
+        if self.competing_within is not None and not self.competing_time:
+            raise ValueError("competing_within is about competing_time. Name that column, or remove it.")
         columns = (*self.outcome_columns, *filter(None, [self.stop and self.visit_time]))
-        if (self.stop or self.entry) and (twice := _repeated(map(column_key, columns))):
+        if len(columns) > 2 and (twice := _repeated(map(column_key, columns))):
             raise ValueError(f"{listed(twice)} is named for two parts of the outcome. Each needs a column of its own.")
         return self
 
@@ -207,7 +222,8 @@ class DataSettings(TableFormat):
 
     @property
     def has_competing(self) -> bool:
-        return bool(self.outcome.competing if self.outcome else self.competing_values)
+        codes = self.outcome.competing if self.outcome else self.competing_values
+        return bool(codes or self.competing_time or self.competing_event)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -232,11 +248,11 @@ class DataSettings(TableFormat):
     @property
     def follow_up_times(self) -> tuple[str, ...]:
         """The columns that say when follow-up began and ended."""
-        return tuple(filter(None, (self.entry, self.time, self.stop)))
+        return tuple(filter(None, (self.entry, self.time, self.stop, self.competing_time)))
 
     @property
     def outcome_columns(self) -> tuple[str, ...]:
-        return (*self.follow_up_times, self.status)
+        return (*self.follow_up_times, self.status, *filter(None, [self.competing_event]))
 
     def columns(self, *, outcomes: bool) -> list[str]:
         """The columns that a table needs for training or, without `outcomes`, for prediction."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.core.spelling import quoted
+from surlon.core.spelling import listed, quoted
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.flow import CohortFlow, count_flow
 from surlon.data.cohort.reading import read
@@ -52,7 +52,13 @@ class CheckedData:
         patients, visits, events = len(self.records), len(self.records.visit_time), self.records.outcome.event.sum()
         failed = len(self.scans.errors) if self.scans else 0
         left_out = f" {failed:,} failed {'scan is' if failed == 1 else 'scans are'} left out." if failed else ""
-        return f"No problems: {patients:,} patients, {visits:,} visits, {events:,} events.{left_out}"
+        counts = f"{patients:,} patients, {visits:,} visits, {events:,} events"
+        if self.records.episodes:
+            counts = f"{patients:,} patients, {visits:,} rows, {events:,} first events"
+            counts += f" of {self.records.episodes.event.sum():,} in all"
+        if self.records.competing is not None:
+            counts += f", {self.records.competing.sum():,} competing events"
+        return f"No problems: {counts}.{left_out}"
 
 
 def check_data(
@@ -83,7 +89,7 @@ def check_data(
     flow = CohortFlow.of(study, count_flow(records, study))
     if not findings.problems:
         _check_landmarks(study, records, flow, findings)
-        findings.notes += _unlike_sites(study, records)
+        findings.notes += _sites_without_events(records) + _unlike_sites(study, records)
     found = CheckedData(study, tuple(findings.problems), tuple(findings.notes), records, flow, scans=reading.scans)
     if not len(records):
         return replace(found, tables=(Summary("Cohort flow", flow.header(), flow.rows()),))
@@ -105,6 +111,8 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
         findings.notes.append(
             f"Fewer than [privacy] min_cell = {min_cell} patients have the event. All sites together need more."
         )
+    if records.competing is not None and not records.competing.any():
+        findings.note("The study names a competing event, and no patient here has one. Check its codes or its column.")
     for landmark, patients, without_scan in zip(flow.landmarks, flow.patients, flow.without_scan, strict=True):
         if not patients and without_scan:
             findings.problem(
@@ -115,6 +123,17 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
                 f"Nobody is in the cohort at landmark {landmark:g}: visits start at {records.visit_time.min():g} and "
                 f"follow-up ends at {end:g} {study.data.time_unit}. Check landmarks, time_unit and origin."
             )
+
+
+def _sites_without_events(records: Records) -> list[str]:
+    if records.site is None:
+        return []
+    if not (names := np.setdiff1d(records.site.astype(str), records.site[records.outcome.event].astype(str)).tolist()):
+        return []
+    return [
+        f"No patient has the event at {'site' if len(names) == 1 else 'the sites'} {listed(names)}. Check that events "
+        "were recorded there. With a baseline hazard for each site, such patients tell the model nothing."
+    ]
 
 
 def _unlike_sites(study: Study, records: Records) -> list[str]:

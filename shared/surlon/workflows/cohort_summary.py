@@ -11,9 +11,9 @@ from surlon.data.cohort.flow import CohortFlow
 from surlon.data.cohort.reading import Reading
 from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
-from surlon.survival.grid import snap
 
 MOST_ROWS = 50
+_FEW_AT_RISK = 10
 _JUST_AFTER = 0.25
 """A visit just misses a landmark if it is late by at most this share of the usual gap between visits."""
 
@@ -39,7 +39,7 @@ def summaries(study: Study, reading: Reading, flow: CohortFlow) -> Iterator[Summ
     yield Summary("Cohort flow", flow.header(), flow.rows())
     yield _codes(study, reading)
     yield _events(study, records, flow)
-    if len(records.visit_time) > len(records):
+    if len(records.visit_time) > len(records) and not records.episodes:
         yield _near_misses(study, records, flow)
     if records.site is not None:
         yield _sites(records)
@@ -71,17 +71,27 @@ def _codes(study: Study, reading: Reading) -> Summary:
 
 
 def _events(study: Study, records: Records, flow: CohortFlow) -> Summary:
-    time, event = records.outcome
+    outcome = records.outcome
     cohorts = [(start, records.at_risk(start)) for start in study.prediction.starts]
     rows, empty = [], []
     for horizon in study.prediction.horizons:
         ahead = f"{horizon:g} {study.data.time_unit}"
-        events = [np.count_nonzero(cohort & event & (time <= snap(start + horizon))) for start, cohort in cohorts]
-        beyond = [np.count_nonzero(cohort & (time > snap(start + horizon))) for start, cohort in cohorts]
-        rows += [_counts(f"Event within {ahead}", events), _counts(f"Followed beyond {ahead}", beyond)]
+        ends = [(start + horizon, cohort) for start, cohort in cohorts]
+        events = [np.count_nonzero(cohort & outcome.event_by(end)) for end, cohort in ends]
+        beyond = [np.count_nonzero(cohort & outcome.at_risk(end) & ~outcome.enters_after(end)) for end, cohort in ends]
+        rows.append(_counts(f"Event within {ahead}", events))
+        if outcome.competing is not None:
+            others = [np.count_nonzero(cohort & outcome.of("competing").event_by(end)) for end, cohort in ends]
+            rows.append(_counts(f"Competing event within {ahead}", others))
+        rows.append(_counts(f"Followed beyond {ahead}", beyond))
         empty += [ahead] if 0 in events + beyond else []
     advice = f"Accuracy cannot be measured where either count is 0, as at {empty[0]}." if empty else ""
-    return Summary("Events at each landmark", flow.header(), rows, advice)
+    if outcome.entry is not None:
+        present = [np.count_nonzero(cohort & ~outcome.enters_after(start)) for start, cohort in cohorts]
+        rows.insert(0, _counts("At risk at the landmark itself", present))
+        if min(present) < _FEW_AT_RISK:
+            advice += " Few have entered by a landmark, so each early event moves its risks a lot. Choose a later one."
+    return Summary("Events at each landmark", flow.header(), rows, advice.strip())
 
 
 def _handy(length: float) -> float:
@@ -109,9 +119,12 @@ def _sites(records: Records) -> Summary:
     names, home = np.unique(records.site.astype(str), return_inverse=True)
     patients, events = np.bincount(home), np.bincount(home[records.outcome.event], minlength=len(names))
     largest = np.argsort(-patients, kind="stable")[:MOST_ROWS]
-    rows = [_counts(quoted(str(names[at]))[1:-1], (patients[at], events[at])) for at in largest]
+    columns = {"Patients": patients, "Events": events}
+    if records.competing is not None:
+        columns["Competing events"] = np.bincount(home[records.competing], minlength=len(names))
+    rows = [_counts(quoted(str(names[at]))[1:-1], (counts[at] for counts in columns.values())) for at in largest]
     title = "Sites" if len(names) == len(rows) else f"The largest {len(rows)} of {len(names):,} sites"
-    return Summary(title, ["Site", "Patients", "Events"], rows)
+    return Summary(title, ["Site", *columns], rows)
 
 
 def _inputs(study: Study, records: Records) -> Summary:

@@ -1,5 +1,6 @@
 """Records in Ray's object store, so that workers need none of the study's files."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import ray
 
 from surlon.data.cohort.records import Records
 from surlon.data.scans.cache import ScanCache
+from surlon.survival.outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,6 @@ class Shard:
         table = ray.get(self.table)
         # Arrays in the store are read-only, which torch does not support. Scans are always copied before use.
         writable: dict[str, Any] = {
-            name: value.copy() for name, value in vars(table).items() if isinstance(value, np.ndarray)
+            name: deepcopy(value) for name, value in vars(table).items() if isinstance(value, np.ndarray | Outcome)
         }
         return replace(table, **writable, scans=None if self.scans is None else ray.get(self.scans))

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.core.spelling import quoted
+from surlon.data.cohort.competing import with_competing
 from surlon.data.cohort.outcomes import outcome_of, statuses
 from surlon.data.cohort.timeline import Clock
 from surlon.data.cohort.visits import Visits
@@ -12,7 +14,15 @@ from surlon.survival.outcome import Outcome
 
 
 def read_episodes(visits: Visits, clock: Clock) -> Outcome:
-    """One for each visit."""
+    """One for each visit. A competing event from columns of its own ends the patient's last row."""
+    episodes, last = _as_stated(visits, clock), np.flatnonzero(np.diff(visits.owner, append=-1))
+    ends = with_competing(visits, clock, episodes.take(last))
+    for name in ("time", "event", "competing") if visits.data.has_competing else ():
+        getattr(episodes, name)[last] = getattr(ends, name)
+    return episodes
+
+
+def _as_stated(visits: Visits, clock: Clock) -> Outcome:
     column = visits.column(visits.data.stop or "")
     stop = clock.read(visits, column, "but every row needs a stop. Fill it in.")
     return replace(outcome_of(visits, stop, statuses(visits)), entry=visits.time)
@@ -21,7 +31,7 @@ def read_episodes(visits: Visits, clock: Clock) -> Outcome:
 def with_time_at_risk(visits: Visits, clock: Clock) -> Visits:
     """Without the rows that stop where they start."""
     assert visits.time is not None
-    episodes = read_episodes(visits, clock)
+    episodes = _as_stated(visits, clock)
     start, stop = (visits.column(name or "") for name in (visits.data.visit_time, visits.data.stop))
     stop.refuse(
         episodes.time < visits.time,
@@ -62,7 +72,7 @@ def first_events(visits: Visits, episodes: Outcome, first_landmark: float) -> Ou
     ends = np.flatnonzero(episodes.event | competing | np.roll(gap | ~follows, -1))
     ends = ends[np.diff(visits.group[ends], prepend=-1) != 0]
 
-    def note(rows: np.ndarray, finding: str, consequence: str) -> None:
+    def note(rows: NDArray[np.bool_], finding: str, consequence: str) -> None:
         if rows.any():
             patients = len(np.unique(visits.group[rows]))
             visits.findings.note(
@@ -70,7 +80,7 @@ def first_events(visits: Visits, episodes: Outcome, first_landmark: float) -> Ou
                 "hazard ratios use every row."
             )
 
-    earlier = np.cumsum(episodes.event) - episodes.event
+    earlier: NDArray[np.int64] = np.cumsum(episodes.event) - episodes.event
     repeated = episodes.event & (earlier > earlier[visits.starts][visits.group])
     note(repeated, "has a repeated event", "predictions are of the first event")
     note(gap, "starts after a gap in follow-up", "the prediction model's follow-up ends at the first gap")

@@ -37,7 +37,9 @@ class Fingerprint(Bundle):
             if records.scan_failed is not None:
                 by_visit["scans", "brightness"][records.scan_failed] = np.nan
         rank = scramble((np.arange(len(records.owner)) - records.offsets[records.owner]).astype(np.uint64))
-        hashes = {("outcome", "end"): _hashed(records.outcome.event.astype(np.uint64), records.outcome.time)}
+        hashes = {("outcome", "end"): _follow_up(records)}
+        if records.competing is not None:
+            hashes["outcome", "competing"] = records.competing.astype(np.uint64)
         for field, values in by_visit.items():
             hashes[field] = np.zeros(len(records), np.uint64)
             np.add.at(hashes[field], records.owner, _hashed(rank, values))
@@ -70,6 +72,19 @@ class Fingerprint(Bundle):
 
     def _holds(self, selection: Selection) -> NDArray[np.bool_]:
         return ((self.test_set == selection.fold) == (selection.role == "test")) | (selection.role == "all")
+
+
+def _follow_up(records: Records) -> NDArray[np.uint64]:
+    """A late entry, or rows after the end, change a patient's part in the sums, also against a study without them."""
+    outcome, episodes = records.outcome, records.episodes
+    hashes = _hashed(outcome.event.astype(np.uint64), outcome.time)
+    if outcome.entry is not None:
+        hashes = np.where(outcome.entry > 0, _hashed(hashes, outcome.entry), hashes)
+    if episodes:
+        status = episodes.event + 2 * (episodes.competing is not None and episodes.competing)
+        later = episodes.time > outcome.time[records.owner]
+        np.add.at(hashes, records.owner[later], _hashed(status.astype(np.uint64), episodes.time)[later])
+    return hashes
 
 
 def _hashed(state: NDArray[np.uint64], values: NDArray[np.float64]) -> NDArray[np.uint64]:

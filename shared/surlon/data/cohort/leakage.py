@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
 from surlon.study.data import DataSettings
+from surlon.survival.outcome import Outcome
 
 _CHANCE = 1e-7
 _EXCEPTIONS = 0.02
@@ -37,25 +38,51 @@ def _inputs_at(records: Records, visits: NDArray[np.int64]) -> NDArray[np.float6
 
 
 def _leaks(records: Records, data: DataSettings, reached: NDArray[np.float64] | None) -> Iterator[tuple[str, str]]:
-    time, event = records.outcome
-    patients = np.flatnonzero(np.isfinite(time))[:: _stride(time)]
-    first = records.offsets[patients]
-    time, event, inputs = time[patients], event[patients], _inputs_at(records, first)
-    ending, happening = (f"'{name}'" for name in (data.time or data.stop or data.status, data.status))
-    for position, (name, values) in enumerate(zip(data.inputs, inputs.T, strict=True)):
-        numeric = position < len(data.numeric)
-        if tells(values, event) or tells(np.isnan(values) * 1.0, event) or (numeric and divides(values, event)):
-            yield name, f"the event ({happening})"
-        elif numeric and ranks_alike(values, time):
-            yield name, f"the follow-up time ({ending})"
-    for position in adds_up_to(inputs[:, : len(data.numeric)], time):
-        yield data.numeric[position], f"the follow-up time ({ending})"
+    outcome, episodes, first = records.outcome, records.episodes, records.offsets[:-1]
+    ending = f"the follow-up time ('{data.time or data.stop or data.status}')"
+    times = {ending: outcome.time}
+    if outcome.entry is not None:
+        times |= {f"the entry ('{data.entry}')": outcome.entry, "the time at risk": outcome.time - outcome.entry}
+    yield from _restatements(records, data, first, outcome, times)
+    if episodes:
+        # Later rows are compared with their length: a count of rows, or an age, rightly grows with their stop.
+        length = {f"the row's length ('{data.stop}')": episodes.time - records.visit_time}
+        yield from _restatements(records, data, np.arange(len(episodes.time)), episodes, length)
+        yield from _restatements(records, data, first, episodes.take(first), {ending: episodes.time[first]})
     if reached is not None:
         visits = np.flatnonzero(~np.isnan(reached))[:: _stride(reached)]
         for name, values in zip(data.inputs, _inputs_at(records, visits).T, strict=True):
             known = ~np.isnan(values)
             if tells(values[known], reached[visits][known] == 1):
-                yield name, f"the diagnosis ({happening})"
+                yield name, f"the diagnosis ('{data.status}')"
+
+
+def _restatements(
+    records: Records,
+    data: DataSettings,
+    visits: NDArray[np.int64],
+    outcome: Outcome,
+    times: dict[str, NDArray[np.float64]],
+) -> Iterator[tuple[str, str]]:
+    """The inputs at these visits against their outcomes, and against some times by name."""
+    sample = np.flatnonzero(np.isfinite([outcome.time, *times.values()]).all(axis=0))[:: _stride(visits)]
+    inputs, event, competing = _inputs_at(records, visits[sample]), outcome.event[sample], outcome.competing
+    happening = f"the event ('{data.status}')"
+    contrasts = [(happening, event, np.ones_like(event))]
+    if competing is not None:
+        # A flag of death is also raised after the event, so each cause is compared with censoring alone.
+        contrasts += [(happening, event, ~competing[sample]), ("the competing event", competing[sample], ~event)]
+    for position, (name, values) in enumerate(zip(data.inputs, inputs.T, strict=True)):
+        numeric = position < len(data.numeric)
+        told = [what for what, ends, among in contrasts if _gives_away(values[among], ends[among], numeric)]
+        told += [what for what, time in times.items() if numeric and not told and ranks_alike(values, time[sample])]
+        yield from ((name, what) for what in told[:1])
+    for what, time in times.items():
+        yield from ((data.numeric[at], what) for at in adds_up_to(inputs[:, : len(data.numeric)], time[sample]))
+
+
+def _gives_away(values: NDArray[np.float64], outcome: NDArray[np.bool_], numeric: bool) -> bool:
+    return tells(values, outcome) or tells(np.isnan(values) * 1.0, outcome) or (numeric and divides(values, outcome))
 
 
 def _log_choose(n: int, k: int) -> float:

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
+from surlon.data.cohort.competing import with_competing
+from surlon.data.cohort.death_search import censoring_doubts
+from surlon.data.cohort.deaths import Doubt, report_doubts
 from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
 from surlon.data.cohort.leakage import find_leaks
 from surlon.data.cohort.outcomes import KEPT, Reasons, derived_outcomes, diagnoses, stated_outcomes, with_entry
@@ -39,6 +42,8 @@ class Reading:
     scans: VisitScans | None
     leaks: dict[str, str]
     """Each input that restates the outcome, and which part of it."""
+    doubts: list[Doubt]
+    """What the table shows of competing events that the study takes for censoring."""
 
     def checked(self) -> Records:
         """The records with their notes, or one `UserError` that lists every problem."""
@@ -91,12 +96,14 @@ def read(
     local: LocalColumns | None = None,
     only: str | None = None,
     trains: bool = True,
+    approved: bool = False,
     watch: Watcher = unwatched,
 ) -> Reading:
     """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read.
 
     With `only`, a patient's id, no other patient's visits or scans are read. Unless the patients have `outcomes` and
-    the study `trains` on them, the site and the scanner are read only if the table has them.
+    the study `trains` on them, the site and the scanner are read only if the table has them. Data that a site has
+    `approved` is not searched again for deaths that count as censoring, so that a run that has begun can go on.
     """
     data = study.data if local is None else _localised(study, local)
     if local is None and study.simulation.partition == "scanner":
@@ -142,10 +149,17 @@ def read(
     single = one_row_a_visit(visits)
     single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
     by_patient: dict[str, Any] = {"site": site}
+    episodes, doubts = None, []
     if outcomes:
         # Rows that gave way to another at the same time still have a say in the outcome.
         visits = visits.take(reason[visits.owner] == KEPT)
-        outcome, why = _outcomes(single if has_episodes else visits, clock, study.prediction.starts[0])
+        if has_episodes:
+            visits, episodes = single, read_episodes(single, clock)
+        outcome, why = _outcomes(visits, clock, episodes, study.prediction.starts[0])
+        if not approved:
+            stays = why == KEPT
+            doubts = censoring_doubts(visits.take(stays[visits.group]), clock, outcome.take(stays), source)
+            report_doubts(visits, doubts, trains=trains)
         found = vars(outcome) | {"held_out": _held_out(visits) if data.split else None}
         by_patient |= {name: _spread(visits, values, 0) for name, values in found.items() if values is not None}
         single = leave_out(single, why)
@@ -170,21 +184,22 @@ def read(
         **({} if scans is None else scans.in_records()),
         scanner=visit_scanners(visits.column(scanner)) if scanner else None,
         **{name: values[kept] for name, values in by_patient.items() if values is not None},
-        episodes=read_episodes(visits, clock) if has_episodes else None,
+        episodes=episodes and episodes.take(np.isin(single.rows, visits.rows)),
         left_out=with_visitless(left_out, everyone) if outcomes else left_out,
     )
     leaks = _refuse_leaks(records, visits) if outcomes else {}
-    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks)
+    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks, doubts)
 
 
-def _outcomes(visits: Visits, clock: Clock, first_landmark: float) -> tuple[Outcome, Reasons]:
+def _outcomes(visits: Visits, clock: Clock, episodes: Outcome | None, first_landmark: float) -> tuple[Outcome, Reasons]:
     data, reason = visits.data, np.full(len(visits.starts), KEPT)
+    if episodes:
+        return first_events(visits, episodes, first_landmark), reason
     if data.outcome:
         outcome, reason = derived_outcomes(visits, data.outcome, first_landmark)
-    elif data.stop:
-        outcome = first_events(visits, read_episodes(visits, clock), first_landmark)
     else:
         outcome = stated_outcomes(visits, clock)
+    outcome = with_competing(visits, clock, outcome)
     return with_entry(visits, clock, outcome, reason) if data.entry else (outcome, reason)
 
 

@@ -44,9 +44,11 @@ class Clock:
             )
             return settled
         values = column.numbers(visits.data.decimal, needed=needed)
+        known = values if needed else values[~np.isnan(values)]
         in_days = (visits.local.time_unit or visits.data.time_unit) == "days"
-        if (self.dated or not in_days) and np.all((values > _SPREADSHEET_DAYS[0]) & (values < _SPREADSHEET_DAYS[1])):
-            column.refuse(np.arange(len(values)) == 0, "a spreadsheet's number for a date. Format the column as dates.")
+        if (self.dated or not in_days) and np.all((known > _SPREADSHEET_DAYS[0]) & (known < _SPREADSHEET_DAYS[1])):
+            first = np.cumsum(~np.isnan(values)) == 1
+            column.refuse(first & ~np.isnan(values), "a spreadsheet's number for a date. Format the column as dates.")
         # A code such as 99 or -1 can be a true time too, so it is neither refused nor blanked.
         if len(
             coded := np.flatnonzero(np.isin(values, [parse_number(code) or np.nan for code in visits.data.missing]))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.core.spelling import column_key
-from surlon.data.cohort.reading import read
-from surlon.data.cohort.records import Records
+from surlon.core.spelling import column_key, listed, words
+from surlon.data.cohort.deaths import names_death
+from surlon.data.cohort.reading import Reading, read
 from surlon.data.cohort.visits import read_ids
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.method import with_method
@@ -23,17 +23,18 @@ from surlon.data.tables.column import Column
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource, read_patient_table, read_table
 from surlon.data.tables.table import Table
-from surlon.study.data import DataSettings, TableFormat
+from surlon.study.data import DAYS_IN, DataSettings, TableFormat
 from surlon.study.local import LocalColumns
 from surlon.study.presets import preset_settings
 from surlon.study.scans import ScanSettings
-from surlon.workflows.drafting.profile import MOST_LEVELS, Profile, words
+from surlon.workflows.drafting.profile import MOST_LEVELS, Profile
 from surlon.workflows.drafting.roles import Guesses, guess_roles
 from surlon.workflows.drafting.text import study_text
 from surlon.workflows.drafting.times import guess_times
 
 _SMALLEST_HEAD_MM, _MOST_FILES_TRIED = 100, 15
-_CODINGS = ("event_values", "censored_values")
+_CODINGS = ("event_values", "censored_values", "competing_values")
+_LATER = {"death", "died", "dead", "censor", "censored", "outcome", "event", "followup", "dx"}
 _UNTIMED = {"landmarks": [0], "horizons": [1]}
 
 
@@ -100,11 +101,14 @@ def draft_study(
     prediction: dict[str, Any] = dict(_UNTIMED)
     # Times and leaks are the same whichever way round an undecided coding is.
     undecided = {key: guesses.questions[key][0] for key in _CODINGS if key in guesses.questions}
-    records = _trial(data | undecided | ({"patients": second} if second else {}), table, omitted)
-    if records is None:
+    if "outcome.competing" in guesses.questions:
+        undecided["outcome"] = data["outcome"] | {"competing": guesses.questions["outcome.competing"][0]}
+    reading = _trial(data | undecided | ({"patients": second} if second else {}), table, omitted)
+    _ask_about_competing_events(guesses, reading)
+    if reading is None:
         guesses.questions["horizons"] = None, "choose the landmarks and horizons, in the table's unit of time."
     else:
-        prediction = guess_times(records, data.get("time_unit", "months"))
+        prediction = guess_times(reading.records, data.get("time_unit", "months"))
     data["numeric"] = [name for name in data["numeric"] if name not in omitted]
     if not preset and (levels := {name: each for name, each in data.pop("categorical").items() if name not in omitted}):
         data["categorical"] = levels
@@ -180,9 +184,9 @@ def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
             omitted[name] = "more scans: make image a list to add them"
         elif each.kind in ("empty", "date") or len(levels) == 1:
             omitted[name] = {"empty": "it is empty", "date": "it holds dates"}.get(each.kind, "it has one value")
-        elif {"death", "died", "dead", "censor", "censored", "outcome", "event", "followup", "dx"} & set(
-            spoken.split()
-        ):
+        elif _is_time_at_risk(each):
+            omitted[name] = "its name suggests a start or an end of follow-up"
+        elif names_death(name) or _LATER & set(spoken.split()):
             omitted[name] = "its name suggests that it is not known at the visit"
         elif each.kind == "number":
             numeric.append(name)
@@ -195,7 +199,37 @@ def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
     data |= {"numeric": numeric, "categorical": categorical}
 
 
-def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) -> Records | None:
+def _is_time_at_risk(column: Profile) -> bool:
+    # T0, T1 and so on are as likely to be measurements.
+    named = any(column.rank(role) is not None for role in ("start", "stop", "entry"))
+    return named and column.kind == "number" and len(column.name) > 2
+
+
+def _ask_about_competing_events(guesses: Guesses, reading: Reading | None) -> None:
+    """What a check would say of columns that the draft does not use."""
+    if reading is None or not reading.doubts:
+        return
+    doubt, questions = reading.doubts[0], guesses.questions
+    if not doubt.is_death:
+        codes = doubt.settings["competing_values"]
+        finding = f"'{doubt.column}' has a third status, {listed(codes)}, which this draft counts as censoring."
+        questions["competing_values"] = (
+            codes,
+            f"{finding} If it rules the event out, make that the event column, and list its codes.",
+        )
+        return
+    remedy = "set this" if doubt.settings else doubt.remedy
+    finding = f"'{doubt.column}' shows deaths of patients without the event. To let them compete with it, {remedy}."
+    for key, value in (doubt.settings or {"competing_time": ""}).items():
+        questions[key] = value, finding
+        finding = "this goes with competing_time."
+    if "competing_time" in questions:
+        year = DAYS_IN["years"] / DAYS_IN[reading.all_visits.data.time_unit]
+        questions["competing_within"] = round(year), "how long after the last follow-up does a death still count?"
+    questions["censor_deaths"] = True, "or else count death as censoring, which makes every risk too high."
+
+
+def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) -> Reading | None:
     """Reads the draft without its scans, to learn the times and which inputs give the outcome away."""
     data = {key: value for key, value in data.items() if key != "image"}
     findings = Findings()
@@ -204,7 +238,12 @@ def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) ->
     except UserError:
         return None
     omitted |= {name: f"it restates {restated}" for name, restated in reading.leaks.items()}
-    return reading.records if (reading.records.outcome.time > 0).any() else None
+    if reading.leaks and "preset" not in data:
+        # One of them may be a fuller status, which is searched only once it is no input.
+        data["numeric"] = [name for name in data["numeric"] if name not in omitted]
+        data["categorical"] = {name: levels for name, levels in data["categorical"].items() if name not in omitted}
+        return _trial(data, table, omitted)
+    return reading if (reading.records.outcome.time > 0).any() else None
 
 
 def _guess_scans(images: Profile) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from surlon.core.spelling import plain_number, tidy
+from surlon.core.spelling import plain_number, tidy, words
 from surlon.data.tables.column import Column
 from surlon.data.tables.numbers import LIMIT, read_numbers
 
@@ -17,6 +17,7 @@ MOST_LEVELS = 20
 Kind = Literal["empty", "date", "number", "scan", "text"]
 _SCAN_FILE = re.compile(r".*\.(nii|mgz|mgh|hdr|img|dcm|npy|png|jpe?g|tiff?)(\.gz)?", re.IGNORECASE)
 _LISTED_ROWS = 5000
+_UNIT = " ?(time|date|days?|months?|years?)"
 
 # Each role's names, the likelier first, as words joined by spaces.
 ROLE_NAMES = {
@@ -43,12 +44,12 @@ ROLE_NAMES = {
         r".*(time|day|month|year|date|\bage|visit).*",
     ),
     "origin": (r".*(init|entry|baseline|enrol|start|index|origin|inclusion|admission).*|.* bl",),
+    "start": (rf"(t ?)?(start|begin)({_UNIT})?|(interval|period|episode) start|t ?0|time ?[01]|from",),
+    "stop": (rf"(t ?)?(stop|end)({_UNIT})?|(interval|period|episode) (stop|end)|t ?1|time ?[12]|to",),
+    "entry": (
+        rf"(t ?|delayed |study )?(entry|enter|start)({_UNIT})?|({_UNIT}) (to |at |of )?entry|t ?0|(left )?trunc.*",
+    ),
 }
-
-
-def words(name: str) -> str:
-    """`VisitDate` and `visit_date` as `visit date`."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
 @dataclass(frozen=True, eq=False)

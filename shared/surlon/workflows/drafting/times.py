@@ -15,6 +15,10 @@ _STEPS = {"days": (1, 2, 7, 14, 30, 60, 90, 180, 365), "months": (0.5, 1, 2, 3, 
 
 
 def guess_times(records: Records, unit: str) -> dict[str, list[float]]:
+    if records.episodes:
+        # Rows after the first event tell the prediction model nothing.
+        used = records.episodes.time <= records.outcome.time[records.owner]
+        records = records.take(np.arange(len(records)), np.bincount(records.owner, used).astype(np.int64).clip(1))
     landmarks, time = _landmarks(records, unit), records.outcome.time
     ahead = time[time > landmarks[-1]] - landmarks[-1]
     # A horizon may be rounded up a little, but not to the end of follow-up.

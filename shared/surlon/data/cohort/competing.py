@@ -1,0 +1,88 @@
+"""A competing event that has columns of its own, such as a date of death."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.spelling import quoted
+from surlon.data.cohort.deaths import NO_CODES, YES_CODES, names_death
+from surlon.data.cohort.timeline import Clock
+from surlon.data.cohort.visits import Visits
+from surlon.data.tables.column import BLANK, UNLISTED
+from surlon.survival.grid import snap
+from surlon.survival.outcome import Outcome
+
+_AGREE = "A patient has one competing event: make the rows agree."
+
+
+def with_competing(visits: Visits, clock: Clock, outcome: Outcome) -> Outcome:
+    """Whichever event came first ends each patient's follow-up. At the same time, the study's own event counts."""
+    data = visits.data
+    if not (data.competing_time or data.competing_event):
+        return outcome
+    assert outcome.competing is not None
+    at = _times(visits, clock, outcome)
+    column = visits.column(data.competing_time or data.competing_event or "")
+    column.refuse(visits.at_first(at < 0), "which is before the patient's origin. Correct it, or leave it blank.")
+    if outcome.entry is not None:
+        column.refuse(
+            visits.at_first(at <= outcome.entry),
+            "but a competing event ends follow-up, and a row of this patient starts then or later. Correct it, or "
+            "remove those rows.",
+        )
+    overtaken = outcome.event & (at < outcome.time)
+    if names_death(column.name):
+        column.refuse(visits.at_first(overtaken), "but the patient has the event after that. Correct one of the times.")
+    elif overtaken.any():
+        visits.findings.note(
+            f"{column.place(visits.starts[overtaken][0])}: '{column.name}' is before the event. For such patients "
+            f"({overtaken.sum():,}) only the competing event counts."
+        )
+
+    censored, gap = ~outcome.event & ~outcome.competing, snap(at - outcome.time)
+    later = censored & (gap > 0)
+    if data.competing_within is None:
+        column.refuse(
+            visits.at_first(later & (np.cumsum(later) == 1)),
+            f"which is after follow-up for the event has ended. Such patients ({later.sum():,}, up to "
+            f"{gap[later].max(initial=0):.4g} {data.time_unit} later) may have had the event unseen. Set [data] "
+            "competing_within to the longest gap that you accept, such as the time between two visits.",
+        )
+    near = censored & (gap <= (data.competing_within or 0))
+    if data.competing_within is not None and later.any():
+        visits.findings.note(
+            f"{column.table.name}: '{column.name}' is after the end of follow-up for {later.sum():,} patients without "
+            f"the event. Within competing_within = {data.competing_within:g}, {(later & near).sum():,} count as free "
+            f"of the event until then. The other {(later & ~near).sum():,} stay censored."
+        )
+    first = near | (at < outcome.time)
+    return replace(
+        outcome,
+        time=np.where(first, at, outcome.time),
+        event=outcome.event & ~first,
+        competing=outcome.competing | first,
+    )
+
+
+def _times(visits: Visits, clock: Clock, outcome: Outcome) -> NDArray[np.float64]:
+    """Of each patient's competing event, or NaN."""
+    data, at = visits.data, outcome.time
+    if data.competing_time:
+        timed = visits.column(data.competing_time)
+        at = visits.per_patient(timed, clock.read(visits, timed, ""), _AGREE)
+    if not data.competing_event:
+        return at
+    column = visits.column(data.competing_event)
+    positions = column.positions((*YES_CODES, *NO_CODES))
+    column.refuse(positions == UNLISTED, "which is not 1 or 0, yes or no, or dead or alive. Correct it, or recode it.")
+    unknown = np.logical_and.reduceat(positions == BLANK, visits.starts)
+    column.refuse(visits.at_first(unknown), "so it is not known whether the competing event happened. Fill it in.")
+    # A table of visits may carry the flag on every row, or raise it on the last.
+    happened = np.logical_or.reduceat((positions >= 0) & (positions < len(YES_CODES)), visits.starts)
+    if data.competing_time:
+        timed.refuse(
+            visits.at_first(happened & np.isnan(at) & ~outcome.event),
+            f"but {quoted(column.name)} says that the competing event happened. Fill in its time.",
+        )
+    return np.where(happened, at, np.nan)
