@@ -31,7 +31,8 @@ def equations(heard, time, event, members):
         cells = question.cells[0]
         inside = (np.searchsorted(cells.edges, time) == np.arange(len(cells.edges))[:, None]) & members(cells.selection)
         hazard = None if is_sum else question.cell_hazards[0].ravel() @ inside
-        yield inside, event * inside.any(0), affine(scaling), weights, hazard, total.ravel()
+        summed = event * inside.any(0) * (not is_sum or question.gradient_follows)
+        yield inside, summed, affine(scaling), weights, hazard, total.ravel()
 
 
 def misfit_and_jacobian(rows, found):

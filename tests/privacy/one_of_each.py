@@ -43,15 +43,26 @@ def questions(study, seed=0, wildness=1.0):
     lacking = lacks_range(study).sum()
     low, high = np.sort(wildness * random.normal(size=(2, lacking)), axis=0)
     ranges = RangeCounts(selection=TRAIN, mode=(seed + np.arange(lacking)) % 3, low=low, high=high)
-    return [
-        *[ranges] * bool(lacking),
-        CountCohort(selection=EVERYONE),
+    if study.data.has_competing:
+        model = model.with_competing(model)
+    of_a_cause = [
         LifeTable(selection=TRAIN),
-        ClippedMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),
         linear,
         LocalSteps(selection=TRAIN, gradient=linear.replace(purpose="linear score"), rule=rule),
         NetworkGradient(selection=TRAIN, predictor=predictor, log_hazard=log_hazard, dropout_seed=3),
         HazardResiduals(selection=TRAIN, predictor=predictor, log_hazard=log_hazard),
+    ]
+    return [
+        *[ranges] * bool(lacking),
+        CountCohort(selection=EVERYONE),
+        ClippedMoments(selection=TRAIN, centre=like(blank.linear), gain=like(blank.linear), group=group),
+        *of_a_cause,
+        *map(_of_the_competing_event, of_a_cause if study.data.has_competing else ()),
         ScoreSpread(selection=TEST, model=model),
         HorizonTables(selection=TEST, model=model, cuts=(-1, 0, 1)),
     ]
+
+
+def _of_the_competing_event(question):
+    inner = {"gradient": _of_the_competing_event(question.gradient)} if isinstance(question, LocalSteps) else {}
+    return question.replace(selection=TRAIN.replace(cause="competing"), **inner)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -168,3 +170,21 @@ def test_weights_made_to_amplify_rounding_do_not_pass_the_linear_gradients_bound
             question.total(Workspace(study, records.take(np.arange(first, size))), release) for first in (1, 0)
         )
         assert np.linalg.norm(with_one - without) <= release.sensitivity
+
+
+@pytest.mark.parametrize("kind", ["surlonformer", "promise"])
+@settings(max_examples=8)
+@given(extreme_patients, st.sampled_from([0, 0.4, 0.7, 0.999]), st.integers(0, 99))
+@example(patient(100, time=18, event=False), 0.7, 0)
+@example(patient(100, time=18, event=False, held_out=True), 0, 0)
+def test_nor_does_one_who_enters_late_or_has_a_competing_event(kind, added, unseen, seed):
+    study = STUDIES[kind].with_settings(data={"competing_values": [2], "entry": "entry"})
+    sites = neighbours(study, OTHERS, added)
+    for at, site in enumerate(sites):
+        records = site.records
+        entry = records.time * np.where(records.patients == str(added["key"]), unseen, 0.5)
+        sites[at] = Workspace(study, replace(records, competing=~records.event, entry=entry))
+    asked = questions(study, seed, 0.3)
+    assert {question.release(study) for question in asked} == set(budget_of(study).releases)
+    assert all(share_of_bound(question, sites) <= 1 for question in asked)
+    assert budget_of(study).cost("train") <= study.privacy.epsilon

@@ -224,3 +224,12 @@ def test_a_small_site_is_never_left_out_alone_or_by_difference():
 def test_a_private_study_refuses_what_rests_on_one_site(settings):
     with pytest.raises(ValueError, match="a private study cannot"):
         study(privacy={"epsilon": 3, "expected_patients": 1000}, **settings)
+
+
+def test_where_few_are_censored_the_score_loses_little_and_the_baseline_nothing():
+    frame = cohort(400)
+    frame = pd.concat([frame.query("status != 'censored'"), frame.query("status == 'censored'")[:3]])
+    hidden, whole = (trained(study(privacy={"min_cell": cell}, **BRIEF), frame) for cell in (10, 3))
+    assert [sum("are censored" in note for note in fit.notes) for fit in (hidden, whole)] == [1, 0]
+    assert hidden.model.baseline.follow_up == whole.model.baseline.follow_up
+    assert predicted(hidden.model, NEW) == pytest.approx(predicted(whole.model, NEW), abs=0.03)

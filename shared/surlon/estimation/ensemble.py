@@ -86,7 +86,7 @@ class EnsembleLoss(Loss):
             baseline=self.baseline,
             members=self.members(optimiser.weights, self.training),
             events=self.events,
-            edges=job.edges,
+            edges=job.training_edges,
             dropout_seed=job.study.seed + number,
         )
         update = job.ask(question) / self.event_terms[:, None]

@@ -25,7 +25,7 @@ from surlon.models.predictor import Predictor
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import ModelScorer
 from surlon.survival.baseline import Baseline
-from surlon.survival.cox import RiskSets
+from surlon.survival.cox import RiskSets, intervals_hiding_the_censored
 from surlon.survival.isotonic import Calibration
 from surlon.survival.metrics.results import Evaluation
 
@@ -37,8 +37,17 @@ _FEW_COMPETING = "Fewer than {} training patients have it, so its hazard is the 
 
 class ExactEstimator(Estimator):
     def __init__(self, job: Job) -> None:
+        self._followed_up = self._everyone = job.likelihood("the training patients", [job.training])
+        of_event = replace(job, training=job.training.replace(cause=None))
+        (sets,) = of_event.likelihood("the training patients", [of_event.training]).risk_sets
+        job = replace(job, intervals=intervals_hiding_the_censored(sets.counts, job.study.privacy.min_cell))
         super().__init__(job)
-        self._everyone = job.likelihood("the training patients", [job.training])
+        if job.intervals:
+            self._everyone = job.likelihood("the training patients", [job.training])
+            self.notes.append(
+                f"Fewer than {job.study.privacy.min_cell} training patients are censored, and sums would show them. So "
+                f"the score learns from follow-up up to {job.training_edges[-1]:.4g} {job.study.data.time_unit} alone."
+            )
         sets = self._everyone.risk_sets[0]
         self._screened = False
         self._search: LinearSearch | None = None
@@ -153,9 +162,10 @@ class ExactEstimator(Estimator):
         """A mixture of hazards keeps the one that it trained on."""
         if (fitting := self._fitting) and not objective_of(self.study).proportional:
             return fitting.baseline
-        if fitting and not predictor.network_weight and np.array_equal(predictor.linear, fitting.linear.linear):
+        unchanged = fitting and not predictor.network_weight and np.array_equal(predictor.linear, fitting.linear.linear)
+        if fitting and unchanged and not self.job.intervals:
             return fitting.baseline
-        return self._breslow("baseline hazard", predictor, self._everyone)
+        return self._breslow("baseline hazard", predictor, self._followed_up)
 
     def calibrated(self, model: FittedModel) -> FittedModel:
         job, fitting = self.job, self._fitting or self._cross_fitting(model.predictor, 1, model.baseline)
@@ -194,12 +204,13 @@ class ExactEstimator(Estimator):
 
     def _breslow(self, what: str, predictor: Predictor, patients: PooledLikelihood) -> Baseline:
         job = self.job
+        edges = job.edges[: patients.risk_sets[0].counts.shape[1]]
         of_event = replace(job, training=job.training.replace(cause=None))
         advance = of_event.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone))
         return job.checkpoint.remember(
             job.begin(what),
             Baseline,
-            lambda: baseline_of(patients, job.study, ModelScorer(predictor=predictor), job.edges),
+            lambda: baseline_of(patients, job.study, ModelScorer(predictor=predictor), edges),
         ).replace(advance=advance)
 
 

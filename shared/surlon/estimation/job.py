@@ -18,6 +18,7 @@ from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.plan import Plan, plan_of
 from surlon.study.schema import Study
+from surlon.survival.cox import censored_after
 
 
 class Stored(Bundle):
@@ -36,6 +37,8 @@ class Job:
     training: Selection = EVERYONE
     first_method: bool = False
     """A private study that 0.1.0 began is finished by that release's method, to which its stored answers belong."""
+    intervals: int | None = None
+    """If given, training sees follow-up only so far along the grid: see `intervals_hiding_the_censored`."""
 
     @cached_property
     def plan(self) -> Plan:
@@ -47,6 +50,10 @@ class Job:
         return self.checkpoint.remember(
             "time grid", Stored, lambda: Stored(array=shared_grid(self.ask, self.study))
         ).array
+
+    @property
+    def training_edges(self) -> NDArray[np.float64]:
+        return self.edges[: self.intervals]
 
     def stage(self, what: str) -> str:
         return self.plan.label(what, self.training)
@@ -68,7 +75,8 @@ class Job:
     def likelihood(self, what: str, selections: Sequence[Selection]) -> PooledLikelihood:
         edges = self.edges
         counts = self.remember(f"counts for {what}", lambda: count(self.ask, edges, selections))
-        return PooledLikelihood.from_counts(self.ask, self.study, edges, selections, counts)
+        counts = counts if self.intervals is None else censored_after(counts, self.intervals)
+        return PooledLikelihood.from_counts(self.ask, self.study, self.training_edges, selections, counts)
 
     def inner_folds(self, *, validation: bool) -> PooledLikelihood:
         selections = [self.training.replace(inner=inner, validation=validation) for inner in range(INNER_FOLDS)]

@@ -85,7 +85,7 @@ def fit_linear(job: Job, likelihood: PooledLikelihood, scaling: Scaling, choice:
     stratified, steps = study.model.baseline == "site", most_steps(study)
     if not stratified:
         likelihood, steps = _within_the_count(job, likelihood, int(np.count_nonzero(scaling.feature_gain)))
-    edges = job.edges
+    edges = job.training_edges
 
     def loss_and_gradient(point: Floats) -> tuple[Floats, Floats]:
         scorer = LinearScorer(scalings=(scaling,), weights=own.weights(point))
@@ -133,7 +133,7 @@ def _within_the_count(job: Job, likelihood: PooledLikelihood, features: int) -> 
     patients = likelihood.risk_sets[0].exits.sum(axis=1).max()
     wanted = int(min(np.ceil(NUMBERS_FOR_A_SUM * steps / features), patients // _FEWEST_CELLS))
     sets = [
-        risk_sets(job.edges, own.counts, study.prediction.starts, study.privacy.min_cell, wanted)
+        risk_sets(job.training_edges, own.counts, study.prediction.starts, study.privacy.min_cell, wanted)
         for own in likelihood.risk_sets
     ]
     steps = int(np.clip(sets[0].cell_size * features // NUMBERS_FOR_A_SUM, _FEWEST_STEPS, steps))

@@ -37,7 +37,7 @@ class LocalLinearLoss(Loss):
             prior=self.prior,
             coefficients=optimiser.weights,
             penalty=self.penalty,
-            edges=self.job.edges,
+            edges=self.job.training_edges,
             selections=self.likelihood.selections,
         )
         events = np.array([max(sets.event_terms, 1) for sets in self.likelihood.risk_sets])[:, None, None]

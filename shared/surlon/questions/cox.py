@@ -82,6 +82,7 @@ class RiskSums(_AboutCells):
     wide: ClassVar[bool] = True
 
     gradient_follows: bool = False
+    """Otherwise only a baseline is wanted, and the events' scores are left out."""
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return self.scorer.shape[0], sum(own.size + 1 for own in self.cells)
@@ -113,7 +114,8 @@ class RiskSums(_AboutCells):
             kept[index, selection] = forward
         if forward.chunks:
             rows, scores = (torch.cat(parts).detach() for parts in zip(*forward.chunks, strict=True))
-            return own.place(site).risk_sums(rows, scores)
+            sums = own.place(site).risk_sums(rows, scores)
+            sums[-1] *= self.gradient_follows
         return sums
 
 

@@ -60,7 +60,7 @@ class PooledLikelihood:
 
     def loss(self, scorer: Scorer) -> NDArray[np.float64]:
         """(selections, members) the negative log partial likelihood for each event."""
-        return self._per_event(self.fits(scorer))
+        return self._per_event(self.fits(scorer, gradient_follows=True))
 
     def loss_and_gradient(self, scorer: Scorer) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """`loss`, and its gradient (selections, members, weights)."""

@@ -141,11 +141,11 @@ class Study(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         splits = {
+            "[evaluation] test_fraction": "test_fraction" in self.evaluation.model_fields_set
+            and not (self.data.split and self.is_private),
             "[data] split": self.data.split,
             "[evaluation] folds": self.evaluation.folds,
             "[evaluation] leave_site_out": self.evaluation.leave_site_out,
-            "[evaluation] test_fraction": "test_fraction" in self.evaluation.model_fields_set
-            and not (self.data.split and self.is_private),
         }
         if len(given := [key for key, value in splits.items() if value]) > 1:
             raise ValueError(f"{given[0]} and {given[1]} both say who is held out. Keep one.")

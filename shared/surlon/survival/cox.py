@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
-_ENTRIES = 4
-"""Where the counts have those who enter late, by the first interval that they are at risk in."""
+_COMPETING, _ENTRIES = 3, 4
+"""Columns that only some studies' counts have. A late entrant is in the first interval that they are at risk in."""
 
 
 def merge_small_cells(exits: Floats, min_cell: int, breaks: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -55,6 +55,28 @@ def distinct_landmarks(enough: NDArray[np.bool_], differing: Floats, min_cell: i
         if used[landmark]:
             since = np.zeros(differing.shape[1])
     return used, apart
+
+
+def intervals_hiding_the_censored(counts: Floats, min_cell: int) -> int | None:
+    """How many intervals to learn from, if only a few patients are free of the events that are summed. Else None.
+
+    The sum over everyone, less the sums over the events, would be theirs. Ending follow-up early adds to their number,
+    and like any end of a study it biases nothing.
+    """
+    events, exits, competing = counts[..., 0], counts[..., 1], counts[..., _COMPETING:_ENTRIES].sum(-1)
+    summed = events + competing * (competing.max(axis=0).sum() >= min_cell)
+    if not 0 < (exits - summed).sum(axis=1).max() < min_cell:
+        return None
+    free = (exits.sum(axis=1, keepdims=True) - summed.cumsum(axis=1)).max(axis=0)
+    return max(int(np.count_nonzero(free >= min_cell)), 1)
+
+
+def censored_after(counts: Floats, intervals: int) -> Floats:
+    """(…, intervals, columns) the counts when follow-up ends with so many intervals."""
+    kept, later = counts[..., :intervals, :].copy(), counts[..., intervals:, :].sum(axis=-2)
+    kept[..., -1, 1] += later[..., 1] - later[..., _ENTRIES:].sum(-1)
+    kept[..., -1, 2] += later[..., 2]
+    return kept
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,89 @@
+"""What competing events, delayed entry and site baselines add to the totals. Each attack must work when weakened."""
+
+import numpy as np
+import pytest
+
+import surlon
+from disclosure.solving import affine
+from disclosure.test_curious import WEAKENED, assert_one_row, on_both, row_from_scores
+from disclosure.totals import COLUMNS, cohort, of_kind, overheard, study_of
+from surlon.features.moments import FeatureSums
+from surlon.features.workspace import Workspace
+from surlon.questions.cox import RiskSums
+from surlon.questions.null_model import Information, ScoreSums
+from surlon.questions.stratified import StratifiedLoss
+
+EVERYONE_TRAINS = {"test_fraction": 0}
+
+
+def totals_over_the_events(heard):
+    """For each cause, the features' total over its events: the score statistic, plus what was expected."""
+    pairs = zip(of_kind(heard, ScoreSums), of_kind(heard, Information), strict=True)
+    return [scores[0, 0] + information[-1, :-1] for (_, scores), (_, information) in pairs]
+
+
+def raw(heard, features):
+    gain, offset = affine(of_kind(heard, Information)[0][0].scalings[0])
+    return (features - offset) / gain
+
+
+def total_over_everyone(heard):
+    scaling, ((_, (patients, total, _)),) = of_kind(heard, Information)[0][0].scalings[0], of_kind(heard, FeatureSums)
+    return (total - patients * scaling.feature_mean) * scaling.feature_gain
+
+
+@on_both
+@pytest.mark.parametrize("others", [[1], [1, 2]], ids=["all have the event", "all have one of two"])
+def test_the_one_censored_patient(min_cell, others):
+    table = cohort(120).assign(event=np.resize(others, 120))
+    table.loc[0, "event"] = 0
+    data = {"competing_values": [2]} if 2 in others else {}
+    heard = overheard(study_of(min_cell, data=data, evaluation=EVERYONE_TRAINS), table)
+    guess = raw(heard, total_over_everyone(heard) - sum(totals_over_the_events(heard)))
+    assert_one_row([guess], table.loc[0, COLUMNS].to_numpy(float), min_cell)
+
+
+@on_both
+@pytest.mark.parametrize("censored", [0, 30])
+def test_the_one_patient_with_a_competing_event(min_cell, censored):
+    table = cohort(120).assign(event=[2] + [0] * censored + [1] * (119 - censored))
+    heard = overheard(study_of(min_cell, data={"competing_values": [2]}, evaluation=EVERYONE_TRAINS), table)
+    totals = totals_over_the_events(heard)
+    guesses = [raw(heard, each) for each in (totals[-1], total_over_everyone(heard) - totals[0])]
+    assert_one_row(guesses, table.loc[0, COLUMNS].to_numpy(float), min_cell)
+
+
+@on_both
+def test_the_one_patient_who_enters_late(min_cell):
+    """Each cell's sum is a known mix of the patients' risks. The attack looks for a mix of cells that is only theirs."""
+    table = cohort(120).assign(entry=0.0)
+    table.loc[0, ["entry", "time", "event"]] = 200.5, 260.5, True
+    study = study_of(min_cell, data={"entry": "entry"}, evaluation=EVERYONE_TRAINS)
+    steps = [pair for pair in of_kind(overheard(study, table), RiskSums) if pair[0].gradient_follows]
+    records, cells = surlon.read_records(study, table), steps[0][0].cells[0]
+    placement = cells.place(Workspace(study, records))
+    shares = placement.hazards(placement.event.new_tensor(np.eye(cells.size))).numpy()
+    mix = np.linalg.lstsq(shares, 1.0 * (records.entry > 0))[0]
+    scores = [np.log(abs(total[0, :-1] @ mix)) for _, total in steps]
+    guess = row_from_scores(steps[0][0].scorer.scalings[0], [each.scorer.weights[0, 0] for each, _ in steps], scores)
+    assert_one_row([guess], table.loc[0, COLUMNS].to_numpy(float), min_cell)
+    if min_cell != WEAKENED:
+        assert np.diag(shares @ np.linalg.pinv(shares)).max() < 0.5
+
+
+@on_both
+def test_the_one_patient_with_a_rare_value_under_site_baselines(min_cell):
+    """Their indicator's row of the Hessian is their own features, less their site's mean, which is near everyone's."""
+    table = cohort(6000).assign(flag=[1] + [0] * 5999)
+    table.loc[0, "time"] = 300
+    study = study_of(
+        min_cell, data={"numeric": [*COLUMNS, "flag"]}, model={"baseline": "site"}, evaluation=EVERYONE_TRAINS
+    )
+    heard = overheard(study, table)
+    assert of_kind(heard, StratifiedLoss)
+    ((question, hessian),) = of_kind(heard, Information)
+    gain = affine(question.scalings[0])[0]
+    weights = question.nulls[0].events(Workspace(study, records := surlon.read_records(study, table)))[0]
+    centre = weights @ records.numeric[:, :4] / weights.sum()
+    guess = centre + hessian[4, :4] / (hessian[4, 4] or 1) * gain[4] / gain[:4]
+    assert_one_row([guess], table.loc[0, COLUMNS].to_numpy(float), min_cell)
