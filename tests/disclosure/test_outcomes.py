@@ -55,9 +55,9 @@ def test_the_one_patient_with_a_competing_event(min_cell, censored):
 
 @on_both
 def test_the_one_patient_who_enters_late(min_cell):
-    """Each cell's sum is a known mix of the patients' risks. The attack looks for a mix of cells that is only theirs."""
+    """Each cell's sum is a known mix of the patients' risks. The attack looks for a mix of cells that is theirs."""
     table = cohort(120).assign(entry=0.0)
-    table.loc[0, ["entry", "time", "event"]] = 200.5, 260.5, True
+    table.loc[0, ["entry", "time", "event"]] = 200, min(set(range(260, 400)) - set(table["time"])), True
     study = study_of(min_cell, data={"entry": "entry"}, evaluation=EVERYONE_TRAINS)
     steps = [pair for pair in of_kind(overheard(study, table), RiskSums) if pair[0].gradient_follows]
     records, cells = surlon.read_records(study, table), steps[0][0].cells[0]

@@ -14,7 +14,7 @@ PRIVATE = {"epsilon": 8, "expected_patients": 250, "bounds": {"a": [-4, 4], "b":
     ("study_of", "model", "strategy", "privacy"),
     [
         (small.study, {"kind": "cox"}, "fedprox", {}),
-        (small.study, {"kind": "cox", "baseline": "site"}, "exact", {"min_cell": 1}),
+        (small.study, {"kind": "cox", "baseline": "site"}, "exact", {}),
         (small.study, {"kind": "promise", "preset": "paper"}, "exact", {}),
         (small.scan_study, {"kind": "surlonformer", "smoothness": 0}, "fedavg", {}),
         (small.scan_study, {"kind": "cnn-lstm"}, "exact", {}),

@@ -118,7 +118,8 @@ class RiskSets:
         self.cell_edges = self.edges[after - 1]
         self._cell = np.repeat(np.arange(len(after)), after - self._first)
         at_risk = np.pad(_reverse_cumsum(self.exits), ((0, 0), (0, 1)))
-        self._size = np.maximum(at_risk[:, self._first] - at_risk[:, after], 1)
+        self._null_sums = at_risk[:, self._first] - at_risk[:, after]
+        self._size = np.maximum(self._null_sums, 1)
         self._share = (at_risk[:, :-1] - at_risk[:, after[self._cell]]) / self._size[:, self._cell]
 
     @property
@@ -134,7 +135,7 @@ class RiskSets:
     @property
     def null_hazard(self) -> Floats:
         """(landmarks, cells) `cell_hazard` when every score is zero, which the counts alone give."""
-        return self.fit(np.add.reduceat(self.exits, self._first, axis=-1)[None], np.zeros(1)).cell_hazard[0]
+        return self.fit(self._null_sums[None], np.zeros(1)).cell_hazard[0]
 
     def baseline(self, edges: Floats, starts: tuple[float, ...], fit: CoxFit) -> Floats:
         """(landmarks, len(edges)) Breslow's cumulative hazard of the first member, on the grid of the counts.
@@ -165,8 +166,8 @@ class RiskSets:
 class TruncatedRiskSets(RiskSets):
     """With delayed entry, risk sets are not nested, and sums over those who leave do not add up to them.
 
-    A cell's sum is then Σ_k w_k Σ_{i at risk in k} exp(r_i), over its intervals k, where w_k is the share of the risk
-    set that leaves. That gives the cell's mean risk, and each of its risk sets is so many patients of that risk.
+    A cell's sum is then Σ_k w_k Σ_{i at risk in k} exp(r_i), over its intervals k, where w_k is the number who leave
+    in k. That gives the cell's mean risk, and each of its risk sets is so many patients of that risk.
     Entries are never summed by themselves, and any mix of cells holds all who leave in the first.
     """
 
@@ -177,7 +178,9 @@ class TruncatedRiskSets(RiskSets):
     ) -> None:
         super().__init__(edges, counts, starts, min_cell, wanted)
         self._at_risk = np.maximum(_at_risk(counts)[:, self._occupied], 1)
-        self.weights = self.exits / self._at_risk
+        self.weights = self.exits
+        self._null_sums = np.add.reduceat(self.exits * self._at_risk, self._first, axis=-1)
+        self._size = np.maximum(self._null_sums, 1)
 
     def fit(self, exp_sums: Floats, event_scores: Floats) -> CoxFit:
         mean = np.maximum(exp_sums / self._size, np.finfo(np.float64).tiny)
@@ -186,7 +189,7 @@ class TruncatedRiskSets(RiskSets):
             negative_log_likelihood=(self.events * np.log(risk)).sum(axis=(1, 2)) - event_scores,
             cumulative_hazard=np.cumsum(self.events / risk, axis=-1),
             cell_hazard=np.add.reduceat(self.events, self._first, axis=-1) / self._size / mean,
-            mean_risk=exp_sums.sum(-1) / np.maximum(self.exits.sum(-1), 1),
+            mean_risk=exp_sums.sum(-1) / np.maximum(self._null_sums.sum(-1), 1),
         )
 
 
