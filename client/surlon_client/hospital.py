@@ -22,6 +22,7 @@ from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.roster import roster_hash
 from surlon.questions.bounded import BoundedQuestion
+from surlon.questions.characteristics import CharacteristicOverlaps
 from surlon.questions.cox import RiskSums
 from surlon.questions.differences import ChangedPatients, fingerprint_of
 from surlon.questions.evaluation import ScoreCounts
@@ -102,7 +103,8 @@ class Hospital:
     def notice(self, header: Header, question: Question) -> None:
         warm = self._warm[header.terms.study]
         site = warm.admission.workspace
-        site.earlier = self._store.fingerprints(warm.approval.sites) if isinstance(question, ChangedPatients) else {}
+        compares = isinstance(question, ChangedPatients | CharacteristicOverlaps)
+        site.earlier = self._store.fingerprints(warm.approval.sites) if compares else {}
         if isinstance(question, InputSums | ScoreCounts) and not self._store.has_fingerprint(header.terms.run):
             # The first one noted stands, and a run that trains sums its inputs before it counts any score.
             own = fingerprint_of(site) if isinstance(question, InputSums) else fingerprint_of(site).without_tests()

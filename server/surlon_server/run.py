@@ -14,6 +14,7 @@ from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.flow import CohortFlow
 from surlon.data.cohort.roles import Selection, trainings
+from surlon.estimation.characteristics import Characteristics, describe, describe_privately
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
@@ -27,10 +28,14 @@ from surlon.models.conformance import check_plugin
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.allocation import require_enough_budget
+from surlon.questions.characteristics import described_sets
 from surlon.reports.content import RunSummary, Section, TrainingCurve
+from surlon.reports.equation import equation_sections
 from surlon.reports.folder import write_results
 from surlon.reports.mixture import mixture_sections
 from surlon.reports.privacy import privacy_summary
+from surlon.reports.splines import spline_sections
+from surlon.reports.table1 import table1_of, table1_section
 from surlon.study.schema import Study
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
@@ -47,6 +52,11 @@ class Run:
     def metrics(self) -> pd.DataFrame:
         """The rows of metrics.csv."""
         return self.summary.metrics
+
+    @property
+    def table1(self) -> pd.DataFrame:
+        """The rows of table1.csv."""
+        return table1_of(self.summary)
 
 
 class _Tested(Bundle):
@@ -124,7 +134,12 @@ def run_study(
         competing_baseline=model.competing and model.competing.baseline,
         site_figures=sites,
         privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
-        extra_sections=_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else (),
+        extra_sections=(
+            *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),
+            table1_section(study, _characteristics(whole, model, flow)),
+            *spline_sections(model),
+            *equation_sections(model),
+        ),
     )
     if out is not None:
         watch("Writing the results", 0, 1)
@@ -166,6 +181,16 @@ def _about_the_model(job: Job, model: FittedModel) -> tuple[Section, ...]:
         _Sections,
         lambda: _Sections(sections=tuple(mixture_sections(job.ask, model, job.training, patients))),
     ).sections
+
+
+def _characteristics(job: Job, model: FittedModel, flow: CohortFlow) -> Characteristics:
+    study, scaling = job.study, model.predictor.scaling
+    if study.is_private:
+        return describe_privately(study, scaling, flow)
+    edges = job.edges
+    return job.checkpoint.remember(
+        "table 1", Characteristics, lambda: describe(job.ask, study, described_sets(study), scaling, edges)
+    )
 
 
 def _site_figures(

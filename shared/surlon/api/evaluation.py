@@ -15,6 +15,7 @@ from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read
 from surlon.data.cohort.roles import EVERYONE
 from surlon.data.tables.findings import Findings
+from surlon.estimation.characteristics import describe
 from surlon.estimation.cohort_flow import cohort_flow
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
 from surlon.estimation.recalibration import at_new_level
@@ -25,8 +26,10 @@ from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.follow_up import shared_grid
 from surlon.reports.content import RunSummary, Section
+from surlon.reports.equation import equation_sections
 from surlon.reports.folder import write_results
 from surlon.reports.metric_tables import metric_table
+from surlon.reports.table1 import table1_of, table1_section
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.metrics.results import Evaluation
@@ -49,6 +52,11 @@ class Validation(Bundle):
     def metrics(self) -> pd.DataFrame:
         """The rows of metrics.csv, for the model as it was given."""
         return self.summary.metrics
+
+    @property
+    def table1(self) -> pd.DataFrame:
+        """The rows of table1.csv."""
+        return table1_of(self.summary)
 
     def save(self, folder: Path | str) -> None:
         """Write report.html, its tables and figures and, after recalibration, model/."""
@@ -143,6 +151,7 @@ def validate_model(
     edges = shared_grid(ask, study)
     recalibrated = Model.of(at_new_level(ask, study, model, EVERYONE, edges)) if recalibrate else None
     after = [evaluate_held_out(ask, study, recalibrated, EVERYONE, edges)] if recalibrated else []
+    recalibrated = recalibrated and recalibrated.at_sites(at_hand)
     summary = RunSummary(
         study=study.without_paths(),
         sites=tuple(sites),
@@ -152,9 +161,13 @@ def validate_model(
         tested_on=_TESTED_ON,
         baseline=model.baseline,
         competing_baseline=model.competing and model.competing.baseline,
-        extra_sections=tuple(map(_after_recalibration, after)),
+        extra_sections=(
+            table1_section(study, describe(ask, study, [EVERYONE], model.predictor.scaling, edges)),
+            *map(_after_recalibration, after),
+            *(equation_sections(recalibrated, "Equation after recalibration") if recalibrated else ()),
+        ),
     )
-    return Validation(summary=summary, recalibrated=recalibrated and recalibrated.at_sites(at_hand))
+    return Validation(summary=summary, recalibrated=recalibrated)
 
 
 def _after_recalibration(evaluation: Evaluation) -> Section:

@@ -9,6 +9,7 @@ import pandas as pd
 from surlon.core.devices import resolve_device
 from surlon.core.errors import UserError
 from surlon.data.cohort.records import Records
+from surlon.models.equation import equation_of, has_equation
 from surlon.models.files import read_model, write_model
 from surlon.models.fitted import FittedModel
 from surlon.models.risk_score import RiskScore, Tensors
@@ -45,6 +46,18 @@ class Model(FittedModel):
             (120, 10)
         """
         return predict(self, table, landmark, horizons, patients=patients, device=device)
+
+    @property
+    def equation(self) -> pd.DataFrame:
+        """The rows of equation.csv, for a Cox model on a table. A site's own copy gives its own baseline hazard.
+
+        Example:
+            >>> sorted(set(model.equation["quantity"]))
+            ['baseline_hazard', 'centre', 'coefficient', 'constant']
+        """
+        if not has_equation(self.study):
+            raise UserError('Only a model of kind = "cox" on a table, without summaries, has an equation. Use predict.')
+        return equation_of(self)
 
     def to_torch(self) -> RiskScore:
         """The risk score as a `torch.nn.Module`, in evaluation mode. Training it leaves this model as it is.

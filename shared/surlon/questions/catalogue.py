@@ -4,6 +4,7 @@ from surlon.features.design import feature_groups
 from surlon.features.moments import DepartureCounts, FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.question import Question
 from surlon.questions.bounded import BoundedQuestion
+from surlon.questions.characteristics import CharacteristicOverlaps, CharacteristicSums
 from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.differences import ChangedPatients, LookalikeCounts
@@ -26,7 +27,7 @@ from surlon.study.schema import Study
 COMMON: tuple[type[Question], ...] = (
     *(CountCohort, FollowUpReach, ExitTimes, FollowUpCounts, ChangedPatients, LifeTable, VisitLags),
     *(InputCounts, SpanCounts, InputSums, DepartureCounts, LookalikeCounts, InputSquares, FeatureSums, ClippedMoments),
-    *(RankCounts, SummaryCounts, SummarySums),
+    *(RankCounts, SummaryCounts, SummarySums, CharacteristicOverlaps, CharacteristicSums),
     *(ScannerSums, ScoreSums, Information, QuadraticLoss),
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, FoldLoss, StackingLoss, LinearGradient, NetworkGradient, HazardResiduals),

@@ -13,7 +13,7 @@ from surlon.features.table import column_names, table_values, table_views
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
-_SLOTS = 1024
+SLOTS = 1024
 MOST_COLUMNS_COMPARED = 200
 _PATIENTS_IN_A_BLOCK = 64
 
@@ -25,6 +25,10 @@ def fingerprint_of(site: Workspace) -> Fingerprint:
         return Fingerprint.of(site.study, records, table)
 
     return site.keep("fingerprint", None, build)
+
+
+def slot_of(run: str) -> int:
+    return crc32(run.encode()) % SLOTS
 
 
 class ChangedPatients(Question):
@@ -41,14 +45,14 @@ class ChangedPatients(Question):
         return [EVERYONE, *trainings, *(tests(study) if study.folds else ())] if self.trains else [EVERYONE]
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return _SLOTS, len(self.selections(study)) + self.trains, 1 + len(PARTS)
+        return SLOTS, len(self.selections(study)) + self.trains, 1 + len(PARTS)
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         counts = np.zeros(self.shape(site.study))
         for run, earlier in site.earlier.items():
             own = fingerprint_of(site)
             pairs = [(each, each) for each in self.selections(site.study)] + [(own.final, earlier.final)] * self.trains
-            counts[crc32(run.encode()) % _SLOTS] += [own.differences(earlier, *pair) for pair in pairs]
+            counts[slot_of(run)] += [own.differences(earlier, *pair) for pair in pairs]
         return counts
 
 

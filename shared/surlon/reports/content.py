@@ -97,7 +97,9 @@ class CsvFile(Bundle):
 
     @property
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.columns)
+        # Counts with gaps would otherwise become floats.
+        counts = [name for name, values in self.columns.items() if set(map(type, values)) == {int, type(None)}]
+        return pd.DataFrame(self.columns).astype(dict.fromkeys(counts, "Int64"))
 
 
 class Section(Bundle):
