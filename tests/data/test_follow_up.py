@@ -98,6 +98,7 @@ def test_a_date_of_death_ends_the_last_row():
     visits = table("id,start,stop,status,died a,0,4,1,7 a,4,9,0,7 b,0,3,0,3")
     records = read_records(study_of(ROWS, competing_time="died"), visits)
     assert ends(records) == [(4, 1), (3, 2)] and ends(records.episodes) == [(4, 1), (7, 2), (3, 2)]
+    assert "'died' is before the end of follow-up" in records.notes[0]
 
 
 def test_entry_and_stop_take_dates_origins_and_a_sites_own_names_and_units():

@@ -62,7 +62,10 @@ def survival_plot(study: Study, records: Records) -> Image.Image:
     share = "Cumulative incidence" if competes else "Share free of the event"
     axes.set(xlabel=study.data.time_unit.capitalize(), ylabel=share, ylim=(0, 1.03))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper left" if competes else "lower left", frameon=False, fontsize=8)
+    falls_far = not competes and min(np.min(line.get_ydata()) for line in axes.lines) < 0.3
+    axes.legend(
+        loc="upper left" if competes else "upper right" if falls_far else "lower left", frameon=False, fontsize=8
+    )
     return _drawn(figure)
 
 

@@ -41,6 +41,11 @@ def with_competing(visits: Visits, clock: Clock, outcome: Outcome) -> Outcome:
         )
 
     censored, gap = ~outcome.event & ~outcome.competing, snap(at - outcome.time)
+    if (earlier := censored & (gap < 0)).any():
+        visits.findings.note(
+            f"{column.place(visits.starts[earlier][0])}: '{column.name}' is before the end of follow-up. For such "
+            f"patients ({earlier.sum():,}) follow-up ends there. If that value means no competing event, make it blank."
+        )
     later = censored & (gap > 0)
     if data.competing_within is None:
         column.refuse(

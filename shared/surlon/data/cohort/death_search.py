@@ -96,8 +96,8 @@ class _Search:
     def finding(self, column: Column, rows: Mask, what: str = "died") -> str:
         at = int(rows.argmax())
         return (
-            f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}. Patients who {what} "
-            f"({self.anywhere(rows).sum():,}) count as censored."
+            f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}. Patients who {what} count as "
+            f"censored ({self.anywhere(rows).sum():,} or more)."
         )
 
     def diagnosed(self) -> Iterator[Doubt]:
