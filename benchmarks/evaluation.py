@@ -37,6 +37,7 @@ from surlon_sim.in_process import federate
 
 Cell = tuple[Metric, float, float | None]
 """A metric, a landmark and a horizon."""
+_A_MOMENT = 1e-6
 app = typer.Typer(add_completion=False)
 
 
@@ -53,12 +54,14 @@ def pooled_reference(
             interval, event = Outcome(time, event).on_grid(edges)
             time = edges[interval]
         time, forecast = snap(time - start), model.forecast(cohort, start)
+        # It weighs a case by 1 / G(T). With censoring put just after the events of its time, that is 1 / G(T−).
+        time, ends = time + _A_MOMENT * ~event, horizons + 2 * _A_MOMENT
         outcome, survival = Surv.from_arrays(event, time), forecast.survival(horizons)
         # scikit-survival weighs every event, even at the very end, where nobody is left to estimate censoring from.
         cut = Surv.from_arrays(event & (time <= horizons[-1]), time)
         risk = forecast.score if model.proportional else -survival
-        aucs, mean_auc = metrics.cumulative_dynamic_auc(outcome, cut, risk, horizons)
-        briers = metrics.brier_score(outcome, outcome, survival, horizons)[1]
+        aucs, mean_auc = metrics.cumulative_dynamic_auc(outcome, cut, risk, ends)
+        briers = metrics.brier_score(outcome, outcome, survival, ends)[1]
         yield ("harrell_c", landmark, None), metrics.concordance_index_censored(event, time, forecast.score)[0]
         yield ("mean_auc", landmark, None), mean_auc
         for horizon, auc, brier in zip(prediction.horizons, aucs, briers, strict=True):

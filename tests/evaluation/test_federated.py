@@ -21,6 +21,7 @@ from benchmarks.known_risk import (
     summed,
 )
 from surlon.estimation import evaluation as federated
+from surlon.estimation import rankings
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.questions.evaluation import PredictionSums, Ranking, ScoreCounts, ScoreTables
 from surlon.questions.follow_up import shared_grid
@@ -112,20 +113,18 @@ def test_calibration_and_integrated_brier_match_the_patients_themselves():
     slope = CoxPHFitter().fit(frame, "time", "event").params_["x"]
     assert evaluation.find("calibration_slope", 6, 48).value == pytest.approx(slope, abs=TOLERANCE)
 
-    times, outcome = np.arange(time.min(), 48.1, 0.25), Surv.from_arrays(event, time)
-    curve = brier_score(outcome, outcome, forecast.survival(times), times)[1]
+    times, outcome = np.arange(time.min(), 48.1, 0.25), Surv.from_arrays(event, time + 1e-6 * ~event)
+    curve = brier_score(outcome, outcome, forecast.survival(times), times + 2e-6)[1]
     area = np.trapezoid(np.append(0, curve), np.append(0, times))
     assert evaluation.find("integrated_brier", 6, 48).value == pytest.approx(area / 48, abs=TOLERANCE / 4)
 
     groups = [group for group in evaluation.calibration if group.horizon == 12]
-    risk, error = 1 - forecast.survival(np.array([12.0]))[:, 0], 0
+    risk = 1 - forecast.survival(np.array([12.0]))[:, 0]
     members = np.split(np.argsort(risk), np.cumsum([group.patients for group in groups])[:-1])
     assert len(groups) == 10
     for group, own in zip(groups, members, strict=True):
         observed = 1 - KaplanMeierFitter().fit(time[own], event[own]).predict(12)
         assert (group.predicted, group.observed) == pytest.approx((risk[own].mean(), observed))
-        error += abs(observed - risk[own].mean()) * len(own) / len(risk)
-    assert evaluation.find("calibration_error", 6, 12).value == pytest.approx(error)
 
     order = np.split(np.argsort(risk), np.cumsum([curve.patients for curve in evaluation.curves])[:-1])
     for curve, own in zip(evaluation.curves, order, strict=True):
@@ -145,7 +144,7 @@ def test_compacting_the_time_axis_changes_nothing(monkeypatch):
 def test_tables_asked_one_by_one_give_the_same(monkeypatch):
     model, records = crossing_model(known_study(landmarks=[0, 6])), known_cohort(100, 0)
     together = evaluate_everyone(model, records)
-    monkeypatch.setattr(federated, "_CELLS_IN_A_QUESTION", 1)
+    monkeypatch.setattr(rankings, "_CELLS_IN_A_QUESTION", 1)
     assert evaluate_everyone(model, records) == together
 
 
@@ -213,12 +212,6 @@ def test_coarse_groups_are_said_and_one_group_is_never_called_chance():
     assert many.find("auc", 0, 24).note == ""
 
 
-@pytest.mark.parametrize(("step", "noted"), [(0.5, False), (12, True)])
-def test_ties_that_raise_the_brier_score_are_said(step, noted):
-    evaluation = evaluate_everyone(known_model(known_study(landmarks=[0], time_step=step)), known_cohort(500, 0))
-    assert ("tied with censoring" in evaluation.find("brier", 0, 24).note) == noted
-
-
 def test_a_perfect_ranking_of_few_patients_has_a_wide_interval():
     records = records_of(-np.arange(8) / 4, np.arange(8) * 4.0 + 1, np.ones(8))
     row = evaluate_everyone(known_model(known_study(min_cell=1, landmarks=[0])), records).find("auc", 0, 12)
@@ -241,7 +234,7 @@ def test_no_estimate_says_why(records, follow_up, cell, note):
     evaluation = evaluate_everyone(known_model(known_study(), follow_up=follow_up), records)
     assert evaluation.find(*cell).value is None
     assert note in evaluation.find(*cell).note
-    assert len(evaluation.estimates) == 3 * (3 * 12 + 3)
+    assert len(evaluation.estimates) == 3 * (3 * 13 + 3)
 
 
 @given(
@@ -288,4 +281,4 @@ def test_a_site_refuses_a_malformed_question():
     with pytest.raises(ValueError, match="landmark"):
         ScoreCounts(**about, rankings=[Ranking(landmark=3, cuts=np.zeros(1))]).check(model.study)
     with pytest.raises(ValueError, match="more than 1024"):
-        PredictionSums(**about, rankings=[Ranking(landmark=0, cuts=np.arange(1024.0))])
+        PredictionSums(**about, rankings=[Ranking(landmark=0, cuts=np.arange(1024.0))]).check(model.study)

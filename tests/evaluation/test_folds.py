@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.known_risk import evaluate_everyone, known_cohort, known_model, known_study
+from surlon.survival.metrics.calibration import calibration_error
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.table import metrics_frame
 
@@ -25,8 +26,7 @@ def test_calibration_groups_and_curves_hold_every_patient(folds):
     groups = [group for group in combined.calibration if group.horizon == 12]
     assert len(groups) <= 10
     assert sum(group.patients for group in groups) == sum(curve.patients for curve in combined.curves) == 480
-    error = sum(abs(group.observed - group.predicted) * group.patients for group in groups) / 480
-    assert combined.find("calibration_error", 0, 12).value == pytest.approx(error)
+    assert combined.find("calibration_error", 0, 12).upper == calibration_error(groups)[2]
 
 
 def test_a_fold_without_an_estimate_is_left_out_and_said(folds):

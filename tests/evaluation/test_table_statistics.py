@@ -12,9 +12,10 @@ from sksurv import metrics as reference
 from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
-from surlon.survival.metrics import calibration, discrimination, life_table
-from surlon.survival.metrics.brier import brier_losses
+from surlon.survival.metrics import calibration, discrimination, life_table, slopes
+from surlon.survival.metrics.brier import WeightedPatients, brier_losses
 from surlon.survival.metrics.intervals import Z, jackknife, wilson
+from surlon.survival.metrics.life_table import outcomes_at
 
 INTERVALS = 12
 seeds = st.integers(0, 2**32 - 1)
@@ -37,14 +38,22 @@ def tabulate(group, interval, event, groups=9):
     return torch.from_numpy(table)
 
 
+def events_first(interval, event):
+    """scikit-survival weighs a case by 1 / G(T). With censoring just after the events of its time, it is 1 / G(T−)."""
+    return Surv.from_arrays(event, interval + 1 + 1e-6 * ~event)
+
+
+AFTER = 2e-6
+
+
 @given(seeds, st.integers(0, INTERVALS - 2))
 def test_discrimination_equals_scikit_survival(seed, last):
     group, interval, event = patients(seed)
-    table, outcome = tabulate(group, interval, event), Surv.from_arrays(event, interval + 1.0)
-    auc = reference.cumulative_dynamic_auc(outcome, outcome, group, [last + 1.0])[0][0]
+    table, outcome = tabulate(group, interval, event), events_first(interval, event)
+    auc = reference.cumulative_dynamic_auc(outcome, outcome, group, [last + 1 + AFTER])[0][0]
     uno = reference.concordance_index_ipcw(outcome, outcome, group, tau=last + 1.5)[0]
     harrell = reference.concordance_index_censored(event & (interval <= last), interval, group)[0]
-    assert discrimination.cumulative_dynamic_auc(table, last).item() == pytest.approx(auc)
+    assert discrimination.cumulative_dynamic_auc(outcomes_at(table, last)).item() == pytest.approx(auc)
     assert discrimination.uno_c(table, last).item() == pytest.approx(uno)
     assert discrimination.harrell_c(table, last).item() == pytest.approx(harrell)
 
@@ -52,9 +61,9 @@ def test_discrimination_equals_scikit_survival(seed, last):
 @given(seeds)
 def test_mean_auc_equals_scikit_survival(seed):
     group, interval, event = patients(seed)
-    outcome, lasts = Surv.from_arrays(event, interval + 1.0), [1, 4, 9]
-    expected = reference.cumulative_dynamic_auc(outcome, outcome, group, np.add(lasts, 1.0))[1]
-    assert discrimination.mean_auc([tabulate(group, interval, event)] * 3, lasts).item() == pytest.approx(expected)
+    outcome, lasts = events_first(interval, event), [1, 4, 9]
+    expected = reference.cumulative_dynamic_auc(outcome, outcome, group, np.add(lasts, 1 + AFTER))[1]
+    assert discrimination.mean_auc(tabulate(group, interval, event), lasts).item() == pytest.approx(expected)
 
 
 @given(seeds, st.integers(0, INTERVALS - 2))
@@ -67,10 +76,10 @@ def test_average_precision_equals_scikit_learn_with_censoring_weights(seed, last
     known = case | control
     expected = average_precision_score(case[known], rank[known], sample_weight=weight[known])
     table = tabulate(rank, interval, event, groups=len(rank))
-    assert discrimination.average_precision(table, last).item() == pytest.approx(expected)
+    assert discrimination.average_precision(outcomes_at(table, last)).item() == pytest.approx(expected)
     constant = table.sum(0, keepdim=True) * 1e9
     risk = calibration.observed_risk(table, last).item()
-    assert discrimination.average_precision(constant, last).item() == pytest.approx(risk)
+    assert discrimination.average_precision(outcomes_at(constant, last)).item() == pytest.approx(risk)
 
 
 @given(seeds)
@@ -91,23 +100,21 @@ def test_antolini_equals_a_loop_over_pairs(seed):
 @given(seeds)
 def test_brier_scores_equal_scikit_survival(seed):
     group, interval, event = patients(seed)
-    table, outcome = tabulate(group, interval, event), Surv.from_arrays(event, interval + 1.0)
+    table, outcome = tabulate(group, interval, event), events_first(interval, event)
     elapsed, lasts = np.arange(1.0, INTERVALS + 1), np.array([3, 9])
 
-    def survival(horizons):
-        return np.exp(-np.exp(0.15 * group)[:, None] * horizons / 12)
+    def risk(horizons):
+        return -np.expm1(-np.exp(0.15 * group)[:, None] * horizons / 12)
 
-    followed = life_table.censoring_survival(table.sum(0)).numpy()
-    found = brier_losses(survival, interval, event, elapsed, followed, lasts).mean(0)
-    for (brier, integrated), last in zip(found, lasts, strict=True):
+    weights = (each.numpy() for each in life_table.inverse_weights(table.sum(0)))
+    everyone = WeightedPatients(slice(None), np.zeros_like(interval), interval, event.astype(int), *weights)
+    (losses,) = brier_losses(risk, [everyone], elapsed, lasts)
+    for (brier, integrated), last in zip(losses.mean(0), lasts, strict=True):
         times = elapsed[: last + 1]
-        curve = reference.brier_score(outcome, outcome, survival(times), times)[1]
-        from_first_edge = reference.integrated_brier_score(outcome, outcome, survival(times), times)
+        curve = reference.brier_score(outcome, outcome, 1 - risk(times), times + AFTER)[1]
+        from_first_edge = reference.integrated_brier_score(outcome, outcome, 1 - risk(times), times + AFTER)
         assert brier == pytest.approx(curve[-1])
         assert integrated == pytest.approx((curve[0] / 2 + from_first_edge * last) / (last + 1))
-        same = np.full((len(group), 1), KaplanMeierFitter().fit(interval, event).predict(last))
-        null = reference.brier_score(outcome, outcome, same, times[-1:])[1][0]
-        assert calibration.reference_brier(table, last).item() == pytest.approx(null)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -116,23 +123,30 @@ def test_calibration_slope_equals_lifelines(seed):
     log_hazard, last = 0.3 * np.arange(9) - 2, 7
     frame = pd.DataFrame({"x": log_hazard[group], "time": interval + 1, "event": event & (interval <= last)})
     fit = CoxPHFitter().fit(frame, "time", "event")
-    found = calibration.calibration_slope(tabulate(group, interval, event), last, log_hazard)
+    found = slopes.hazard_slope(tabulate(group, interval, event), last, log_hazard)
     assert found == pytest.approx((fit.params_["x"], fit.standard_errors_["x"]), abs=1e-4)
 
 
 def test_calibration_slope_has_no_estimate_when_groups_separate_the_events():
     table = tabulate(np.array([0, 0, 1, 1]), np.array([5, 6, 0, 1]), np.array([False, False, True, True]), groups=2)
-    assert calibration.calibration_slope(table, 3, np.array([-1.0, 1.0])) is None
+    assert slopes.hazard_slope(table, 3, np.array([-1.0, 1.0])) is None
 
 
 @given(seeds, st.integers(0, INTERVALS - 2))
 def test_jackknife_of_kaplan_meier_is_greenwood(seed, last):
     table = tabulate(*patients(seed))
     _, error = jackknife(lambda counts: calibration.observed_risk(counts, last), table)
-    assert error**2 == pytest.approx(life_table.greenwood_variance(table.sum(0))[last].item())
+    _, interval, event = patients(seed)
+    steps = KaplanMeierFitter().fit(interval, event).event_table.loc[:last]
+    events, at_risk = steps["observed"], steps["at_risk"]
+    assert error**2 == pytest.approx((1 - events / at_risk).prod() ** 2 * (events / at_risk / (at_risk - events)).sum())
 
 
-@pytest.mark.parametrize("statistic", [discrimination.cumulative_dynamic_auc, discrimination.uno_c])
+def auc(table, last):
+    return discrimination.cumulative_dynamic_auc(outcomes_at(table, last))
+
+
+@pytest.mark.parametrize("statistic", [auc, discrimination.uno_c])
 def test_jackknife_agrees_with_resampling_patients(statistic):
     table = tabulate(*patients(0, n=400))
     draws = np.random.default_rng(0).multinomial(400, table.numpy().ravel() / 400, size=600)

@@ -48,17 +48,15 @@ def test_a_later_clock_and_a_subset(case):
 @cases
 def test_the_grid_and_its_tables(case):
     last, edges = len(case.edges) - 1, case.edges / 10
-    cells, life, outlasting = [], np.zeros((4, last + 1, 2)), np.zeros((4, last + 2, 2))
+    cells, life = [], np.zeros((4, last + 1, 2))
     for (time, event), group in zip(case.patients, case.group, strict=True):
         interval = case.interval(time)
         seen = int(event and interval <= last)
         cells.append((min(interval, last), seen))
         life[group, min(interval, last), seen] += 1
-        outlasting[group, interval, seen] += 1
     assert list(zip(*case.outcome.on_grid(edges), strict=True)) == cells
-    for table, expected in ((case.outcome.life_table, life), (case.outcome.outlasting_table, outlasting)):
-        assert np.array_equal(table(edges, case.group, 4), expected)
-        assert np.array_equal(table(edges), expected.sum(0, keepdims=True))
+    assert np.array_equal(case.outcome.life_table(edges, case.group, 4), life)
+    assert np.array_equal(case.outcome.life_table(edges), life.sum(0, keepdims=True))
 
 
 @cases

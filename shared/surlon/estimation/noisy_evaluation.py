@@ -3,18 +3,20 @@
 from math import pi, sqrt
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.job import Job
 from surlon.models.fitted import FittedModel
-from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
+from surlon.questions.bounded import Floats
+from surlon.questions.horizon_tables import HorizonTables, ScoreSpread, reference_hazards
 from surlon.survival.metrics.life_table import EVENT
 from surlon.survival.metrics.noisy_tables import NoisyTables
 from surlon.survival.metrics.results import Evaluation
 
 _FEWEST_GROUPS, _MOST_GROUPS = 3, 48
 _LEAST_SPREAD, _MOST_SPREAD = 0.2, 3
+_NO_LATE_ENTRANTS = "based only on the patients who were under observation at the landmark"
 
 
 def evaluate_privately(job: Job, model: FittedModel, test: Selection) -> Evaluation:
@@ -35,17 +37,22 @@ def evaluate_privately(job: Job, model: FittedModel, test: Selection) -> Evaluat
     groups = int(np.clip(round(0.55 * sqrt(patients / noise)), _FEWEST_GROUPS, _MOST_GROUPS))
     quantiles = ndtri(np.linspace(0, 1, groups + 1))
     tables = job.ask(question.replace(cuts=tuple((mean + spread * quantiles[1:-1]).tolist()))) / unit
-    tables[..., -1, EVENT] = 0  # Noise alone: whoever outlasts the last horizon is censored.
+    tables[..., -1, EVENT:] = 0  # Noise alone: whoever outlasts the last horizon is censored.
 
     middles = mean - spread * groups * np.diff(np.exp(-(quantiles**2) / 2)) / sqrt(2 * pi)
-    hazards = model.baseline.between(prediction, np.array(prediction.starts), np.array(prediction.horizons))
-    parts = [
-        NoisyTables(landmark, prediction.horizons, noisy, noise, -np.expm1(-hazard[:, None] * np.exp(middles)))
-        for landmark, noisy, hazard in zip(prediction.landmarks, tables, hazards, strict=True)
-    ]
-    found = [part.evaluation() for part in parts]
-    return Evaluation(
-        estimates=tuple(row for each in found for row in each.estimates),
-        calibration=tuple(group for each in found for group in each.calibration),
-        curves=tuple(curve for each in found for curve in each.curves),
+    hazards = reference_hazards(model, np.array(prediction.horizons))
+
+    def evaluation(landmark: float, noisy: Floats, hazard: Floats) -> Evaluation:
+        def share_below(risks: Floats) -> Floats:
+            return ndtr((np.log(-np.log1p(-risks) / np.maximum(hazard[:, None], 1e-300)) - mean) / spread)
+
+        risk, thresholds = -np.expm1(-hazard[:, None] * np.exp(middles)), study.evaluation.thresholds
+        return NoisyTables(landmark, prediction.horizons, noisy, noise, risk, thresholds, share_below).evaluation()
+
+    found = Evaluation.joined(list(map(evaluation, prediction.landmarks, tables, hazards)))
+    if not study.data.entry:
+        return found
+    return found.replace(
+        estimates=tuple(row if row.value is None else row.noting(_NO_LATE_ENTRANTS) for row in found.estimates),
+        decisions=tuple(row if row.value is None else row.noting(_NO_LATE_ENTRANTS) for row in found.decisions),
     )

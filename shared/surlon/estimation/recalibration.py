@@ -53,7 +53,7 @@ def _of_one_cause(ask: Ask, study: Study, model: FittedModel, selection: Selecti
     min_cell = max(study.privacy.min_cell, model.study.privacy.min_cell)
     counts, fewest = count(ask, edges, [selection]), max(min_cell, _FEWEST_EVENTS)
     _require_events(study, counts[0, ..., 0].sum(1), fewest, "")
-    tables, plain = from_exits(counts[0, ..., :2].round()), model.replace(calibration=None, site_baselines={})
+    tables, plain = from_exits(counts[0].round()), model.replace(calibration=None, site_baselines={})
     if study.harmonises and model.study.harmonises:
         (null,) = PooledLikelihood.from_counts(ask, study, edges, [selection], counts).nulls
         found = harmonised(ask, study, model.predictor.scaling.replace(scanner_effects=None), null)

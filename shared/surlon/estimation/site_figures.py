@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import fit_baseline
-from surlon.estimation.evaluation import evaluate_held_out
+from surlon.estimation.evaluation import evaluate_held_out, only_overall
 from surlon.models.fitted import FittedModel
 from surlon.questions.follow_up import count
 from surlon.survival.metrics.folds import combine
@@ -61,7 +61,7 @@ def site_figures(workspace: "Workspace", request: FiguresRequest) -> SiteFigures
 def _own_metrics(workspace: "Workspace", request: FiguresRequest, fewest: int) -> Evaluation:
     if request.test is None or count(workspace.ask, request.edges, [request.test])[0, ..., 0].sum(1).max() < fewest:
         return Evaluation()
-    own = evaluate_held_out(workspace.ask, workspace.study, request.model, request.test, request.edges)
+    own = evaluate_held_out(workspace.ask, only_overall(workspace.study), request.model, request.test, request.edges)
     rows = [row for row in own.estimates if row.metric in SHARED_METRICS and row.value is not None]
     return Evaluation(estimates=tuple(row for row in rows if min(row.events, row.support) >= fewest))
 

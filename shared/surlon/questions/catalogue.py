@@ -8,7 +8,14 @@ from surlon.questions.characteristics import CharacteristicOverlaps, Characteris
 from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.cox import CoxGradient, RiskSums
 from surlon.questions.differences import ChangedPatients, LookalikeCounts
-from surlon.questions.evaluation import BrierSums, PredictionSums, ScoreCounts, ScoreTables
+from surlon.questions.evaluation import (
+    BrierSums,
+    PredictionSums,
+    RankedOutcomes,
+    ScoreCounts,
+    ScoreTables,
+    SubgroupCounts,
+)
 from surlon.questions.follow_up import CountCohort, ExitTimes, FollowUpCounts, FollowUpReach, LifeTable, VisitLags
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
@@ -32,6 +39,7 @@ COMMON: tuple[type[Question], ...] = (
     RangeCounts,
     *(RiskSums, CoxGradient, SeparableLoss, FoldLoss, StackingLoss, LinearGradient, NetworkGradient, HazardResiduals),
     *(StratifiedLoss, LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
+    *(SubgroupCounts, RankedOutcomes),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
 )
 """Feature groups bring their own."""

@@ -5,7 +5,7 @@ from typing import get_args
 
 from surlon.core.wording import in_words
 from surlon.reports.content import Cell, Table
-from surlon.survival.metrics.results import Estimate, Evaluation, Metric
+from surlon.survival.metrics.results import DecisionMetric, Estimate, Evaluation, Figure, Metric
 
 NAMES: dict[Metric, str] = {
     "auc": "AUC",
@@ -21,7 +21,20 @@ NAMES: dict[Metric, str] = {
     "observed_over_expected": "Observed/expected",
     "calibration_slope": "Calibration slope",
     "calibration_error": "Calibration error",
+    "scaled_brier": "Scaled Brier",
+    "observed_competing_risk": "Observed competing risk",
+    "competing_observed_over_expected": "Competing observed/expected",
 }
+DECISION_NAMES: dict[DecisionMetric, str] = {
+    "flagged": "Share flagged",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "net_benefit": "Net benefit",
+    "net_benefit_treat_all": "Net benefit of treating all",
+}
+_EVERY_NAME: dict[str, str] = dict([*NAMES.items(), *DECISION_NAMES.items()])
 MAIN: tuple[Metric, ...] = (
     "auc",
     "harrell_c",
@@ -33,10 +46,10 @@ MAIN: tuple[Metric, ...] = (
 OTHERS: tuple[Metric, ...] = tuple(metric for metric in get_args(Metric) if metric not in MAIN)
 _MOST_NAMED = 3
 _WITH_BAR = ("auc", "harrell_c")
-_RATIOS = ("observed_over_expected", "calibration_slope")
+_RATIOS = ("observed_over_expected", "competing_observed_over_expected", "calibration_slope")
 
 
-def cell(row: Estimate | None) -> Cell:
+def cell(row: Figure | None) -> Cell:
     if row is None:
         return Cell(text="")
     if row.value is None:
@@ -51,10 +64,12 @@ def cell(row: Estimate | None) -> Cell:
     )
 
 
-def metric_table(scopes: Mapping[str, Evaluation], metrics: Sequence[Metric], folded: str = "") -> Table:
+def metric_table(
+    scopes: Mapping[str, Evaluation], metrics: Sequence[Metric], folded: str = "", noun: str = "Site"
+) -> Table:
     """A row for each landmark, horizon and scope, and a column for each of `metrics` that any of them has.
 
-    A single scope goes unnamed.
+    `noun` says what the scopes are. A single one goes unnamed.
     """
     lines: dict[tuple[float, float | None, str], dict[Metric, Estimate]] = {}
     for scope, evaluation in scopes.items():
@@ -69,7 +84,7 @@ def metric_table(scopes: Mapping[str, Evaluation], metrics: Sequence[Metric], fo
         widest = max(line.values(), key=lambda row: (row.patients, row.events))
         labels = (f"{landmark:g}", "all" if horizon is None else f"{horizon:g}", *([scope] if named else []))
         rows.append((*labels, f"{widest.patients:,}", f"{widest.events:,}", *(cell(line.get(m)) for m in columns)))
-    header = ("Landmark", "Horizon", *(["Site"] if named else []), "Patients", "Events", *map(NAMES.get, columns))
+    header = ("Landmark", "Horizon", *([noun] if named else []), "Patients", "Events", *map(NAMES.get, columns))
     return Table(header=header, rows=tuple(rows), folded=folded)
 
 
@@ -77,23 +92,23 @@ def with_cause(note: str) -> str:
     return note.replace("no estimate: ", "no estimate, because ")
 
 
-def remarks(rows: Sequence[Estimate]) -> tuple[str, ...]:
+def remarks(rows: Sequence[Figure]) -> tuple[str, ...]:
     """Each distinct note once, after the figures that it is about."""
-    noted: dict[str, list[Estimate]] = {}
+    noted: dict[str, list[Figure]] = {}
     for row in rows:
         for note in filter(None, row.note.split("; ")):
             noted.setdefault(with_cause(note), []).append(row)
     return tuple(f"{_which(own, rows)}{_where(own, rows)}: {note}." for note, own in noted.items())
 
 
-def _which(own: Sequence[Estimate], rows: Sequence[Estimate]) -> str:
-    names, every = dict.fromkeys(NAMES[row.metric] for row in own), {row.metric for row in rows}
+def _which(own: Sequence[Figure], rows: Sequence[Figure]) -> str:
+    names, every = dict.fromkeys(_EVERY_NAME[row.metric] for row in own), {row.metric for row in rows}
     if len(names) <= max(_MOST_NAMED, len(every) / 2):
         return in_words(names)
     return "All figures" if len(names) == len(every) else "Most figures"
 
 
-def _where(own: Sequence[Estimate], rows: Sequence[Estimate]) -> str:
+def _where(own: Sequence[Figure], rows: Sequence[Figure]) -> str:
     every_horizon = {row.horizon for row in rows} - {None}
     landmarks: dict[str, list[float]] = {}
     for landmark in sorted({row.landmark for row in own}):

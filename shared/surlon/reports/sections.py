@@ -11,7 +11,9 @@ from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.reports.baselines import baseline_section
 from surlon.reports.between_sites import sites_section
 from surlon.reports.content import Chart, Colour, CsvFile, Place, RunSummary, Section, Series, Table, spread
+from surlon.reports.decisions import decision_sections
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
+from surlon.reports.subgroups import subgroup_sections
 from surlon.reports.verdict import Verdict, verdict
 from surlon.study.schema import Study
 from surlon.survival.metrics.results import RISK_TIERS, Evaluation
@@ -49,6 +51,8 @@ def _results(summary: RunSummary) -> Iterator[Section]:
             yield _risk_groups(study, evaluation)
         if evaluation.calibration:
             yield calibration(study, evaluation)
+        yield from decision_sections(study, evaluation)
+        yield from subgroup_sections(evaluation)
     if len(summary.sites) > 1 and evaluation is not None and not study.is_private:
         yield sites_section(summary, evaluation)
 

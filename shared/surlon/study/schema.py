@@ -25,6 +25,7 @@ from surlon.study.privacy import PrivacySettings
 from surlon.study.scans import Method, ScanSettings
 
 _Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
+_MOST_SUBGROUPS = 64
 _OVERRIDDEN_BY = {
     ("evaluation", "folds"): ("evaluation", {"test_fraction"}),
     ("evaluation", "leave_site_out"): ("evaluation", {"test_fraction"}),
@@ -156,6 +157,8 @@ class Study(Section):
             )
         if self.simulation.partition == "scanner" and not self.simulation.scanner:
             raise ValueError('partition = "scanner" needs a column in [simulation] scanner.')
+        if self.evaluation.subgroups:
+            _require_usable_subgroups(self)
         if self.is_private:
             _require_private_design(self)
         if not self.data.images and (self.scans.harmonise or self.scans.scanner):
@@ -298,6 +301,27 @@ def _require_numeric_splines(study: Study) -> None:
         raise ValueError("[model] splines names a column twice. Keep one.")
     if splines and not study.model.linear_path:
         raise ValueError("[model] splines are in the linear score, and this model has none. Remove them.")
+
+
+def _require_usable_subgroups(study: Study) -> None:
+    names, categorical = study.evaluation.subgroups, study.data.categorical
+    if unknown := [name for name in names if name not in categorical]:
+        raise ValueError(
+            f"[evaluation] subgroups names {listed(unknown)}, which [data] categorical does not list. Add it there "
+            "with its levels, or remove it. To divide by a number, make a column of its ranges."
+        )
+    if len(set(names)) < len(names):
+        raise ValueError("[evaluation] subgroups names a column twice. Keep one.")
+    if (levels := sum(len(categorical[name]) + 1 for name in names)) > _MOST_SUBGROUPS:
+        raise ValueError(
+            f"[evaluation] subgroups makes {levels} groups, counting missing values, and the most is "
+            f"{_MOST_SUBGROUPS}. Remove a column, or merge some of its levels."
+        )
+    if study.is_private:
+        raise ValueError(
+            "a private study cannot have subgroups: each column would divide the test patients' budget again, and "
+            "noise would drown their figures. Remove [evaluation] subgroups, or [privacy] epsilon."
+        )
 
 
 def _require_a_use_for_the_encoder(study: Study) -> None:

@@ -83,10 +83,6 @@ class Outcome:
         cell = (np.asarray(group) * len(edges) + interval) * 2 + event
         return np.bincount(cell, minlength=groups * len(edges) * 2).reshape(groups, len(edges), 2)
 
-    def outlasting_table(self, edges: Floats, group: ArrayLike = 0, groups: int = 1) -> NDArray[np.int64]:
-        """`life_table` with one more interval, in which whoever outlasts the last edge is censored."""
-        return type(self)(self.time, self.event_by(edges[-1])).life_table(np.append(edges, np.inf), group, groups)
-
     def exposure(self, pieces: tuple[float, ...]) -> tuple[Floats, Floats]:
         """(…, K) the share of each piece spent at risk, and 1 in the piece of the event. `pieces` has K + 1 edges."""
         time, begins, ends = self.time[..., None], np.array(pieces[:-1]), np.array(pieces[1:])

@@ -1,40 +1,98 @@
 """The Brier score, from each patient's weighted squared error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+
+from surlon.survival.metrics.life_table import (
+    CENSORED,
+    COMPETING,
+    EVENT,
+    aalen_johansen,
+    beyond,
+    either_event,
+    exits,
+    inverse_weights,
+    outcomes_at,
+)
 
 Floats = NDArray[np.float64]
 _POINTS_BETWEEN_HORIZONS = 48
 
 
-def brier_losses(
-    survival: Callable[[Floats], Floats],
-    interval: NDArray[np.int64],
-    event: NDArray[np.bool_],
-    elapsed: Floats,
-    followed: Floats,
-    lasts: NDArray[np.int64],
-) -> Floats:
-    """(patients, horizons, 2) each patient's loss at the horizon, and its mean from the landmark to the horizon.
+@dataclass(frozen=True)
+class WeightedPatients:
+    """Some of a cohort's patients, with the `inverse_weights` of their pooled life table."""
 
-    L_i(t) = S_i(t)² 1[T_i ≤ t, δ_i] / G(T_i) + (1 − S_i(t))² 1[T_i > t] / G(t). Graf et al., Statistics in Medicine
-    1999. `elapsed` and `followed` are the time since the landmark and G at each edge, and `lasts` are the horizons'
-    intervals. The mean is a trapezoid sum from L_i(0) = 0, over at most 48 edges between one horizon and the next.
+    members: NDArray[np.bool_] | slice
+    first: NDArray[np.int64]
+    """(members,) the first interval at risk."""
+    interval: NDArray[np.int64]
+    column: NDArray[np.int64]
+    """(members,) with `interval`, the cell of the life table in which follow-up ends."""
+    at_exit: Floats
+    followed: Floats
+
+    def at(self, points: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Floats]:
+        """(members, points) who is a case by the end of these intervals, and the weight: 0 for an unknown outcome."""
+        ended, entered = self.interval[:, None] <= points, self.first[:, None] <= points
+        own = (self.at_exit[self.interval] * (self.column != CENSORED))[:, None]
+        return ended & (self.column == EVENT)[:, None], np.where(ended, own, entered * self.followed[points])
+
+
+def brier_losses(
+    risk: Callable[[Floats], Floats], cohorts: Sequence[WeightedPatients], elapsed: Floats, lasts: NDArray[Any]
+) -> list[Floats]:
+    """For each cohort, (members, horizons, 2) the loss at the horizon, and its mean from the landmark to the horizon.
+
+    L_i(t) = w_i(t) (1[i is a case by t] − F_i(t))². Graf et al., Statistics in Medicine 1999. `elapsed` is the time
+    since the landmark at each edge, and `lasts` are the horizons' intervals. The mean is a trapezoid sum from
+    L_i(0) = 0, over at most 48 edges between one horizon and the next.
     """
-    losses = np.empty((len(interval), len(lasts), 2))
-    case_weight = event / followed[np.minimum(interval, lasts[-1])]
-    area, latest, latest_time, first = np.zeros(len(interval)), np.zeros(len(interval)), 0.0, -1
+    losses = [np.zeros((len(cohort.interval), len(lasts) + 1, 2)) for cohort in cohorts]
+    latest_time, first = 0.0, -1
     for position, last in enumerate(lasts):
         points = np.unique(np.ceil(np.linspace(first, last, _POINTS_BETWEEN_HORIZONS + 1)[1:]).astype(np.int64))
-        predicted = survival(elapsed[points])
-        ended = interval[:, None] <= points
-        loss = np.where(ended, predicted**2 * case_weight[:, None], (1 - predicted) ** 2 / followed[points])
-        area += np.trapezoid(np.column_stack([latest, loss]), np.append(latest_time, elapsed[points]))
-        latest, latest_time, first = loss[:, -1], elapsed[last], last
-        losses[:, position] = np.column_stack([latest, area / latest_time])
-    return losses
+        predicted, times = risk(elapsed[points]), np.append(latest_time, elapsed[points])
+        for cohort, own in zip(cohorts, losses, strict=True):
+            case, weight = cohort.at(points)
+            loss, (latest, mean) = weight * (case - predicted[cohort.members]) ** 2, own[:, position].T
+            area = mean * latest_time + np.trapezoid(np.column_stack([latest, loss]), times)
+            own[:, position + 1] = np.column_stack([loss[:, -1], area / times[-1]])
+        latest_time, first = times[-1], last
+    return [own[:, 1:] for own in losses]
+
+
+def grouped_brier(table: Tensor, last: int, risk: Tensor) -> Tensor:
+    """The Brier score if each patient were given their group's `risk`."""
+    cases, controls, _ = outcomes_at(table, last)
+    return (cases @ (1 - risk) ** 2 + controls @ risk**2) / exits(table).sum()
+
+
+def grouped_scaled_brier(table: Tensor, last: int, risk: Tensor) -> Tensor:
+    """1 − `grouped_brier` over that of giving everyone the observed risk."""
+    observed = aalen_johansen(table.sum(0))[last]
+    return 1 - grouped_brier(table, last, risk) / (observed * (1 - observed))
+
+
+def grouped_integrated_brier(table: Tensor, last: int, risk: Tensor, elapsed: Floats) -> Tensor:
+    """The mean of `grouped_brier` over time, if each group's risk grew as the observed one does. For its error only."""
+    pooled = table.sum(0)
+    points = np.union1d(np.flatnonzero(either_event(pooled.detach())[:last]), last)
+    hazard = -torch.log1p(-aalen_johansen(pooled.detach())[points].clamp(max=1 - 1e-9))
+    risks = 1 - (1 - risk[:, None].clamp(max=1)) ** (hazard / hazard[-1])
+    at_exit, followed = (weight[points] for weight in inverse_weights(pooled))
+    cases, controls = (table[:, points, EVENT] * at_exit).cumsum(1), beyond(table)[:, points] * followed
+    if table.shape[-1] > COMPETING:
+        controls = controls + (table[:, points, COMPETING] * at_exit).cumsum(1)
+    curve = (cases * (1 - risks) ** 2 + controls * risks**2).sum(0) / exits(pooled).sum()
+    times = torch.from_numpy(np.append(0, elapsed[points]))
+    return torch.trapezoid(torch.cat([curve.new_zeros(1), curve]), times) / times[-1]
 
 
 def mean_and_error(total: float, squares: float, patients: int) -> tuple[float, float]:

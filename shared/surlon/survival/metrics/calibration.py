@@ -1,80 +1,51 @@
 """Whether predicted risks are the right size, from a score table (see `life_table`) and its groups' predictions."""
 
 from collections.abc import Sequence
-from math import pi, sqrt
+from math import pi
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import brentq
+from scipy.special import ndtr
 from torch import Tensor
 
 from surlon.survival.metrics.groups import quantile_labels
-from surlon.survival.metrics.intervals import Z, wilson
+from surlon.survival.metrics.intervals import Z, jackknife_by_group, wilson
 from surlon.survival.metrics.life_table import (
     EVENT,
-    at_risk,
-    censoring_survival,
-    greenwood_variance,
+    aalen_johansen,
+    exits,
+    has_entry,
     is_known,
-    kaplan_meier,
+    outcomes_known,
+    represented,
+    share,
 )
 from surlon.survival.metrics.results import CalibrationGroup
 
 _MAX_GROUPS = 10
 _PATIENTS_IN_GROUP = 30
-_LARGEST_LOG_HAZARD_RATIO = 300.0
+_ERRORS_TRIED = 2000
 
 
-def observed_risk(table: Tensor, last: int) -> Tensor:
-    """1 − S(t), by Kaplan-Meier over all groups."""
-    return 1 - kaplan_meier(table.sum(0))[last]
+def observed_risk(table: Tensor, last: int, column: int = EVENT) -> Tensor:
+    """The Aalen-Johansen risk over all groups."""
+    return aalen_johansen(table.sum(0), column)[last]
 
 
-def observed_over_expected(table: Tensor, last: int, predicted: Tensor) -> Tensor:
-    """The Kaplan-Meier risk over the mean predicted risk. `predicted` is each group's mean."""
-    sizes = table.sum((1, 2))
-    return observed_risk(table, last) * sizes.sum() / (sizes @ predicted)
+def expected_risk(table: Tensor, last: int, predicted: Tensor) -> Tensor:
+    """The mean predicted risk. `predicted` is each group's mean."""
+    sizes = represented(table, last)
+    return sizes @ predicted / sizes.sum()
 
 
-def reference_brier(table: Tensor, last: int) -> Tensor:
-    """The Brier score of predicting the cohort's Kaplan-Meier survival for everyone, with the model's weights."""
-    pooled = table.sum(0)
-    survival, followed = kaplan_meier(pooled)[last], censoring_survival(pooled)[: last + 1]
-    cases, controls = (pooled[: last + 1, EVENT] / followed).sum(), pooled[last + 1 :].sum() / followed[-1]
-    return (survival**2 * cases + (1 - survival) ** 2 * controls) / pooled.sum()
-
-
-def calibration_slope(table: Tensor, last: int, log_hazard: NDArray[np.float64]) -> tuple[float, float] | None:
-    """The Cox coefficient of each group's mean log(−log S(t)), with follow-up cut at t, and its standard error.
-
-    1 is ideal; less means that predictions are too extreme. Ties follow Efron. None if the likelihood has no maximum.
-    Van Houwelingen, Statistics in Medicine 2000.
-    """
-    if (spread := np.ptp(log_hazard)) < 1e-8:
-        return None
-    x = (log_hazard - log_hazard.mean()) / spread
-    events, risk_sets = table[:, : last + 1, EVENT].numpy(), at_risk(table)[:, : last + 1].numpy()
-    tied = events.sum(0).round().astype(np.int64)
-    interval = np.repeat(np.arange(last + 1), tied)
-    already_gone = (np.arange(len(interval)) - (tied.cumsum() - tied)[interval]) / tied[interval]
-    observed = x @ events.sum(1)
-
-    def score_and_information(slope: float) -> tuple[float, float]:
-        moments = np.exp(slope * x) * x ** np.arange(3)[:, None]
-        total, first, second = (moments @ risk_sets)[:, interval] - already_gone * (moments @ events)[:, interval]
-        return observed - (first / total).sum(), (second / total - (first / total) ** 2).sum()
-
-    limit = _LARGEST_LOG_HAZARD_RATIO
-    if score_and_information(-limit)[0] < 1e-6 or score_and_information(limit)[0] > -1e-6:
-        return None
-    slope = brentq(lambda slope: score_and_information(slope)[0], -limit, limit, xtol=1e-8)
-    return slope / spread, score_and_information(slope)[1] ** -0.5 / spread
+def observed_over_expected(table: Tensor, last: int, predicted: Tensor, column: int = EVENT) -> Tensor:
+    return observed_risk(table, last, column) / expected_risk(table, last, predicted)
 
 
 def join_groups(table: Tensor, parts: int) -> tuple[NDArray[np.int64], Tensor]:
     """The quantile labels that occur, and a matrix that adds the score groups up into them."""
-    labels = quantile_labels(table.sum((1, 2)).numpy(), parts)
+    labels = quantile_labels(exits(table).sum(1).numpy(), parts)
     return np.unique(labels), torch.from_numpy(np.unique(labels)[:, None] == labels).double()
 
 
@@ -86,23 +57,22 @@ def calibration_groups(
     table: Tensor, last: int, predicted: Tensor, landmark: float, horizon: float
 ) -> list[CalibrationGroup]:
     """Up to ten groups by predicted risk. One whose follow-up ends before the horizon has no risk, and is left out."""
-    _, join = join_groups(table, _parts(table.sum().item()))
-    joined = torch.tensordot(join, table, 1)
-    sizes = joined.sum((1, 2))
+    _, join = join_groups(table, _parts(exits(table).sum().item()))
+    joined, sizes = torch.tensordot(join, table, 1), represented(table, last)
     columns = (
-        sizes,
-        join @ (table.sum((1, 2)) * predicted) / sizes,
-        1 - kaplan_meier(joined)[:, last],
-        greenwood_variance(joined)[:, last].sqrt(),
-        joined[:, last:].sum((1, 2)) + joined[:, :last, EVENT].sum(1),
+        exits(joined).sum(1),
+        share(join @ (sizes * predicted), join @ sizes),
+        *jackknife_by_group(lambda counts: aalen_johansen(counts)[:, last], joined),
+        outcomes_known(joined, last),
+        join @ sizes,
     )
-    return [_group(landmark, horizon, *row) for row in torch.stack(columns, 1)[is_known(joined)[:, last]].tolist()]
+    rows = torch.stack(columns, 1)[is_known(joined)[:, last] & (columns[-1] > 0)].tolist()
+    return [_group(landmark, horizon, row[:-1], row[-1] if has_entry(table) else None) for row in rows]
 
 
-def _group(
-    landmark: float, horizon: float, patients: float, predicted: float, observed: float, error: float, known: float
-) -> CalibrationGroup:
-    lower, upper = wilson(observed, error, round(known))
+def _group(landmark: float, horizon: float, figures: Sequence[float], stands_for: float | None) -> CalibrationGroup:
+    patients, predicted, observed, error, known = figures
+    lower, upper = wilson(observed, error, max(round(known), 1))
     return CalibrationGroup(
         landmark=landmark,
         horizon=horizon,
@@ -112,31 +82,53 @@ def _group(
         standard_error=error,
         lower=min(lower, observed),
         upper=max(upper, observed),
+        represented=stands_for,
     )
 
 
 def pool_groups(groups: Sequence[CalibrationGroup]) -> list[CalibrationGroup]:
     """The groups of several test sets at one landmark and horizon, as up to ten groups by predicted risk."""
-    rows = sorted((group.predicted, group.observed, group.standard_error, group.patients) for group in groups)
-    predicted, observed, error, sizes = np.array(rows).T
-    labels = quantile_labels(sizes, _parts(sizes.sum()))
+    rows = sorted((each.predicted, each.observed, each.standard_error, each.patients, each.weight) for each in groups)
+    predicted, observed, error, sizes, weights = np.array(rows).T
+    labels, weighted = quantile_labels(sizes, _parts(sizes.sum())), (weights != sizes).any()
     pooled = []
-    for label in np.unique(labels):
-        patients = sizes[labels == label].sum()
-        weight = sizes * (labels == label) / patients
+    for members in np.unique(labels)[:, None] == labels:
+        patients, total = sizes[members].sum(), weights[members].sum()
+        weight = weights * members / total
         means = weight @ predicted, min(weight @ observed, 1.0), float(np.linalg.norm(weight * error))
-        pooled.append(_group(groups[0].landmark, groups[0].horizon, patients, *means, patients))
+        figures = patients, *means, patients
+        pooled.append(_group(groups[0].landmark, groups[0].horizon, figures, total if weighted else None))
     return pooled
 
 
 def calibration_error(groups: Sequence[CalibrationGroup]) -> tuple[float, float, float]:
-    """Σ_g (n_g / n) |observed_g − predicted_g|, with its lower and upper bound.
+    """θ = Σ_g (n_g / n) |true risk_g − predicted_g|, with its lower and upper bound.
 
-    Noise alone adds up to Σ_g (n_g / n) σ_g √(2/π) to the estimate and never lowers it on average, so the lower
-    bound gives that back. σ_g is read from the width of the group's interval, which stays open at 0 and 1.
+    With observed risks, the sum T is B = Σ_g (n_g / n) σ_g √(2/π) even for a perfect model. If the groups' true errors
+    scatter like their noise, T's mean is √(θ² + B²), so the estimate is √(T² − B²), or 0. The interval holds each θ
+    that a likelihood-ratio test accepts, which keeps its coverage at θ = 0 (Feldman and Cousins, Physical Review 1998).
     """
-    weight = np.array([group.patients for group in groups]) / sum(group.patients for group in groups)
-    noise = weight * [(group.upper - group.lower) / (2 * Z) for group in groups]
-    value = float(weight @ [abs(group.observed - group.predicted) for group in groups])
-    reach = Z * float(np.linalg.norm(noise))
-    return value, max(0.0, value - noise.sum() * sqrt(2 / pi) - reach), min(1.0, value + reach)
+    weight = np.array([group.weight for group in groups]) / sum(group.weight for group in groups)
+    noise = weight * [_noise(group) for group in groups]
+    found = float(weight @ [abs(group.observed - group.predicted) for group in groups])
+    floor, spread = max(noise.sum() * (2 / pi) ** 0.5, 1e-12), max(float(np.linalg.norm(noise)), 1e-12)
+    value = max(found**2 - floor**2, 0) ** 0.5
+
+    tried = np.linspace(max(found - floor - 3 * spread, 0), max(found, floor) + 3 * spread, _ERRORS_TRIED)
+    mean, signal = np.hypot(tried, floor), tried**2 / (tried**2 + floor**2)
+    # Near 0, taking sizes folds the noise: its variance falls to 1 − 2/π of the whole.
+    error = spread * np.sqrt((1 - 2 / pi * (np.sqrt(1 - signal**2) + signal * np.arcsin(signal))) / (1 - signal + 1e-9))
+    error = np.where(signal < 1 - 1e-5, error, spread)
+    seen, expected = (found - floor) / error, (mean - floor) / error
+    ratio = np.sqrt(np.maximum((seen - expected) ** 2 - np.minimum(seen, 0) ** 2, 0))
+    below = np.where(ratio <= expected, ratio, (ratio**2 + expected**2) / np.maximum(2 * expected, 1e-12))
+    accepted = np.append(tried[ndtr(-ratio) + ndtr(-below) >= 2 * ndtr(-Z)], value)
+    return value, float(accepted.min()), min(float(accepted.max()), 1.0)
+
+
+def _noise(group: CalibrationGroup) -> float:
+    """σ of the observed risk, at a true risk halfway to the prediction: the group's own error is 0 without events."""
+    bound = max(group.lower, group.upper, key=lambda bound: abs(bound - group.observed))
+    per_trial = (bound - group.observed) ** 2 / Z**2 / max(bound * (1 - bound), 1e-12)  # Wilson's interval, inverted.
+    risk = (group.observed + group.predicted) / 2
+    return max(risk * (1 - risk) * per_trial, 0) ** 0.5

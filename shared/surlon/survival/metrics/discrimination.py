@@ -5,13 +5,25 @@ group count as tied, unless the group has a `spread` (see `groups.Grouping`).
 """
 
 from collections.abc import Sequence
+from math import sqrt
 
 import torch
 from torch import Tensor
 
-from surlon.survival.metrics.life_table import CENSORED, EVENT, beyond, censoring_survival, kaplan_meier, share
+from surlon.survival.metrics.life_table import (
+    COMPETING,
+    EVENT,
+    Outcomes,
+    aalen_johansen,
+    at_risk,
+    either_event,
+    inverse_weights,
+    outcomes_at,
+    share,
+)
 
 Spread = Tensor | float
+_SLICES = 8
 
 
 def _ranked_before(counts: Tensor) -> Tensor:
@@ -34,45 +46,70 @@ def _pairs(first: Tensor, second: Tensor, spread: Spread) -> Tensor:
     return torch.stack([concordant + (within * lead).sum(), comparable])
 
 
-def cumulative_dynamic_auc(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
-    """AUC(t) = Σ_ij w_i 1[T_i ≤ t, δ_i] 1[T_j > t] 1[r_i > r_j] / (Σ_i w_i 1[T_i ≤ t, δ_i] · Σ_j 1[T_j > t]).
+def cumulative_dynamic_auc(outcomes: Outcomes, spread: Spread = 0) -> Tensor:
+    """AUC(t) = Σ_ij w_i w_j 1[r_i > r_j] / Σ_ij w_i w_j, over cases i and controls j.
 
-    The weights are w_i = 1 / G(T_i). Uno et al., JASA 2007.
+    Uno et al., JASA 2007. A competing event makes a control: Blanche et al., Statistics in Medicine 2013.
     """
-    cases = table[:, : last + 1, EVENT] @ (1 / censoring_survival(table.sum(0))[: last + 1])
-    controls = table[:, last + 1 :].sum((1, 2))
-    concordant, comparable = _pairs(cases[:, None], controls[:, None], spread)
+    concordant, comparable = _pairs(outcomes.cases[:, None], outcomes.controls[:, None], spread)
     return concordant / comparable
 
 
-def mean_auc(tables: Sequence[Tensor], lasts: Sequence[int], spreads: Sequence[Spread] = ()) -> Tensor:
-    """Σ_h AUC(t_h) (S(t_{h−1}) − S(t_h)) / (1 − S(t_H)): each horizon counts by the events that it adds.
+def horizon_weights(table: Tensor, lasts: Sequence[int]) -> Tensor:
+    """(F(t_h) − F(t_{h−1})) / F(t_H): each horizon counts by the events that it adds.
 
     Lambert and Chevret, Statistical Methods in Medical Research 2016.
     """
-    risk = 1 - kaplan_meier(tables[-1].sum(0))[list(lasts)]
-    rankings = zip(tables, lasts, spreads or [0] * len(tables), strict=True)
-    aucs = torch.stack([cumulative_dynamic_auc(*ranking) for ranking in rankings])
-    return aucs @ risk.diff(prepend=risk.new_zeros(1)) / risk[-1]
+    risk = aalen_johansen(table.sum(0))[list(lasts)]
+    return risk.diff(prepend=risk.new_zeros(1)) / risk[-1]
 
 
-def average_precision(table: Tensor, last: int) -> Tensor:
+def mean_auc(table: Tensor, lasts: Sequence[int], spread: Spread = 0) -> Tensor:
+    aucs = torch.stack([cumulative_dynamic_auc(outcomes_at(table, last), spread) for last in lasts])
+    return aucs @ horizon_weights(table, lasts)
+
+
+def average_precision(outcomes: Outcomes, spread: Spread = 0) -> Tensor:
     """The mean, over cases, of the precision of calling that case and everyone ranked above it positive.
 
-    Half of the others in a case's group count as above it. Counting them all would understate the precision of
-    coarse groups. Cases weigh 1 / G(T_i−) and controls 1 / G(t), so the cases' share is the Kaplan-Meier risk.
+    Half of the others in a case's group count as above it. Groups with a `spread` are first cut into slices.
     """
-    followed = censoring_survival(table.sum(0))[: last + 1]
-    cases = (table[:, : last + 1, EVENT] @ (1 / torch.cat([followed.new_ones(1), followed[:-1]]))).flip(0)
-    controls = (table[:, last + 1 :].sum((1, 2)) / followed[-1]).flip(0)
-    one_case = share(cases, table[:, : last + 1, EVENT].sum(1).flip(0))
-    found = _ranked_before(cases) + one_case / 2
+    if isinstance(spread, Tensor):
+        cases, controls = (each.flatten().flip(0) for each in _slices(outcomes, spread))
+        found = _ranked_before(cases)
+    else:
+        cases, controls, events = (each.flip(0) for each in outcomes)
+        found = _ranked_before(cases) + share(cases, events) / 2
     return cases @ share(found, found + _ranked_before(controls)) / cases.sum()
 
 
-def _events_and_survivors(table: Tensor, first: int, last: int) -> tuple[Tensor, Tensor]:
-    """Each (groups, intervals). An event is comparable with all who outlast it or are censored in its interval."""
-    return table[:, first : last + 1, EVENT], (beyond(table) + table[..., CENSORED])[:, first : last + 1]
+def _slices(outcomes: Outcomes, spread: Tensor) -> tuple[Tensor, Tensor]:
+    """(groups, slices) the cases and the controls. Cases crowd at the top of a group, where precision is decided.
+
+    Their log odds are taken to rise with the normal score of the rank, as steeply as a binormal curve with this AUC.
+    """
+    cases, controls, _ = outcomes
+    sizes = (cases + controls).detach()
+    ranks = sizes.cumsum(0)[:, None] - sizes[:, None] * (_SLICES - 0.5 - torch.arange(_SLICES)) / _SLICES
+    place = torch.special.ndtri((ranks / sizes.sum()).clamp(1e-9, 1 - 1e-9))
+    distance = sqrt(2) * torch.special.ndtri(cumulative_dynamic_auc(outcomes, spread).clamp(0.01, 0.99))
+    risk = cases.detach().sum() / sizes.sum()
+    slope = distance * (1 + risk * (1 - risk) * distance**2).sqrt() * (spread > 0)
+    level = torch.logit((cases.detach() + risk) / (sizes + 1))
+    log_odds = level[:, None] + slope[:, None] * (place - place.mean(1, keepdim=True))
+    up, down = (torch.nn.functional.logsigmoid(side * log_odds).softmax(1) for side in (1, -1))
+    return cases[:, None] * up, controls[:, None] * down
+
+
+def _event_pairs(table: Tensor, first: int, last: int, spread: Spread, weight: Tensor | float = 1.0) -> Tensor:
+    """`_pairs` of an event and anyone else at risk in its interval, or ruled out by a competing event by then.
+
+    Wolbers et al., Biostatistics 2014. `weight` is that of a patient under observation in each interval.
+    """
+    others = (at_risk(table) - either_event(table)) * weight
+    if table.shape[-1] > COMPETING:
+        others = others + (table[..., COMPETING] * weight).cumsum(1)
+    return _pairs((table[..., EVENT] * weight)[:, first : last + 1], others[:, first : last + 1], spread)
 
 
 def harrell_c(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
@@ -81,9 +118,8 @@ def harrell_c(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
 
 
 def uno_c(table: Tensor, last: int, spread: Spread = 0) -> Tensor:
-    """Harrell's C with each pair weighted by 1 / G(T_i)². Uno et al., Statistics in Medicine 2011."""
-    events, survivors = _events_and_survivors(table, 0, last)
-    concordant, comparable = _pairs(events / censoring_survival(table.sum(0))[: last + 1] ** 2, survivors, spread)
+    """Harrell's C with each pair weighted by 1 / G(T_i−)². Uno et al., Statistics in Medicine 2011."""
+    concordant, comparable = _event_pairs(table, 0, last, spread, inverse_weights(table.sum(0))[0])
     return concordant / comparable
 
 
@@ -94,6 +130,5 @@ def antolini_c(tables: Sequence[Tensor], lasts: Sequence[int], spreads: Sequence
     """
     firsts = [0, *(last + 1 for last in lasts[:-1])]
     rankings = zip(tables, firsts, lasts, spreads or [0] * len(tables), strict=True)
-    pieces = [_pairs(*_events_and_survivors(table, first, last), spread) for table, first, last, spread in rankings]
-    concordant, comparable = torch.stack(pieces).sum(0)
+    concordant, comparable = torch.stack([_event_pairs(*ranking) for ranking in rankings]).sum(0)
     return concordant / comparable

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import reduce
 from math import hypot
 from typing import TypeVar
 
 import numpy as np
 
 from surlon.survival.metrics.calibration import pool_groups
-from surlon.survival.metrics.intervals import with_interval
-from surlon.survival.metrics.results import CalibrationGroup, Estimate, Evaluation, TierCurve
+from surlon.survival.metrics.intervals import Row, with_interval
+from surlon.survival.metrics.results import CalibrationGroup, DecisionCurve, Evaluation, TierCurve
 from surlon.survival.metrics.scoring import with_calibration_error
 
 Item = TypeVar("Item")
@@ -23,10 +24,14 @@ def combine(folds: Sequence[Evaluation]) -> Evaluation:
     """
     if len(folds) == 1:
         return folds[0]
-    cells = _grouped((each for fold in folds for each in fold.calibration), lambda each: (each.landmark, each.horizon))
+    every = Evaluation.joined(folds)
+    cells = _grouped(every.calibration, lambda each: (each.landmark, each.horizon))
     groups = {cell: pool_groups(members) for cell, members in cells.items()}
-    rows = _grouped((row for fold in folds for row in fold.estimates), lambda r: (r.landmark, r.horizon, r.metric))
-    curves = _grouped((each for fold in folds for each in fold.curves), lambda each: (each.landmark, each.tier))
+    rows = _grouped(every.estimates, lambda row: (row.landmark, row.horizon, row.metric))
+    decisions = _grouped(every.decisions, lambda row: (row.landmark, row.horizon, row.threshold, row.metric))
+    curves = _grouped(every.curves, lambda each: (each.landmark, each.tier))
+    benefits = _grouped(every.decision_curves, lambda each: (each.landmark, each.horizon))
+    names = dict.fromkeys(name for fold in folds for name in fold.subgroups)
     return Evaluation(
         estimates=tuple(
             _mean_estimate(alike, len(folds), groups.get((alike[0].landmark, alike[0].horizon), []))
@@ -34,6 +39,9 @@ def combine(folds: Sequence[Evaluation]) -> Evaluation:
         ),
         calibration=tuple(group for pooled in groups.values() for group in pooled),
         curves=tuple(sorted(map(_mean_curve, curves.values()), key=lambda each: (each.landmark, each.tier))),
+        decisions=tuple(_mean_estimate(alike, len(folds), []) for alike in decisions.values()),
+        decision_curves=tuple(map(_mean_benefit, benefits.values())),
+        subgroups={name: combine([fold.subgroups.get(name, Evaluation()) for fold in folds]) for name in names},
     )
 
 
@@ -44,7 +52,7 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Has
     return groups
 
 
-def _mean_estimate(rows: Sequence[Estimate], folds: int, groups: Sequence[CalibrationGroup]) -> Estimate:
+def _mean_estimate(rows: Sequence[Row], folds: int, groups: Sequence[CalibrationGroup]) -> Row:
     found = [row for row in rows if row.value is not None]
     counted = found or rows
     total = rows[0].replace(patients=sum(row.patients for row in counted), events=sum(row.events for row in counted))
@@ -70,5 +78,14 @@ def _mean_curve(curves: Sequence[TierCurve]) -> TierCurve:
     """The size-weighted mean, for as long as every fold's curve lasts."""
     shortest = min(curves, key=lambda curve: len(curve.elapsed))
     sizes = [curve.patients for curve in curves]
-    survival = np.average([curve.survival[: len(shortest.elapsed)] for curve in curves], axis=0, weights=sizes)
-    return shortest.replace(patients=sum(sizes), survival=tuple(survival.tolist()))
+    survival = np.average([curve.survival[: len(shortest.survival)] for curve in curves], axis=0, weights=sizes)
+    incidence = np.average([curve.incidence[: len(shortest.incidence)] for curve in curves], axis=0, weights=sizes)
+    return shortest.replace(patients=sum(sizes), survival=tuple(survival.tolist()), incidence=tuple(incidence.tolist()))
+
+
+def _mean_benefit(curves: Sequence[DecisionCurve]) -> DecisionCurve:
+    """The mean, at the thresholds that every fold has."""
+    shared = reduce(np.intersect1d, (curve.thresholds for curve in curves), np.array(curves[0].thresholds))
+    both = [np.array([curve.net_benefit, curve.treat_all])[:, np.isin(curve.thresholds, shared)] for curve in curves]
+    net_benefit, treat_all = map(tuple, np.mean(both, axis=0).tolist())
+    return curves[0].replace(thresholds=tuple(shared.tolist()), net_benefit=net_benefit, treat_all=treat_all)

@@ -1,61 +1,82 @@
-"""From one landmark's pooled sums to its estimates, with the reason wherever there is none."""
+"""From one cohort's pooled sums to its estimates, with the reason wherever there is none."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import hypot, sqrt
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from surlon.survival.metrics import calibration, discrimination
-from surlon.survival.metrics.brier import mean_and_error
-from surlon.survival.metrics.intervals import jackknife, with_interval
+from surlon.survival.metrics import brier, calibration, decisions, discrimination, slopes
+from surlon.survival.metrics.intervals import Row, jackknife, with_value
 from surlon.survival.metrics.life_table import (
+    COMPETING,
     EVENT,
+    Outcomes,
+    aalen_johansen,
     at_risk,
     beyond,
-    censoring_survival,
-    greenwood_variance,
+    either_event,
+    exits,
+    has_entry,
     is_known,
     kaplan_meier,
+    outcomes_at,
 )
 from surlon.survival.metrics.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
 
-HORIZON_METRICS: tuple[Metric, ...] = tuple(metric for metric in get_args(Metric) if metric != "mean_auc")
+Floats = NDArray[np.float64]
 OVERALL_METRICS: tuple[Metric, ...] = ("harrell_c", "antolini_c", "mean_auc")
-_RANKING_METRICS = ("auc", "mean_auc", "auprc", "harrell_c", "uno_c", "antolini_c")
+_RANKING_METRICS = ("auc", "mean_auc", "auprc", "harrell_c", "uno_c", "antolini_c", "scaled_brier")
 _FEW_GROUPS = 8
+_FEW_AT_RISK = 10
 _CURVE_POINTS = 121
-_NOTABLE_TIES = 1.05
 
 
-def no_estimates(landmark: float, patients: int, events: Mapping[float | None, int], reason: str) -> Evaluation:
-    """Every row of a landmark, with `reason` in place of a value. `events` is by horizon, with None for them all."""
-    rows = [
-        Estimate(landmark=landmark, horizon=horizon, metric=metric, patients=patients, events=so_far)
-        for horizon, so_far in events.items()
-        for metric in (OVERALL_METRICS if horizon is None else HORIZON_METRICS)
-    ]
-    return Evaluation(estimates=tuple(_missing(row, reason) for row in rows))
+@dataclass(frozen=True)
+class Blanks:
+    """The rows that one cohort has at one landmark, without values."""
 
+    landmark: float
+    patients: int
+    events: Mapping[float | None, int]
+    """By horizon, with None for all follow-up."""
+    competing: bool
+    thresholds: Sequence[float]
 
-def _missing(row: Estimate, reason: str) -> Estimate:
-    nothing = dict.fromkeys(("value", "lower", "upper", "standard_error"))
-    return row.replace(**nothing, support=0, note=f"no estimate: {reason}")
+    def at(self, horizon: float | None) -> dict[Metric, Estimate]:
+        wanted = [
+            name for name in get_args(Metric) if name != "mean_auc" and (self.competing or "competing" not in name)
+        ]
+        row = partial(Estimate, landmark=self.landmark, horizon=horizon, patients=self.patients)
+        return {
+            name: row(metric=name, events=self.events[horizon]) for name in (wanted if horizon else OVERALL_METRICS)
+        }
 
-
-def _found(row: Estimate, value: float, error: float, support: int, note: str = "") -> Estimate:
-    return with_interval(row.replace(value=float(value), standard_error=float(error), support=support, note=note))
+    def without_values(self, reason: str, horizons: Sequence[float | None] = ()) -> Evaluation:
+        """The rows of these horizons, or else of all, with `reason` in place of a value."""
+        rows = [row for horizon in horizons or self.events for row in self.at(horizon).values()]
+        at_thresholds = [
+            each
+            for row in rows
+            if row.metric == "auc"
+            for threshold in self.thresholds
+            for each in decisions.blank_decisions(row, threshold)
+        ]
+        return Evaluation(
+            estimates=tuple(row.without_value(reason) for row in rows),
+            decisions=tuple(row.without_value(reason) for row in at_thresholds),
+        )
 
 
 @dataclass(frozen=True)
 class ScoreTable:
     counts: Tensor
-    """(groups, intervals, 2), as `life_table` describes."""
+    """(groups, intervals, columns), as `life_table` describes."""
     spread: discrimination.Spread
 
 
@@ -66,191 +87,246 @@ class HorizonSums:
     """The interval that ends at the horizon."""
     table: ScoreTable
     """The score table that ranks patients by their risk at this horizon."""
-    predicted: NDArray[np.float64]
-    """(2, groups) each group's summed risk, and its summed log(−log S)."""
-    losses: NDArray[np.float64] | None
-    """(2, 2) the Brier loss and its integral, each as a sum and a sum of squares. None beyond the model's reach."""
+    predicted: Floats
+    """(2, groups) each group's summed risk, and its summed log(−log S), or with competing events their risk."""
+    losses: Floats | str
+    """What `BrierSums` gives for the horizon, or why its predictions cannot be judged."""
+    marks: Sequence[int]
+    """The groups below each threshold, or −1 if it lies within one."""
+    ranked: Outcomes | None = None
+    """In finer groups than the table has room for."""
 
 
 @dataclass(frozen=True)
 class LandmarkSums:
-    landmark: float
-    elapsed: NDArray[np.float64]
+    blanks: Blanks
+    elapsed: Floats
     """(intervals,) the tables' edges, counted from the start of the landmark."""
-    table: ScoreTable
-    """The score table by the model's own score."""
+    table: ScoreTable | None
+    """By the model's own score. None with competing events, where only predicted risks order the patients."""
     horizons: Sequence[HorizonSums]
     group_limit: int | None
     """How many score groups `min_cell` left. None if it merged no patients whose scores differ."""
 
+    @property
+    def _overall_table(self) -> ScoreTable:
+        return self.table or self.horizons[-1].table
+
     @cached_property
     def _pooled(self) -> Tensor:
-        return self.table.counts.sum(0)
+        return self._overall_table.counts.sum(0)
 
     def evaluation(self) -> Evaluation:
-        rows: list[Estimate] = []
-        groups: list[CalibrationGroup] = []
-        for sums in self.horizons:
-            found, calibrated = self._at_horizon(sums)
-            rows += found
-            groups += calibrated
-        estimates = tuple(map(self._qualified, (*rows, *self._overall())))
+        found = Evaluation.joined([*map(self._at_horizon, self.horizons)])
+        rows = (*found.estimates, *self._overall(found.estimates))
         curves = () if self.group_limit == 1 else tuple(self._curves())
-        return Evaluation(estimates=estimates, calibration=tuple(groups), curves=curves)
+        return found.replace(estimates=tuple(map(self._qualified, rows)), curves=curves)
 
     def _qualified(self, row: Estimate) -> Estimate:
         """The order within a group is estimated from that between groups, so one group says nothing."""
         if row.metric not in _RANKING_METRICS or row.value is None or self.group_limit is None:
             return row
         if self.group_limit == 1:
-            return _missing(row, "there are too few patients to form two risk groups")
+            return row.without_value("there are too few patients to form two risk groups")
         if self.group_limit < _FEW_GROUPS:
-            effect = "probably too low" if row.metric == "auprc" else "approximate"
-            return row.noting(f"{effect}, because privacy pools these patients into fewer than {_FEW_GROUPS} groups")
+            return row.noting(f"approximate, because privacy pools these patients into fewer than {_FEW_GROUPS} groups")
         return row
-
-    def _events(self, last: int) -> int:
-        return round(self._pooled[: last + 1, EVENT].sum().item())
 
     def _survivors(self, last: int) -> int:
         return round(beyond(self._pooled)[last].item())
 
-    def _blank(self, metrics: Sequence[Metric], horizon: float | None, last: int) -> dict[Metric, Estimate]:
-        shared: dict[str, Any] = {"patients": round(self._pooled.sum().item()), "events": self._events(last)}
-        return {name: Estimate(landmark=self.landmark, horizon=horizon, metric=name, **shared) for name in metrics}
-
-    def _at_horizon(self, sums: HorizonSums) -> tuple[list[Estimate], list[CalibrationGroup]]:
-        blank = self._blank(HORIZON_METRICS, sums.horizon, sums.last)
-        if not self._survivors(sums.last):
-            return [_missing(row, "nobody is followed beyond the horizon") for row in blank.values()], []
-        found = list(self._without_risks(blank, sums))
-        groups: list[CalibrationGroup] = []
-        reason = "the horizon is beyond the follow-up that the model was trained on"
-        if sums.losses is not None:
+    def _at_horizon(self, sums: HorizonSums) -> Evaluation:
+        blank, last = self.blanks.at(sums.horizon), sums.last
+        if not self._survivors(last):
+            return self.blanks.without_values("nobody is followed beyond the horizon", [sums.horizon])
+        if not is_known(self._pooled)[last]:
+            return self.blanks.without_values("everyone at risk had an event before others entered", [sums.horizon])
+        reason = sums.losses if isinstance(sums.losses, str) else ""
+        lacking = reason if blank["auc"].events else "there are no events by the horizon"
+        found = self.blanks.without_values(reason, [sums.horizon])
+        rows = {name: row.without_value(lacking) for name, row in blank.items()}
+        rows |= {row.metric: row for row in self._without_risks(blank, sums)}
+        if not isinstance(sums.losses, str):
             counts = sums.table.counts
-            risk, log_hazard = sums.predicted / counts.sum((1, 2)).numpy()
-            predicted = torch.from_numpy(risk)
-            groups = calibration.calibration_groups(counts, sums.last, predicted, self.landmark, sums.horizon)
-            found += self._brier(blank, sums.losses, sums.last)
-            found.append(with_calibration_error(blank["calibration_error"], groups))
-            # Also without events: a mean over only the folds that have some would be too high.
-            found.append(_observed_over_expected(blank["observed_over_expected"], sums, predicted))
-            if self._events(sums.last):
-                found.append(_slope(blank["calibration_slope"], sums, log_hazard))
-        if not self._events(sums.last):
-            reason = "there are no events by the horizon"
-        rows = {name: _missing(row, reason) for name, row in blank.items()} | {row.metric: row for row in found}
-        return list(rows.values()), groups
+            risk = torch.from_numpy(sums.predicted[0]).clamp(min=0) / exits(counts).sum(1)
+            groups = calibration.calibration_groups(counts, last, risk, self.blanks.landmark, sums.horizon)
+            judged = (*self._brier(blank, sums, sums.losses, risk), *self._calibration(blank, sums, sums.losses, risk))
+            rows |= {row.metric: row for row in (*judged, with_calibration_error(blank["calibration_error"], groups))}
+            found = self._decisions(blank["auc"], sums, risk).replace(calibration=tuple(groups))
+        thin = (
+            has_entry(self._pooled)
+            and ((at_risk(self._pooled) < _FEW_AT_RISK) & (either_event(self._pooled) > 0))[: last + 1].any()
+        )
+        if thin and rows["observed_risk"].value is not None:
+            remark = f"unstable, because fewer than {_FEW_AT_RISK} patients were under observation at some events"
+            rows["observed_risk"] = rows["observed_risk"].noting(remark)
+        return found.replace(estimates=tuple(rows.values()))
 
     def _without_risks(self, blank: dict[Metric, Estimate], sums: HorizonSums) -> Iterator[Estimate]:
         """The figures that need only the order of the predictions."""
-        events, patients = blank["auc"].events, blank["auc"].patients
+        events, patients, last = blank["auc"].events, self.blanks.patients, sums.last
+        risk, error = jackknife(partial(calibration.observed_risk, last=last), self._pooled[None])
+        yield with_value(blank["observed_risk"], risk, error, patients)
+        # The reference is F (1 − F), which is flat at F = ½. There its error is of second order: √2 Var F.
+        reference = risk * (1 - risk), hypot((1 - 2 * risk) * error, sqrt(2) * error**2)
+        yield with_value(blank["reference_brier"], *reference, patients)
+        if self.blanks.competing:
+            other = jackknife(partial(calibration.observed_risk, last=last, column=COMPETING), self._pooled[None])
+            yield with_value(blank["observed_competing_risk"], *other, patients)
+        if not events:
+            return
 
-        def measure(metric: Metric, statistic: Callable[..., Tensor], table: Tensor, support: int) -> Estimate:
-            return _found(blank[metric], *jackknife(partial(statistic, last=sums.last), table), support)
+        def at_horizon(metric: Metric, statistic: Callable[..., Tensor]) -> Estimate:
+            table = sums.table
+            value, error = jackknife(lambda counts: statistic(outcomes_at(counts, last), table.spread), table.counts)
+            value = value if sums.ranked is None else statistic(sums.ranked).item()
+            return with_value(blank[metric], value, error, min(events, self._controls(last)))
 
-        def rank(metric: Metric, statistic: Callable[..., Tensor], table: ScoreTable, support: int) -> Estimate:
-            return measure(metric, partial(statistic, spread=table.spread), table.counts, support)
+        yield at_horizon("auc", discrimination.cumulative_dynamic_auc)
+        yield at_horizon("auprc", discrimination.average_precision)
+        yield _concordance(blank["uno_c"], discrimination.uno_c, self.table or sums.table, last)
+        yield (harrell := _concordance(blank["harrell_c"], discrimination.harrell_c, self.table or sums.table, last))
+        yield self._antolini(harrell, last)
 
-        yield measure("observed_risk", calibration.observed_risk, self._pooled[None], patients)
-        # The reference is about S (1 − S), which is flat at S = ½. There its error is of second order: √2 Var S.
-        value, error = jackknife(partial(calibration.reference_brier, last=sums.last), self._pooled[None])
-        curvature = sqrt(2) * greenwood_variance(self._pooled)[sums.last].item()
-        yield _found(blank["reference_brier"], value, hypot(error, curvature), patients)
-        if events:
-            rarer = min(events, self._survivors(sums.last))
-            yield rank("auc", discrimination.cumulative_dynamic_auc, sums.table, rarer)
-            yield measure("auprc", discrimination.average_precision, sums.table.counts, rarer)
-            yield rank("uno_c", discrimination.uno_c, self.table, events)
-            yield (harrell := rank("harrell_c", discrimination.harrell_c, self.table, events))
-            yield self._antolini(harrell, sums.last)
+    def _competing_events(self, last: int) -> int:
+        return round(self._pooled[: last + 1, COMPETING : COMPETING + 1].sum().item())
+
+    def _controls(self, last: int) -> int:
+        return self._survivors(last) + self._competing_events(last)
 
     def _antolini(self, harrell: Estimate, last: int) -> Estimate:
         row = harrell.replace(metric="antolini_c")
-        pieces = [sums for sums in self.horizons if sums.last <= last]
-        if all(sums.table is self.table for sums in pieces):
+        tables = [sums.table for sums in self.horizons if sums.last <= last] or [self.horizons[0].table]
+        if harrell.value is None or all(table is (self.table or tables[-1]) for table in tables):
             return row
-        tables, lasts = [sums.table for sums in pieces], [*(sums.last for sums in pieces[:-1]), last]
-        return _across_tables(row, discrimination.antolini_c, tables, lasts, harrell.events)
+        lasts = [*(sums.last for sums in self.horizons[: len(tables) - 1]), last]
+        value = discrimination.antolini_c([each.counts for each in tables], lasts, [each.spread for each in tables])
+        # Sums do not say how two rankings overlap, so the error is that under the last ranking alone.
+        alone = _concordance(row, discrimination.harrell_c, tables[-1], last) if self.table else harrell
+        return with_value(row, value.item(), alone.standard_error or 0, row.events)
 
-    def _brier(self, blank: dict[Metric, Estimate], losses: NDArray[np.float64], last: int) -> Iterator[Estimate]:
-        events, followed = self._pooled[: last + 1, EVENT], censoring_survival(self._pooled)[: last + 1]
-        expected = (1 - kaplan_meier(self._pooled)[last]) * self._pooled.sum()
-        tied = (events / followed).sum() > _NOTABLE_TIES * expected
-        note = (
-            "many events are tied with censoring, which raises the Brier score and its reference alike" if tied else ""
-        )
-        for row, (total, squares) in zip((blank["brier"], blank["integrated_brier"]), losses, strict=True):
-            yield _found(row, *mean_and_error(total, squares, row.patients), row.patients, note)
+    def _brier(
+        self, blank: dict[Metric, Estimate], sums: HorizonSums, losses: Floats, risk: Tensor
+    ) -> Iterator[Estimate]:
+        """Sums of squares take the weights as known, which overstates the error. Fine groups need not."""
+        patients, counts, events = self.blanks.patients, sums.table.counts, blank["brier"].events
+        grouped: dict[Metric, Callable[[Tensor], Tensor]] = {
+            "brier": partial(brier.grouped_brier, last=sums.last, risk=risk),
+            "integrated_brier": partial(
+                brier.grouped_integrated_brier, last=sums.last, risk=risk, elapsed=self.elapsed
+            ),
+        }
+        for (metric, statistic), (total, squares) in zip(grouped.items(), losses, strict=False):
+            value, error = brier.mean_and_error(total, squares, patients)
+            if events and len(risk) >= _FEW_GROUPS:
+                rough, rough_error = jackknife(statistic, counts)
+                error = rough_error * value / rough if rough else error
+            yield with_value(blank[metric], min(value, 1), error, patients)
+        if events:
+            observed = calibration.observed_risk(counts, sums.last).item()
+            _, error = jackknife(partial(brier.grouped_scaled_brier, last=sums.last, risk=risk), counts)
+            scaled = 1 - losses[0, 0] / patients / (observed * (1 - observed))
+            yield with_value(blank["scaled_brier"], scaled, error, min(events, self._controls(sums.last)))
 
-    def _overall(self) -> list[Estimate]:
-        end = len(self.elapsed) - 1
-        blank = self._blank(OVERALL_METRICS, None, end)
-        events = self._pooled[:, EVENT]
-        if not (events * (at_risk(self._pooled) - events)).any():
-            return [_missing(row, "no event comes before another patient's end of follow-up") for row in blank.values()]
-        concordance = jackknife(
-            partial(discrimination.harrell_c, last=end, spread=self.table.spread), self.table.counts
-        )
-        harrell = _found(blank["harrell_c"], *concordance, self._events(end))
-        return [harrell, self._antolini(harrell, end), self._mean_auc(blank["mean_auc"])]
+    def _calibration(
+        self, blank: dict[Metric, Estimate], sums: HorizonSums, losses: Floats, risk: Tensor
+    ) -> Iterator[Estimate]:
+        counts, last, events = sums.table.counts, sums.last, blank["auc"].events
+        second = sums.predicted[1] / exits(counts).sum(1).numpy()
+        # Also without events: a mean over only the folds that have some would be too high.
+        yield _ratio(blank["observed_over_expected"], sums, risk, EVENT, events)
+        if self.blanks.competing:
+            other = torch.from_numpy(second)
+            if has_entry(counts) and other.any():
+                # Within a group of one risk of the event, late entrants still have a low risk of the other.
+                other = other * losses[2, 0] / self.blanks.patients / calibration.expected_risk(counts, last, other)
+            yield _ratio(
+                blank["competing_observed_over_expected"], sums, other, COMPETING, self._competing_events(last)
+            )
+        if events:
+            fit, x = (slopes.incidence_slope, risk.numpy()) if self.blanks.competing else (slopes.hazard_slope, second)
+            slope, row = fit(counts, last, x), blank["calibration_slope"]
+            reason = "the risk groups do not differ, or their order separates the events completely"
+            yield row.without_value(reason) if slope is None else with_value(row, *slope, events)
 
-    def _mean_auc(self, row: Estimate) -> Estimate:
-        usable = [sums for sums in self.horizons if self._events(sums.last) and self._survivors(sums.last)]
-        if not usable:
-            return _missing(row, "no horizon has an AUC")
-        tables, lasts = [sums.table for sums in usable], [sums.last for sums in usable]
+    def _decisions(self, about: Estimate, sums: HorizonSums, risk: Tensor) -> Evaluation:
+        counts, rows = sums.table.counts, []
+        groups = torch.arange(len(risk))
+        for threshold, mark in zip(self.blanks.thresholds, sums.marks, strict=True):
+            flagged = groups >= mark if mark >= 0 else risk >= threshold
+            two = decisions.sides(counts, flagged.double())
+            found = decisions.decide(decisions.blank_decisions(about, threshold), two, sums.last)
+            rows += [row if mark >= 0 else _moved(row, bool(flagged.all() or not flagged.any())) for row in found]
+        if self.group_limit == 1:
+            return Evaluation(decisions=tuple(rows))
+        by_threshold = (risk >= torch.from_numpy(decisions.CURVE_THRESHOLDS)[:, None]).double()
+        curve = decisions.decision_curve(counts, sums.last, by_threshold, self.blanks.landmark, sums.horizon)
+        return Evaluation(decisions=tuple(rows), decision_curves=(curve,))
+
+    def _overall(self, by_horizon: Sequence[Estimate]) -> list[Estimate]:
+        end, blank = len(self.elapsed) - 1, self.blanks.at(None)
+        harrell = _concordance(blank["harrell_c"], discrimination.harrell_c, self._overall_table, end)
+        aucs = {row.horizon: row.value for row in by_horizon if row.metric == "auc" and row.value is not None}
+        return [harrell, self._antolini(harrell, end), self._mean_auc(blank["mean_auc"], aucs)]
+
+    def _mean_auc(self, row: Estimate, aucs: Mapping[float | None, float]) -> Estimate:
+        if not (usable := [sums for sums in self.horizons if sums.horizon in aucs]):
+            return row.without_value("no horizon has an AUC")
+        final, lasts = usable[-1].table, [sums.last for sums in usable]
         note = f"based on {len(usable)} of {len(self.horizons)} horizons" if len(usable) < len(self.horizons) else ""
-        row = row.replace(events=self._events(lasts[-1]))
-        support = min(row.events, self._survivors(lasts[0]))
-        return _across_tables(row, discrimination.mean_auc, tables, lasts, support, note)
+        value = discrimination.horizon_weights(final.counts, lasts).numpy() @ list(aucs.values())
+        _, error = jackknife(partial(discrimination.mean_auc, lasts=lasts, spread=final.spread), final.counts)
+        row = row.replace(events=self.blanks.events[usable[-1].horizon])
+        return with_value(row, min(value, 1), error, min(row.events, self._controls(lasts[0])), note)
 
     def _curves(self) -> Iterator[TierCurve]:
-        tiers, join = calibration.join_groups(self.table.counts, len(RISK_TIERS))
+        counts = self._overall_table.counts
+        tiers, join = calibration.join_groups(counts, len(RISK_TIERS))
         times = np.linspace(0, self.horizons[-1].horizon, _CURVE_POINTS).round(9)
         finished = np.searchsorted(self.elapsed, times, "right")
         current = np.minimum(np.searchsorted(self.elapsed, times), len(self.elapsed) - 1)
-        for tier, table in zip(tiers, torch.tensordot(join, self.table.counts, 1), strict=True):
-            known = is_known(table).numpy()[current]
+        for tier, table in zip(tiers, torch.tensordot(join, counts, 1), strict=True):
+            # With delayed entry a risk set can be empty for a while, and then the curve stays level.
+            known = np.logical_or.accumulate(is_known(table).numpy()[current][::-1])[::-1]
+            incidence = np.append(0.0, aalen_johansen(table).numpy())[finished][known] if self.blanks.competing else ()
             yield TierCurve(
-                landmark=self.landmark,
+                landmark=self.blanks.landmark,
                 tier=int(tier),
-                patients=round(table.sum().item()),
+                patients=round(exits(table).sum().item()),
                 elapsed=times[known].tolist(),
                 survival=np.append(1.0, kaplan_meier(table).numpy())[finished][known].tolist(),
+                incidence=list(incidence),
             )
 
 
-def _across_tables(
-    row: Estimate,
-    statistic: Callable[..., Tensor],
-    tables: Sequence[ScoreTable],
-    lasts: Sequence[int],
-    support: int,
-    note: str = "",
-) -> Estimate:
-    # Sums do not say how two rankings overlap, so the error is that of the same figure under the last ranking alone.
-    final, times = tables[-1], len(tables)
-    _, error = jackknife(lambda counts: statistic([counts] * times, lasts, [final.spread] * times), final.counts)
-    value = statistic([table.counts for table in tables], lasts, [table.spread for table in tables])
-    return _found(row, value.item(), error, support, note)
+def _concordance(row: Estimate, statistic: Callable[..., Tensor], table: ScoreTable, last: int) -> Estimate:
+    value, error = jackknife(partial(statistic, last=last, spread=table.spread), table.counts)
+    if np.isnan(value):
+        return row.without_value("no event comes while another patient is under observation")
+    return with_value(row, value, error, row.events)
 
 
-def _observed_over_expected(row: Estimate, sums: HorizonSums, predicted: Tensor) -> Estimate:
-    if not predicted.any():
-        return _missing(row, "the model predicts no events by the horizon")
-    ratio = partial(calibration.observed_over_expected, last=sums.last, predicted=predicted)
-    return _found(row, *jackknife(ratio, sums.table.counts), row.events)
+def _ratio(row: Estimate, sums: HorizonSums, predicted: Tensor, column: int, events: int) -> Estimate:
+    if not calibration.expected_risk(sums.table.counts, sums.last, predicted) > 0:
+        return row.without_value("the model predicts no such events by the horizon")
+    ratio = partial(calibration.observed_over_expected, last=sums.last, predicted=predicted, column=column)
+    return with_value(row, *jackknife(ratio, sums.table.counts), events)
 
 
-def _slope(row: Estimate, sums: HorizonSums, log_hazard: NDArray[np.float64]) -> Estimate:
-    slope = calibration.calibration_slope(sums.table.counts, sums.last, log_hazard)
-    reason = "the risk groups do not differ, or their order separates the events completely"
-    return _missing(row, reason) if slope is None else _found(row, slope[0], slope[1], row.events)
+def _moved(row: Row, to_an_end: bool) -> Row:
+    """A figure at a threshold that lies within a risk group."""
+    if row.metric == "net_benefit_treat_all":
+        return row
+    if to_an_end:
+        return row.without_value("the patients on one side of the threshold are too few to set apart")
+    moved = "approximate, because privacy moves the threshold to the nearer end of its risk group"
+    return row if row.value is None else row.noting(moved)
 
 
-def with_calibration_error(row: Estimate, groups: Sequence[CalibrationGroup]) -> Estimate:
+def with_calibration_error(row: Row, groups: Sequence[CalibrationGroup]) -> Row:
     """`row` holding the calibration error of `groups`."""
+    if not groups:
+        return row.without_value("no risk group is followed to the horizon")
     value, lower, upper = calibration.calibration_error(groups)
     left_out = row.patients - sum(group.patients for group in groups)
     note = f"without {left_out} patients whose risk group is not followed to the horizon" if left_out else ""
