@@ -20,7 +20,7 @@ from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
-from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, usable_folds
+from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, with_safe_folds
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
 from surlon.features.workspace import Workspace
@@ -100,7 +100,9 @@ def run_study(
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 
-    folds = usable_folds(whole) if study.folds and not study.is_private else range(study.held_out_folds)
+    folds = list(range(study.held_out_folds))
+    if study.folds and not study.is_private:
+        whole, folds = with_safe_folds(whole)
     tested = []
     for training in (each for each in trainings(study) if each.role == "all" or each.fold in folds):
         job = replace(whole, training=training)
@@ -210,7 +212,7 @@ def _untested(study: Study, left_out: Sequence[str]) -> tuple[str, ...]:
     if not left_out or not (others := [name for name in study.federation.sites if name not in left_out]):
         return ()
     return (
-        f"These sites trained every model and were not tested: {listed(others, 20)}. Sums over their events, alone or "
+        f"These sites trained every model and were not tested: {listed(others, 20)}. Their sums, alone or "
         f"by difference, would rest on fewer than [privacy] min_cell = {study.privacy.min_cell} patients.",
     )
 

@@ -7,6 +7,7 @@ import surlon
 from disclosure.solving import affine
 from disclosure.test_curious import WEAKENED, assert_one_row, on_both, row_from_scores
 from disclosure.totals import COLUMNS, cohort, of_kind, overheard, study_of
+from surlon.data.cohort.roles import Selection
 from surlon.features.moments import FeatureSums
 from surlon.features.workspace import Workspace
 from surlon.questions.cox import RiskSums
@@ -87,3 +88,21 @@ def test_the_one_patient_with_a_rare_value_under_site_baselines(min_cell):
     centre = weights @ records.numeric[:, :4] / weights.sum()
     guess = centre + hessian[4, :4] / (hessian[4, 4] or 1) * gain[4] / gain[:4]
     assert_one_row([guess], table.loc[0, COLUMNS].to_numpy(float), min_cell)
+
+
+@on_both
+def test_the_one_censored_patient_of_a_fold(min_cell):
+    study, table = (
+        study_of(min_cell, evaluation={"folds": 2}),
+        cohort(200).sort_values("id", key=lambda ids: ids.astype(str)),
+    )
+    tested = Selection(role="test").mask(surlon.read_records(study, table), study)
+    table["event"] = np.where(tested, tested.cumsum() > 1, table["event"])
+    heard = overheard(study, table)
+    censored = []
+    for at in (0, -1):
+        own = [of_kind(heard, kind)[at] for kind in (FeatureSums, ScoreSums, Information)]
+        gain, offset = affine(own[-1][0].scalings[0])
+        patients = own[0][1][0, 0] - own[-1][1][-1, -1]
+        censored.append((total_over_everyone(own) - totals_over_the_events(own)[0] - patients * offset) / gain)
+    assert_one_row([censored[1] - censored[0]], table[COLUMNS].to_numpy()[tested][0], min_cell)

@@ -37,16 +37,20 @@ _FEW_COMPETING = "Fewer than {} training patients have it, so its hazard is the 
 
 class ExactEstimator(Estimator):
     def __init__(self, job: Job) -> None:
-        self._followed_up = self._everyone = job.likelihood("the training patients", [job.training])
+        self._followed_up = replace(job, intervals=None).likelihood("the training patients", [job.training])
+        self._everyone = self._followed_up
         of_event = replace(job, training=job.training.replace(cause=None))
         (sets,) = of_event.likelihood("the training patients", [of_event.training]).risk_sets
-        job = replace(job, intervals=intervals_hiding_the_censored(sets.counts, job.study.privacy.min_cell))
+        job = replace(
+            job, intervals=intervals_hiding_the_censored(sets.counts, job.study.privacy.min_cell) or job.intervals
+        )
         super().__init__(job)
         if job.intervals:
             self._everyone = job.likelihood("the training patients", [job.training])
             self.notes.append(
-                f"Fewer than {job.study.privacy.min_cell} training patients are censored, and sums would show them. So "
-                f"the score learns from follow-up up to {job.training_edges[-1]:.4g} {job.study.data.time_unit} alone."
+                f"Fewer than {job.study.privacy.min_cell} patients of a training set or fold are censored, and sums "
+                f"would show them. So the score learns from follow-up up to {job.training_edges[-1]:.4g} "
+                f"{job.study.data.time_unit} alone."
             )
         sets = self._everyone.risk_sets[0]
         self._screened = False

@@ -1,5 +1,6 @@
 """Sums over two sets of patients that are nearly the same would show the few between them. Checked before any is."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,15 +13,18 @@ from surlon.features.question import Ask
 from surlon.questions.differences import ChangedPatients
 from surlon.questions.follow_up import count
 from surlon.study.schema import Study
+from surlon.survival.cox import censored_after, intervals_hiding_the_censored
+
+Floats = NDArray[np.float64]
 
 
-def changes_since_earlier_runs(ask: Ask, *, trains: bool) -> NDArray[np.float64]:
+def changes_since_earlier_runs(ask: Ask, *, trains: bool) -> Floats:
     """The different counts that are not zero."""
     changed = ask(ChangedPatients(trains=trains)).round()
     return np.unique(changed[changed > 0])
 
 
-def require_enough_change(study: Study, changes: NDArray[np.float64]) -> None:
+def require_enough_change(study: Study, changes: Floats) -> None:
     if (changes < (min_cell := study.privacy.min_cell)).any():
         raise UserError(
             "The patients, or those of a training set or a fold, differ from an earlier run's in fewer than [privacy] "
@@ -30,37 +34,46 @@ def require_enough_change(study: Study, changes: NDArray[np.float64]) -> None:
         )
 
 
-def usable_folds(job: Job) -> list[int]:
-    """Those to train without. The final model's sums less one fold's are those of that fold's test patients.
+def with_safe_folds(job: Job) -> tuple[Job, list[int]]:
+    """The job, and the folds to train without. The final model's sums less one fold's are those of its test patients.
 
     A site that is too small to be left out says so by an empty fold. Such sites together are a difference too.
     """
     study, min_cell, edges = job.study, job.study.privacy.min_cell, job.edges
 
-    def events(what: str, selection: Selection) -> NDArray[np.float64]:
-        """Patients, events, and any competing events."""
-        counts = job.remember(f"counts for {what}", partial(count, job.ask, edges, [selection]))[0]
-        return np.append(counts.sum(axis=1).max(axis=0)[1], counts.max(axis=0).sum(axis=0)[0:4:3])
+    def counts_of(what: str, selection: Selection) -> Floats:
+        return job.remember(f"counts for {what}", partial(count, job.ask, edges, [selection]))[0]
 
-    def few(counts: NDArray[np.float64]) -> bool:
-        return bool(((counts > 0) & (counts < min_cell)).any())
+    def few(sizes: Floats) -> NDArray[np.bool_]:
+        return (sizes > 0) & (sizes < min_cell)
 
-    of_folds = np.array([events(f"test fold {test.fold + 1}", test) for test in tests(study)])
+    counts = np.array([counts_of(f"test fold {test.fold + 1}", test) for test in tests(study)])
     if not study.evaluation.leave_site_out:
-        if few(of_folds[:, 1:]):
-            which = "events" if few(of_folds[:, 1]) else "competing events"
+        intervals = intervals_hiding_the_censored(counts, min_cell)
+        sizes = _by_ending(censored_after(counts, intervals or len(edges)))
+        sizes[:, 1] *= sizes[:, 1].sum() >= min_cell  # So few competing events are never summed.
+        if (short := few(sizes).any(axis=0)).any():
+            which = (
+                "events and as many censored patients" if intervals else ("events", "competing events")[short.argmax()]
+            )
             raise UserError(
                 f"[evaluation] folds = {study.folds} leaves a fold with fewer than [privacy] min_cell = {min_cell} "
                 f"{which}, which the difference between two models would show. Use fewer folds."
             )
-        return list(range(study.folds))
-    everyone = events("the training patients", EVERYONE)
-    usable = sorted(np.flatnonzero(of_folds[:, 0]).tolist(), key=lambda fold: -of_folds[fold, 1])
-    while usable and few(everyone - of_folds[usable].sum(axis=0)):
+        return replace(job, intervals=intervals), list(range(study.folds))
+    everyone, sizes = _by_ending(counts_of("the training patients", EVERYONE)), _by_ending(counts)
+    usable = sorted(np.flatnonzero(sizes[:, 0]).tolist(), key=lambda fold: -sizes[fold, 0])
+    while usable and few(everyone - sizes[usable].sum(axis=0)).any():
         usable.pop()
     if not usable:
         raise UserError(
-            f"[evaluation] leave_site_out: no site has [privacy] min_cell = {min_cell} events and leaves as many at "
-            "the others. Use folds or test_fraction instead."
+            f"[evaluation] leave_site_out: no site has [privacy] min_cell = {min_cell} events and censored patients, "
+            "and leaves as many at the others. Use folds or test_fraction instead."
         )
-    return sorted(usable)
+    return job, sorted(usable)
+
+
+def _by_ending(counts: Floats) -> Floats:
+    """(…, 3) at least so many patients end in the event, in a competing one, and censored."""
+    events, competing = counts[..., 0], counts[..., 3:4].sum(-1)
+    return np.stack([events, competing, counts[..., 1] - events - competing], axis=-1).max(axis=-3).sum(axis=-2)

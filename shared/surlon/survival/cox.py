@@ -61,14 +61,14 @@ def intervals_hiding_the_censored(counts: Floats, min_cell: int) -> int | None:
     """How many intervals to learn from, if only a few patients are free of the events that are summed. Else None.
 
     The sum over everyone, less the sums over the events, would be theirs. Ending follow-up early adds to their number,
-    and like any end of a study it biases nothing.
+    and like any end of a study it biases nothing. `counts` may be those of several sets of patients, stacked.
     """
     events, exits, competing = counts[..., 0], counts[..., 1], counts[..., _COMPETING:_ENTRIES].sum(-1)
-    summed = events + competing * (competing.max(axis=0).sum() >= min_cell)
-    if not 0 < (exits - summed).sum(axis=1).max() < min_cell:
+    summed = events + competing * (competing.max(axis=-2).sum() >= min_cell)
+    free = (exits.sum(axis=-1, keepdims=True) - summed.cumsum(axis=-1)).max(axis=-2).reshape(-1, exits.shape[-1])
+    if not ((free[:, -1] > 0) & (free[:, -1] < min_cell)).any():
         return None
-    free = (exits.sum(axis=1, keepdims=True) - summed.cumsum(axis=1)).max(axis=0)
-    return max(int(np.count_nonzero(free >= min_cell)), 1)
+    return max(int(np.count_nonzero(free.min(axis=0) >= min_cell)), 1)
 
 
 def censored_after(counts: Floats, intervals: int) -> Floats:

@@ -106,13 +106,13 @@ EVERYONE = Selection(role="all")
 
 
 def at_a_site(study: Study, records: Records, name: str, roster: Sequence[str]) -> tuple[Study, Records]:
-    """Under `leave_site_out`, with the site's own fold. It has none if sums over its events would show a few."""
+    """Under `leave_site_out`, with the site's own fold. It has none if only a few end in some way."""
     study = study.at_sites(roster)
     if not study.evaluation.leave_site_out:
         return study, records
     cohort = records.outcome.take(np.any([records.at_risk(start) for start in study.prediction.starts], axis=0))
-    competing, min_cell = 0 if cohort.competing is None else cohort.competing.sum(), study.privacy.min_cell
-    tested = cohort.event.sum() >= min_cell and not 0 < competing < min_cell
+    endings = np.bincount(cohort.event + 2 * (0 if cohort.competing is None else cohort.competing))
+    tested = cohort.event.any() and endings[endings > 0].min() >= study.privacy.min_cell
     return study, replace(records, own_fold=study.federation.sites.index(name) if tested else None)
 
 
