@@ -53,8 +53,8 @@ class Case:
         return float(self.scores(self.history)[0])
 
     def scores(self, histories: Records) -> NDArray[np.float64]:
-        """The whole model's risk score for each of some altered `copies`."""
-        return self.model.forecast(histories, self.at, self.device).score
+        """The whole model's score for the event, for each of some altered `copies`."""
+        return self.model.of_cause("event").forecast(histories, self.at, self.device).score
 
     def copies(self, count: int, **changes: NDArray[np.generic]) -> Records:
         """The patient `count` times over, with some fields of `Records` replaced."""

@@ -60,7 +60,8 @@ def explain(
         watch: Told how far the work has come.
 
     Returns:
-        The `predictions`, each input's `contributions` and, with scans, the `occlusion` maps.
+        The `predictions`, each input's `contributions` and, with scans, the `occlusion` maps. With competing
+        events those are about the event's score, and `competing_contributions` about the other's.
 
     Example:
         >>> sorted(surlon.explain(model, visits, "7").contributions["input"])
@@ -93,11 +94,13 @@ def explain(
 
     files = reading.scans.usable_files if reading.scans else []
     case = replace(Case.of(model, records, 0, float(at), device), departures=departures_of(files, study))
+    chances = ["survival", *["risk", "competing_risk"] * bool(model.competing)]
     found = Explanation(
         case=case,
         predictions=every[every["horizon"].isin(ahead)].reset_index(drop=True),
-        curves=every.assign(time=snap(start + every["horizon"]))[["landmark", "time", "survival"]].dropna(),
+        curves=every.assign(time=snap(start + every["horizon"]))[["landmark", "time", *chances]].dropna(),
         contributions=contributions(case),
+        competing_contributions=model.competing and contributions(replace(case, model=model.of_cause("competing"))),
         occlusion=occlude(case, detail) if len(case.scanned) else None,
         spaces=spaces_of(files, study.scans) if files else (),
         pictures=tuple(open_picture(each.paths[0], study.scans) for each in files if case.departures is not None),

@@ -1,5 +1,6 @@
 """The folder that an explanation leaves."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +16,10 @@ from surlon.reports.verdict import Verdict, net_risk
 PAGE = "explanation.html"
 _NOTABLE_EFFECT = 0.05
 _MOST_NAMED = 3
+_RISKS = ("risk", "competing_risk")
+_POOLED = (
+    "The model has no baseline hazard for this patient's site, so the level of risk is that of all sites."
+)
 _NOT_CAUSES = (
     "This page shows what the model responds to, not what causes the disease. The report of the run that trained it "
     "says how far it can be trusted. The page holds one patient's data: keep it as you would their record."
@@ -42,14 +47,24 @@ def write_explanation(found: Explanation, out: Path) -> None:
 def outlook(found: Explanation) -> Verdict:
     """The statement that opens the page."""
     case, rows = found.case, found.explained.dropna(subset="survival")
-    risks = [
-        f"{risk_text(row.survival)} within {row.horizon:g} {case.study.data.time_unit}" for row in rows.itertuples()
-    ]
+    within = [f" within {horizon:g} {case.study.data.time_unit}" for horizon in rows["horizon"]]
+    risks, others = ([risk_text(risk) + when for risk, when in zip(rows[name], within, strict=True)] for name in _RISKS)
     headline = f"If event-free at {case.when(case.at)}, the predicted risk of the event is {risks[0]}."
     findings = [f"It is {in_words(risks[1:])}."] if risks[1:] else []
-    for sign, verb in ((1, "raised"), (-1, "lowered")):
-        inputs = found.contributions[sign * found.contributions["contribution"] >= _NOTABLE_EFFECT].head(_MOST_NAMED)
-        if len(found.contributions) > 1 and (named := [f"{row.input} ({row.value})" for row in inputs.itertuples()]):
-            findings.append(f"Compared with the average patient, the risk is {verb} most by {in_words(named)}.")
+    if found.competing_contributions is None:
+        findings += _drivers(found.contributions, "the risk")
+    else:
+        # What raises the event's hazard can lower its risk, by raising the other hazard more.
+        findings += _drivers(found.contributions, "the event's hazard")
+        findings.append(f"The risk that a competing event comes first is {in_words(others)}.")
+        findings += _drivers(found.competing_contributions, "the hazard of that")
     cautions = in_sentences(found.explained["status"], case.study)
+    cautions += [_POOLED] * ("pooled" in set(rows.get("baseline", ())))
     return Verdict("unknown", headline, tuple(findings), (*cautions, *net_risk(case.study)))
+
+
+def _drivers(contributions: pd.DataFrame, of: str) -> Iterator[str]:
+    for sign, verb in ((1, "raised"), (-1, "lowered")):
+        inputs = contributions[sign * contributions["contribution"] >= _NOTABLE_EFFECT].head(_MOST_NAMED)
+        if len(contributions) > 1 and (named := [f"{row.input} ({row.value})" for row in inputs.itertuples()]):
+            yield f"Compared with the average patient, {of} is {verb} most by {in_words(named)}."

@@ -31,7 +31,8 @@ def mixture_findings(found: Explanation) -> tuple[tuple[Section, ...], dict[str,
             footnotes=(SIZE_OF_CHANGE,),
         )
 
-    components = components_section(study, weights, risks, horizons.tolist(), "These are this patient's own.")
+    whose = "These are this patient's own." + " They leave competing events aside." * bool(case.model.competing)
+    components = components_section(study, weights, risks, horizons.tolist(), whose)
     shares = attribution_section(study, attributions, "{:+z.2f}".format, "A share above 0 raises the patient's risk.")
     component, horizon = np.indices(risks.shape).reshape(2, -1)
     files = {

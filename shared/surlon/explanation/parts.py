@@ -6,6 +6,7 @@ To add one, write a function like these and list it in `PARTS`. It returns `Part
 import base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import TypeAlias
 
 import nibabel
@@ -18,6 +19,7 @@ from surlon.explanation.pictures import EFFECT, MOST_BARS, SENSITIVITY, VOLUME_C
 from surlon.explanation.results import Explanation
 from surlon.explanation.statuses import in_sentences
 from surlon.features.groups.morphometry import Morphometry
+from surlon.models.objectives.base import objective_of
 from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Picture, Section, Series, Table
 from surlon.study.scans import CHANGE
@@ -40,34 +42,38 @@ def picture(description: str, png: bytes, *, wide: bool = False) -> Picture:
     )
 
 
-def risk_text(survival: float) -> str:
-    """The chance of the event, never rounded to a certainty."""
-    if np.isnan(survival):
+def risk_text(risk: float) -> str:
+    """Never rounded to a certainty."""
+    if np.isnan(risk):
         return "–"
-    return "under 1%" if survival > 0.99 else "over 99%" if survival < 0.01 else f"{1 - survival:.0%}"
+    return "under 1%" if risk < 0.01 else "over 99%" if risk > 0.99 else f"{risk:.0%}"
 
 
 def survival_part(found: Explanation) -> Part:
     case, unit = found.case, found.case.study.data.time_unit
     curves = [curve for _, curve in found.curves.groupby("landmark")]
     drawn = [curves[at] for at in np.linspace(0, len(curves) - 1, min(len(curves), len(COLOURS))).astype(int)]
-    series = tuple(
-        Series(
-            x=curve["time"].tolist(),
-            y=curve["survival"].tolist(),
-            colour=colour,
-            label=f"From {case.when(curve['time'].min())}",
+
+    def chart(column: str, title: str) -> Chart:
+        series = tuple(
+            Series(
+                x=curve["time"].tolist(),
+                y=curve[column].tolist(),
+                colour=colour,
+                label=f"From {case.when(curve['time'].min())}",
+            )
+            for curve, colour in zip(drawn, COLOURS, strict=False)
         )
-        for curve, colour in zip(drawn, COLOURS, strict=False)
-    )
-    chart = Chart(title="Staying event-free", x_label=unit.capitalize(), y_label="Chance", series=series, percent="y")
-    horizons = [f"Risk within {horizon:g} {unit}" for horizon in found.explained["horizon"]]
+        return Chart(title=title, x_label=unit.capitalize(), y_label="Chance", series=series, percent="y")
+
+    risks = {"risk": "Risk"} | ({"competing_risk": "Competing risk"} if case.model.competing else {})
+    horizons = [f"{name} within {ahead:g} {unit}" for name in risks.values() for ahead in found.explained["horizon"]]
     rows = tuple(
         (
             case.when(time).capitalize(),
             str(own["visits_used"].iloc[0]),
             "–" if np.isnan(score := own["risk_score"].iloc[0]) else f"{score:+.2f}",
-            *map(risk_text, own["survival"]),
+            *(risk_text(risk) for column in risks for risk in own[column]),
             " ".join(in_sentences(own["status"], case.study)) or "None",
         )
         for time, own in found.predictions.groupby("landmark")
@@ -77,15 +83,27 @@ def survival_part(found: Explanation) -> Part:
     section = Section(
         title="Outlook at successive landmarks",
         text=("Each curve uses the visits up to its landmark, and supposes that the patient is event-free then.",),
-        charts=(chart,),
+        charts=tuple(starmap(chart, _INCIDENCES if case.model.competing else _SURVIVAL)),
         tables=(Table(header=("Landmark", "Visits", "Risk score", *horizons, "Cautions"), rows=rows),),
-        footnotes=(late,) if window else (),
+        footnotes=(late,) * bool(window) + (_CAUSE_SPECIFIC,) * bool(case.model.competing),
     )
     return Part((section,), {"predictions.csv": found.predictions, "survival.csv": found.curves})
 
 
 def contributions_part(found: Explanation) -> Part:
-    table, png = found.contributions, bars(found.contributions)
+    raises = "the hazard of the event" if found.case.model.competing else "the risk"
+    return _contributions(found, found.contributions, "contributions", "What each input adds", raises)
+
+
+def competing_part(found: Explanation) -> Part:
+    if (table := found.competing_contributions) is None:
+        return Part()
+    raises = "the hazard of a competing event, which leaves less time for the event itself"
+    return _contributions(found, table, "competing_contributions", "What drives the competing risk", raises)
+
+
+def _contributions(found: Explanation, table: pd.DataFrame, name: str, title: str, raises: str) -> Part:
+    png = bars(table)
     rows = tuple(
         (row.input, row.value, row.reference, f"{row.contribution:+z.2f}", f"{row.from_change:+z.2f}")
         for row in table.itertuples()
@@ -95,21 +113,21 @@ def contributions_part(found: Explanation) -> Part:
         + _about_usual_change(found),
         "Inputs may interact, so the effects need not add up to the score.",
     ]
-    if found.case.model.proportional:
+    if objective_of(found.case.study).proportional:
         footnotes.append("An effect of +0.69 doubles the hazard, and one of −0.69 halves it.")
     if len(table) > MOST_BARS:
         footnotes.append(f"The picture shows the {MOST_BARS} largest of {len(table)}.")
     section = Section(
-        title="What each input adds",
+        title=title,
         text=(
             "An input's effect is the patient's risk score, less the score with that input at the training patients' "
-            "average at every visit. An effect above 0 raises the risk.",
+            f"average at every visit. An effect above 0 raises {raises}.",
         ),
         pictures=(picture("Each input's effect on the risk score", png, wide=True),) if len(table) > 1 else (),
         tables=(Table(header=("Input", "Latest value", "Compared with", "Effect", "From change"), rows=rows),),
         footnotes=tuple(footnotes),
     )
-    return Part((section,), {"contributions.csv": table, "contributions.png": png})
+    return Part((section,), {f"{name}.csv": table, f"{name}.png": png})
 
 
 def _about_usual_change(found: Explanation) -> str:
@@ -171,6 +189,13 @@ def volume_change_part(found: Explanation) -> Part:
     )
 
 
+_SURVIVAL = (("survival", "Staying event-free"),)
+_INCIDENCES = (("risk", "Having had the event"), ("competing_risk", "Having had a competing event first"))
+_CAUSE_SPECIFIC = (
+    "The risks are cumulative incidences: a competing event rules the event out. The risk score, and any map on this "
+    "page, is about the event's own hazard. A patient with a high score can still have a low risk, if a competing "
+    "event is likely to come first."
+)
 _TOGETHER = (
     "Each region is replaced in turn by a typical training patient's, in all visits together. Sensitivity shows "
     "where that moves this patient's risk score most. A region without colour may still matter in other patients.",
@@ -189,6 +214,7 @@ _ALONE = (
 PARTS: tuple[Callable[[Explanation], Part], ...] = (
     survival_part,
     contributions_part,
+    competing_part,
     mixture_part,
     occlusion_part,
     volume_change_part,

@@ -18,8 +18,14 @@ class Explanation:
     predictions: pd.DataFrame
     """The rows that `predict` gives this patient, at successive landmarks."""
     curves: pd.DataFrame
-    """`landmark`, `time` since the origin, and `survival` given event-free at the landmark."""
+    """`landmark`, `time` since the origin, and `survival` given event-free at the landmark.
+
+    With competing events also `risk` and `competing_risk`, the two cumulative incidences.
+    """
     contributions: pd.DataFrame
+    """To the event's score."""
+    competing_contributions: pd.DataFrame | None
+    """To the competing event's score, if there is one."""
     occlusion: Occlusion | None
     """None without a scan."""
     spaces: tuple[Space | None, ...]

@@ -47,7 +47,13 @@ class _Blinded(FittedModel):
 
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
         known = records.take(np.arange(len(records)), records.visits_by(at))
-        found = self.forecaster.forecast(replace(known, time=None, event=None), at, device)
+        blind = replace(known, time=None, event=None, competing=None, entry=None, episodes=None)
+        found = self.forecaster.forecast(blind, at, device)
+        if self.study.data.has_competing and found.incidence is None:
+            raise UserError(
+                "The study has competing events, and its forecast has no `incidence`. 1 − survival would overstate the "
+                "event's risk. Give the cumulative incidence, as surlon.survival.incidence.with_competing does."
+            )
         if np.isnan(found.score).any():
             raise UserError("Its forecast has a score that is not a number. Give every patient one.")
         # Only the order counts, and evaluation would tie all scores beyond the range of surlon's own.

@@ -1,7 +1,8 @@
 """Reference models from other libraries, fitted on the pooled training patients of each landmark.
 
 They see the table as PROMISE-AD does: asinh of standardised values, with changes and slopes unless `[model] changes`
-is off. Whatever is tuned is tuned on training patients.
+is off. Whatever is tuned is tuned on training patients. With competing events there is one model for each cause, joined
+as surlon's are.
 """
 
 import os
@@ -22,6 +23,8 @@ from surlon.data.cohort.records import Records
 from surlon.features.table import table_views
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
+from surlon.survival.incidence import with_competing
+from surlon.survival.outcome import Cause
 
 Floats = NDArray[np.float64]
 _FEWEST_EVENTS = 10
@@ -43,6 +46,10 @@ class Curves(NamedTuple):
     times: Floats
     survival: Floats
     """(n, times) a step at each time."""
+
+    def forecast(self) -> Forecast:
+        steps = np.pad(self.survival, ((0, 0), (1, 0)), constant_values=1)
+        return Forecast(self.score, lambda horizons: steps[:, np.searchsorted(self.times, horizons, side="right")])
 
 
 Model = Callable[[Floats], Curves]
@@ -194,26 +201,41 @@ class Reference:
     by_start: Mapping[float, Model]
     """Each takes `_latest_views`."""
     proportional: bool
+    competing: Mapping[float, Model] | None = None
+    """The same kind of model for the competing event."""
 
     def forecast(self, records: Records, at: float, device: str = "cpu") -> Forecast:
-        curves = self.by_start[at](_latest_views(self.study, records, at))
-        steps = np.pad(curves.survival, ((0, 0), (1, 0)), constant_values=1)
-        return Forecast(curves.score, lambda horizons: steps[:, np.searchsorted(curves.times, horizons, side="right")])
+        views = _latest_views(self.study, records, at)
+        own = self.by_start[at](views)
+        if self.competing is None:
+            return own.forecast()
+        other = self.competing[at](views)
+        jumps = np.ones(len(records), bool), np.union1d(own.times, other.times)
+        return with_competing(own.forecast(), other.forecast(), [jumps])
 
 
 def fit_reference(name: str, study: Study, training: Records) -> Reference:
     if not study.data.inputs:
         raise UserError(f"--references {name} reads only the table, and [data] has no numeric or categorical inputs.")
+    if training.outcome.enters_after(study.prediction.starts[0]).any():
+        raise UserError(
+            f"--references {name} would count patients as at risk before their [data] entry. Leave it out, or use "
+            "landmarks by which everyone has entered."
+        )
+
+    def models(cause: Cause) -> dict[float, Model]:
+        return {start: _at_landmark(name, study, training, start, cause) for start in study.prediction.starts}
+
     try:
-        models = {start: _at_landmark(name, study, training, start) for start in study.prediction.starts}
+        own, competing = models("event"), models("competing") if study.data.has_competing else None
     except ModuleNotFoundError as error:
         raise UserError(f"--references {name} needs {error.name}. Run: pip install 'surlon[reference]'") from error
-    return Reference(study, models, name in _PROPORTIONAL)
+    return Reference(study, own, name in _PROPORTIONAL and not competing, competing)
 
 
-def _at_landmark(name: str, study: Study, training: Records, start: float) -> Model:
+def _at_landmark(name: str, study: Study, training: Records, start: float, cause: Cause) -> Model:
     records = training.take(np.flatnonzero(training.at_risk(start)))
-    time, event = records.outcome
+    time, event = records.outcome.of(cause)
     if min(event.sum(), len(event) // 2) < _FEWEST_EVENTS or (~event).sum() == 1:
         raise UserError(f"{name} has too few training patients or events after {start:g}. Use earlier landmarks.")
     values = pd.DataFrame(_latest_views(study, records, start))

@@ -75,7 +75,11 @@ def compare(
         >>> len(comparison.runs)
         4
     """
-    base = _with_folds(load_study(study), folds, leave_one_site_out)
+    given = load_study(study)
+    leave_one_site_out |= given.evaluation.leave_site_out and folds is None
+    # A comparison makes its own test sets, and has no place for subgroups, whose columns a variant may drop.
+    plain = given.with_settings(evaluation={"leave_site_out": False, "subgroups": ()})
+    base = _with_folds(plain, folds, leave_one_site_out)
     if ray := chosen_ray(engine):
         from surlon_sim.comparison.on_ray import map_on_ray
 

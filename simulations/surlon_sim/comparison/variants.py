@@ -75,6 +75,9 @@ class Variant:
         # Settings that were made for one kind or preset would be unfair to another.
         if any(key in model and model[key] != getattr(study.model, key) for key in ("kind", "preset")):
             tables["model"] = {"kind": study.model.kind, **model}
+        elif "splines" not in model and "numeric" in (inputs := self.settings.get("data", {})):
+            kept = [name for name in study.model.splines if name in inputs["numeric"]]
+            tables["model"] = study.model.keys_after({**model, "splines": kept})
         if not self.settings.get("data", {}).get("image", True):
             tables["scans"] = {}
         changed = load_study(validate(Study, tables, source))

@@ -22,6 +22,7 @@ from surlon_sim.estimator.targets import outcomes, site_numbers
 from surlon_sim.simulation import simulate
 
 _JUST_AFTER_ZERO = 1e-9
+_CODES: dict[str, Any] = {"censored_values": [0], "event_values": [1], "competing_values": [2]}
 
 
 class FederatedSurvival(BaseEstimator):
@@ -34,6 +35,8 @@ class FederatedSurvival(BaseEstimator):
         horizons: The times that the model must predict for. The shortest sets the default time grid. By default the
             median follow-up; a private fit needs them given.
         time_unit: The unit of every time: "days", "months" or "years".
+        event_of_interest: With competing events, the event's code in `y`. There 0 is censoring, and every other
+            code competes.
         time_step: The width of the time grid. Times within one step are tied.
         penalizer: The strength of the elastic net on standardised inputs. By default it is chosen on inner folds.
         l1_ratio: The elastic net's share of L1. By default 0.
@@ -82,6 +85,7 @@ class FederatedSurvival(BaseEstimator):
         horizons: float | Sequence[float] | None = None,
         time_unit: str = "days",
         *,
+        event_of_interest: int | None = None,
         time_step: float | None = None,
         penalizer: float | None = None,
         l1_ratio: float | None = None,
@@ -100,6 +104,7 @@ class FederatedSurvival(BaseEstimator):
         self.kind = kind
         self.horizons = horizons
         self.time_unit = time_unit
+        self.event_of_interest = event_of_interest
         self.time_step = time_step
         self.penalizer = penalizer
         self.l1_ratio = l1_ratio
@@ -120,7 +125,8 @@ class FederatedSurvival(BaseEstimator):
 
         Args:
             X: A data frame, an array or a sparse matrix. Text and category columns are categorical; NaN is missing.
-            y: A structured array of a boolean event and then the time of the event or of censoring.
+            y: A structured array of a boolean event and then the time of the event or of censoring. With
+                `event_of_interest`, the first field holds whole-number codes.
             groups: Each row's site. Like `y`, it is matched to `X` by position.
 
         Returns:
@@ -129,10 +135,12 @@ class FederatedSurvival(BaseEstimator):
         private = self.epsilon is not None
         columns = Columns.of(X, private=private)
         table = columns.table(X)
-        event, time = outcomes(y, len(table))
+        outcome = outcomes(y, len(table), self.event_of_interest)
         # A study follows only those who outlast the landmark, 0, so it would drop an event at 0.
-        time = np.maximum(time, _JUST_AFTER_ZERO)
-        added: dict[str, NDArray[Any]] = {"time": time, "event": event.astype(np.int8)}
+        time = np.maximum(outcome.time, _JUST_AFTER_ZERO)
+        added: dict[str, NDArray[Any]] = {"time": time, "event": outcome.event.astype(np.int8)}
+        if outcome.competing is not None:
+            added["event"][outcome.competing] = 2
         if groups is not None:
             added["site"] = site_numbers(groups, len(table))
         roles = {role: columns.unused_name(role) for role in added}
@@ -143,8 +151,9 @@ class FederatedSurvival(BaseEstimator):
             if private:
                 raise InputError("epsilon needs horizons: the default comes from the data, and is not private.")
             parameters["horizons"] = np.median(time[time > _JUST_AFTER_ZERO]) if time.max() > _JUST_AFTER_ZERO else 1
+        codes = {} if outcome.competing is None else _CODES
         with as_input_errors():
-            run = simulate(study_tables(parameters, columns, roles), data=table, device=self.device)
+            run = simulate(study_tables(parameters, columns, roles | codes), data=table, device=self.device)
 
         self.model_, self.notes_, self._columns = run.model, run.summary.notes, columns
         self.unique_times_ = self._step_times(time)
@@ -165,11 +174,12 @@ class FederatedSurvival(BaseEstimator):
 
         Returns:
             (rows,) higher is a higher risk. For a Cox model it is the log hazard ratio to the average patient.
+            With competing events it is about the event's own hazard.
         """
         return self._forecast(X).score
 
     def score(self, X: Any, y: NDArray[np.void], sample_weight: None = None) -> float:
-        """Harrell's concordance index of `predict`, with ties as in scikit-survival.
+        """Harrell's concordance index of `predict`, with ties as in scikit-survival. A competing event censors.
 
         Args:
             X: As in `predict`.
@@ -182,10 +192,11 @@ class FederatedSurvival(BaseEstimator):
         if sample_weight is not None:
             raise InputError("score weighs every patient alike. Leave sample_weight out.")
         risk = self.predict(X)
-        return concordance_index(*outcomes(y, len(risk)), risk)
+        time, event = outcomes(y, len(risk), self.event_of_interest)
+        return concordance_index(event, time, risk)
 
     def predict_survival_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
-        """S(t), the probability of being event-free after t.
+        """S(t), the probability of being free of the event, and of any competing one, after t.
 
         Args:
             X: As in `predict`.
@@ -196,6 +207,19 @@ class FederatedSurvival(BaseEstimator):
         """
         survival = self._forecast(X).survival(self.unique_times_)
         return survival if return_array else self._step_functions(survival, initial=1)
+
+    def predict_cumulative_incidence_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
+        """F(t), the probability of the event by t. With competing events it is less than 1 − S(t).
+
+        Args:
+            X: As in `predict`.
+            return_array: Give the values at `unique_times_`, in place of functions.
+
+        Returns:
+            (rows,) step functions with `.x`, `.y` and a call, or an array shaped (rows, times).
+        """
+        risk = self._forecast(X).risk(self.unique_times_)
+        return risk if return_array else self._step_functions(risk, initial=0)
 
     def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
         """H(t) = −log S(t).

@@ -29,8 +29,8 @@ _FIXED = {("prediction", "landmarks"): [0], ("prediction", "visit_window"): 0, (
 _FREE_DATA_KEYS = ("missing", "trusted")
 
 
-def study_tables(parameters: Mapping[str, Any], columns: Columns, roles: Mapping[str, str]) -> dict[str, Any]:
-    """`roles` names the columns of `time`, `event` and, if the sites are given, `site`."""
+def study_tables(parameters: Mapping[str, Any], columns: Columns, roles: Mapping[str, Any]) -> dict[str, Any]:
+    """`roles` names the columns of `time`, `event` and, if the sites are given, `site`, and any codes of `event`."""
     given = {name: _plain(value) for name, value in parameters.items()}
     given["horizons"] = np.atleast_1d(given["horizons"]).tolist()
     given["bounds"] = _bounds(given["bounds"], columns) if given["epsilon"] is not None else None
