@@ -103,11 +103,13 @@ def test_no_small_count_follows_from_the_shown_ones():
 
 
 def test_a_private_table_is_marked_and_near_the_truth():
-    frame = cohort(3000, competing=0)
-    run = simulate(study(competing=False, privacy={"epsilon": 8, "expected_patients": 3000}), data=frame)
+    frame = cohort(3000)
+    run = simulate(study(privacy={"epsilon": 8, "expected_patients": 3000}), data=frame)
     table = cells(run.table1)
     assert (table["note"] == "noisy").all()
     assert table.loc[("all", "Patients", ""), "n"] == pytest.approx(3000, abs=150)
+    deaths = (frame["status"] == "death").sum()
+    assert table.loc[("all", "End of follow-up", "competing event"), "n"] == pytest.approx(deaths, abs=150)
     assert table.loc[("train", "a", ""), "mean"] == pytest.approx(1985, abs=2)
     assert table.loc[("train", "arm", "y"), "percent"] == pytest.approx(33, abs=12)
 

@@ -163,7 +163,7 @@ class _Table:
         if self.question.spread[at] and measured.any() and (binary.sum(axis=1) == measured).all():
             yield from self._levels(name, [None, "1"], binary, wanted)
             return
-        histograms = [Histogram(cuts, *counts, count) for counts, count in zip(ranks, measured, strict=True)]
+        histograms = [Histogram(cuts, own[0], own[1], count) for own, count in zip(ranks, measured, strict=True)]
         # With up to three values, the count, the mean and the spread give how many patients have each.
         sizes = np.stack([each.sizes for each in histograms])
         countable = (np.count_nonzero(sizes, axis=1) <= 3) & is_few(sizes, min_cell).any(axis=1)
@@ -229,7 +229,7 @@ def _quartiles(histogram: Histogram, min_cell: int) -> tuple[Floats, float]:
             low, high = max(low - 1, 0), min(high + 1, len(counts) - 1)
         found[at] = np.interp(rank, counts[[low, high]], values[[low, high]])
         within = max(within, found[at] - values[low], values[high] - found[at])
-    return found, within
+    return found, within if np.isfinite(found).any() else np.nan
 
 
 def describe_privately(study: Study, scaling: Scaling, flow: CohortFlow) -> Characteristics:

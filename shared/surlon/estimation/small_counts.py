@@ -11,13 +11,13 @@ def is_few(counts: Floats, min_cell: int) -> Flags:
     return (counts > 0) & (counts < min_cell)
 
 
-def hidden_cells(counts: Floats, min_cell: int, hidden: Flags | None = None) -> Flags:
-    """(cells,) for `counts` shaped (sets, cells), where each set's total is known. Those already `hidden` stay so.
+def hidden_cells(counts: Floats, min_cell: int, already: Flags | bool = False) -> Flags:
+    """(cells,) for `counts` shaped (sets, cells), where each set's total is known. Those `already` hidden stay so.
 
     Every set hides the same cells, or their total would give one set's from another's. In each set, the hidden cells
     together hold no patient, or at least `min_cell`, or all.
     """
-    hidden = is_few(counts, min_cell).any(axis=0) | (False if hidden is None else hidden)
+    hidden: Flags = np.logical_or(is_few(counts, min_cell).any(axis=0), already)
     while hidden.any() and not hidden.all():
         short = is_few(counts[:, hidden].sum(axis=1), min_cell)
         # Alone, a hidden cell is what the others leave, and an empty one beside it changes nothing.

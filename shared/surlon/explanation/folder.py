@@ -17,9 +17,7 @@ PAGE = "explanation.html"
 _NOTABLE_EFFECT = 0.05
 _MOST_NAMED = 3
 _RISKS = ("risk", "competing_risk")
-_POOLED = (
-    "The model has no baseline hazard for this patient's site, so the level of risk is that of all sites."
-)
+_POOLED = "The model has no baseline hazard for this patient's site, so the level of risk is that of all sites."
 _NOT_CAUSES = (
     "This page shows what the model responds to, not what causes the disease. The report of the run that trained it "
     "says how far it can be trusted. The page holds one patient's data: keep it as you would their record."
@@ -57,7 +55,7 @@ def outlook(found: Explanation) -> Verdict:
         # What raises the event's hazard can lower its risk, by raising the other hazard more.
         findings += _drivers(found.contributions, "the event's hazard")
         findings.append(f"The risk that a competing event comes first is {in_words(others)}.")
-        findings += _drivers(found.competing_contributions, "the hazard of that")
+        findings += _drivers(found.competing_contributions, "the competing hazard")
     cautions = in_sentences(found.explained["status"], case.study)
     cautions += [_POOLED] * ("pooled" in set(rows.get("baseline", ())))
     return Verdict("unknown", headline, tuple(findings), (*cautions, *net_risk(case.study)))

@@ -46,7 +46,7 @@ class Spline(Bundle):
         The terms themselves are nearly a line. A ridge on them would hold back a bend many times more than a slope.
         """
         basis = _basis(np.append(typical, knots), knots)
-        triangle = np.linalg.qr(basis / np.sqrt(len(basis)), mode="r")
+        triangle = np.linalg.qr(basis / np.sqrt(len(basis))).R
         return cls(knots=knots, mix=(np.linalg.inv(triangle) * np.sign(triangle.diagonal()))[:, 2:].copy())
 
     def features(self, values: Floats) -> Floats:

@@ -65,12 +65,14 @@ def equation_sections(model: FittedModel, title: str = "Equation") -> tuple[Sect
     text += [_SPLINES] * any(own.predictor.scaling.splines for own in causes.values())
     text += [_CALIBRATION] * any(own.calibration for own in causes.values())
     text += [_SITES] * (model.study.model.baseline == "site")
+    details, *others = (list(_details(own)) for own in causes.values())
+    details += [f"For the competing event: {note}" for own in others for note in own if note not in details]
     return (
         Section(
             title=title,
             text=(*text, *_worked(model, patient)),
             tables=(*(_terms(own, _OF[cause], patient) for cause, own in causes.items()), _baselines(model)),
-            footnotes=(*(note for cause, own in causes.items() for note in _details(own, _OF[cause])), *_CAUTIONS),
+            footnotes=(*details, *_CAUTIONS),
             files=(CsvFile.of("equation.csv", equation_of(model)),),
         ),
     )
@@ -149,9 +151,9 @@ def _worked(model: FittedModel, patient: Records) -> Iterator[str]:
         )
 
 
-def _details(model: FittedModel, of: str) -> Iterator[str]:
+def _details(model: FittedModel) -> Iterator[str]:
     for name, spline in model.predictor.scaling.splines.items():
-        yield f"For {of}, {name} has knots at {in_words(number_text(knot, 12) for knot in spline.knots)}."
-    limited = [term for term in terms_of(model)[0] if term.limits is not None]
-    if ranges := [f"{term.name} {' to '.join(map(_text, np.ravel(term.limits)))}" for term in limited]:
-        yield f"For {of}, a value outside these ranges is first moved to the nearer end: {'; '.join(ranges)}."
+        yield f"{name} has knots at {in_words(number_text(knot, 12) for knot in spline.knots)}."
+    limited = {term.name: term.limits for term in terms_of(model)[0] if term.limits is not None}
+    if ranges := [f"{name} {_text(low)} to {_text(high)}" for name, (low, high) in limited.items()]:
+        yield f"A value outside these ranges is first moved to the nearer end: {'; '.join(ranges)}."

@@ -17,7 +17,7 @@ def spline_sections(model: FittedModel) -> tuple[Section, ...]:
     scaling, numeric = model.predictor.scaling, model.study.data.numeric
     if not (scaling.splines and model.predictor.linear.any()):
         return ()
-    charts, knots = [], []
+    charts, knots = list[Chart](), []
     for name, spline in scaling.splines.items():
         reference = float(number_text(scaling.table_mean[numeric.index(name)], 3).replace(",", ""))
         series = [
@@ -37,8 +37,8 @@ def spline_sections(model: FittedModel) -> tuple[Section, ...]:
         knots.append(f"{name} has knots at {in_words(number_text(knot, 6) for knot in spline.knots)}.")
     part = "" if has_equation(model.study) else " They show the spline alone: the model may use a column in other ways."
     text = (
-        "Each curve is the prediction model's hazard ratio along one column, with the other inputs held fixed. The "
-        f"dots are the knots, and beyond the outer two a curve goes on straight.{part}"
+        "Each curve is the prediction model's hazard ratio along one column, with the other inputs held fixed. It "
+        f"is drawn between the outer knots, and goes on straight beyond them.{part}"
     )
     caution = "The penalty shrinks these curves, so they have no confidence band."
     return (Section(title="Splines", place="effects", text=(text,), charts=tuple(charts), footnotes=(*knots, caution)),)
@@ -48,11 +48,8 @@ def _curve(model: FittedModel, name: str, reference: float, colour: Colour, labe
     if (spline := model.predictor.scaling.splines.get(name)) is None:
         return []
     knots, coefficients = spline.knots, [term.coefficient for term in terms_of(model)[0] if term.column == name]
-    values = np.union1d(np.linspace(knots[0], knots[-1], _POINTS), knots)
+    values = np.linspace(knots[0], knots[-1], _POINTS)
     every = np.append(reference, values)
     scores = np.column_stack([every, spline_terms(every, knots)]) @ coefficients
     ratios = np.exp(scores[1:] - scores[0])
-    return [
-        Series(x=values.tolist(), y=ratios.tolist(), colour=colour, label=label),
-        Series(x=knots.tolist(), y=ratios[np.isin(values, knots)].tolist(), colour=colour, style="points"),
-    ]
+    return [Series(x=values.tolist(), y=ratios.tolist(), colour=colour, label=label)]

@@ -1,6 +1,7 @@
 """Table 1: who is in the cohort."""
 
 from collections.abc import Iterator
+from math import ceil, log10
 
 import pandas as pd
 
@@ -26,7 +27,7 @@ def table1_section(study: Study, found: Characteristics) -> Section:
     lines: dict[tuple[str, str | None], dict[str, str | Cell]] = {}
     for row in found.rows:
         lines.setdefault((row.characteristic, row.level), {})[row.set] = _cell(row)
-    labels = {(FOLLOW_UP, None): f"{FOLLOW_UP}, {study.data.time_unit}"}
+    labels: dict[tuple[str, str | None], str] = {(FOLLOW_UP, None): f"{FOLLOW_UP}, {study.data.time_unit}"}
     table = Table(
         header=("Characteristic", *(_SETS[name] for name in sets)),
         rows=tuple(
@@ -65,12 +66,17 @@ def _about(study: Study, found: Characteristics) -> str:
 
 def _cell(row: Characteristic) -> str | Cell:
     spread = ""
+
+    def text(value: float | None) -> str:
+        """With the same decimals in a whole cell."""
+        if value is None or not row.sd:
+            return "–" if value is None else number_text(value, 3)
+        return f"{value:z,.{max(ceil(1.5 - log10(row.sd)), 0)}f}"
+
     if row.median is not None or row.q1 is not None:
-        q1, median, q3 = ("–" if value is None else number_text(value, 3) for value in (row.q1, row.median, row.q3))
-        spread = f"{median} ({q1} to {q3})"
+        spread = f"{text(row.median)} ({text(row.q1)} to {text(row.q3)})"
     if row.mean is not None:
-        sd = "" if row.sd is None else f" ({number_text(row.sd, 3)})"
-        return Cell(text=number_text(row.mean, 3) + sd, detail=spread)
+        return Cell(text=text(row.mean) + ("" if row.sd is None else f" ({text(row.sd)})"), detail=spread)
     if row.n is not None:
         return f"{row.n:,}" + ("" if row.percent is None else f" ({row.percent:.1f}%)")
     if row.percent is not None:

@@ -59,7 +59,7 @@ class _Blinded(FittedModel):
         # Only the order counts, and evaluation would tie all scores beyond the range of surlon's own.
         return replace(found, score=rankdata(snap(found.score)) / len(known))
 
-    def at_sites(self, sites: object) -> Self:
+    def at_sites(self, sites: object, *, baselines: bool = True) -> Self:
         return self
 
     def digest(self, exclude: object = None) -> str:
