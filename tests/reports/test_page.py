@@ -108,3 +108,13 @@ def test_a_note_on_a_few_metrics_names_them(summary):
         for row in summary.evaluation.estimates
     ]
     assert "AUPRC at landmarks 0 and 6 (horizon 12): odd." in remarks(rows)
+
+
+def test_with_a_competing_event_the_risk_groups_show_cumulative_incidence(summary):
+    codes = {"event_values": ["dementia"], "censored_values": ["well"], "competing_values": ["dead"]}
+    curve = summary.evaluation.curves[0].replace(elapsed=(0, 12), survival=(1, 0.5), incidence=(0, 0.2))
+    both = summary.replace(
+        study=summary.study.with_settings(data=codes), evaluation=summary.evaluation.replace(curves=(curve,))
+    )
+    (chart,) = {each.title: each for each in report_sections(both)}["Cumulative incidence by risk group"].charts
+    assert (chart.y_label, chart.series[0].y) == ("Cumulative incidence", (0, 0.2))

@@ -102,3 +102,15 @@ def test_opposite_errors_of_level_do_not_cancel(ratio, tone):
 
 def test_a_flagged_result_is_never_green():
     assert judged(("harrell_c", 0, None, 0.8, 0.85, 0.9), flags=("Confounded.",)).tone == "weak"
+
+
+@pytest.mark.parametrize(
+    ("interval", "words"),
+    [
+        ((0.02, 0.1, 0.18), "10% less error than giving every patient the average risk (95% interval 2% to 18%)"),
+        ((-0.02, 0.1, 0.22), "not been shown to be more accurate"),
+        ((-0.3, -0.2, -0.1), "20% more error than giving every patient the average risk (95% interval 10% to 30%)"),
+    ],
+)
+def test_a_gain_in_accuracy_needs_its_interval(interval, words):
+    assert words in judged(("harrell_c", 0, None, 0.8, 0.85, 0.9), ("scaled_brier", 0, 12, *interval)).findings[1]

@@ -132,7 +132,13 @@ def _risk_groups(study: Study, evaluation: Evaluation) -> Section:
             study,
             landmark,
             [
-                Series(x=c.elapsed, y=c.survival, colour=TIER_COLOURS[c.tier], style=style, label=RISK_TIERS[c.tier])
+                Series(
+                    x=c.elapsed,
+                    y=c.incidence or c.survival,
+                    colour=TIER_COLOURS[c.tier],
+                    style=style,
+                    label=RISK_TIERS[c.tier],
+                )
                 for c in evaluation.curves
                 if c.landmark == landmark
             ],
@@ -140,8 +146,8 @@ def _risk_groups(study: Study, evaluation: Evaluation) -> Section:
         for landmark in spread(sorted({curve.landmark for curve in evaluation.curves}))
     ]
     text = (
-        f"What happened to the test patients, in thirds by risk score ({observed_by(study)}). "
-        "The further apart the curves, the more the score tells."
+        f"What happened to the test patients, in thirds by predicted risk ({observed_by(study)}). "
+        "The further apart the curves, the more the model tells."
     )
     title = f"{'Cumulative incidence' if study.data.has_competing else 'Survival'} by risk group"
     return Section(title=title, text=(text,), charts=tuple(charts))

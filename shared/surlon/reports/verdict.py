@@ -58,7 +58,7 @@ def verdict(study: Study, evaluation: Evaluation | None, flags: tuple[str, ...] 
         return Verdict("unknown", headline, findings, cautions, flags)
 
     ratio = _average(_rows(evaluation, "observed_over_expected"))
-    findings = (_ranking(ranking), *_level(ratio))
+    findings = (_ranking(ranking), *_accuracy(_average(_rows(evaluation, "scaled_brier"))), *_level(ratio))
     if events < FEWEST_TO_JUDGE:
         advice = f"A grade needs {FEWEST_TO_JUDGE} events, and a precise figure about {_FEW_EVENTS}."
         return Verdict("unknown", too_few, findings, (advice, *cautions), flags)
@@ -125,6 +125,20 @@ def _ranking(ranking: Average) -> str:
         f"the time (95% interval {ranking.lower:.0%} to {ranking.upper:.0%}), where guessing gets 50%."
         f"{_mean_of(ranking, '%')}"
     )
+
+
+def _accuracy(skill: Average | None) -> Iterator[str]:
+    if skill is None:
+        return
+    average = "giving every patient the average risk"
+    if skill.lower <= 0 <= skill.upper:
+        yield f"Its predicted risks have not been shown to be more accurate than {average}."
+    else:
+        low, high = sorted((abs(skill.lower), abs(skill.upper)))
+        yield (
+            f"Its predicted risks had {abs(skill.value):.0%} {'less' if skill.value > 0 else 'more'} error than "
+            f"{average} (95% interval {low:.0%} to {high:.0%})."
+        )
 
 
 def _level(ratio: Average | None) -> Iterator[str]:
