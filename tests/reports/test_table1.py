@@ -89,6 +89,14 @@ def test_small_counts_are_withheld_with_what_would_give_them_back():
     }
 
 
+def test_a_subgroups_counts_in_the_metrics_give_back_no_small_one():
+    frame = cohort().assign(arm=lambda frame: np.array([*"xyz"])[frame["id"] % 3])
+    frame.loc[frame.query("part == 'train' and arm == 'z'").index[4:], "arm"] = "x"
+    run = simulate(study(competing=True, evaluation={"subgroups": ["arm"]}), data=frame)
+    assert run.metrics.query("scope == 'arm=z'")["patients"].max() == (frame["arm"] == "z").sum() - 4
+    assert run.table1.query("characteristic == 'arm'")["n"].isna().all()
+
+
 def test_no_small_count_follows_from_the_shown_ones():
     """A cell is known if it lies in the span of the shown cells and each set's total."""
     random = np.random.default_rng(0)

@@ -146,7 +146,8 @@ class _Table:
         counts = np.column_stack([counts.round(), patients - counts.round().sum(axis=1)]) * wanted[:, None]
         hidden = np.tile(hidden_cells(counts[:1], min_cell), (len(counts), 1))
         hidden[1:] = hidden_cells(counts[1:], min_cell, hidden[0])
-        hidden[~wanted] = True
+        # metrics.csv counts a subgroup's test patients, and may hide other levels than these.
+        hidden |= ~wanted[:, None] | (name in self.study.evaluation.subgroups and hidden.any())
         has_gaps = counts[:, -1].any() or not wanted.all()
         for cell, level in enumerate([*levels, MISSING if has_gaps else None]):
             for at, own in enumerate(self.sets if level is not None else ()):
