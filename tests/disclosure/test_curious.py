@@ -54,7 +54,7 @@ def test_a_whole_table(min_cell):
 
 @on_both
 def test_a_table_that_is_summed_again_in_every_fold(min_cell):
-    study, table = study_of(min_cell, evaluation={"folds": 3}), cohort(75)
+    study, table = study_of(min_cell, evaluation={"folds": 3}), cohort(80).assign(event=np.arange(80) % 9 < 5)
     heard = overheard(study, table)
     of_folds = [outcomes_of(heard, Selection(role="test", fold=fold)) for fold in range(3)]
     fold = np.repeat(range(3), [len(time) for time, _ in of_folds])
