@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from sksurv import metrics
 from sksurv.util import Surv
 
+from benchmarks.known_outcomes import outcome_cohort, outcome_model, outcome_study
 from benchmarks.known_risk import (
     EVERYONE,
     crossing_model,
@@ -31,7 +32,7 @@ from surlon.models.fitted import FittedModel
 from surlon.questions.follow_up import shared_grid
 from surlon.survival.grid import snap
 from surlon.survival.metrics.folds import combine
-from surlon.survival.metrics.results import Evaluation, Metric
+from surlon.survival.metrics.results import Evaluation, Figure, Metric
 from surlon.survival.outcome import Outcome
 from surlon_sim.in_process import federate
 
@@ -131,34 +132,64 @@ def agreement(repeats: int = 20) -> None:
         )
 
 
+_DESIGNS = {
+    "plain": (False, False, (60, 175, 600)),
+    "competing": (True, False, (60, 175, 600)),
+    "entry": (False, True, (175,)),
+    "both": (True, True, (175, 600)),
+    "plain, calibrated": (False, False, (175,)),
+    "both, calibrated": (True, True, (175,)),
+    "crossing": (False, False, (175,)),
+}
+"""Whether an event competes, whether patients enter late, and the sizes of the test set."""
+_FOLDS = 4
+
+
+def _figures(evaluation: Evaluation) -> dict[str, Figure]:
+    rows: tuple[Figure, ...] = (*evaluation.estimates, *evaluation.decisions)
+    return {row.metric: row for row in rows if row.horizon}
+
+
+def _truth(model: FittedModel, competing: bool, entry: bool) -> dict[str, float]:
+    """From 300,000 patients who are all followed from the start to month 120."""
+    found = _figures(evaluate_everyone(model, outcome_cohort(300_000, 10**6, competing=competing, censoring=1e-9)))
+    # Unweighted concordance depends on who is under observation, so its truth is that of the design itself.
+    seen = _figures(evaluate_everyone(model, outcome_cohort(300_000, 10**6, competing=competing, entry=entry)))
+    found |= {metric: seen[metric] for metric in ("harrell_c", "antolini_c")}
+    return {metric: row.value for metric, row in found.items() if row.value is not None}
+
+
+def _bias_and_coverage(evaluations: list[Evaluation], truth: dict[str, float]) -> dict[str, str]:
+    cells, found = {}, list(map(_figures, evaluations))
+    for metric, true in truth.items():
+        rows = np.array([(each[metric].value, each[metric].lower, each[metric].upper) for each in found], float)
+        value, lower, upper = rows[~np.isnan(rows).any(axis=1)].T
+        cells[metric] = f"{value.mean() - true:+.3f} {np.mean((lower <= true) & (true <= upper)):.1%}"
+    return cells
+
+
 @app.command()
-def coverage(repeats: int = 300) -> None:
-    """How often the 95% interval holds the figure of 400,000 uncensored patients, at the default min_cell."""
-    study = known_study(landmarks=[0])
-    # Too steep and too high, so that no calibration figure has its ideal value.
-    cox, crossing = known_model(study, effect=1.2, hazard=1 / 50), crossing_model(study)
-    cases = {
-        "60": (cox, 60, 1),
-        "175": (cox, 175, 1),
-        "1,000": (cox, 1000, 1),
-        "4 × 175": (cox, 175, 4),
-        "175, crossing": (crossing, 175, 1),
-    }
-    hits: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for case, (model, patients, folds) in cases.items():
-        truth = values(evaluate_everyone(model, known_cohort(400_000, 10**6, censoring=1e-9)))
-        # Unweighted concordance depends on the pattern of censoring, so its truth is that of censored patients.
-        censored = values(evaluate_everyone(model, known_cohort(400_000, 10**6)))
-        truth |= {cell: value for cell, value in censored.items() if cell[0] in ("harrell_c", "antolini_c")}
-        for seed in range(repeats):
-            parts = [evaluate_everyone(model, known_cohort(patients, seed * folds + fold)) for fold in range(folds)]
-            for row in combine(parts).estimates:
-                if row.lower is not None and row.upper is not None:
-                    hits[row.metric][case].append(
-                        row.lower <= truth[row.metric, row.landmark, row.horizon] <= row.upper
-                    )
-    rows = [(metric, *(f"{np.mean(by_case[case]):.3f}" for case in cases)) for metric, by_case in hits.items()]
-    print_table(f"Coverage over {repeats} cohorts and three horizons, by test patients", ["Metric", *cases], rows)
+def coverage(repeats: int = 500, design: str = "") -> None:
+    """Each metric's bias, and how often its 95% interval holds the truth, at month 24 and the default min_cell."""
+    torch.set_num_threads(1)
+    for name in [design] if design else _DESIGNS:
+        competing, entry, sizes = _DESIGNS[name]
+        study = outcome_study(competing=competing, entry=entry, evaluation={"thresholds": [0.3]})
+        # Otherwise too steep and too high, so that no calibration figure has its ideal value.
+        model = outcome_model(study) if "calibrated" in name else outcome_model(study, effect=1.2, hazard=1 / 50)
+        if name == "crossing":
+            model = crossing_model(known_study(landmarks=[0], horizons=[12, 24]))
+        truth = _truth(model, competing, entry) | ({"calibration_error": 0} if "calibrated" in name else {})
+        columns = {}
+        for patients in sizes:
+            cohorts = (outcome_cohort(patients, seed, competing=competing, entry=entry) for seed in range(repeats))
+            found = [evaluate_everyone(model, cohort) for cohort in cohorts]
+            columns[f"{patients}"] = _bias_and_coverage(found, truth)
+            if name == "plain" and patients == sizes[1]:
+                folds = [combine(found[first : first + _FOLDS]) for first in range(0, repeats, _FOLDS)]
+                columns[f"{_FOLDS} × {patients}"] = _bias_and_coverage(folds, truth)
+        rows = [(metric, f"{true:.3f}", *(own[metric] for own in columns.values())) for metric, true in truth.items()]
+        print_table(f"{name}: bias and coverage over {repeats} test sets", ["Metric", "Truth", *columns], rows)
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ class _CrossingModel(FittedModel):
         return False
 
     def forecast(self, records: Records, at: float | NDArray[np.float64], device: str = "cpu") -> Forecast:
-        x = records.numeric[records.offsets[:-1]]
+        x = records.numeric[records.offsets[:-1], :1]
         return Forecast(x[:, 0], lambda ahead: np.exp(-np.exp(x) * (HAZARD * ahead) ** np.exp(np.sin(5 * x) / 2)))
 
 
