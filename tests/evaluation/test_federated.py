@@ -61,9 +61,11 @@ def test_any_partition_matches_scikit_survival_and_lifelines(seed, sites, step, 
     assert_matches_references(model, records_of(x, *records.outcome), by_risk)
 
 
-def test_more_patients_than_groups_match_too():
-    model = known_model(known_study(min_cell=1, landmarks=[6]))
-    assert_matches_references(model, known_cohort(2500, 0), np.arange(2500) % 3)
+def test_more_patients_than_a_table_has_groups_still_give_the_exact_auc():
+    model, records = known_model(known_study(min_cell=1, landmarks=[0], horizons=[1, 48])), known_cohort(4000, 0)
+    found = values(evaluate_everyone(model, split(records, np.arange(4000) % 3)))
+    for cell, expected in pooled_reference(model, records, grid_of(model, records), every_metric=False):
+        assert found[cell] == pytest.approx(expected, abs=1e-4 if cell[0] == "harrell_c" else 1e-8), cell
 
 
 def test_crossing_curves_are_ranked_by_their_risk_at_each_horizon():

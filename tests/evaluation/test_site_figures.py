@@ -14,6 +14,8 @@ from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_
 from surlon.features.workspace import Workspace
 from surlon.questions.follow_up import shared_grid
 from surlon.survival.metrics.results import Evaluation
+from surlon_sim import simulate
+from training import clinic
 
 
 def figures_of(records, min_cell=10, effect=1):
@@ -69,3 +71,15 @@ def test_folds_give_the_metrics_and_the_final_model_the_baseline(full):
     combined = combine_figures([{"a": full.replace(baseline=())}, {}], {"a": full, "b": full})
     assert combined["a"].evaluation.find("auc", 0, 24).note == "based on 1 of 2 folds"
     assert combined["b"] == SiteFigures(evaluation=Evaluation(), baseline=full.baseline)
+
+
+def test_with_competing_events_and_entry_a_sites_baseline_is_the_events():
+    study = clinic.study(late=True, evaluation={"thresholds": [0.2]})
+    summary = simulate(study, data=clinic.cohort(5000, late=True)).summary
+    assert len(summary.site_figures) == 3
+    for figures in summary.site_figures.values():
+        (curve,), pooled = figures.baseline, summary.baseline
+        expected = np.interp(curve.time, pooled.edges, pooled.cumulative_hazard[0])
+        assert curve.cumulative_hazard[-5:] == pytest.approx(expected[-5:], rel=0.25)
+        assert figures.evaluation.find("auc", 0, 10).value > 0.7
+        assert not figures.evaluation.decisions

@@ -14,8 +14,10 @@ from sksurv.util import Surv
 
 from surlon.survival.metrics import calibration, discrimination, life_table, slopes
 from surlon.survival.metrics.brier import WeightedPatients, brier_losses
+from surlon.survival.metrics.groups import Grouping
 from surlon.survival.metrics.intervals import Z, jackknife, wilson
 from surlon.survival.metrics.life_table import outcomes_at
+from surlon.survival.metrics.results import CalibrationGroup
 
 INTERVALS = 12
 seeds = st.integers(0, 2**32 - 1)
@@ -162,3 +164,42 @@ def test_wilson_equals_scipy_for_a_plain_proportion(successes, trials):
     share = successes / trials
     expected = binomtest(successes, trials).proportion_ci(method="wilson")
     assert wilson(share, np.sqrt(share * (1 - share) / trials), trials, Z) == pytest.approx(expected, abs=1e-12)
+
+
+def test_average_precision_of_four_groups_is_nearly_unbiased():
+    """With ties within the groups it is too low by 0.05."""
+    rng, sizes = np.random.default_rng(0), np.full(4, 11.0)
+    ranks = Grouping(np.arange(43.0), np.ones(44), False, np.ones(44), np.empty(0, int))
+    spread = torch.from_numpy(ranks.coarser(11, 11).spread)
+
+    def events(*shape):
+        return rng.exponential(size=shape) < 0.4 * np.exp(np.sort(rng.normal(size=shape)))
+
+    truth, cases = average_precision_score(events(200_000), range(200_000)), events(600, 44).reshape(600, 4, 11).sum(2)
+    outcomes = [life_table.Outcomes(*torch.tensor(np.stack([each, sizes - each, each]))) for each in cases]
+    tied, sliced = (np.mean([discrimination.average_precision(each, by) for each in outcomes]) for by in (0, spread))
+    assert abs(sliced - truth) < 0.02 < 0.04 < truth - tied
+
+
+@pytest.mark.parametrize("off", [0, 0.03, 0.08])
+def test_the_interval_of_calibration_error_covers_neither_too_little_nor_too_much(off):
+    rng, risks, errors = np.random.default_rng(0), np.linspace(0.1, 0.7, 8), off * np.linspace(-1.75, 1.75, 8)
+
+    def group(predicted, observed):
+        error = np.sqrt(observed * (1 - observed) / 40)
+        lower, upper = wilson(observed, error, 40)
+        figures = {
+            "predicted": predicted,
+            "observed": observed,
+            "standard_error": error,
+            "lower": lower,
+            "upper": upper,
+        }
+        return CalibrationGroup(landmark=0, horizon=1, patients=40, **figures)
+
+    seen = rng.binomial(40, risks, (800, 8)) / 40
+    value, lower, upper = np.transpose(
+        [calibration.calibration_error([*map(group, risks - errors, each)]) for each in seen]
+    )
+    assert 0.92 < np.mean((lower <= off) & (off <= upper)) < 0.975
+    assert abs(np.median(value) - off) < 0.008

@@ -3,6 +3,7 @@
 import pytest
 
 from surlon.questions.catalogue import questions_of
+from surlon.questions.evaluation import RankedOutcomes, SubgroupCounts
 from surlon_sim import simulate
 from surlon_sim.in_process import SimulatedSite
 from training import small
@@ -37,3 +38,14 @@ def test_a_run_asks_for_exactly_the_sums_that_apply(study_of, model, strategy, p
 def test_a_table_under_an_l1_penalty_needs_no_information():
     study = small.study(model={"kind": "cox"}, training={"l1_ratio": 0.5})
     assert "Information" not in questions_of(study) and "QuadraticLoss" in questions_of(study)
+
+
+def test_subgroups_and_exact_ranks_are_needed_only_where_they_are_asked(monkeypatch):
+    asked = set()
+    monkeypatch.setattr(SimulatedSite, "notice", lambda self, header, question: asked.add(type(question)))
+    plain = small.study(model={"kind": "cox"}, data={"categorical": {"arm": [0, 1]}}, simulation={"sites": 1})
+    study, table = plain.with_settings(evaluation={"subgroups": ["arm"]}, privacy={"min_cell": 1}), small.table(150)
+    simulate(study, data=table.assign(arm=table.index % 2))
+    for question in (SubgroupCounts, RankedOutcomes):
+        assert question in asked and question in questions_of(study).values()
+        assert question not in questions_of(plain).values()

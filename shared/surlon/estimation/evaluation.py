@@ -162,7 +162,8 @@ def _subgroups(tested: Tested, everyone: list[_Cohort], groupings: Mapping[Key, 
     whos = list(dict.fromkeys(key[:2] for key in groupings))
     rankings, grids = [Key(*who, None).at(np.empty(0)) for who in whos], [everyone[at].grid for at, _ in whos]
     tables = tested.parts(ScoreTables, rankings=rankings, edges=grids)
-    return [_Cohort(tested, *each, torch.tensor(table[0])) for *each, table in zip(whos, grids, tables, strict=True)]
+    counts = (torch.tensor(table[0]) for table in tables)
+    return [_Cohort(tested, *each) for each in zip(whos, grids, counts, strict=True)]
 
 
 def _evaluations(

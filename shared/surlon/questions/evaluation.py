@@ -193,7 +193,7 @@ class SubgroupCounts(_AboutGroups):
 
     def part(self, index: int, cohort: ScoredCohort, study: Study) -> NDArray[Any]:
         counts, group = np.zeros(self.layout(study)[index][1]), self.rankings[index].group(cohort)
-        others = [0, *(1 + cohort.levels.T if counts.shape[2] > 1 else ())]
+        others = [np.zeros_like(group), *(1 + cohort.levels.T if counts.shape[2] > 1 else ())]
         for level in cohort.levels.T:
             for other in others:
                 np.add.at(counts, (group, level, other), 1)

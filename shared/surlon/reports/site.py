@@ -60,7 +60,13 @@ def write_site_report(workspace: Workspace, model: FittedModel, folder: Path) ->
     for file in (file for part in parts for file in part.files):
         write_csv(file.frame.replace({"scope": {GLOBAL: THIS_SITE}}), folder / file.name)
     write_page(
-        folder / "report.html", study.name, [f"{study.model.kind} model", "this site alone"], found, [note], parts
+        folder / "report.html",
+        study.name,
+        [f"{study.model.kind} model", "this site alone"],
+        found,
+        [note],
+        parts,
+        folder / "figures",
     )
 
 

@@ -114,7 +114,7 @@ def find_cuts(
     for tried, found, size, scores in zip(cuts, counts, sizes, wanted, strict=True):
         constant = bool(found.sum() >= 2 * size and np.count_nonzero(found) == 1)
         # A range that the search could not divide holds one score.
-        ranges = Grouping(tried, found, constant, 1.0 * (found <= size), np.searchsorted(tried, scores) + 1)
+        ranges = Grouping(tried, found, constant, (found <= size).astype(float), np.searchsorted(tried, scores) + 1)
         groupings.append(ranges.coarser(size, min_cell))
     return groupings
 

@@ -153,11 +153,8 @@ class LandmarkSums:
             judged = (*self._brier(blank, sums, sums.losses, risk), *self._calibration(blank, sums, sums.losses, risk))
             rows |= {row.metric: row for row in (*judged, with_calibration_error(blank["calibration_error"], groups))}
             found = self._decisions(blank["auc"], sums, risk).replace(calibration=tuple(groups))
-        thin = (
-            has_entry(self._pooled)
-            and ((at_risk(self._pooled) < _FEW_AT_RISK) & (either_event(self._pooled) > 0))[: last + 1].any()
-        )
-        if thin and rows["observed_risk"].value is not None:
+        risk_sets = at_risk(self._pooled)[: last + 1][either_event(self._pooled)[: last + 1] > 0]
+        if has_entry(self._pooled) and (risk_sets < _FEW_AT_RISK).any():
             remark = f"unstable, because fewer than {_FEW_AT_RISK} patients were under observation at some events"
             rows["observed_risk"] = rows["observed_risk"].noting(remark)
         return found.replace(estimates=tuple(rows.values()))
@@ -166,10 +163,8 @@ class LandmarkSums:
         """The figures that need only the order of the predictions."""
         events, patients, last = blank["auc"].events, self.blanks.patients, sums.last
         risk, error = jackknife(partial(calibration.observed_risk, last=last), self._pooled[None])
-        yield with_value(blank["observed_risk"], risk, error, patients)
-        # The reference is F (1 − F), which is flat at F = ½. There its error is of second order: √2 Var F.
-        reference = risk * (1 - risk), hypot((1 - 2 * risk) * error, sqrt(2) * error**2)
-        yield with_value(blank["reference_brier"], *reference, patients)
+        yield (observed := with_value(blank["observed_risk"], risk, error, patients))
+        yield _reference_brier(blank["reference_brier"], observed, risk, error)
         if self.blanks.competing:
             other = jackknife(partial(calibration.observed_risk, last=last, column=COMPETING), self._pooled[None])
             yield with_value(blank["observed_competing_risk"], *other, patients)
@@ -297,6 +292,15 @@ class LandmarkSums:
                 survival=np.append(1.0, kaplan_meier(table).numpy())[finished][known].tolist(),
                 incidence=list(incidence),
             )
+
+
+def _reference_brier(row: Estimate, observed: Estimate, risk: float, error: float) -> Estimate:
+    """F (1 − F), with the bounds that it takes over F's interval. At F = ½ its error is of second order: √2 Var F."""
+    row = with_value(row, risk * (1 - risk), hypot((1 - 2 * risk) * error, sqrt(2) * error**2), row.patients)
+    if observed.lower is None or observed.upper is None:
+        return row
+    risks = np.clip([0, risk, 0.5, 1], observed.lower, observed.upper)
+    return row.replace(lower=float((risks * (1 - risks)).min()), upper=float((risks * (1 - risks)).max()))
 
 
 def _concordance(row: Estimate, statistic: Callable[..., Tensor], table: ScoreTable, last: int) -> Estimate:
