@@ -43,7 +43,7 @@ def print_summary(summary: RunSummary) -> None:
 
 def _text(column: str, entry: str | Cell) -> str:
     if isinstance(entry, str):
-        return entry
+        return entry.replace(",", "")
     if column == "AUC" and entry.bar:
         return f"{entry.text} ({entry.bar[0]:.2f}–{entry.bar[2]:.2f})"
     return entry.text

@@ -114,8 +114,8 @@ def _mean_of(average: Average, shown: str) -> str:
         return ""
     landmarks, horizons = {row.landmark for row in rows}, {row.horizon for row in rows}
     over = in_words(name for name, own in (("landmarks", landmarks), ("horizons", horizons)) if len(own) > 1)
-    values = 100 * _figures(rows)[:, 0]
-    return f" That is a mean over the {over}, which range from {values.min():.0f}{shown} to {values.max():.0f}{shown}."
+    low, high = (f"{100 * end(_figures(rows)[:, 0]):.0f}{shown}" for end in (min, max))
+    return f" That is a mean over the {over}{f', which range from {low} to {high}' * (low != high)}."
 
 
 def _ranking(ranking: Average) -> str:
