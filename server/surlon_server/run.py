@@ -32,6 +32,7 @@ from surlon.questions.characteristics import described_sets
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.equation import equation_sections
 from surlon.reports.folder import write_results
+from surlon.reports.hazard_ratios import COLUMNS, coefficients_frame, hazard_ratio_section
 from surlon.reports.mixture import mixture_sections
 from surlon.reports.privacy import privacy_summary
 from surlon.reports.splines import spline_sections
@@ -39,6 +40,7 @@ from surlon.reports.table1 import table1_of, table1_section
 from surlon.study.schema import Study
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
+from surlon_server.effects import effects_of
 from surlon_server.federation import Federation
 from surlon_server.run_folder import MODEL
 
@@ -57,6 +59,11 @@ class Run:
     def table1(self) -> pd.DataFrame:
         """The rows of table1.csv."""
         return table1_of(self.summary)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The rows of coefficients.csv, and none for a study that has no hazard ratios."""
+        return coefficients_frame(self.summary.hazard_ratios)[COLUMNS]
 
 
 class _Tested(Bundle):
@@ -103,12 +110,13 @@ def run_study(
     folds = list(range(study.held_out_folds))
     if study.folds and not study.is_private:
         whole, folds = with_safe_folds(whole)
-    tested = []
+    tested, held_out = [], None
     for training in (each for each in trainings(study) if each.role == "all" or each.fold in folds):
         job = replace(whole, training=training)
         fit = _finished(fit_model(job), out)
         if training.role == "train":
             tested.append(_test(fit, federation))
+            held_out = fit, tested[-1].evaluation
     left_out = [study.federation.sites[fold] for fold in folds] if study.evaluation.leave_site_out else []
     if left_out:
         sites = {
@@ -124,6 +132,14 @@ def run_study(
     model = Model.of(fit.model.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
     lacks_scans = study.kind.without_scans and not study.scan_channels
     notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise), *_untested(study, left_out)
+    sections = (
+        *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),
+        table1_section(study, _characteristics(whole, model, flow)),
+        *spline_sections(model),
+        *equation_sections(model),
+    )
+    effects = effects_of(fit, held_out, simulated)
+    notes = *notes, *effects.notes
     summary = RunSummary(
         study=model.study,
         sites=federation.sites,
@@ -136,12 +152,8 @@ def run_study(
         competing_baseline=model.competing and model.competing.baseline,
         site_figures=sites,
         privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
-        extra_sections=(
-            *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),
-            table1_section(study, _characteristics(whole, model, flow)),
-            *spline_sections(model),
-            *equation_sections(model),
-        ),
+        hazard_ratios=effects,
+        extra_sections=(hazard_ratio_section(study, effects), *sections),
     )
     if out is not None:
         watch("Writing the results", 0, 1)

@@ -3,6 +3,7 @@
 from surlon.features.design import feature_groups
 from surlon.features.moments import DepartureCounts, FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.question import Question
+from surlon.questions.analysis_counts import AnalysisCounts, RowCounts
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.characteristics import CharacteristicOverlaps, CharacteristicSums
 from surlon.questions.clipped_moments import ClippedMoments
@@ -18,6 +19,7 @@ from surlon.questions.evaluation import (
 )
 from surlon.questions.follow_up import CountCohort, ExitTimes, FollowUpCounts, FollowUpReach, LifeTable, VisitLags
 from surlon.questions.gradients import LinearGradient, LocalSteps, NetworkGradient
+from surlon.questions.hazard_sums import HazardInformation, HazardScores, RiskSetMoments
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread
 from surlon.questions.local_training import LocalLinearUpdate, LocalNetworkUpdate
 from surlon.questions.mixture_insight import MixtureInsight, VisitCounts
@@ -29,6 +31,7 @@ from surlon.questions.scanner_sums import ScannerSums
 from surlon.questions.separable_loss import SeparableLoss
 from surlon.questions.stratified import StratifiedLoss
 from surlon.questions.summaries import RankCounts, SummaryCounts, SummarySums
+from surlon.questions.within_sites import WithinSiteSums
 from surlon.study.schema import Study
 
 COMMON: tuple[type[Question], ...] = (
@@ -41,6 +44,7 @@ COMMON: tuple[type[Question], ...] = (
     *(StratifiedLoss, LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(SubgroupCounts, RankedOutcomes),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
+    *(AnalysisCounts, RowCounts, RiskSetMoments, HazardScores, HazardInformation, WithinSiteSums),
 )
 """Feature groups bring their own."""
 

@@ -14,6 +14,7 @@ from surlon.data.cohort.flow import CohortFlow
 from surlon.estimation.site_figures import SiteFigures
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
+from surlon.survival.hazard_ratios import HazardRatios
 from surlon.survival.metrics.results import Evaluation
 from surlon.survival.metrics.table import metrics_frame
 
@@ -154,6 +155,7 @@ class RunSummary(Bundle):
     site_figures: dict[str, SiteFigures] = Field(default_factory=dict)
     """As `shown` leaves them."""
     privacy: PrivacySummary | None = None
+    hazard_ratios: HazardRatios = Field(default_factory=HazardRatios)
     extra_sections: tuple[Section, ...] = ()
     versions: dict[str, str] = Field(default_factory=installed_versions)
 

@@ -1,0 +1,66 @@
+"""A run's hazard ratios or, for a model that has none, the same check for confounding by site through its score."""
+
+from collections.abc import Iterator, Sequence
+from math import isnan
+
+import numpy as np
+
+from surlon.core.spelling import listed
+from surlon.estimation.between_sites import between_sites
+from surlon.estimation.fit import Fit
+from surlon.estimation.hazard_ratios import hazard_ratios
+from surlon.features.workspace import Workspace
+from surlon.questions.analysis_counts import has_hazard_ratios
+from surlon.questions.within_sites import WithinSiteSums
+from surlon.survival.hazard_ratios import HazardRatios
+from surlon.survival.metrics.results import Evaluation
+
+
+def effects_of(final: Fit, tested: tuple[Fit, Evaluation] | None, simulated: Sequence[Workspace]) -> HazardRatios:
+    """`tested` is a model with its figures on held-out patients, on whom overfitting cannot hide confounding."""
+    job, study = final.estimator.job, final.estimator.job.study
+    if study.is_private:
+        why = "they need exact sums, which a study with epsilon never releases. Nor is confounding by site checked"
+    else:
+        why = "they are for a table of up to 200 columns, without scans"
+    found = hazard_ratios(job, final.model) if has_hazard_ratios(study) else None
+    found = found or HazardRatios(method=(f"There are no hazard ratios: {why}.",))
+    if any(not isnan(row.beta) for row in found.coefficients):
+        return found.replace(notes=(*found.notes, *_idle_sites(found, simulated)))
+    if job.sites > 1 and WithinSiteSums.applies_to(study) and not study.is_private:
+        found = found.replace(confounded=_by_the_score(final, None if study.evaluation.leave_site_out else tested))
+    if study.kind.network is not None:  # Whoever trains a network need not hear of them at the top of the report.
+        return found.replace(notes=(), method=found.notes + found.method)
+    return found
+
+
+def _by_the_score(final: Fit, tested: tuple[Fit, Evaluation] | None) -> tuple[str, ...]:
+    fit = tested[0] if tested else final
+    job, study = fit.estimator.job, fit.estimator.job.study
+    if tested:
+        figures = (tested[1].find("harrell_c", landmark) for landmark in study.prediction.landmarks)
+        events = np.array([own.events if own and own.value is not None else 0 for own in figures])
+    else:
+        (sets,) = job.likelihood("the training patients", [job.training]).risk_sets
+        events = sets.events.sum(axis=1)
+    if events.max() < study.privacy.min_cell:
+        return ()
+    selection = job.training.replace(role="test") if tested else job.training
+    return between_sites(job, fit.model, selection, int(events.argmax()))
+
+
+def _idle_sites(found: HazardRatios, simulated: Sequence[Workspace]) -> Iterator[str]:
+    """A real site's name is never tied to its counts."""
+    for cause, count in found.idle_sites.items():
+        names = ""
+        for records in (site.records for site in simulated if site.records.site is not None):
+            assert records.site is not None
+            if idle := sorted(set(records.site) - set(records.site[records.outcome.of(cause).event])):
+                names = f" ({'among them ' * (len(idle) < count)}{listed(idle)})" * (len(idle) <= count)
+        if count:
+            sites, they = ("1 site has", "it adds") if count == 1 else (f"{count} sites have", "they add")
+            kind = "competing event" if cause == "competing" else "event"
+            yield (
+                f"{sites} no {kind}{names}, so {they} nothing to the hazard ratios with site baselines. "
+                "Check the outcome's coding there."
+            )

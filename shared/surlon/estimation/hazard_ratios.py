@@ -1,0 +1,179 @@
+"""Hazard ratios: unpenalised Cox models of a table's columns, for each cause, with a pooled baseline and with sites'."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from surlon.core.errors import NonFiniteError
+from surlon.estimation.hazard_allowance import Allowance, allowance
+from surlon.estimation.hazard_newton import CoxSearch, fit_together
+from surlon.estimation.hazard_results import Analysis, empty_rows, results
+from surlon.estimation.hazard_terms import UsableTerms
+from surlon.estimation.job import Job
+from surlon.features.covariates import AnalysisSet, Covariates, Floats, causes_of
+from surlon.models.fitted import FittedModel
+from surlon.questions.analysis_counts import AnalysisCounts, RowCounts
+from surlon.questions.hazard_sums import CoxPoint
+from surlon.survival.event_times import EventTimes
+from surlon.survival.hazard_ratios import HazardRatios, Stratum
+from surlon.survival.outcome import Cause
+
+_LEAST_SHARE_COMPLETE = 0.5
+_FEWEST_EVENTS_FOR_A_TERM = 3
+
+
+def hazard_ratios(job: Job, model: FittedModel) -> HazardRatios:
+    """`job` is the one that trained `model`, whose weights are the start."""
+    edges, (sets,) = job.training_edges, job.likelihood("the training patients", [job.training]).risk_sets
+    training = AnalysisSet(
+        selection=job.training.whole,
+        complete=False,
+        landmarks_used=sets.landmarks_used,
+        covariates=Covariates.of(model.predictor.scaling),
+    )
+    cut = f"Follow-up ends at {edges[-1]:g}, since sums would otherwise show the few patients who are censored."
+    method = (cut,) * (len(edges) < len(job.edges))
+
+    def compute() -> HazardRatios:
+        try:
+            found = _fit(job, model, training, edges)
+        except NonFiniteError:
+            found = _none(job, "a sum was too large. Check the inputs for extreme values")
+        return found.replace(method=found.method + method * bool(found.patients))
+
+    return job.checkpoint.remember(job.begin("hazard ratios"), HazardRatios, compute)
+
+
+def _fit(job: Job, model: FittedModel, training: AnalysisSet, edges: Floats) -> HazardRatios:
+    study, min_cell, terms = job.study, job.study.privacy.min_cell, training.covariates.terms(job.study)
+    if not training.covariates.gain.any():
+        return _none(job, "no input varies among enough patients")
+    if (chosen := _choose_patients(job, AnalysisCounts(analysis=training, edges=edges))) is None:
+        return _none(job, f"their rows differ from the prediction model's in fewer than {min_cell} patients")
+    (analysis, patients, method), searches = chosen, {}
+    question = RowCounts(analysis=analysis, edges=edges)
+    counts = question.split(study, job.ask(question).round())
+    robust = bool(counts["rows"] > patients)
+
+    usable, times, refused = {}, {}, {}
+    for cause in causes_of(study):
+        pooled = usable[cause, "pooled"] = UsableTerms.of(terms, counts, cause, min_cell, robust)
+        if job.sites > 1:
+            usable[cause, "site"] = pooled.within_sites(counts[cause, "unlike site"], min_cell)
+        events, least = counts[cause, "events"], max(min_cell, _FEWEST_EVENTS_FOR_A_TERM * pooled.used.sum())
+        if counts[cause, "patients"] < min_cell or events.sum(axis=1).max() < least:
+            refused[cause] = f"{pooled.used.sum()} terms need at least {least} events. Use fewer inputs"
+        else:
+            at, events = np.flatnonzero(events.any(axis=0)), events.astype(np.int64)
+            at_risk = counts["at risk"][:, at].astype(np.int64)
+            times[cause] = EventTimes(intervals=at, events=events[:, at], at_risk=at_risk)
+
+    if times and (width := max(int(usable[cause, "pooled"].used.sum()) for cause in times)):
+        allowed = allowance(patients, width, [*times.values()], len(_baselines(job)), robust, min_cell)
+        if allowed is None:
+            few = f"{patients:,} patients are too few for {width} terms, and the sums could be solved for their records"
+            return _none(job, f"{few}. Use fewer inputs, or [privacy] min_cell = 1 if every site agrees")
+        for (cause, baseline), own in usable.items():
+            if cause in times and own.used.any():
+                start = _start(job, model.of_cause(cause), analysis.covariates, own)
+                point = _point(cause, baseline, own, start, allowed, robust)
+                searches[cause, baseline] = _search(job, point, times[cause], analysis.covariates, counts)
+        fit_together(job.ask, study, analysis, edges, [*searches.values()], allowed.steps)
+        method += tuple(_approximations(job, allowed))
+
+    found = results(
+        study,
+        analysis.covariates,
+        robust,
+        [Analysis(*key, own, searches.get(key), refused.get(key[0], "")) for key, own in usable.items()],
+    )
+    return found.replace(
+        patients=patients,
+        rows=int(counts["rows"]),
+        events={cause: int(counts[cause, "events"].sum()) for cause in causes_of(study)},
+        idle_sites={cause: int(counts[cause, "idle sites"]) for cause in times if job.sites > 1},
+        method=method + found.method,
+    )
+
+
+def _baselines(job: Job) -> tuple[Stratum, ...]:
+    return ("pooled", "site") if job.sites > 1 else ("pooled",)
+
+
+def _none(job: Job, why: str) -> HazardRatios:
+    study, sentence = job.study, f"There are no hazard ratios: {why}."
+    rows = (row for cause in causes_of(study) for own in _baselines(job) for row in empty_rows(study, cause, own, why))
+    return HazardRatios(coefficients=tuple(rows), notes=(sentence,))
+
+
+def _choose_patients(job: Job, question: AnalysisCounts) -> tuple[AnalysisSet, int, tuple[str, ...]] | None:
+    """The first candidate whose sums, less those of training, would not be a few patients'."""
+    min_cell, candidates = job.study.privacy.min_cell, question.candidates()
+    counts = question.split(job.study, job.ask(question).round().astype(int))
+    for at, candidate in enumerate(candidates):
+        (patients, *apart), complete, everyone = counts[at].tolist(), counts[at & ~1][0], counts[at | 1][0]
+        if patients < _LEAST_SHARE_COMPLETE * everyone or any(0 < count < min_cell for count in apart):
+            continue
+        few = f"sums would show fewer than [privacy] min_cell = {min_cell} patients or events by their difference"
+        method = [f"The test patients are left out, since with them the {few} from training."] * (at > 1)
+        if candidate.complete and patients < everyone:
+            method.append(f"{everyone - patients:,} patients with a missing value are left out.")
+        elif not candidate.complete:
+            why = "fewer than half of the patients would be left" if 2 * complete < everyone else f"the {few}"
+            method.append(
+                f"Missing values are set to the mean, which can bias a ratio where many are missing. Without the "
+                f"incomplete rows {why}."
+            )
+        return candidate, patients, tuple(method)
+    return None
+
+
+def _start(job: Job, model: FittedModel, covariates: Covariates, usable: UsableTerms) -> Floats:
+    """The linear score's first columns are the table's. Sums at zero would also be too like those of training."""
+    start, predictor, kept = np.zeros(len(usable.terms)), model.predictor, np.flatnonzero(covariates.gain)
+    if job.study.model.linear_path:
+        start[: len(kept)] = (predictor.linear * predictor.scaling.feature_gain)[kept]
+    return start * usable.used + usable.fixed / covariates.gains(job.study)
+
+
+def _point(
+    cause: Cause, baseline: Stratum, usable: UsableTerms, start: Floats, allowed: Allowance, robust: bool
+) -> CoxPoint:
+    return CoxPoint(
+        cause=cause,
+        stratified=baseline == "site",
+        beta=start,
+        used=usable.used,
+        timed=usable.timed & usable.used,
+        degree=allowed.degree,
+        risk_sets=np.zeros((0, 1 + len(start))),
+        # The row of the sandwich's middle for a level with few events is nearly those patients' inputs.
+        robust=robust or (allowed.in_full and bool(usable.timed[usable.used].all())),
+        over_time=allowed.in_full,
+    )
+
+
+def _search(
+    job: Job, point: CoxPoint, times: EventTimes, covariates: Covariates, counts: dict[Any, Floats]
+) -> CoxSearch:
+    study, min_cell, basis = job.study, job.study.privacy.min_cell, np.zeros((0, 0))
+    if min_cell > 1 and not point.stratified:
+        degree = min(point.degree, times.highest_degree(min_cell))
+        basis = times.basis(degree, min_cell)
+        point = point.replace(degree=degree, risk_sets=np.zeros((basis.shape[1], 1 + len(point.beta))))
+    two_values = (counts["third value"] == 0) | [bool(term.levels) for term in covariates.terms(study)]
+    return CoxSearch(point, times, basis, covariates.gains(study) * two_values)
+
+
+def _approximations(job: Job, allowed: Allowance) -> Iterator[str]:
+    if job.study.privacy.min_cell > 1:
+        yield (
+            "To keep to min_cell, times are rounded up to the study's grid, and with a pooled baseline the mean risk "
+            "of those at risk is a smooth curve over time."
+        )
+    if not allowed.in_full:
+        yield (
+            "In a cohort this small, the test of proportional hazards takes the inputs' spread to be the same at all "
+            "times, which needs fewer sums."
+        )

@@ -1,0 +1,211 @@
+"""Hazard ratios in the report: a table, forest plots, splines' curves, the tests, and the flag for confounding by site."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import isnan
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from surlon.core.wording import in_words
+from surlon.reports.content import Cell, Chart, Colour, CsvFile, Section, Series, Table
+from surlon.study.schema import Study
+from surlon.survival.hazard_ratios import Coefficient, HazardRatios, ModelTest, Stratum, interval, ratio_text
+from surlon.survival.outcome import Cause
+
+COLUMNS = ["term", "cause", "baseline", "beta", "se", "hr", "lower", "upper", "p"]
+_BASELINES: dict[Stratum, tuple[str, Colour]] = {
+    "pooled": ("Pooled baseline", "blue"),
+    "site": ("Site baselines", "orange"),
+}
+_CAUSES: dict[Cause, str] = {"event": "the event", "competing": "the competing event"}
+_TITLE = "Hazard ratios"
+_MOST_NAMED, _MOST_CURVES, _EVENTS_FOR_A_TERM, _LEVEL = 3, 6, 10, 0.05
+
+
+def coefficients_frame(found: HazardRatios) -> pd.DataFrame:
+    """The `COLUMNS` of coefficients.csv, and then those that only coefficient_details.csv has."""
+    frame = pd.DataFrame([row.model_dump() for row in found.coefficients], columns=list(Coefficient.model_fields))
+    beta, se = frame[["beta", "se"]].to_numpy(float).T
+    frame[["hr", "lower", "upper"]] = interval(beta, se).T
+    frame["p"] = 2 * ndtr(-np.abs(beta / se))
+    return frame[COLUMNS + [name for name in frame if name not in COLUMNS]]
+
+
+def site_flag(study: Study, confounded: Sequence[str]) -> tuple[str, ...]:
+    if not confounded:
+        return ()
+    more = f"; and {len(confounded) - _MOST_NAMED} more change too" * (len(confounded) > _MOST_NAMED)
+    remedy = (
+        "This model compares patients within sites, so quote the ratios with site baselines."
+        if study.model.baseline == "site"
+        else 'Part of what the model has learnt may be which site a patient is at. Set [model] baseline = "site" to '
+        "compare patients only within their own."
+    )
+    named = "; ".join(confounded[:_MOST_NAMED])
+    return (f"Hazard ratios are confounded by site: {named}{more}. {remedy}",)
+
+
+def hazard_ratio_section(study: Study, found: HazardRatios) -> Section:
+    frame, flags = coefficients_frame(found), site_flag(study, found.confounded)
+    files = (
+        (CsvFile.of("coefficients.csv", frame[COLUMNS]), CsvFile.of("coefficient_details.csv", frame))
+        if len(frame)
+        else ()
+    )
+    if frame["beta"].isna().all():
+        return Section(title=_TITLE, text=found.notes + found.method, place="effects", files=files, flags=flags)
+    present = {row.baseline for row in found.coefficients}
+    baselines = sorted(present, key=lambda own: own != study.model.baseline)
+    causes = [
+        cause for cause in _CAUSES if any(row.cause == cause and not isnan(row.beta) for row in found.coefficients)
+    ]
+    forests = [_forest(found, cause, baselines) for cause in causes]
+    tests = pd.DataFrame([test.model_dump() | {"input": test.input or "GLOBAL", "p": test.p} for test in found.tests])
+    return Section(
+        title=_TITLE,
+        text=(_introduction(study, found), *_departures(found, baselines[0])),
+        charts=(*(chart for chart in forests if chart.series), *_curves(found, baselines)[:_MOST_CURVES]),
+        tables=(*(_ratios(study, found, cause, baselines) for cause in causes), _tests(study, found, baselines)),
+        footnotes=(*found.method, *_footnotes(found, causes)),
+        place="effects",
+        files=(*files, CsvFile.of("model_tests.csv", tests)),
+        flags=flags,
+    )
+
+
+def _introduction(study: Study, found: HazardRatios) -> str:
+    events = in_words(
+        f"{count:,} {'competing ' * (cause == 'competing')}events" for cause, count in found.events.items()
+    )
+    rows = f" in {found.rows:,} rows" * found.robust
+    strata = ", stratified by landmark" * (len(study.prediction.landmarks) > 1 and not study.data.stop)
+    return (
+        f"An unpenalised {'cause-specific ' * study.data.has_competing}Cox model of {found.patients:,} patients{rows}, "
+        f"with {events}{strata}. Each ratio is adjusted for the other inputs, and is for one unit of a number or "
+        f"against a category's reference level. Intervals are 95%, from "
+        f"{'robust errors clustered by patient' if found.robust else 'model-based errors'}. Ties are handled as Efron "
+        "does. These are not the prediction model's weights, which are shrunk."
+    )
+
+
+def _shown(found: HazardRatios) -> list[ModelTest]:
+    return [test for test in found.tests if (test.variance == "robust") == found.robust]
+
+
+def _departures(found: HazardRatios, baseline: Stratum) -> Iterator[str]:
+    """Inputs are named only if the test of all of them together says that there is something to find."""
+    for cause, words in _CAUSES.items():
+        own = [
+            each
+            for each in _shown(found)
+            if (each.test, each.cause, each.baseline) == ("proportional hazards", cause, baseline)
+        ]
+        if own and own[-1].p < _LEVEL:
+            names = [f"'{each.input}'" for each in own[:-1] if each.p < _LEVEL]
+            yield (
+                f"The hazards of {words} do not look proportional (p {_p(own[-1].p, '= ')}). Read "
+                f"{f'the ratio for {in_words(names)}' if names else 'each ratio'} as an average over follow-up."
+            )
+
+
+def _p(value: float, equals: str = "") -> str:
+    return "< 0.001" if value < 0.001 else f"{equals}{value:.{3 if value < 0.1 else 2}f}"
+
+
+def _by_term(found: HazardRatios, cause: Cause) -> dict[str, dict[Stratum, Coefficient]]:
+    rows: dict[str, dict[Stratum, Coefficient]] = {}
+    for row in found.coefficients:
+        if row.cause == cause:
+            rows.setdefault(row.term, {})[row.baseline] = row
+    return rows
+
+
+def _ratios(study: Study, found: HazardRatios, cause: Cause, baselines: list[Stratum]) -> Table:
+    def cell(row: Coefficient) -> Cell:
+        if isnan(row.beta):
+            return Cell(text="none", detail=row.remark.partition(". ")[0])
+        return Cell(text=ratio_text(row.beta, row.se), detail=f"p {_p(2 * ndtr(-abs(row.beta / row.se)), '= ')}")
+
+    def label(term: str, row: Coefficient) -> Cell:
+        splined = any(curve.input == row.input for curve in found.curves)
+        return Cell(
+            text=term, detail=f"against {row.reference}" if row.reference else "a spline: see its curve" * splined
+        )
+
+    first = f"Term, for {_CAUSES[cause]}" if study.data.has_competing else "Term"
+    return Table(
+        header=(first, *(_BASELINES[own][0] if len(baselines) > 1 else "Hazard ratio" for own in baselines)),
+        rows=tuple(
+            (label(term, rows["pooled"]), *(cell(rows[own]) for own in baselines))
+            for term, rows in _by_term(found, cause).items()
+        ),
+    )
+
+
+def _tests(study: Study, found: HazardRatios, baselines: list[Stratum]) -> Table:
+    kinds, rows = ("association", "non-linearity", "proportional hazards"), []
+    for baseline in baselines:
+        for cause, tests in groupby((own for own in _shown(found) if own.baseline == baseline), lambda own: own.cause):
+            values = {(own.input, own.test): _p(own.p) for own in tests}
+            model = ", ".join([_CAUSES[cause]] * study.data.has_competing + [_BASELINES[baseline][0].lower()])
+            for name in dict.fromkeys(name for name, _ in values):
+                rows.append(
+                    (Cell(text=name or "All together", detail=model), *(values.get((name, own), "") for own in kinds))
+                )
+    header = ("Input", *(f"p, {kind}" for kind in kinds))
+    return Table(header=header, rows=tuple(rows), folded="Joint tests, and tests of proportional hazards")
+
+
+def _series(baselines: list[Stratum], baseline: Stratum, **values: object) -> Series:
+    label, colour = _BASELINES[baseline]
+    return Series.model_validate({"label": label * (len(baselines) > 1), "colour": colour} | values)
+
+
+def _forest(found: HazardRatios, cause: Cause, baselines: list[Stratum]) -> Chart:
+    """A spline's terms mean nothing one by one."""
+    splined = {curve.input for curve in found.curves}
+    terms = {
+        term: rows
+        for term, rows in _by_term(found, cause).items()
+        if rows["pooled"].input not in splined and not all(isnan(row.beta) for row in rows.values())
+    }
+    series = []
+    for baseline in baselines:
+        beta, se = np.reshape([(rows[baseline].beta, rows[baseline].se) for rows in terms.values()], (-1, 2)).T
+        if len(places := np.flatnonzero((np.abs(beta) + 2 * se) < 700)):
+            ratio, *bounds = interval(beta[places], se[places]).tolist()
+            series.append(_series(baselines, baseline, x=ratio, y=places.tolist(), bounds=bounds, style="points"))
+    return Chart(
+        title=f"Hazard ratios for {_CAUSES[cause]}",
+        name="forest" if cause == "event" else "forest_competing",
+        x_label="Hazard ratio",
+        y_label="",
+        series=tuple(series),
+        rows=tuple(terms),
+        log="x",
+        reference=1,
+    )
+
+
+def _curves(found: HazardRatios, baselines: list[Stratum]) -> list[Chart]:
+    charts = []
+    for name, cause, reference in dict.fromkeys((own.input, own.cause, own.reference) for own in found.curves):
+        series = []
+        for own in (own for own in found.curves if (own.input, own.cause) == (name, cause)):
+            ratio, *bounds = interval(np.array(own.beta), np.array(own.se)).tolist()
+            series.append(_series(baselines, own.baseline, x=own.values, y=ratio, bounds=bounds))
+        title, y_label = f"Hazard ratio for {_CAUSES[cause]} by {name}", f"Hazard ratio against {reference:g}"
+        charts.append(Chart(title=title, x_label=name, y_label=y_label, series=tuple(series), log="y", reference=1))
+    return charts
+
+
+def _footnotes(found: HazardRatios, causes: list[Cause]) -> Iterator[str]:
+    for cause in causes:
+        terms = sum(not isnan(rows["pooled"].beta) for rows in _by_term(found, cause).values())
+        if found.events[cause] < _EVENTS_FOR_A_TERM * terms:
+            yield (
+                f"For {_CAUSES[cause]} there are fewer than {_EVENTS_FOR_A_TERM} events for each term, so the ratios "
+                "may lie too far from 1."
+            )
