@@ -53,15 +53,20 @@ def misfit_and_jacobian(rows, found):
     return np.concatenate(misfits), np.concatenate(jacobians).reshape(-1, rows.size)
 
 
-def from_risk_sums(heard, time, event, members=lambda selection: True, steps=25):
-    """Damped Gauss-Newton on every cell sum and gradient at once, trusting two more digits at each stage."""
+def from_risk_sums(heard, time, event, members=lambda selection: True, steps=25, more=None):
+    """Damped Gauss-Newton on every cell sum and gradient at once, trusting two more digits at each stage.
+
+    `more` gives the misfit and the Jacobian of further totals at some rows.
+    """
     found = list(equations(heard, time, event, members))
     gain, offset = found[0][2]
     gain = np.where(gain == 0, 1, gain)
     standard = np.random.default_rng(0).normal(0, 0.3, (len(time), len(gain)))
 
     def at(standard):
-        return misfit_and_jacobian((standard - offset) / gain, found)
+        rows = (standard - offset) / gain
+        parts = [misfit_and_jacobian(rows, found), *([more(rows)] if more else [])]
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     for precision in 10.0 ** np.arange(1, 10, 2):
         damping = 1.0

@@ -4,6 +4,7 @@ import pytest
 
 from surlon.questions.catalogue import questions_of
 from surlon.questions.evaluation import RankedOutcomes, SubgroupCounts
+from surlon.questions.within_sites import WithinSiteSums
 from surlon_sim import simulate
 from surlon_sim.in_process import SimulatedSite
 from training import small
@@ -32,7 +33,7 @@ def test_a_run_asks_for_exactly_the_sums_that_apply(study_of, model, strategy, p
     study = study_of(model=model, training=training, privacy=privacy, simulation={"sites": 1})
     table = small.table(400 if study.model.changes and study.scan_channels else 250)
     simulate(study, data=small.with_scans(study, table) if study.scan_channels else table)
-    assert asked == set(questions_of(study).values())
+    assert asked == set(questions_of(study).values()) - {WithinSiteSums}  # That takes a second site.
 
 
 def test_a_table_under_an_l1_penalty_needs_no_information():

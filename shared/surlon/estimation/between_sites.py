@@ -19,12 +19,12 @@ def between_sites(job: Job, model: FittedModel, selection: Selection, landmark: 
 
 
 def slopes_if_confounded(sums: NDArray[np.float64]) -> tuple[str, ...]:
-    """From the total of `WithinSiteSums`. Each slope is one of Newton's steps from zero, for one spread of the score."""
+    """From the total of `WithinSiteSums`. Each slope is one of Newton's steps from 1, for one spread of the score."""
     scores, variances = np.column_stack([score_test(sums[:2], sums[2:5]), sums[5:]])
     if variances[0] <= 1e-9 * sums[0]:
         return ()
     spread, variances = np.sqrt(variances[0] / sums[0]), variances.clip(1e-9 * variances[0])
-    slopes, errors = spread * scores / variances, spread / np.sqrt(variances)
+    slopes, errors = spread * (1 + scores / variances), spread / np.sqrt(variances)
     pooled = f"the risk score has, for one standard deviation, about {ratio_text(slopes[0], errors[0])} pooled"
     if variances[1] < 1e-6 * variances[0]:
         return (f"{pooled} and none within sites",)

@@ -21,6 +21,7 @@ from surlon.survival.outcome import Cause
 _NEAR, _NEAR_IF_EXACT, _SETTLED = 0.25, 1e-3, 1.0
 """Squared lengths of a step, in standard errors. The last trip's own step is taken too."""
 _LONGEST_JUMP, _LARGEST_SPREAD = 2.0, 4.0
+_LARGEST_RATIO = 40
 _GROWING = 0.6
 """Towards an infinite estimate, each of Newton's steps adds about 1 to a level's log hazard ratio."""
 
@@ -36,6 +37,9 @@ class CoxSearch:
     """(slots, curves), with none unless the risk sets are smooth."""
     jump: Floats
     """(terms,) the distance between the values of a standardised term that has two, and otherwise 0."""
+    extent: Floats
+    """(terms,) about the largest standardised value, where that is far out, and otherwise 0."""
+    approximate: bool
     distance: float = np.inf
     _reach: float = 1.0
     _sums: dict[str, Floats] = field(default_factory=dict)
@@ -58,7 +62,8 @@ class CoxSearch:
             return
         self._newton = step = inverse(self._curvature)[0] @ score
         self.distance = float(step @ score)
-        length = max(np.sqrt(abs(step @ self._spread @ step)), np.abs(step * self.jump).max() / _LONGEST_JUMP)
+        spans = np.where(self.jump, self.jump, self.extent / 2)
+        length = max(np.sqrt(abs(step @ self._spread @ step)), np.abs(step * spans).max() / _LONGEST_JUMP)
         step = step / max(length / self._reach, 1)
         curves, tilt = self.point.risk_sets.copy(), self._curvature @ step / events
         if self.basis.size:
@@ -101,11 +106,17 @@ class CoxSearch:
 
     @property
     def settled(self) -> bool:
-        return self.distance < _SETTLED and self.runaway is None
+        return self.distance < _SETTLED and self.runaway is None and not self.outweighed
+
+    @property
+    def outweighed(self) -> bool:
+        return bool(self._sums["outliers"] > 0.5)
 
     @property
     def growing(self) -> NDArray[np.bool_]:
-        return np.abs(self._newton * self.jump) > _GROWING
+        """Smooth risk sets and a grid of times both give a finite ratio where the true one is not."""
+        beyond = np.abs(self.point.beta * self.jump) > np.log(_LARGEST_RATIO)
+        return (np.abs(self._newton * self.jump) > _GROWING) | (beyond & self.point.used & self.approximate)
 
     @property
     def collinear(self) -> NDArray[np.bool_]:

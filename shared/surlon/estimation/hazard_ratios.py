@@ -1,4 +1,4 @@
-"""Hazard ratios: unpenalised Cox models of a table's columns, for each cause, with a pooled baseline and with sites'."""
+"""Hazard ratios: unpenalised Cox models of a table, for each cause, with a pooled baseline and with the sites'."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,32 +12,37 @@ from surlon.estimation.hazard_results import Analysis, empty_rows, results
 from surlon.estimation.hazard_terms import UsableTerms
 from surlon.estimation.job import Job
 from surlon.features.covariates import AnalysisSet, Covariates, Floats, causes_of
+from surlon.features.design import feature_groups
+from surlon.features.groups.table import DampedTable
 from surlon.models.fitted import FittedModel
-from surlon.questions.analysis_counts import AnalysisCounts, RowCounts
+from surlon.questions.analysis_counts import FAR, AnalysisCounts, RowCounts
 from surlon.questions.hazard_sums import CoxPoint
 from surlon.survival.event_times import EventTimes
+from surlon.survival.grid import snap
 from surlon.survival.hazard_ratios import HazardRatios, Stratum
 from surlon.survival.outcome import Cause
 
 _LEAST_SHARE_COMPLETE = 0.5
 _FEWEST_EVENTS_FOR_A_TERM = 3
+_MOST_PIECES, _MOST_INTERVALS = 64, 4096
 
 
 def hazard_ratios(job: Job, model: FittedModel) -> HazardRatios:
     """`job` is the one that trained `model`, whose weights are the start."""
-    edges, (sets,) = job.training_edges, job.likelihood("the training patients", [job.training]).risk_sets
+    edges, (sets,) = finer_grid(job), job.likelihood("the training patients", [job.training]).risk_sets
     training = AnalysisSet(
         selection=job.training.whole,
         complete=False,
         landmarks_used=sets.landmarks_used,
         covariates=Covariates.of(model.predictor.scaling),
     )
+    starts = {cause: _table_weights(model.of_cause(cause)) for cause in causes_of(job.study)}
     cut = f"Follow-up ends at {edges[-1]:g}, since sums would otherwise show the few patients who are censored."
-    method = (cut,) * (len(edges) < len(job.edges))
+    method = (cut,) * (len(job.training_edges) < len(job.edges))
 
     def compute() -> HazardRatios:
         try:
-            found = _fit(job, model, training, edges)
+            found = analyse(job, training, edges, starts)
         except NonFiniteError:
             found = _none(job, "a sum was too large. Check the inputs for extreme values")
         return found.replace(method=found.method + method * bool(found.patients))
@@ -45,7 +50,20 @@ def hazard_ratios(job: Job, model: FittedModel) -> HazardRatios:
     return job.checkpoint.remember(job.begin("hazard ratios"), HazardRatios, compute)
 
 
-def _fit(job: Job, model: FittedModel, training: AnalysisSet, edges: Floats) -> HazardRatios:
+def finer_grid(job: Job) -> Floats:
+    """Training's, with each interval cut by its number of events. Rounded times would shrink a strong effect."""
+    study, edges = job.study, job.training_edges
+    if study.prediction.time_step is not None:
+        return edges
+    counts = job.likelihood("the training patients", [job.training]).risk_sets[0].counts
+    events = counts[..., [0, 3] if study.data.has_competing else [0]].max(axis=(0, 2))
+    pieces = np.clip(2 * events - 1, 1, np.clip(_MOST_INTERVALS // len(edges), 1, _MOST_PIECES)).astype(int)
+    begins = np.append(study.prediction.starts[0], edges[:-1])
+    return np.unique(snap(np.concatenate([cuts[1:] for cuts in map(np.linspace, begins, edges, pieces + 1)])))
+
+
+def analyse(job: Job, training: AnalysisSet, edges: Floats, starts: dict[Cause, Floats]) -> HazardRatios:
+    """`starts` are coefficients on the table's standardised columns."""
     study, min_cell, terms = job.study, job.study.privacy.min_cell, training.covariates.terms(job.study)
     if not training.covariates.gain.any():
         return _none(job, "no input varies among enough patients")
@@ -60,7 +78,7 @@ def _fit(job: Job, model: FittedModel, training: AnalysisSet, edges: Floats) -> 
     for cause in causes_of(study):
         pooled = usable[cause, "pooled"] = UsableTerms.of(terms, counts, cause, min_cell, robust)
         if job.sites > 1:
-            usable[cause, "site"] = pooled.within_sites(counts[cause, "unlike site"], min_cell)
+            usable[cause, "site"] = pooled.within_sites(counts, cause, min_cell)
         events, least = counts[cause, "events"], max(min_cell, _FEWEST_EVENTS_FOR_A_TERM * pooled.used.sum())
         if counts[cause, "patients"] < min_cell or events.sum(axis=1).max() < least:
             refused[cause] = f"{pooled.used.sum()} terms need at least {least} events. Use fewer inputs"
@@ -76,7 +94,7 @@ def _fit(job: Job, model: FittedModel, training: AnalysisSet, edges: Floats) -> 
             return _none(job, f"{few}. Use fewer inputs, or [privacy] min_cell = 1 if every site agrees")
         for (cause, baseline), own in usable.items():
             if cause in times and own.used.any():
-                start = _start(job, model.of_cause(cause), analysis.covariates, own)
+                start = _start(job, starts[cause], analysis.covariates, own, _extent(counts))
                 point = _point(cause, baseline, own, start, allowed, robust)
                 searches[cause, baseline] = _search(job, point, times[cause], analysis.covariates, counts)
         fit_together(job.ask, study, analysis, edges, [*searches.values()], allowed.steps)
@@ -129,12 +147,23 @@ def _choose_patients(job: Job, question: AnalysisCounts) -> tuple[AnalysisSet, i
     return None
 
 
-def _start(job: Job, model: FittedModel, covariates: Covariates, usable: UsableTerms) -> Floats:
-    """The linear score's first columns are the table's. Sums at zero would also be too like those of training."""
-    start, predictor, kept = np.zeros(len(usable.terms)), model.predictor, np.flatnonzero(covariates.gain)
-    if job.study.model.linear_path:
-        start[: len(kept)] = (predictor.linear * predictor.scaling.feature_gain)[kept]
-    return start * usable.used + usable.fixed / covariates.gains(job.study)
+def _table_weights(model: FittedModel) -> Floats:
+    """The linear score's first. They save steps, and sums at zero would be too like those of training."""
+    predictor, columns = model.predictor, len(model.predictor.scaling.table_mean)
+    return np.append(predictor.linear * predictor.scaling.feature_gain, np.zeros(columns))[:columns]
+
+
+def _start(job: Job, weights: Floats, covariates: Covariates, usable: UsableTerms, extent: Floats) -> Floats:
+    kept = weights[covariates.gain != 0]
+    start = np.pad(kept, (0, len(usable.terms) - len(kept))) * usable.used
+    if any(issubclass(group, DampedTable) for group in feature_groups(job.study)):
+        # On the raw column, the same weight would let one far patient outweigh all others.
+        start *= np.divide(np.arcsinh(extent), extent, out=np.ones(len(extent)), where=extent > 0)
+    return start + usable.fixed / covariates.gains(job.study)
+
+
+def _extent(counts: dict[Any, Floats]) -> Floats:
+    return 1.5 * (FAR[:, None] * (counts["far"] > 0)).max(axis=0)
 
 
 def _point(
@@ -163,13 +192,13 @@ def _search(
         basis = times.basis(degree, min_cell)
         point = point.replace(degree=degree, risk_sets=np.zeros((basis.shape[1], 1 + len(point.beta))))
     two_values = (counts["third value"] == 0) | [bool(term.levels) for term in covariates.terms(study)]
-    return CoxSearch(point, times, basis, covariates.gains(study) * two_values)
+    return CoxSearch(point, times, basis, covariates.gains(study) * two_values, _extent(counts), min_cell > 1)
 
 
 def _approximations(job: Job, allowed: Allowance) -> Iterator[str]:
     if job.study.privacy.min_cell > 1:
         yield (
-            "To keep to min_cell, times are rounded up to the study's grid, and with a pooled baseline the mean risk "
+            "To keep to min_cell, times are rounded up to a grid, and with a pooled baseline the mean risk "
             "of those at risk is a smooth curve over time."
         )
     if not allowed.in_full:

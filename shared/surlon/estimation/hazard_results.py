@@ -1,4 +1,4 @@
-"""From fitted Cox models to coefficients, tests and messages. Whatever cannot be trusted is left empty, with a reason."""
+"""From fitted Cox models to coefficients, tests and messages. What cannot be trusted is left empty, with a reason."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,8 +24,10 @@ from surlon.survival.hazard_ratios import (
 from surlon.survival.outcome import Cause
 
 _NOT_USED = "the model does not use it"
-_GROWING = "its estimate grows without bound (separation). Merge the level with another, or remove the column"
-_POINTS_ON_A_CURVE = 50
+_GROWING = (
+    "its ratio is extreme, and may be 0 or infinite (separation). Merge the level with another, or remove the column"
+)
+_POINTS_ON_A_CURVE, _FAR_SCORE = 50, 4
 _MATERIAL_CHANGE = 1.1
 """Of the ratio for a level, or for one standard deviation: the customary change-in-estimate criterion."""
 
@@ -48,7 +50,11 @@ class Analysis:
         if (at := self.search.runaway) is not None:
             name = self.usable.terms[at].input
             return f"'{name}' all but gives the order of the events (monotone likelihood). Check that column"
-        return "the fit had not settled after the steps that it may take. Check the inputs for extreme values"
+        far = [self.usable.terms[at].input for at in np.flatnonzero(self.search.extent * self.usable.used)]
+        why = "a few patients outweigh all others" if self.search.outweighed else "the fit did not settle in time"
+        if far:
+            return f"{why}. Check the extreme values in {listed(dict.fromkeys(far))}, or take their logarithm"
+        return f"{why}. Look for an input that all but gives the order of the events (monotone likelihood)"
 
     @cached_property
     def why(self) -> dict[int, str]:
@@ -79,6 +85,7 @@ def results(study: Study, covariates: Covariates, robust: bool, analyses: Sequen
         coefficients=tuple(row for each in analyses for row in _coefficients(study, covariates, each, robust)),
         tests=tuple(test for each in analyses for test in _tests(study, each, robust)),
         curves=tuple(curve for each in analyses for curve in _curves(study, covariates, each, robust)),
+        method=_far_values(analyses),
         notes=tuple(_notes(study, analyses)),
         confounded=tuple(text for pair in pairs for text in _confounded(study, covariates, *pair, robust)),
     )
@@ -152,6 +159,19 @@ def _curves(study: Study, covariates: Covariates, own: Analysis, robust: bool) -
             )
 
 
+def _far_values(analyses: Sequence[Analysis]) -> tuple[str, ...]:
+    names = dict.fromkeys(
+        own.usable.terms[at].input
+        for own in analyses
+        if own.search
+        for at in np.flatnonzero(
+            own.estimated & (own.search.jump == 0) & (np.abs(own.search.point.beta) * own.search.extent > _FAR_SCORE)
+        )
+    )
+    advice = "These ratios lean on a few patients with extreme values, and may be surer than they should be"
+    return (f"{advice}: {listed(names)}. Try the logarithm.",) * bool(names)
+
+
 def _for(study: Study, cause: Cause) -> str:
     return f" for the {'event' if cause == 'event' else 'competing event'}" * study.data.has_competing
 
@@ -192,7 +212,7 @@ def _confounded(study: Study, covariates: Covariates, pooled: Analysis, site: An
     material = np.abs(change) * unit >= np.log(_MATERIAL_CHANGE)
     for at in both[material & beyond_chance(change, np.stack([errors, later])[:, both] ** 2)]:
         # A ratio for one unit can be too near 1 to show a change.
-        step = 1 if pooled.search.jump[at] else 10.0 ** np.round(-np.log10(gains[at]))
+        step = 1 if pooled.search.jump[at] else 10.0 ** round(-np.log10(gains[at]))
         one, two = (
             ratio_text(*(each[at] * gains[at] * step for each in own)) for own in ((before, errors), (after, later))
         )

@@ -62,8 +62,12 @@ class UsableTerms:
             timed &= timed[at] | np.array([term.input != terms[at].input for term in terms])
         return cls(terms, frozenset(references), timed, fixed, why)
 
-    def within_sites(self, unlike_site: Floats, min_cell: int) -> Self:
+    def within_sites(self, counts: dict[Any, Floats], cause: Cause, min_cell: int) -> Self:
         """A term's stratified sums are those of the patients who are unlike the rest of their site in it."""
+        if counts["patients"] < 2 * min_cell:
+            alone = f"all but fewer than {min_cell} patients are at one site, and the pooled sums would show the others"
+            return replace(self, why=dict.fromkeys(np.flatnonzero(self.used).tolist(), alone) | self.why)
+        unlike_site = counts[cause, "unlike site"]
         few = (unlike_site > 0) & (unlike_site < min_cell)
         for at in self.references:
             few |= few[at] & np.array([term.input == self.terms[at].input for term in self.terms])

@@ -18,6 +18,8 @@ from surlon.study.schema import Study
 
 RUNS = 2
 """The quotas leave room for so many."""
+FAR = np.array([6, 12, 24, 48])
+"""In standard deviations from the mean."""
 
 
 def has_hazard_ratios(study: Study) -> bool:
@@ -105,7 +107,8 @@ class RowCounts(ForHazardRatios):
     def shapes(self, study: Study) -> dict[Any, tuple[int, ...]]:
         terms, grid = len(self.analysis.covariates.terms(study)), (len(study.prediction.landmarks), len(self.edges))
         of_a_cause = {"events": grid, "patients": (), "idle sites": (), "unusual": (3, terms), "unlike site": (terms,)}
-        whole = {"at risk": grid, "rows": (), "unusual": (3, terms), "third value": (terms,)}
+        whole = {"at risk": grid, "rows": (), "patients": (), "unusual": (3, terms), "third value": (terms,)}
+        whole["far"] = (len(FAR), terms)
         whole["lookalikes"] = (2, terms * (terms - 1) // 2 * (study.privacy.min_cell > 1))
         return whole | {(cause, name): shape for cause in causes_of(study) for name, shape in of_a_cause.items()}
 
@@ -130,11 +133,14 @@ class RowCounts(ForHazardRatios):
         def by_slot(slots: NDArray[np.int64]) -> NDArray[np.int64]:
             return np.bincount(slots, minlength=prod(grid) + 1)[:-1]
 
+        farthest = np.abs(values - centres).max(axis=0, initial=0) * self.analysis.covariates.gains(study)
         pairs = np.triu_indices(values.shape[1] * (min_cell > 1), 1)
         parts: dict[Any, Any] = {
             "at risk": (by_slot(first) - by_slot(stop)).cumsum(),
             "rows": len(values),
+            "patients": min(len(np.unique(rows.patient)), min_cell),
             "unusual": patients(unusual),
+            "far": farthest > FAR[:, None],
             "third value": patients(differs[0] & differs[1]),
             "lookalikes": differing_patients(
                 values, np.flatnonzero(np.diff(rows.patient, prepend=-1)), pairs, min_cell

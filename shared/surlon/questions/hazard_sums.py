@@ -16,6 +16,8 @@ from surlon.survival.outcome import Cause
 from surlon.survival.partial_likelihood import CoxRows, Derivatives, TiedRiskSets
 
 MOST_STEPS, MOST_EXACT_STEPS = 14, 30
+_SMALL_RISK_SET = 100
+"""No patient can outweigh their own risk set. If one does, and it is not small, its smooth curve is wrong."""
 
 
 class CoxPoint(Bundle):
@@ -135,11 +137,15 @@ class HazardScores(_AtPoints):
 
     def _shapes(self, study: Study, point: CoxPoint) -> dict[str, tuple[int, ...]]:
         terms, curves = len(point.beta), len(point.risk_sets) * (study.privacy.min_cell > 1 and not point.stratified)
-        return {"score": (terms,), "expected": (curves, curves), "offset": (curves, terms)}
+        return {"outliers": (), "score": (terms,), "expected": (curves, curves), "offset": (curves, terms)}
 
     def _sums(self, point: CoxPoint, derivatives: Derivatives, basis: Floats) -> dict[str, Floats]:
-        used = point.used != 0
+        used, most = point.used != 0, np.full(len(basis), np.inf)
+        if basis.size:
+            at_risk = np.maximum(self.times[point.cause].at_risk.ravel(), _SMALL_RISK_SET)
+            most = at_risk * np.exp((basis @ point.risk_sets[:, 0]).clip(max=30))
         return {
+            "outliers": np.minimum(derivatives.outweighing(most), 1.0),
             "score": derivatives.score(np.ones(len(basis))) * used,
             "expected": basis.T * derivatives.expected @ basis,
             "offset": basis.T @ derivatives.offset * used,

@@ -16,7 +16,7 @@ from surlon.study.schema import Study
 class WithinSiteSums(Question):
     """(7,) Σ observed·rᵏ for k = 0, 1; Σ expected·rᵏ for k = 0, 1, 2; and at the site's own level of risk, two more.
 
-    Those are Σ (observed − expected)·r and its variance. Events are expected by the model's baseline alone.
+    Those are Σ (observed − expected)·r and its variance. Events are expected as the model predicts them.
     """
 
     reveals: ClassVar[str] = "how well the risk score tells patients apart within sites, and overall"
@@ -48,12 +48,12 @@ class WithinSiteSums(Question):
         chosen = chosen & (site.rows.landmark == self.landmark)
         expected, observed = (each[chosen] for each in site.rows.events(self.model.baseline, "event"))
         powers = score[chosen] ** np.arange(3)[:, None]
-        of_events, of_everyone = powers[:2] @ observed, powers @ expected
+        of_events, of_everyone = powers[:2] @ observed, powers @ (expected * np.exp(score[chosen]))
         return np.concatenate([of_events, of_everyone, score_test(of_events, of_everyone)])
 
 
 def score_test(of_events: NDArray[np.float64], of_everyone: NDArray[np.float64]) -> tuple[float, float]:
-    """The score statistic for a slope on r, and its variance, once the expected events add up to the observed."""
+    """The score statistic for a further slope on r, and its variance, with as many events expected as observed."""
     if of_everyone[0] <= 0:
         return 0, 0
     mean, square = of_everyone[1:] / of_everyone[0]

@@ -1,4 +1,4 @@
-"""Hazard ratios in the report: a table, forest plots, splines' curves, the tests, and the flag for confounding by site."""
+"""Hazard ratios in the report: tables, forest plots, splines' curves, and the flag for confounding by site."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby

@@ -15,7 +15,7 @@ from surlon.core.bundle import Array, Bundle
 
 Floats = NDArray[np.float64]
 
-MOST_DEGREE = 8
+MOST_DEGREE = 16
 _CELLS_FOR_A_DEGREE = 2
 
 
@@ -47,11 +47,14 @@ class EventTimes(Bundle):
         return np.tile(np.average(before, weights=events) - before, len(self.events))
 
     def highest_degree(self, min_cell: int) -> int:
-        """Too low for any such polynomial to vanish at all but a few patients' times."""
+        """Too low for any such polynomial to vanish at all but a few patients' times.
+
+        One of degree d can dwell on no less than 1 / (d + 1)² of the events, which past a parabola is `min_cell`.
+        """
         events, cells, held = self.events.max(axis=0), 0, 0
         for count in events.tolist():
             cells, held = (cells + 1, 0) if held + count >= min_cell else (cells, held + count)
-        return min(cells // _CELLS_FOR_A_DEGREE, int(events.sum() ** 0.25), MOST_DEGREE)
+        return min(cells // _CELLS_FOR_A_DEGREE, max(int((events.sum() / min_cell) ** 0.5) - 1, 2), MOST_DEGREE)
 
     def basis(self, degree: int, min_cell: int) -> Floats:
         """(slots, curves) 1, polynomials in time, and a level for each later landmark that has events enough."""

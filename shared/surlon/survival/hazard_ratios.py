@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from scipy.special import chdtrc, ndtri
 
 from surlon.core.bundle import Bundle
@@ -70,8 +71,8 @@ class HazardRatios(Bundle):
     curves: tuple[SplineCurve, ...] = ()
     patients: int = 0
     rows: int = 0
-    events: dict[Cause, int] = {}
-    idle_sites: dict[Cause, int] = {}
+    events: dict[Cause, int] = Field(default_factory=dict)
+    idle_sites: dict[Cause, int] = Field(default_factory=dict)
     """How many sites have no event."""
     method: tuple[str, ...] = ()
     """Sentences on how they were computed, or on why there are none."""

@@ -22,7 +22,7 @@ _LARGEST_SCORE = 28
 
 @dataclass(frozen=True, eq=False)
 class CoxRows:
-    """Rows in the order of their patients. Each is at risk in the slots first … stop − 1, and any event is in the last."""
+    """In the order of their patients. Each is at risk in the slots first … stop − 1, and any event is in the last."""
 
     x: Floats
     first: Integers
@@ -88,7 +88,7 @@ class TiedRiskSets:
 
 
 class Derivatives:
-    """Those at `beta` in the coefficients of w·x, for any weight w on the slots. Without `sets` the rows stand alone."""
+    """At `beta`, in the coefficients of w·x for any weight w on the slots. Without `sets` the rows stand alone."""
 
     def __init__(self, rows: CoxRows, beta: Floats, sets: TiedRiskSets | None = None) -> None:
         self._rows, self._risk = rows, rows.risk(beta)
@@ -106,6 +106,10 @@ class Derivatives:
     def offset(self) -> Floats:
         """(slots, columns) Σ expected·(x − x̄)"""
         return self._first_moments[0] - self._expected[0] * self._sets.mean - self._expected[1] * self._sets.drift
+
+    def outweighing(self, most: Floats) -> int:
+        """How many rows have a risk above `most`, shaped (slots,), in their last slot."""
+        return int(((self._risk > most[self._rows.stop - 1]) & (self._rows.first < self._rows.stop)).sum())
 
     def score(self, weight: Floats) -> Floats:
         """Σ w·(x − x̄)·(observed − expected)"""
