@@ -142,7 +142,7 @@ def test_the_one_event_by_which_the_analysis_differs_from_training(checked, how,
         counts = HazardScores.split
         monkeypatch.setattr(
             "surlon.questions.analysis_counts.AnalysisCounts.split",
-            lambda *asked: {at: own * [1, 0, 0] for at, own in counts(*asked).items()},
+            lambda *asked: {at: own * [1, 0, 0, 0] for at, own in counts(*asked).items()},
         )
     held_out = {"data": {"split": "split"}} if how == "tested" else EVERYONE
     study = study_of(data={"numeric": [*COLUMNS, "e"]}).with_settings(**held_out)
@@ -153,6 +153,15 @@ def test_the_one_event_by_which_the_analysis_differs_from_training(checked, how,
     of_events = in_own_units(study, question, (sums[0, "score"] + sums[0, "offset"][0]) / events)[:4] * events
     difference = (of_events - trained[COLUMNS].sum().to_numpy()) * (1 if how == "tested" else -1)
     assert is_first_row(difference, table) != checked
+
+
+@pytest.mark.parametrize("censored", [1, 10])
+def test_a_test_set_with_few_censored_patients_is_not_summed(censored):
+    """Its events' total, taken from its total in Table 1, would be theirs."""
+    table = cohort(300).assign(split=np.where(np.arange(300) < 40, "test", "train"))
+    table.loc[:39, "event"] = np.arange(40) >= censored
+    asked = of_kind(overheard(study_of(data={"split": "split"}), table), HazardScores)
+    assert {question.analysis.selection.role for question, _ in asked} == {"train" if censored == 1 else "all"}
 
 
 def test_single_risk_sets_are_summed_only_where_min_cell_is_1():

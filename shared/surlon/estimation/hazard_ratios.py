@@ -130,7 +130,13 @@ def _choose_patients(job: Job, question: AnalysisCounts) -> tuple[AnalysisSet, i
     min_cell, candidates = job.study.privacy.min_cell, question.candidates()
     counts = question.split(job.study, job.ask(question).round().astype(int))
     for at, candidate in enumerate(candidates):
-        (patients, *apart), complete, everyone = counts[at].tolist(), counts[at & ~1][0], counts[at | 1][0]
+        (patients, _, *apart), complete, (everyone, censored) = (
+            counts[at].tolist(),
+            counts[at & ~1][0],
+            counts[at | 1][:2],
+        )
+        # Table 1 has everyone's total, which less that of the events is the censored patients'.
+        apart.append(censored * (candidate.selection != question.analysis.selection))
         if patients < _LEAST_SHARE_COMPLETE * everyone or any(0 < count < min_cell for count in apart):
             continue
         few = f"sums would show fewer than [privacy] min_cell = {min_cell} patients or events by their difference"

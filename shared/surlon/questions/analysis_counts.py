@@ -71,7 +71,10 @@ class ForHazardRatios(Question):
 
 
 class AnalysisCounts(ForHazardRatios):
-    """For each of `candidates`: its patients; those whose rows are not as in training; and by cause, whose events."""
+    """For each of `candidates`: its patients, and how many have other rows than in training.
+
+    Those are counted for censored rows, for all rows, and for the rows with each cause's event.
+    """
 
     reveals: ClassVar[str] = "how many patients have no missing value, and how many were not used in training"
 
@@ -81,19 +84,20 @@ class AnalysisCounts(ForHazardRatios):
         return [self.analysis.replace(selection=own, complete=how) for own in selections for how in (True, False)]
 
     def shapes(self, study: Study) -> dict[Any, tuple[int, ...]]:
-        return dict.fromkeys(range(len(self.candidates())), (2 + len(causes_of(study)),))
+        return dict.fromkeys(range(len(self.candidates())), (3 + len(causes_of(study)),))
 
     def parts(self, site: Workspace) -> dict[Any, Any]:
         def marks(rows: AnalysisRows) -> Floats:
-            """(1 + causes, patients) the same where a patient's rows, or rows with an event, are the same."""
-            chosen = [True, *(rows.outcome.of(cause).on_grid(self.edges)[1] for cause in causes_of(site.study))]
+            """(2 + causes, patients) the same where a patient's rows of that kind are the same."""
+            events = [rows.outcome.of(cause).on_grid(self.edges)[1] for cause in causes_of(site.study)]
+            chosen = [~np.any(events, axis=0), True, *events]
             mark = 1 + 1 / (2 + rows.visit - site.records.offsets[rows.patient])
             return np.stack([np.bincount(rows.patient, mark * each, len(site.records)) for each in chosen])
 
         trained = AnalysisRows.at_landmarks(site, self.analysis.landmarks_used)
         before = marks(trained.take(self.analysis.selection.mask(site.records, site.study)[trained.patient]))
         after = [marks(candidate.rows(site)[0]) for candidate in self.candidates()]
-        return {at: [np.count_nonzero(own[0]), *(own != before).sum(1)] for at, own in enumerate(after)}
+        return {at: [np.count_nonzero(own[1]), *(own != before).sum(1)] for at, own in enumerate(after)}
 
 
 class RowCounts(ForHazardRatios):
