@@ -35,7 +35,7 @@ def main() -> None:
                 counts["over"] += any(words in headline and truth <= least for words, least in CLAIMS.items())
                 counts["point"] += any(truth <= least < value for least in CLAIMS.values())
                 counts["few"] += "too few" in headline
-                counts["doubt"] += ", but" in headline and effect > 0
+                counts["doubt"] += "risks are too" in headline and effect > 0
             over, point, few, doubt = (counts[name] / studies for name in ("over", "point", "few", "doubt"))
             print(f"{truth:6.3f}  {patients:8}  {over:10.1%}  {point:21.1%}  {few:16.1%}  {doubt:17.1%}", flush=True)
 

@@ -77,7 +77,9 @@ def draw(chart: Chart, formats: Sequence[str] = ("svg",)) -> dict[str, bytes]:
 def _figure(chart: Chart) -> Figure:
     width, left, right, tall = _COLUMN, 0.7, 0.17, 2.15
     if chart.rows:
-        width, left, right = 2 * _COLUMN, 0.25 + 1.1 * _LETTER * max(len(_row_name(row)) for row in chart.rows), 1.7
+        estimates = [_estimate(series, at) for series in chart.series for at in range(len(series.x))]
+        width, left = 2 * _COLUMN, 0.25 + 1.1 * _LETTER * max(len(_row_name(row)) for row in chart.rows)
+        right = 0.25 + 0.9 * _LETTER * max(map(len, estimates), default=0)
         tall = len(chart.rows) * (0.08 + 0.15 * len(chart.series))
     title = _wrapped(chart.title, width - 0.2)
     labels = {each.label: _wrapped(each.label, width - 0.7) for each in chart.series if each.label}

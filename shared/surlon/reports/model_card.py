@@ -19,7 +19,8 @@ _NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 def as_text(value: object) -> str:
     """One line that Markdown shows as it is."""
     if isinstance(value, Cell):
-        value = f"{value.text} ({value.detail})" if value.detail else value.text
+        detail = f"; {value.detail}" if "(" in value.text else f" ({value.detail})"
+        value = value.text + detail * bool(value.detail)
     text = f"{value:g}" if isinstance(value, float) else str(value)
     line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
     return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))

@@ -76,9 +76,9 @@ def who_was_tested(summary: RunSummary) -> str:
         f"Each patient was tested once, by a model trained on the other {study.evaluation.folds - 1} of "
         f"{study.evaluation.folds} folds. The saved model was then trained on everyone."
         if study.evaluation.folds
-        else "The test patients took no part in training or in choosing settings."
+        else "Some patients were held out to test the model, and took no part in training or in choosing settings."
     )
-    return f"{who} They come from the sites that trained the model, which may do less well elsewhere."
+    return f"{who} The test patients come from the sites that trained the model, which may do less well elsewhere."
 
 
 def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section:
@@ -198,7 +198,10 @@ def cohort(flow: CohortFlow, *, noisy: bool = False) -> Section:
     return Section(
         title="Patients",
         place="patients",
-        text=("A landmark's cohort is everyone who is event-free and still followed then, and has had a visit.",),
+        text=(
+            "A landmark is a time at which a prediction is made. Its cohort is everyone who is event-free and still "
+            "followed then, and has had a visit.",
+        ),
         tables=(Table(header=flow.header(), rows=flow.rows()),),
         footnotes=("The counts carry privacy noise, so the totals need not agree.",) if noisy else (),
     )

@@ -68,7 +68,7 @@ def verdict(study: Study, evaluation: Evaluation | None, flags: tuple[str, ...] 
     if ranking.lower > CHANCE:
         doubt = _doubt(ratio, _average(_rows(evaluation, "calibration_slope")))
         hidden = (*_weak_landmarks(ranking), *(() if doubt else _wrong_level(ratio)))
-        headline += f", but {doubt}" * bool(doubt)
+        headline += f", {'and' if ranking.upper < MODERATE else 'but'} {doubt}" * bool(doubt)
         tone, cautions = "weak" if doubt or hidden or flags else tone, (*hidden, *cautions)
     return Verdict(tone, f"{headline}.", findings, cautions, flags)
 
