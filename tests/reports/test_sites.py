@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import norm, t
+from scipy.stats import chi2, norm, t
 
 from surlon.reports.baselines import baseline_section, baselines_of
 from surlon.reports.figures import numbers_of
-from surlon.reports.sections import report_sections
+from surlon.reports.sections import report_sections, run_verdict
 from surlon.survival.metrics.heterogeneity import heterogeneity
 
 
@@ -13,6 +13,7 @@ def test_equal_errors_give_the_analysis_of_variance():
     found, variance = heterogeneity(values, np.full(5, 0.2)), values.var(ddof=1)
     assert (found.between_variance, found.share) == pytest.approx((variance - 0.04, 1 - 0.04 / variance))
     assert found.new_site == pytest.approx(t.interval(0.95, 3, 0.3, np.sqrt(variance - 0.04 + variance / 5)))
+    assert found.p == pytest.approx(chi2.sf(4 * variance / 0.04, 4))
     assert heterogeneity(values, np.full(5, 2.0)).share == 0
 
 
@@ -28,11 +29,22 @@ def test_sites_that_were_left_out_get_a_forest_plot_of_their_own_figures(summary
     sections = {section.title: section for section in report_sections(left_out)}
     assert "the other sites had trained" in sections["Performance"].text[0]
     between = sections["Differences between sites"]
-    assert "Harrell's C at landmark 0: over 3 sites, I² is" in between.text[1]
+    assert "over 3 sites, and I² is" in between.text[1]
+    assert between.flags == ()
     drawn = numbers_of(between.charts[0]).set_index("row")
     for site, own in summary.site_figures.items():
         row = own.evaluation.find("harrell_c", 0)
         assert drawn.loc[site, ["x", "lower", "upper"]].tolist() == [row.value, row.lower, row.upper]
+
+
+def test_a_right_mean_does_not_hide_sites_at_the_wrong_level(summary):
+    figures = {}
+    for (site, own), ratio in zip(summary.site_figures.items(), (0.5, 1, 2), strict=True):
+        row = own.evaluation.find("observed_over_expected", 0, 48)
+        row = row.replace(value=ratio, lower=ratio / 1.2, upper=ratio * 1.2)
+        figures[site] = own.replace(evaluation=own.evaluation.replace(estimates=(row,)))
+    (flag,) = run_verdict(summary.replace(site_figures=figures, tested_on="New patients.")).flags
+    assert "ranges from 0.50 to 2.00" in flag
 
 
 def test_only_a_competing_event_adds_a_cause_to_the_baselines(summary):

@@ -14,7 +14,7 @@ from surlon.survival.metrics.results import Estimate, Evaluation, Metric
 
 _TITLE, _ALL = "Differences between sites", "(all sites)"
 _METRICS: tuple[Metric, ...] = tuple(metric for metric in MAIN if metric in SHARED_METRICS)
-_FEWEST_TO_COMPARE = 3
+_FEWEST_TO_COMPARE, _LEVEL, _MATERIAL = 3, 0.01, 1.25
 _WITHHELD = (
     "A site withholds a figure that rests on few events, or that its policy does not release. Where only one or "
     "two sites withhold it, it is shown for none, because the total would give theirs away."
@@ -38,13 +38,18 @@ def sites_section(summary: RunSummary, evaluation: Evaluation) -> Section:
     elif trained and settings.folds:
         footnotes.append(_SOME_FOLDS)
     compared = list(_comparable(own)) if settings.leave_site_out or not trained else []
-    spreads = [line for rows in compared for line in _spread(list(rows.values()))]
+    spreads = dict(line for rows in compared for line in _spread(list(rows.values())))
     return Section(
         title=_TITLE,
         text=(f"{text} A site whose patients are alike gets a lower AUC, however good the model is.", *spreads),
         charts=tuple(_forest(rows, evaluation) for rows in compared),
         tables=tuple(_tables(own, evaluation)),
         footnotes=(*([_HETEROGENEITY] if spreads else []), *footnotes),
+        flags=[
+            f"The level of risk differs between the sites, so recalibrate the model at each. {line}"
+            for line, misleads in spreads.items()
+            if misleads
+        ],
     )
 
 
@@ -96,15 +101,19 @@ def _forest(sites: Mapping[str, Estimate], evaluation: Evaluation) -> Chart:
     )
 
 
-def _spread(rows: list[Estimate]) -> Iterator[str]:
-    scale, back = (np.log, np.exp) if rows[0].metric == "observed_over_expected" else (logit, expit)
+def _spread(rows: list[Estimate]) -> Iterator[tuple[str, bool]]:
+    """A sentence, and whether the level of risk differs so much that the mean over the sites misleads."""
+    ratio = rows[0].metric == "observed_over_expected"
+    scale, back = (np.log, np.exp) if ratio else (logit, expit)
     with np.errstate(divide="ignore", invalid="ignore"):
         value, lower, upper = scale(np.array([(row.value, row.lower, row.upper) for row in rows], float).T)
         usable = np.isfinite(value + lower + upper) & (upper > lower)
     if usable.sum() >= _FEWEST_TO_COMPARE:
-        found = heterogeneity(value[usable], (upper[usable] - lower[usable]) / (2 * Z))
-        low, high = back(found.new_site)
-        yield (
-            f"{_named(rows[0])}: over {usable.sum()} sites, I² is {found.share:.0%}. "
-            f"At a new site like them, expect roughly {low:.2f} to {high:.2f}."
+        value = value[usable]
+        found = heterogeneity(value, (upper[usable] - lower[usable]) / (2 * Z))
+        least, most, low, high = back([value.min(), value.max(), *found.new_site])
+        sentence = (
+            f"{_named(rows[0])} ranges from {least:.2f} to {most:.2f} over {len(value)} sites, and I² is "
+            f"{found.share:.0%}. At a new site like them, expect roughly {low:.2f} to {high:.2f}."
         )
+        yield sentence, ratio and found.p < _LEVEL and max(most, 1 / least) > _MATERIAL

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from surlon.core.wording import number_text
 from surlon.reports.content import Chart, Colour, Series, spread
@@ -178,7 +178,7 @@ def _ticks(axes: Axes, chart: Chart, name: str) -> None:
                 axis.set_major_locator(FixedLocator(ticks, nbins=8))
                 break
     elif name in chart.percent:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda value, _: f"{round(100 * value, 6):zg}%")
         if name == "x" or not chart.y_range:
             axes.set(**{f"{name}lim": (0, min(high, 1.02))})
 

@@ -46,4 +46,4 @@ def write_model_card(summary: RunSummary, path: Path) -> None:
         parts=list(zip(sections, figure_names(sections), strict=True)),
         columns=len(column_names(study)),
     )
-    path.write_text(re.sub(r"\n{3,}", "\n\n", card).strip() + "\n", encoding="utf-8")
+    path.write_text(re.sub(r"(?<=\n\n)\n+|(?<= ) +", "", card).strip() + "\n", encoding="utf-8")

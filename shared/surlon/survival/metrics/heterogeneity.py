@@ -6,7 +6,7 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import stdtrit
+from scipy.special import chdtrc, stdtrit
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Heterogeneity:
     """τ²"""
     share: float
     """I², the share of the spread that chance does not explain."""
+    p: float
+    """Of Cochran's Q, if the sites were all alike."""
     new_site: tuple[float, float]
     """The 95% prediction interval for the true figure at another site."""
 
@@ -36,4 +38,5 @@ def heterogeneity(values: NDArray[np.float64], errors: NDArray[np.float64]) -> H
     between = brentq(excess, 0, 2 * values.var(ddof=1)) if beyond_chance else 0
     mean, precision = np.average(values, weights=1 / (errors**2 + between), returned=True)
     reach = stdtrit(freedom - 1, 0.975) * sqrt(between + 1 / precision)
-    return Heterogeneity(mean, between, beyond_chance / (beyond_chance + freedom), (mean - reach, mean + reach))
+    share, p = beyond_chance / (beyond_chance + freedom), chdtrc(freedom, excess(0) + freedom)
+    return Heterogeneity(mean, between, share, p, (mean - reach, mean + reach))
