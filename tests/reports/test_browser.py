@@ -44,7 +44,7 @@ def browser(summary, tmp_path_factory):
 
 def test_every_chart_draws_and_nothing_is_fetched(browser):
     widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 7
+    assert len(widths) == 11
     assert min(widths) > 200
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert browser.get_log("browser") == []
