@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from in_r import in_r
 from typer.testing import CliRunner
 
+from in_r import in_r
 from surlon.cli import app
 
 PAGE = (Path(__file__).parents[1] / "docs" / "tutorial-publishing.md").read_text(encoding="utf-8")
