@@ -30,7 +30,7 @@ from surlon.survival.outcome import Outcome
 Floats = NDArray[np.float64]
 TRUTH = {"event": np.array([0.7, -0.4, 0, 0.5]), "competing": np.array([0.3, 0.5, -0.3, 0])}
 SITES, YEARS = 3, 10
-app = typer.Typer(add_completion=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ _GROWING = (
 _POINTS_ON_A_CURVE, _FAR_SCORE = 50, 4
 _MATERIAL_CHANGE = 1.1
 """Of the ratio for a level, or for one standard deviation: the customary change-in-estimate criterion."""
+_SHARE_OF_THE_EFFECT = 0.2
+"""Sites that differ in risk shrink every pooled log ratio by a small share, even where nothing is confounded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +212,7 @@ def _confounded(study: Study, covariates: Covariates, pooled: Analysis, site: An
     after, later = site.search.estimates.value, site.search.estimates.errors(robust)
     change, unit = (after - before)[both], np.where(pooled.search.jump, pooled.search.jump, 1)[both]
     material = np.abs(change) * unit >= np.log(_MATERIAL_CHANGE)
+    material &= np.abs(change) >= _SHARE_OF_THE_EFFECT * np.abs(after[both])
     for at in both[material & beyond_chance(change, np.stack([errors, later])[:, both] ** 2)]:
         # A ratio for one unit can be too near 1 to show a change.
         step = 1 if pooled.search.jump[at] else 10.0 ** round(-np.log10(gains[at]))
