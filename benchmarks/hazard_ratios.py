@@ -87,13 +87,14 @@ class Design:
     def _episodes(self, random: np.random.Generator, x: Floats, level: Floats, end: Floats) -> Records:
         """Events recur under a gamma frailty of variance 1. The first input is measured anew every two years."""
         patient, piece = np.nonzero(np.arange(0, YEARS, 2) < end[:, None])
-        x, start = x[patient], 2.0 * piece
+        x, start = x[patient], 2 * piece.astype(np.float64)
         x[:, 0] += 0.5 * random.normal(size=len(x))
         length, level = np.minimum(end[patient] - start, 2), (level * random.exponential(size=len(end)))[patient]
         row = np.repeat(np.arange(len(x)), random.poisson(0.1 * level * np.exp(x @ TRUTH["event"]) * length))
         stop = np.append(start[row] + length[row] * random.random(len(row)), start + length).round(9)
         event, row = np.arange(len(stop)) < len(row), np.append(row, np.arange(len(x)))
-        row, stop, event = (each[np.lexsort((stop, row))] for each in (row, stop, event))
+        order = np.lexsort((stop, row))
+        row, stop, event = row[order], stop[order], event[order]
         patient = patient[row]
         start = np.where(np.diff(patient, prepend=-1) == 0, np.roll(stop, 1), 0)
         first = end.round(9)
@@ -156,7 +157,7 @@ def coverage(designs: Annotated[list[str] | None, typer.Argument()] = None, stud
     """Of 95% intervals, with how often the test of proportional hazards and the flag for sites speak."""
     rows = []
     for name in designs or DESIGNS:
-        design, seen, study = DESIGNS[name], defaultdict(list), DESIGNS[name].study()
+        design, seen, study = DESIGNS[name], defaultdict[Any, list[Any]](list), DESIGNS[name].study()
         for number in range(studies):
             asked: list[Question] = []
             found = analysed(study, design.sites(seed + number), asked)

@@ -74,7 +74,8 @@ def analyse(job: Job, training: AnalysisSet, edges: Floats, starts: dict[Cause, 
     counts = question.split(study, job.ask(question).round())
     robust = bool(counts["rows"] > patients)
 
-    usable, times, refused = {}, {}, {}
+    usable: dict[tuple[Cause, Stratum], UsableTerms] = {}
+    times, refused = {}, {}
     for cause in causes_of(study):
         pooled = usable[cause, "pooled"] = UsableTerms.of(terms, counts, cause, min_cell, robust)
         if job.sites > 1:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,15 +125,17 @@ def _tests(study: Study, own: Analysis, robust: bool) -> Iterator[ModelTest]:
     estimates, trends, timed = own.search.estimates, own.search.trends, own.usable.timed
     inputs = {name: chosen for name in study.data.inputs if (chosen := own.of_input(name)).any()}
     bends = np.array([term.name != term.input and not term.levels for term in own.usable.terms])
-    wanted = [("association", name, estimates, chosen, robust) for name, chosen in inputs.items()]
+    wanted: list[tuple[Any, ...]] = [
+        ("association", name, estimates, chosen, robust) for name, chosen in inputs.items()
+    ]
     wanted += [("non-linearity", name, estimates, chosen & bends, robust) for name, chosen in inputs.items()]
     for kind in {robust, False}:
         for name, chosen in (*inputs.items(), (None, own.estimated)):
-            wanted.append(("proportional hazards", name, trends, chosen & timed, kind))  # type: ignore[arg-type]
+            wanted.append(("proportional hazards", name, trends, chosen & timed, kind))
     for test, name, vector, chosen, kind in wanted:
         if chosen.any():
             yield ModelTest(
-                test=test,  # type: ignore[arg-type]
+                test=test,
                 input=name,
                 cause=own.cause,
                 baseline=own.baseline,
@@ -145,7 +148,9 @@ def _tests(study: Study, own: Analysis, robust: bool) -> Iterator[ModelTest]:
 def _curves(study: Study, covariates: Covariates, own: Analysis, robust: bool) -> Iterator[SplineCurve]:
     for name, spline in covariates.splines.items():
         if own.search and (chosen := own.of_input(name)).any():
-            values = np.append(np.linspace(*spline.knots[[0, -1]], _POINTS_ON_A_CURVE), np.median(spline.knots))
+            values = np.append(
+                np.linspace(spline.knots[0], spline.knots[-1], _POINTS_ON_A_CURVE), np.median(spline.knots)
+            )
             table = np.tile(covariates.mean, (len(values), 1))
             table[:, study.data.numeric.index(name)] = values
             terms = covariates.values(study, table) * covariates.gains(study) * chosen

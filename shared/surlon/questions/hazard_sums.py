@@ -122,7 +122,8 @@ class HazardScores(_AtPoints):
         }
 
     def parts(self, site: Workspace) -> dict[Any, Any]:
-        parts, min_cell = {}, site.study.privacy.min_cell
+        parts: dict[Any, Any] = {}
+        min_cell = site.study.privacy.min_cell
         for at, (point, rows) in enumerate(self.rows(site)):
             times, sets, basis = self.times[point.cause], None, np.zeros((rows.slots, 0))
             if not point.stratified:

@@ -148,7 +148,7 @@ def _tests(study: Study, found: HazardRatios, baselines: list[Stratum]) -> Table
     kinds, rows = ("association", "non-linearity", "proportional hazards"), []
     for baseline in baselines:
         for cause, tests in groupby((own for own in _shown(found) if own.baseline == baseline), lambda own: own.cause):
-            values = {(own.input, own.test): _p(own.p) for own in tests}
+            values = {(own.input, str(own.test)): _p(own.p) for own in tests}
             model = ", ".join([_CAUSES[cause]] * study.data.has_competing + [_BASELINES[baseline][0].lower()])
             for name in dict.fromkeys(name for name, _ in values):
                 rows.append(

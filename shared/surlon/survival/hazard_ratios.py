@@ -90,7 +90,7 @@ class HazardRatios(Bundle):
 def interval(beta: Floats | float, se: Floats | float) -> Floats:
     """The hazard ratio, and the ends of its 95% Wald interval."""
     with np.errstate(over="ignore"):
-        return np.exp([beta, beta - Z * se, beta + Z * se])
+        return np.exp(np.array([beta, beta - Z * se, beta + Z * se]))
 
 
 def ratio_text(beta: float, se: float) -> str:

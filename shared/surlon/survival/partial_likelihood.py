@@ -81,7 +81,7 @@ class TiedRiskSets:
         drift = failing[:, None] * mean - moments[1, :, 1:]
 
         def total(terms: Floats) -> Floats:
-            return np.bincount(slot, terms, len(events))[:, None]
+            return np.bincount(slot, terms, len(events)).astype(np.float64)[:, None]
 
         hazard, relief = (np.stack([total(part * tilt**power / risk) for power in range(3)]) for part in (1, share))
         return cls(hazard, relief, mean, drift, mean + total(tilt / events[slot]) * drift)
