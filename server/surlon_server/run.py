@@ -1,7 +1,7 @@
 """A whole study: each fold's training and evaluation, the final model, and the run folder."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -13,14 +13,14 @@ from surlon.core.files import writing_to
 from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.flow import CohortFlow
-from surlon.data.cohort.roles import Selection, trainings
+from surlon.data.cohort.roles import Selection
 from surlon.estimation.characteristics import Characteristics, describe, describe_privately
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
 from surlon.estimation.fit import Fit, fit_model
 from surlon.estimation.job import Job
-from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change, with_safe_folds
+from surlon.estimation.overlaps import changes_since_earlier_runs, jobs_of, require_enough_change
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
 from surlon.features.table import column_names
 from surlon.features.workspace import Workspace
@@ -107,17 +107,15 @@ def run_study(
     noise = whole.noise("cohort flow")
     flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
 
-    folds = list(range(study.held_out_folds))
-    if study.folds and not study.is_private:
-        whole, folds = with_safe_folds(whole)
-    tested, held_out = [], None
-    for training in (each for each in trainings(study) if each.role == "all" or each.fold in folds):
-        job = replace(whole, training=training)
+    tested, held_out, jobs = [], None, jobs_of(whole)
+    for job in jobs:
         fit = _finished(fit_model(job), out)
-        if training.role == "train":
+        if job.training.role == "train":
             tested.append(_test(fit, federation))
             held_out = fit, tested[-1].evaluation
-    left_out = [study.federation.sites[fold] for fold in folds] if study.evaluation.leave_site_out else []
+    left_out = (
+        [study.federation.sites[each.training.fold] for each in jobs[:-1]] if study.evaluation.leave_site_out else []
+    )
     if left_out:
         sites = {
             name: SiteFigures(evaluation=test.evaluation, baseline=())
@@ -132,6 +130,7 @@ def run_study(
     model = Model.of(fit.model.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
     lacks_scans = study.kind.without_scans and not study.scan_channels
     notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise), *_untested(study, left_out)
+    notes = *notes, *_of_the_folds(jobs), *_without_a_baseline(model, federation.sites)
     sections = (
         *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),
         table1_section(study, _characteristics(whole, model, flow)),
@@ -227,6 +226,28 @@ def _untested(study: Study, left_out: Sequence[str]) -> tuple[str, ...]:
         f"These sites trained every model and were not tested: {listed(others, 20)}. Their sums, alone or "
         f"by difference, would rest on fewer than [privacy] min_cell = {study.privacy.min_cell} patients.",
     )
+
+
+def _of_the_folds(jobs: Sequence[Job]) -> Iterator[str]:
+    first, min_cell = jobs[0], jobs[0].study.privacy.min_cell
+    if first.intervals != jobs[-1].intervals:
+        yield (
+            f"A fold has fewer than {min_cell} censored patients, whom sums would show. So the models that were tested "
+            f"learnt from follow-up up to {first.training_edges[-1]:.4g} {first.study.data.time_unit} alone."
+        )
+    if not first.scores_competing:
+        yield (
+            f"A fold has fewer than {min_cell} competing events, which sums would show. So the models that were tested "
+            "give every patient the same competing hazard."
+        )
+
+
+def _without_a_baseline(model: FittedModel, sites: Sequence[str]) -> Iterator[str]:
+    """Only a simulation knows which."""
+    if model.study.model.baseline == "site":
+        others = [name for name in sites if name not in model.site_baselines]
+        which = f" Here that is {listed(others, 20)}." if 0 < len(others) < len(sites) else ""
+        yield f"A site with fewer than {model.study.privacy.min_cell} training events gets the pooled baseline.{which}"
 
 
 def _unsupported_horizons(model: FittedModel) -> tuple[str, ...]:

@@ -147,3 +147,30 @@ def test_drafts_of_real_cohorts(real_data):
     draft, _, path = drafted("pbc/pbc2.csv")
     found = surlon.check(tomllib.loads(draft.text), path)
     assert "'transplanted'" in draft.questions[0] and "'transplanted'" in found.notes[0] and not found.problems
+
+
+def test_a_flag_named_alive_is_not_read_backwards():
+    table, data = TABLE.assign(alive=1 - DIED), DEMENTIA | {"competing_event": "alive"}
+    assert "by its name a 1 means that there was no competing event" in refusal(study_of(data), table)
+    records = surlon.read_records(study_of(data, recode={"alive": {"1": "alive", "0": "dead"}}), table)
+    assert records.competing.sum() == DIED.sum()
+
+
+def test_a_time_of_death_or_last_contact_needs_its_flag():
+    study = study_of(DEMENTIA, competing_time="last_contact")
+    assert "nobody would be censored" in refusal(study, TABLE.assign(last_contact=MONTHS))
+
+
+@pytest.mark.parametrize("order", [["AD", "Dead"], ["Dead", "AD"], ["MCI", "Dead"], ["Dead", "MCI"]])
+def test_at_one_time_the_event_beats_a_death_and_a_death_any_other_diagnosis(order):
+    table = pd.DataFrame({"id": 1, "month": [0, 12, 12], "dx": ["MCI", *order]})
+    outcome = {"column": "dx", "from": ["MCI"], "to": ["AD"], "competing": ["Dead"]}
+    study = study_of(time=None, event=None, outcome=outcome, same_time="last")
+    records = surlon.read_records(study, table)
+    assert (records.event.item(), records.competing.item()) == ("AD" in order, "AD" not in order)
+
+
+def test_start_and_stop_rows_that_begin_together_overlap_whatever_same_time_says():
+    table = pd.DataFrame({"id": 1, "start": 0, "stop": [100, 200], "event": [1, 0]})
+    study = study_of(visit_time="start", stop="stop", time=None, event="event", same_time="last")
+    assert "overlap" in refusal(study, table)

@@ -73,12 +73,15 @@ def test_the_one_patient_who_enters_late(min_cell):
 
 
 @on_both
-def test_the_one_patient_with_a_rare_value_under_site_baselines(min_cell):
+def test_the_one_patient_who_is_unlike_their_site(min_cell):
     """Their indicator's row of the Hessian is their own features, less their site's mean, which is near everyone's."""
-    table = cohort(6000).assign(flag=[1] + [0] * 5999)
-    table.loc[0, "time"] = 300
+    table = cohort(6000).assign(site=np.resize([*"ABC"], 6000), flag=np.resize([0, 1, 0], 6000))
+    table.loc[0, ["flag", "time"]] = 1, 300
     study = study_of(
-        min_cell, data={"numeric": [*COLUMNS, "flag"]}, model={"baseline": "site"}, evaluation=EVERYONE_TRAINS
+        min_cell,
+        data={"numeric": [*COLUMNS, "flag"], "site": "site"},
+        model={"baseline": "site"},
+        evaluation=EVERYONE_TRAINS,
     )
     heard = overheard(study, table)
     assert of_kind(heard, StratifiedLoss)
@@ -106,3 +109,12 @@ def test_the_one_censored_patient_of_a_fold(min_cell):
         patients = own[0][1][0, 0] - own[-1][1][-1, -1]
         censored.append((total_over_everyone(own) - totals_over_the_events(own)[0] - patients * offset) / gain)
     assert_one_row([censored[1] - censored[0]], table[COLUMNS].to_numpy()[tested][0], min_cell)
+
+
+@pytest.mark.parametrize("censored", [3, 40])
+def test_the_fit_and_the_baseline_sum_no_cells_that_differ_by_a_few(censored):
+    """The fit's last weights are the baseline's."""
+    table = cohort(200).assign(event=np.arange(200) >= censored)
+    (fit, _), (baseline, _) = of_kind(overheard(study_of(evaluation=EVERYONE_TRAINS), table), RiskSums)[-2:]
+    sizes = [np.searchsorted(np.sort(table["time"]), each.cells[0].edges[:-1], "right") for each in (fit, baseline)]
+    assert len(sizes[0]) < len(sizes[1]) and np.isin(*sizes).all()

@@ -233,3 +233,35 @@ def test_where_few_are_censored_the_score_loses_little_and_the_baseline_nothing(
     assert [sum("are censored" in note for note in fit.notes) for fit in (hidden, whole)] == [1, 0]
     assert hidden.model.baseline.follow_up == whole.model.baseline.follow_up
     assert predicted(hidden.model, NEW) == pytest.approx(predicted(whole.model, NEW), abs=0.03)
+
+
+def test_on_a_scale_of_age_a_private_baseline_does_not_spread_to_the_years_before_entry():
+    random = np.random.default_rng(0)
+    entry, patients = random.uniform(65, 85, 12_000), 12_000
+
+    def hazard(age):
+        return np.exp(0.16 * (age - 68)) / 40
+
+    onset = 68 + np.log(40 * (hazard(entry) + random.exponential(size=patients))) / 0.16
+    end = entry + random.uniform(2, 15, patients)
+    frame = pd.DataFrame(random.normal(size=(patients, 2)), columns=["a", "b"]).assign(
+        id=range(patients),
+        site="one",
+        entry=entry,
+        time=np.minimum(onset, end),
+        status=np.where(onset < end, "event", "censored"),
+    )
+    privacy = {"epsilon": 3, "expected_patients": patients, "bounds": {"a": [-4, 4], "b": [-4, 4]}}
+    settings = study(competing=False, late=True, privacy=privacy, prediction={"landmarks": [40], "horizons": [40, 50]})
+    fit = trained(settings.with_settings(**BRIEF), frame)
+    assert predicted(fit.model, NEW).mean(0) == pytest.approx(-np.expm1(-hazard(np.array([80, 90]))), abs=0.025)
+    assert any("who have entered in the first" in note for note in fit.notes)
+
+
+def test_with_folds_a_few_censored_or_competing_patients_cost_only_the_models_that_are_tested():
+    frame = cohort(700, competing=0.005)
+    frame = pd.concat([frame.query("status != 'censored'"), frame.query("status == 'censored'")[:4]])
+    folded, plain = (simulate(study(evaluation=each), data=frame) for each in ({"folds": 4}, {"test_fraction": 0}))
+    assert sum("the models that were tested" in note for note in folded.summary.notes) == 2
+    assert predicted(folded.model, NEW) == pytest.approx(predicted(plain.model, NEW))
+    assert folded.model.competing.predictor.linear.any()

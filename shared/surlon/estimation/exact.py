@@ -57,7 +57,7 @@ class ExactEstimator(Estimator):
         self._search: LinearSearch | None = None
         self._fitting: CrossFitting | None = None
         if job.training.cause:
-            self.has_events = sets.distinct_events >= job.study.privacy.min_cell
+            self.has_events = job.scores_competing and sets.distinct_events >= job.study.privacy.min_cell
             self.notes += [_FEW_COMPETING.format(job.study.privacy.min_cell)] * (not self.has_events)
         else:
             _require_a_cohort(job, sets)

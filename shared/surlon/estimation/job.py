@@ -18,7 +18,7 @@ from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.plan import Plan, plan_of
 from surlon.study.schema import Study
-from surlon.survival.cox import censored_after
+from surlon.survival.cox import censored_after, risk_sets
 
 
 class Stored(Bundle):
@@ -39,6 +39,8 @@ class Job:
     """A private study that 0.1.0 began is finished by that release's method, to which its stored answers belong."""
     intervals: int | None = None
     """If given, training sees follow-up only so far along the grid: see `intervals_hiding_the_censored`."""
+    scores_competing: bool = True
+    """Whether a competing event's model may sum inputs over its events."""
 
     @cached_property
     def plan(self) -> Plan:
@@ -75,8 +77,15 @@ class Job:
     def likelihood(self, what: str, selections: Sequence[Selection]) -> PooledLikelihood:
         edges = self.edges
         counts = self.remember(f"counts for {what}", lambda: count(self.ask, edges, selections))
-        counts = counts if self.intervals is None else censored_after(counts, self.intervals)
-        return PooledLikelihood.from_counts(self.ask, self.study, self.training_edges, selections, counts)
+        whole = PooledLikelihood.from_counts(self.ask, self.study, edges, selections, counts)
+        if self.intervals is None:
+            return whole
+        cells = self.study.prediction.starts, self.study.privacy.min_cell, 1
+        sets = [
+            risk_sets(self.training_edges, censored_after(own.counts, self.intervals), *cells, own.cell_edges)
+            for own in whole.risk_sets
+        ]
+        return PooledLikelihood(self.ask, selections, sets)
 
     def inner_folds(self, *, validation: bool) -> PooledLikelihood:
         selections = [self.training.replace(inner=inner, validation=validation) for inner in range(INNER_FOLDS)]

@@ -133,7 +133,9 @@ def _within_the_count(job: Job, likelihood: PooledLikelihood, features: int) -> 
     patients = likelihood.risk_sets[0].exits.sum(axis=1).max()
     wanted = int(min(np.ceil(NUMBERS_FOR_A_SUM * steps / features), patients // _FEWEST_CELLS))
     sets = [
-        risk_sets(job.training_edges, own.counts, study.prediction.starts, study.privacy.min_cell, wanted)
+        risk_sets(
+            job.training_edges, own.counts, study.prediction.starts, study.privacy.min_cell, wanted, own.cell_edges
+        )
         for own in likelihood.risk_sets
     ]
     steps = int(np.clip(sets[0].cell_size * features // NUMBERS_FOR_A_SUM, _FEWEST_STEPS, steps))

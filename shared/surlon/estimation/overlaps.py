@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import EVERYONE, Selection, tests
+from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
 from surlon.estimation.job import Job
+from surlon.estimation.small_counts import is_few
 from surlon.features.question import Ask
 from surlon.questions.differences import ChangedPatients
 from surlon.questions.follow_up import count
@@ -16,6 +17,8 @@ from surlon.study.schema import Study
 from surlon.survival.cox import censored_after, intervals_hiding_the_censored
 
 Floats = NDArray[np.float64]
+_SPARE = 1.6
+"""Folds differ in size by chance, so the mean fold needs this many times `min_cell`."""
 
 
 def changes_since_earlier_runs(ask: Ask, *, trains: bool) -> Floats:
@@ -34,43 +37,52 @@ def require_enough_change(study: Study, changes: Floats) -> None:
         )
 
 
-def with_safe_folds(job: Job) -> tuple[Job, list[int]]:
-    """The job, and the folds to train without. The final model's sums less one fold's are those of its test patients.
+def jobs_of(whole: Job) -> list[Job]:
+    """One for each model to train. The final model's sums less one fold's are those of that fold's test patients."""
+    study, jobs = whole.study, [replace(whole, training=training) for training in trainings(whole.study)]
+    if not study.folds or study.is_private:
+        return jobs
+    counts = np.array([_counts(whole, f"test fold {test.fold + 1}", test) for test in tests(study)])
+    if study.evaluation.leave_site_out:
+        return [jobs[fold] for fold in (*_sites_to_leave_out(whole, counts), -1)]
 
-    A site that is too small to be left out says so by an empty fold. Such sites together are a difference too.
-    """
-    study, min_cell, edges = job.study, job.study.privacy.min_cell, job.edges
+    min_cell, sizes = study.privacy.min_cell, _by_ending(counts)
+    scores_competing = not is_few(sizes[:, 1], min_cell).any()
+    intervals = intervals_hiding_the_censored(counts if scores_competing else counts[..., :3], min_cell)
+    seen = _by_ending(censored_after(counts, intervals or counts.shape[-2]))
+    if is_few(seen[:, 0], min_cell).any():
+        which = "events and as many patients without" if intervals else "events"
+        fewer = min(min(sizes[:, 0].sum(), sizes.sum() / 2) // (_SPARE * min_cell), study.folds - 1)
+        remedy = f"Use fewer folds, such as {fewer:.0f}" if fewer > 1 else "Use fewer folds, or test_fraction"
+        raise UserError(
+            f"[evaluation] folds = {study.folds} leaves a fold with fewer than [privacy] min_cell = {min_cell} "
+            f"{which}, which the difference between two models would show. {remedy}."
+        )
+    scores_competing &= not is_few(seen[:, 1], min_cell).any()
+    # The folds' sums add up to everyone's, so the final model sees the later events only if they are many.
+    own = intervals_hiding_the_censored(counts.sum(axis=0), min_cell) or counts.shape[-2]
+    later = (_by_ending(censored_after(counts, own)) - seen).sum(axis=0)[:2]
+    final = replace(jobs[-1], intervals=intervals if is_few(later, min_cell).any() else None)
+    return [*(replace(job, intervals=intervals, scores_competing=scores_competing) for job in jobs[:-1]), final]
 
-    def counts_of(what: str, selection: Selection) -> Floats:
-        return job.remember(f"counts for {what}", partial(count, job.ask, edges, [selection]))[0]
 
-    def few(sizes: Floats) -> NDArray[np.bool_]:
-        return (sizes > 0) & (sizes < min_cell)
+def _counts(job: Job, what: str, selection: Selection) -> Floats:
+    return job.remember(f"counts for {what}", partial(count, job.ask, job.edges, [selection]))[0]
 
-    counts = np.array([counts_of(f"test fold {test.fold + 1}", test) for test in tests(study)])
-    if not study.evaluation.leave_site_out:
-        intervals = intervals_hiding_the_censored(counts, min_cell)
-        sizes = _by_ending(censored_after(counts, intervals or len(edges)))
-        sizes[:, 1] *= sizes[:, 1].sum() >= min_cell  # So few competing events are never summed.
-        if (short := few(sizes).any(axis=0)).any():
-            which = (
-                "events and as many censored patients" if intervals else ("events", "competing events")[short.argmax()]
-            )
-            raise UserError(
-                f"[evaluation] folds = {study.folds} leaves a fold with fewer than [privacy] min_cell = {min_cell} "
-                f"{which}, which the difference between two models would show. Use fewer folds."
-            )
-        return replace(job, intervals=intervals), list(range(study.folds))
-    everyone, sizes = _by_ending(counts_of("the training patients", EVERYONE)), _by_ending(counts)
+
+def _sites_to_leave_out(whole: Job, counts: Floats) -> list[int]:
+    """A site that is too small says so by an empty fold. Such sites together are a difference too."""
+    min_cell, sizes = whole.study.privacy.min_cell, _by_ending(counts)
+    everyone = _by_ending(_counts(whole, "the training patients", EVERYONE))
     usable = sorted(np.flatnonzero(sizes[:, 0]).tolist(), key=lambda fold: -sizes[fold, 0])
-    while usable and few(everyone - sizes[usable].sum(axis=0)).any():
+    while usable and is_few(everyone - sizes[usable].sum(axis=0), min_cell).any():
         usable.pop()
     if not usable:
         raise UserError(
             f"[evaluation] leave_site_out: no site has [privacy] min_cell = {min_cell} events and censored patients, "
             "and leaves as many at the others. Use folds or test_fraction instead."
         )
-    return job, sorted(usable)
+    return sorted(usable)
 
 
 def _by_ending(counts: Floats) -> Floats:

@@ -46,6 +46,14 @@ class PrivateEstimator(Estimator):
             job.begin("life table"), NoisyCohort, lambda: describe_cohort(job, expected)
         )
         self.notes += self._thin_follow_up()
+        unseen = () if self._cohort.unseen is None else self._cohort.unseen.tolist()
+        self.notes += [
+            f"At landmark {landmark:g}, the patients who have entered in the first {job.plan.pieces[pieces]:.3g} "
+            f"{job.study.data.time_unit} cannot be told from noise, so the baseline hazard there is extrapolated. "
+            "A later landmark is safer."
+            for landmark, pieces in zip(job.study.prediction.landmarks, unseen, strict=False)
+            if pieces
+        ]
 
     def scaling(self) -> Scaling:
         return fit_clipped_scaling(self.job, self._cohort.patients)

@@ -31,6 +31,9 @@ def common_enough(
         # Where nearly everyone has one value, that is 0, a code or a detection limit: a round number near the mean.
         usual = np.stack([0 * mean, np.rint(mean), [float(f"{value:.2g}") for value in mean]])
         counts = ask(DepartureCounts(selection=training, usual=usual, mean=mean))
+        within, counts = np.split(counts, [2 * (study.model.baseline == "site")])
+        for name in np.array(names)[((within > 0) & (within < min_cell)).any(axis=0)].tolist():
+            why.setdefault(name, f"fewer than {min_cell} training patients differ from the rest of their site in it")
         levels, sides, changes = np.split(counts, [len(usual), len(usual) + 2])
         # Or they all lie on one side of the mean, which the few outweigh.
         sides = np.where(sides <= _SHARE_OF_A_FEW * patients, sides, min_cell)

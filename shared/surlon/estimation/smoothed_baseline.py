@@ -11,6 +11,8 @@ from surlon.questions.residuals import HazardResiduals
 
 Floats = NDArray[np.float64]
 _LARGEST_SHIFT = 1.0
+_FARTHEST_TREND = 3
+"""In standard deviations of the time at risk."""
 _DOUBT = 0.4
 """How far the log of Breslow's baseline usually lies from the cohort's own."""
 
@@ -24,6 +26,8 @@ class NoisyCohort(Bundle):
     """(landmarks, pieces) smoothed, and so never zero."""
     at_risk: Array
     """(landmarks, pieces) those who have not left by the start of each piece, with noise."""
+    unseen: Array | None = None
+    """(landmarks,) the first pieces in which too few have entered to be told from noise."""
 
     @property
     def patients(self) -> float:
@@ -46,12 +50,38 @@ def describe_cohort(job: Job, expected_patients: float) -> NoisyCohort:
     exposure = np.maximum(at_risk - (exits / 2 + absent)[:, :-1], 1 + noise)
     events = counts[:, :-1, 1]
     rate = max(events.sum(), 1 + noise * np.sqrt(events.size) / 2) / (exposure * widths).sum()
-    start = log_hazard = np.tile(np.log(rate * widths), (len(counts), 1))
+    start = np.tile(np.log(rate * widths), (len(counts), 1))
+    seen = np.ones(events.shape, bool)
+    if job.study.data.entry:
+        seen = np.logical_or.accumulate(exposure > 1 + 2 * noise * np.sqrt(counts[0].size), axis=1)
+        seen |= ~seen.any(axis=1, keepdims=True)
+        start = _with_trend(start, np.array(job.plan.pieces), events * seen, exposure * seen, noise, seen)
+    log_hazard = start
     for _ in range(8):
         expected = exposure * np.exp(log_hazard)
-        shift = smoothed_shift(events - expected * (1 - log_hazard + start), expected, noise, level=1, spread=0.7)
+        excess = np.where(seen, events - expected * (1 - log_hazard + start), expected * (log_hazard - start))
+        shift = smoothed_shift(excess, expected, noise, level=1, spread=0.7)
         log_hazard = log_hazard + (start + shift - log_hazard).clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
-    return NoisyCohort(log_hazard=log_hazard, events=exposure * np.exp(log_hazard), at_risk=at_risk)
+    return NoisyCohort(
+        log_hazard=log_hazard, events=exposure * np.exp(log_hazard), at_risk=at_risk, unseen=(~seen).sum(1)
+    )
+
+
+def _with_trend(
+    log_hazard: Floats, pieces: Floats, events: Floats, exposure: Floats, noise: float, seen: NDArray[np.bool_]
+) -> Floats:
+    """Plus a line over time, as a hazard over age has. Before anyone is `seen` at risk, it may only fall away."""
+    middles = (pieces[:-1] + pieces[1:]) / 2
+    centre = (exposure * middles).sum() / exposure.sum()
+    time = (middles - centre) / max(np.sqrt((exposure * (middles - centre) ** 2).sum() / exposure.sum()), pieces[1])
+    design, line = np.column_stack([np.ones(len(time)), time.clip(max=_FARTHEST_TREND)]), np.zeros(2)
+    for _ in range(12):
+        expected = (exposure * np.exp(log_hazard + design @ line)).sum(0)
+        trust = expected / (expected + len(events) * noise**2)
+        information = design.T * (trust * expected) @ design + np.eye(2)
+        line += np.linalg.solve(information, design.T @ (trust * (events.sum(0) - expected)) - line).clip(-1, 1)
+    trend = design @ line
+    return log_hazard + np.where(seen, trend, np.minimum(trend, trend[seen.argmax(axis=1), None]))
 
 
 def smoothed_shift(excess: Floats, expected: Floats, noise: float, level: float, spread: float) -> Floats:

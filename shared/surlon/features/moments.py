@@ -16,7 +16,7 @@ from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.scanners import scan_shares, scanners_of
-from surlon.features.table import column_names, table_values, table_views
+from surlon.features.table import column_names, input_of_columns, table_values, table_views
 from surlon.features.workspace import Workspace
 from surlon.study.scans import CHANGE
 from surlon.study.schema import Study
@@ -118,7 +118,11 @@ class SpanCounts(Question):
 
 
 class DepartureCounts(Question):
-    """(values + views + 1, columns) patients unlike each of `usual`; above `mean`; below it; with a change."""
+    """(values + views + 1, columns) patients unlike each of `usual`; above `mean`; below it; with a change.
+
+    With site baselines two more rows come first: those unlike most of their site in the column, and in being at its
+    category's first level.
+    """
 
     reveals: ClassVar[str] = (
         "how many patients differ from each input's most likely values, so that rare ones are left out"
@@ -134,17 +138,24 @@ class DepartureCounts(Question):
             raise ValueError("it compares each input with more than three values")
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return len(self.usual) + view_count(study) + 1, len(column_names(study))
+        return 2 * (study.model.baseline == "site") + len(self.usual) + view_count(study) + 1, len(column_names(study))
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         (visits, firsts), counts = site.landmark_visits(self.selection), np.zeros(self.shape(site.study))
         if len(visits):
             level, *changes = table_views(site.study, site.records, visits).swapaxes(0, 1)
             sides = level > self.mean, level < self.mean
-            distances = chain((level - usual for usual in self.usual), sides, changes)
+            within = self._from_the_site(site.study, level) if site.study.model.baseline == "site" else ()
+            distances = chain(within, (level - usual for usual in self.usual), sides, changes)
             for count, distance in zip(counts, distances, strict=True):
                 count += np.logical_or.reduceat(np.abs(distance) > 0, firsts).sum(0)
         return counts
+
+    def _from_the_site(self, study: Study, level: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+        level, inputs = np.where(np.isnan(level), self.mean, level), input_of_columns(study)
+        of_input = np.add.reduceat(level, np.flatnonzero(np.diff(inputs, prepend=-1)), axis=1)
+        of_input = of_input[:, np.unique(inputs, return_inverse=True)[1]]
+        return [each - np.median(each, axis=0) for each in (level, of_input)]
 
 
 class InputSquares(Question):

@@ -46,7 +46,7 @@ _STEPS: dict[Stage, int] = {"normalisation": 4, "relevance": 4, "baseline": 2}
 _STEPS_WITHOUT_RANGES = 16
 """The search for ranges takes as many as the data need, and the moments get the rest."""
 _FEWEST_STEPS, _MOST_STEPS, _FEWEST_ROUNDS = 60, 300, 10
-_FEWEST_PIECES, _MOST_PIECES = 4, 24
+_FEWEST_PIECES, _FEWEST_PIECES_WITH_ENTRY, _MOST_PIECES = 4, 12, 24
 _SCARCE_FOR_RANGES, _CROWDED = (2e-5, 2e-4), (0.25, 1)
 """Where a budget turns from ample to scarce: in ranges to find over signal², and in features over affordable ones."""
 
@@ -187,6 +187,10 @@ def hazard_pieces(study: Study, plenty: float) -> tuple[float, ...]:
     prediction, count = study.prediction, round(_FEWEST_PIECES + (_MOST_PIECES - _FEWEST_PIECES) * plenty)
     longest = prediction.horizons[-1]
     end = max(2 * longest, longest + prediction.starts[-1] - prediction.starts[0])
+    if study.data.entry:
+        # Patients may be at risk in only a part of a long piece, as on a scale of age.
+        within = np.linspace(0, longest, max(count, _FEWEST_PIECES_WITH_ENTRY) + 1)
+        return tuple(snap([*within, *(longest + (end - longest) * np.array([1 / 9, 1 / 3, 1]))]).tolist())
     return tuple(snap([*(longest * np.linspace(0, 1, count) ** 1.5), end]).tolist())
 
 

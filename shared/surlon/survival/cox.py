@@ -6,6 +6,7 @@ result is that of the pooled data with Breslow's handling of ties. `TruncatedRis
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,11 +99,18 @@ class RiskSets:
     """(landmarks, intervals) None if a cell's sum is over those who leave in it: see `TruncatedRiskSets`."""
 
     def __init__(
-        self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1
+        self,
+        edges: Floats,
+        counts: Floats,
+        starts: tuple[float, ...],
+        min_cell: int,
+        wanted: int = 1,
+        finer: Floats | None = None,
     ) -> None:
         """`counts` is (landmarks, intervals, …): events, all exits, and those of patients who differ at the next.
 
-        Cells hold `min_cell` patients, or the `wanted` number as far as every landmark has that many.
+        Cells hold `min_cell` patients, or the `wanted` number as far as every landmark has that many. They are unions
+        of the cells that end at `finer`, if those are summed too: a difference could otherwise be one patient.
         """
         self.counts = counts
         self.enough = counts[..., 1].sum(axis=1) >= min_cell
@@ -113,7 +121,10 @@ class RiskSets:
         self.events, self.exits = counts[:, occupied, 0], counts[:, occupied, 1]
         sized = np.vstack([self.exits, differing[:, occupied]])
         self.cell_size = int(max(min_cell, sized.sum(axis=1).min(where=sized.any(axis=1), initial=wanted)))
-        self._first = merge_small_cells(sized, self.cell_size, np.searchsorted(self.edges, starts, side="right"))
+        units = np.searchsorted(self.edges if finer is None else finer, self.edges)
+        firsts = np.flatnonzero(np.diff(units, prepend=-1))
+        breaks = np.searchsorted(firsts, np.searchsorted(self.edges, starts, side="right"))
+        self._first = firsts[merge_small_cells(np.add.reduceat(sized, firsts, axis=1), self.cell_size, breaks)]
         after = np.append(self._first[1:], len(self.edges))[: len(self._first)]
         self.cell_edges = self.edges[after - 1]
         self._cell = np.repeat(np.arange(len(after)), after - self._first)
@@ -173,10 +184,8 @@ class TruncatedRiskSets(RiskSets):
 
     weights: Floats
 
-    def __init__(
-        self, edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1
-    ) -> None:
-        super().__init__(edges, counts, starts, min_cell, wanted)
+    def __init__(self, edges: Floats, counts: Floats, *cells: Any) -> None:
+        super().__init__(edges, counts, *cells)
         self._at_risk = np.maximum(_at_risk(counts)[:, self._occupied], 1)
         self.weights = self.exits
         self._null_sums = np.add.reduceat(self.exits * self._at_risk, self._first, axis=-1)
@@ -193,9 +202,9 @@ class TruncatedRiskSets(RiskSets):
         )
 
 
-def risk_sets(edges: Floats, counts: Floats, starts: tuple[float, ...], min_cell: int, wanted: int = 1) -> RiskSets:
-    """`RiskSets`, or `TruncatedRiskSets` if the counts have late entries."""
-    return (TruncatedRiskSets if counts[..., _ENTRIES:].any() else RiskSets)(edges, counts, starts, min_cell, wanted)
+def risk_sets(edges: Floats, counts: Floats, *cells: Any) -> RiskSets:
+    """`RiskSets`, with the same arguments, or `TruncatedRiskSets` if the counts have late entries."""
+    return (TruncatedRiskSets if counts[..., _ENTRIES:].any() else RiskSets)(edges, counts, *cells)
 
 
 def _at_risk(counts: Floats) -> Floats:

@@ -24,7 +24,7 @@ def outcomes(y: Any, rows: int, event_of_interest: int | None = None) -> Outcome
     if y.ndim != 1 or len(fields) != 2:
         raise InputError(f"y has shape {y.shape} and {len(fields)} named fields. {_REMEDY}")
     event, time = (np.asarray(y[field]) for field in fields)
-    competing = np.zeros(len(event), bool)
+    competing = None
     if event_of_interest is not None:
         if not isinstance(event_of_interest, int | np.integer) or event_of_interest < 1:
             raise InputError(f"event_of_interest is {event_of_interest!r}. Give the event's code in y, 1 or more.")
@@ -44,7 +44,7 @@ def outcomes(y: Any, rows: int, event_of_interest: int | None = None) -> Outcome
         raise InputError(f"y, row {wrong[0]}: the time is {time[wrong[0]]}. Give a finite time of 0 or more.")
     if not event.any():
         raise InputError(f"y has no event: '{fields[0]}' is False in every row. True must mean that it happened.")
-    return Outcome(time.astype(np.float64), event, competing if competing.any() else None)
+    return Outcome(time.astype(np.float64), event, competing)
 
 
 def site_numbers(groups: Any, rows: int) -> NDArray[np.int64]:

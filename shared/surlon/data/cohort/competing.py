@@ -1,5 +1,6 @@
 """A competing event that has columns of its own, such as a date of death."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,11 @@ from surlon.data.cohort.deaths import NO_CODES, YES_CODES, names_death
 from surlon.data.cohort.timeline import Clock
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import BLANK, UNLISTED
+from surlon.study.data import CENSORED_CODES, EVENT_CODES
 from surlon.survival.grid import snap
 from surlon.survival.outcome import Outcome
 
+_TOO_MANY_TO_ALL_END = 10
 _AGREE = "A patient has one competing event: make the rows agree."
 
 
@@ -77,10 +80,23 @@ def _times(visits: Visits, clock: Clock, outcome: Outcome) -> NDArray[np.float64
         timed = visits.column(data.competing_time)
         at = visits.per_patient(timed, clock.read(visits, timed, ""), _AGREE)
     if not data.competing_event:
+        if len(at) >= _TOO_MANY_TO_ALL_END and not np.isnan(at[~outcome.event]).any() and not outcome.event.all():
+            visits.findings.problem(
+                f"{timed.table.name}: every patient has a value in '{timed.name}', so nobody would be censored. If it "
+                "also holds the last contact of the others, or if all truly had the competing event, name in [data] "
+                "competing_event a 0/1 column that says who had it."
+            )
         return at
     column = visits.column(data.competing_event)
     positions = column.positions((*YES_CODES, *NO_CODES))
     column.refuse(positions == UNLISTED, "which is not 1 or 0, yes or no, or dead or alive. Correct it, or recode it.")
+    if re.search("cens|alive|living|survived", column.name.lower()) and not names_death(column.name):
+        flags = column.positions((*EVENT_CODES, *CENSORED_CODES)) >= 0
+        column.refuse(
+            flags & (np.cumsum(flags) == 1),
+            "and by its name a 1 means that there was no competing event. Say which is which, as in [data] recode = "
+            f'{{ {data.competing_event} = {{ 1 = "alive", 0 = "dead" }} }}.',
+        )
     unknown = np.logical_and.reduceat(positions == BLANK, visits.starts)
     column.refuse(visits.at_first(unknown), "so it is not known whether the competing event happened. Fill it in.")
     # A table of visits may carry the flag on every row, or raise it on the last.

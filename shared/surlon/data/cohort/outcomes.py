@@ -94,8 +94,9 @@ def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float
             "the event. List them in [data.outcome] other to confirm that."
         )
     known, eligible, reached, competes = diagnoses(visits, rule)
-    # Of several rows at one time, the last that has a diagnosis counts.
+    # Of several rows at one time, the last that has a diagnosis counts. A competing event is looked for in all.
     rows = np.flatnonzero(known)
+    rows = rows[np.lexsort((~competes[rows], visits.time[rows], visits.group[rows]))] if competes.any() else rows
     rows = rows[(np.diff(visits.group[rows], append=-1) != 0) | (np.diff(visits.time[rows], append=np.inf) != 0)]
     group, at, eligible, reached = visits.group[rows], visits.time[rows], eligible[rows], reached[rows]
     count = len(visits.starts)
@@ -106,9 +107,9 @@ def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float
     timely = first[~(at[first] > np.maximum(snap(first_landmark), visits.time[visits.starts][group[first]]))]
     reason[group[timely]] = np.where(eligible[timely], KEPT, Reason.OTHER_DIAGNOSIS)
 
-    ended = np.flatnonzero(competes[rows])
-    ended = ended[np.diff(group[ended], prepend=-1) != 0]
-    time[group[ended]], status[group[ended]] = at[ended], COMPETING
+    ended = np.flatnonzero(competes)
+    ended = ended[np.diff(visits.group[ended], prepend=-1) != 0]
+    time[visits.group[ended]], status[visits.group[ended]] = visits.time[ended], COMPETING
     column.refuse(
         known & ~competes & (status == COMPETING)[visits.group] & (visits.time > time[visits.group]),
         "after a competing event, which ends follow-up. Correct it, or remove the row.",

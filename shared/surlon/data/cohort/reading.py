@@ -146,7 +146,8 @@ def read(
         reason[visits.owner] = Reason.NO_TIME_AT_RISK
         visits = with_time_at_risk(visits, clock)
         reason[visits.owner] = KEPT
-    single = one_row_a_visit(visits)
+    # Start and stop rows that begin together overlap, which is refused.
+    single = visits if has_episodes else one_row_a_visit(visits)
     single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
     by_patient: dict[str, Any] = {"site": site}
     episodes, doubts = None, []

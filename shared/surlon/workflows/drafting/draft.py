@@ -213,10 +213,9 @@ def _ask_about_competing_events(guesses: Guesses, reading: Reading | None) -> No
     if not doubt.is_death:
         codes = doubt.settings["competing_values"]
         finding = f"'{doubt.column}' has a third status, {listed(codes)}, which this draft counts as censoring."
-        questions["competing_values"] = (
-            codes,
-            f"{finding} If it rules the event out, make that the event column, and list its codes.",
-        )
+        remedy = f'If it rules the event out, set event = "{doubt.column}", and take this and the other lists of codes.'
+        for key, value in doubt.settings.items():
+            questions[key] = value, f"{finding} {remedy}" if key == "competing_values" else "see competing_values."
         return
     remedy = "set this" if doubt.settings else doubt.remedy
     finding = f"'{doubt.column}' shows deaths of patients without the event. To let them compete with it, {remedy}."
