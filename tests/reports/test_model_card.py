@@ -13,6 +13,8 @@ from surlon.reports.model_card import as_text, write_model_card
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]<>|~#&$!()-+=.:1a \n", "<b>", "&amp;", "1. ", "---", "[a](b)", "a_b", "__"]
+DIAGNOSIS = {"column": "dx", "from": ["MCI"], "to": ["AD"], "competing": ["dead"], "confirm_visits": 2}
+VISITS = {"patient": "id", "visit_time": "month", "time": None}
 
 
 def card_of(summary, folder):
@@ -54,6 +56,26 @@ def test_the_card_fits_the_kind_of_run(summary, tmp_path, changes, said, unsaid)
     assert said in card
     assert unsaid not in card
     assert unsaid in card_of(summary, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        ({"entry": "referral"}, "at risk only after the time in referral"),
+        (VISITS | {"stop": "end"}, "its time in end. Times are in months. No competing event"),
+        (
+            VISITS | {"event": None, "outcome": DIAGNOSIS},
+            "dx to AD, seen at 2 visits in a row. It is dated at the visit",
+        ),
+        (VISITS | {"event": None, "outcome": DIAGNOSIS}, "A competing event (dead) rules"),
+        ({"competing_time": "died"}, "A competing event rules"),
+        ({"include": {"x": {"min": 0, "max": 2.5}}}, "x must be at least 0 and at most 2.5."),
+        ({"include": {"arm": {"values": ["a", "b"]}}}, "arm must be a or b."),
+    ],
+)
+def test_the_card_describes_the_studys_patients_and_outcome(summary, tmp_path, data, said):
+    card = card_of(summary.replace(study=summary.study.with_settings(data=data)), tmp_path)
+    assert said in " ".join(card.split())
 
 
 def test_a_sections_flag_and_table_reach_every_reader(summary, tmp_path, capsys):

@@ -4,6 +4,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle
 from math import ceil, floor, log10
 from typing import Any
@@ -129,7 +130,7 @@ def _curves(axes: Axes, chart: Chart) -> list[Line2D]:
             axes.vlines(x, *bounds, color=colour, linewidth=1, alpha=0.45)
         elif bounds:
             step: Any = "post" if series.style == "steps" else None
-            axes.fill_between(x, *bounds, color=colour, linewidth=0, alpha=0.18, step=step)
+            axes.fill_between(x, bounds[0], bounds[1], color=colour, linewidth=0, alpha=0.18, step=step)
         lines += axes.plot(x, y, color=colour, marker=marker * points, **_LOOKS[series.style])
     if chart.reference is not None:
         axes.axhline(chart.reference, color=_INK, zorder=1, **_LOOKS["dashed"])
@@ -139,16 +140,16 @@ def _curves(axes: Axes, chart: Chart) -> list[Line2D]:
 
 
 def _forest(axes: Axes, chart: Chart) -> list[Line2D]:
-    lines, beside = [], {"transform": axes.get_yaxis_transform(), "va": "center"}
+    lines, beside = [], partial(axes.text, transform=axes.get_yaxis_transform(), va="center")
     for index, (series, marker) in enumerate(zip(chart.series, cycle("soD^v"))):
         y, colour = np.add(series.y, 0.8 * ((index + 0.5) / len(chart.series) - 0.5)), COLOURS[series.colour]
         if series.bounds:
             axes.hlines(y, *series.bounds, color=colour, linewidth=1.2)
         lines += axes.plot(series.x, y, color=colour, marker=marker, markersize=4, linestyle="")
         for at, place in enumerate(y):
-            axes.text(1.03, place, _estimate(series, at), fontsize=8, **beside)
+            beside(1.03, place, _estimate(series, at), fontsize=8)
     for place, row in enumerate(chart.rows):
-        axes.text(-0.02, place, _row_name(row), ha="right", **beside)
+        beside(-0.02, place, _row_name(row), ha="right")
     if chart.reference is not None:
         axes.axvline(chart.reference, color=_INK, zorder=1, **_LOOKS["dashed"])
     axes.set(ylim=(len(chart.rows) - 0.5, -0.5), yticks=[])
