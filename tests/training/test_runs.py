@@ -84,6 +84,11 @@ def test_folds_evaluate_everyone_and_the_model_is_a_refit(tmp_path):
         "figures",
         "calibration.csv",
         "model_card.md",
+        "table1.csv",
+        "equation.csv",
+        "coefficients.csv",
+        "coefficient_details.csv",
+        "decision_curves.csv",
     }
     metrics = pd.read_csv(tmp_path / "run" / "metrics.csv").query("scope == 'global' and metric == 'auc'")
     assert sorted(set(metrics.patients)) == sorted(run.summary.flow.patients)

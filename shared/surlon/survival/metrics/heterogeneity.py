@@ -32,7 +32,7 @@ def heterogeneity(values: NDArray[np.float64], errors: NDArray[np.float64]) -> H
 
     def excess(between: float) -> float:
         weights = 1 / (errors**2 + between)
-        return weights @ (values - np.average(values, weights=weights)) ** 2 - freedom
+        return float(weights @ (values - np.average(values, weights=weights)) ** 2) - freedom
 
     beyond_chance = max(excess(0), 0)
     between = brentq(excess, 0, 2 * values.var(ddof=1)) if beyond_chance else 0
