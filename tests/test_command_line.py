@@ -54,3 +54,21 @@ def test_settings_that_make_no_sense_are_refused(extra, message, tmp_path):
     (tmp_path / "s.toml").write_text(STUDY + extra)
     with pytest.raises(UserError, match=message):
         surlon.load_study(tmp_path / "s.toml")
+
+
+def test_help_shows_brackets_as_they_are():
+    shown = run("-m", "surlon", "predict", "--help").stdout
+    assert "[required]" in shown and "\\[" not in shown
+
+
+@pytest.mark.parametrize(
+    ("table", "code", "said"), [("visits.csv", 0, "m\\xe4nnlich"), ("größe.csv", 2, "PYTHONUTF8=1")]
+)
+def test_an_ascii_locale_gives_no_traceback(table, code, said, tmp_path, monkeypatch):
+    (tmp_path / table).write_text("end,died,sex\n20,1,männlich\n40,0,weiblich\n", "utf-8")
+    keys = f'[data]\npath = "{table}"\ncategorical = {{ sex = ["männlich", "weiblich"] }}'
+    (tmp_path / "study.toml").write_text(STUDY.replace("[data]", keys), "utf-8")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    result = run("-m", "surlon", "check", tmp_path / "study.toml", "--out", tmp_path / "check")
+    assert (result.returncode, said in result.stdout + result.stderr) == (code, True), result.stderr

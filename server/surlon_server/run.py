@@ -126,8 +126,9 @@ def run_study(
     else:
         sites = combine_figures([test.sites for test in tested], _site_figures(job, federation, fit.model, None))
 
+    final = fit.model.replace(levels=fit.estimator.levels)
     # Sites that a simulation has made up could not be told apart afterwards.
-    model = Model.of(fit.model.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
+    model = Model.of(final.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
     lacks_scans = study.kind.without_scans and not study.scan_channels
     notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise), *_untested(study, left_out)
     notes = *notes, *_of_the_folds(jobs), *_without_a_baseline(model, federation.sites)
@@ -159,7 +160,7 @@ def run_study(
         with writing_to(out):
             model.save(out / MODEL)
             write_results(out, summary)
-    federation.deliver(fit.model)
+    federation.deliver(final)
     return Run(model, summary)
 
 

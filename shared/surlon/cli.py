@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points, version
@@ -61,11 +62,20 @@ def main() -> None:
     # again, and once more at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # Even for plain help, Typer would escape its brackets for rich, and print "\[required]".
+    typer.core.HAS_RICH = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="surlon")
     except (UserError, RunError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_code)
+    except UnicodeEncodeError as error:
+        if error.encoding != sys.getfilesystemencoding():
+            raise
+        typer.echo(f"Error: this locale cannot spell the file name {error.object!a}. Set PYTHONUTF8=1.", err=True)
+        sys.exit(UserError.exit_code)
     except OSError as error:
         if error.filename is None:
             raise

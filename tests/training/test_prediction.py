@@ -149,3 +149,39 @@ def test_the_command_says_what_to_do_about_last_visits_outside_the_landmarks(tra
         arguments = [folder, tmp_path / "visits.csv", "--landmark", landmark, "--out", tmp_path / "risks.csv"]
         output = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
         assert ("trained from 4 to 8 months" in output) == said
+
+
+def graded(counts, levels, **settings):
+    random = np.random.default_rng(0)
+    grade = np.repeat(list(counts), list(counts.values()))
+    table = pd.DataFrame(
+        {"grade": grade, "end": random.exponential(30, len(grade)) + 1, "died": random.random(len(grade)) < 0.7}
+    )
+    data = {"time": "end", "event": "died", "time_unit": "months", "categorical": {"grade": levels}}
+    study = {"data": data, "prediction": {"landmarks": [0], "horizons": [12]}, "evaluation": {"test_fraction": 0}}
+    return simulate(surlon.load_study(study | {"model": {"kind": "cox"}}).with_settings(**settings), data=table), table
+
+
+@pytest.mark.parametrize("levels", [["low", "high", "odd", "new"], ["new", "odd", "low", "high"]])
+@pytest.mark.parametrize("settings", [{}, {"model": {"kind": "cnn-lstm", "members": 1}, "training": {"max_steps": 2}}])
+def test_a_level_that_training_never_saw_is_unscored_and_a_rare_one_is_named(levels, settings, tmp_path):
+    run, table = graded({"low": 150, "high": 150, "odd": 3}, levels, **settings)
+    validation = surlon.evaluate(run.model, table, recalibrate=True)
+    validation.recalibrated.save(tmp_path)
+    for model in (run.model, tmp_path):
+        rows = surlon.predict(model, pd.DataFrame({"grade": ["low", "high", "odd", "new", None], "ward": 1}))
+        assert rows["status"].tolist() == [
+            *["ok"] * 2,
+            "rare level: grade=odd",
+            "unscored: no training patient had grade=new",
+            "imputed: grade",
+        ]
+        assert rows["risk"].isna().tolist() == [False, False, False, True, False]
+    assert any("No training patient had 'grade=new'" in note for note in validation.summary.notes)
+
+
+def test_a_private_model_names_a_level_that_it_cannot_tell_from_noise():
+    privacy = {"epsilon": 3, "expected_patients": 2000}
+    run, _ = graded({"low": 1000, "high": 1000}, ["low", "high", "new"], privacy=privacy)
+    rows = surlon.predict(run.model, pd.DataFrame({"grade": ["low", "high", "new"]}))
+    assert rows["status"].tolist() == ["ok", "ok", "rare level: grade=new"]

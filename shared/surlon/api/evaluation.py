@@ -11,6 +11,7 @@ from surlon.core.devices import resolve_device
 from surlon.core.errors import UserError
 from surlon.core.files import require_unused
 from surlon.core.settings import read_toml, validate
+from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read
 from surlon.data.cohort.roles import EVERYONE
@@ -156,7 +157,7 @@ def validate_model(
         study=study.without_paths(),
         sites=tuple(sites),
         flow=cohort_flow(ask, study),
-        notes=tuple(notes),
+        notes=(*notes, *_unseen_levels(model)),
         evaluation=evaluate_held_out(ask, study, model, EVERYONE, edges),
         tested_on=_TESTED_ON,
         baseline=model.baseline,
@@ -168,6 +169,14 @@ def validate_model(
         ),
     )
     return Validation(summary=summary, recalibrated=recalibrated)
+
+
+def _unseen_levels(model: FittedModel) -> tuple[str, ...]:
+    unseen = [f"{name}={level}" for name, own in (model.levels.unseen if model.levels else {}).items() for level in own]
+    return (
+        f"No training patient had {listed(unseen)}. These figures score any such patient as if at the reference level, "
+        "although `predict` leaves them unscored. [data] include can leave them out.",
+    ) * bool(unseen)
 
 
 def _after_recalibration(evaluation: Evaluation) -> Section:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.descent import Descent
 from surlon.estimation.job import Job
+from surlon.features.levels import DoubtfulLevels
 from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.predictor import Predictor
@@ -35,6 +36,8 @@ class Estimator(ABC):
         """What the report should say of this fit."""
         self.chosen: dict[str, str] = {}
         """The settings and findings that the report lists."""
+        self.levels: DoubtfulLevels | None = None
+        """Known after `scaling`."""
         self.has_events = True
         """Whether there are enough to learn a score from. If not, everyone gets the baseline hazard."""
 

@@ -108,7 +108,7 @@ class ExactEstimator(Estimator):
 
     def _taken(self, fitted: FittedScaling) -> Scaling:
         self.notes += fitted.notes
-        self._screened = fitted.screened
+        self._screened, self.levels = fitted.screened, fitted.levels
         found = self._harmonised("scanners' effects", fitted.scaling)
         self.chosen |= {"site and scanner effects": found.finding} if found.finding else {}
         return found.scaling

@@ -14,6 +14,7 @@ from surlon.estimation.noisy_evaluation import evaluate_privately
 from surlon.estimation.noisy_prior_scale import variance_shares
 from surlon.estimation.smoothed_baseline import NoisyCohort, describe_cohort, refit_baseline
 from surlon.features.design import Design
+from surlon.features.levels import DoubtfulLevels
 from surlon.features.scaling import Scaling
 from surlon.models.fitted import FittedModel
 from surlon.models.optimisers import ElasticNet, StepRule
@@ -21,6 +22,7 @@ from surlon.models.predictor import Predictor, build_network
 from surlon.models.regularisation import network_rule
 from surlon.privacy.release import Gaussian
 from surlon.questions.allocation import Stage, training_patients
+from surlon.questions.clipped_moments import ClippedMoments
 from surlon.questions.gradients import SHIFT_SCALE, LinearGradient, NetworkGradient
 from surlon.questions.plan import private_plan
 from surlon.survival.baseline import Baseline, PiecewiseHazard
@@ -56,7 +58,14 @@ class PrivateEstimator(Estimator):
         ]
 
     def scaling(self) -> Scaling:
-        return fit_clipped_scaling(self.job, self._cohort.patients)
+        """Noise cannot tell a level that nobody has from one that a few have."""
+        patients = self._cohort.patients
+        scaling = fit_clipped_scaling(self.job, patients)
+        radius = np.sqrt(max(np.count_nonzero(scaling.feature_gain), len(scaling.table_mean))) + 1
+        noise = self.job.noise("normalisation") * radius / ClippedMoments.MEAN_PART / scaling.table_gain[0]
+        rows = np.full(len(noise), patients)
+        self.levels = DoubtfulLevels.of(self.study, scaling.table_mean, rows, 1 + 2 * noise, exact=False)
+        return scaling
 
     def linear_score(self, scaling: Scaling) -> Floats:
         job, release, events = self.job, self._release("linear score"), self._cohort.event_terms

@@ -35,7 +35,7 @@ def at_new_level(ask: Ask, study: Study, model: FittedModel, selection: Selectio
     A competing event keeps its level if there are too few to set one.
     """
     selection = selection.replace(cause="event" if study.data.has_competing else None)
-    found = _of_one_cause(ask, study, model.of_cause("event"), selection, edges)
+    found = _of_one_cause(ask, study, model.of_cause("event"), selection, edges).replace(levels=model.levels)
     if model.competing is None:
         return found
     other = model.of_cause("competing")

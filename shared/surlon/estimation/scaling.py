@@ -14,6 +14,7 @@ from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
 from surlon.features.group import FeatureGroup, Floats
 from surlon.features.history import VIEWS
+from surlon.features.levels import DoubtfulLevels
 from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.patches import Patching
 from surlon.features.question import Ask, Question
@@ -30,6 +31,7 @@ class FittedScaling(Bundle):
     notes: tuple[str, ...]
     screened: bool = False
     """Whether any feature was found by looking at outcomes."""
+    levels: DoubtfulLevels | None = None
 
 
 def fit_scaling(
@@ -39,9 +41,10 @@ def fit_scaling(
 
     The more `events` they have, the more knots a spline gets.
     """
-    inputs, notes = _fit_inputs(ask, study, training, events)
+    inputs, notes, levels = _fit_inputs(ask, study, training, events)
     found = inputs if null is None else screened(ask, study, inputs, null)
-    return FittedScaling(scaling=fit_features(ask, study, training, found), notes=notes, screened=bool(found.groups))
+    scaling = fit_features(ask, study, training, found)
+    return FittedScaling(scaling=scaling, notes=notes, screened=bool(found.groups), levels=levels)
 
 
 def screened(ask: Ask, study: Study, scaling: Scaling, null: NullModel) -> Scaling:
@@ -99,7 +102,9 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
     return not 0 < ask(spans.replace(usual=ask(spans)[1] / patients))[2:].min() < min_cell
 
 
-def _fit_inputs(ask: Ask, study: Study, training: Selection, events: float) -> tuple[Scaling, tuple[str, ...]]:
+def _fit_inputs(
+    ask: Ask, study: Study, training: Selection, events: float
+) -> tuple[Scaling, tuple[str, ...], DoubtfulLevels]:
     """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
     names, channels, min_cell = column_names(study), study.scan_channels, study.privacy.min_cell
     patching, counts = Patching.of(study), ask(InputCounts(selection=training))
@@ -112,6 +117,10 @@ def _fit_inputs(ask: Ask, study: Study, training: Selection, events: float) -> t
     seen, total, size = ask(InputSums(selection=training, columns=counts[:-1] >= min_cell)).T
     (mean, patch_means), (size, patch_sizes) = (
         np.split(sums / np.maximum(seen, 1), [len(names)]) for sums in (total, size)
+    )
+    # A patient is a row at each of their landmarks.
+    levels = DoubtfulLevels.of(
+        study, mean, seen, min_cell * seen[: len(names)] / np.maximum(counts[:-1], 1), exact=True
     )
     usable, notes = common_enough(ask, study, training, mean, counts[:-1])
     unit = gain_of(np.append(size, patch_sizes.reshape(patching.patches, channels).mean(0)), 0)
@@ -150,4 +159,4 @@ def _fit_inputs(ask: Ask, study: Study, training: Selection, events: float) -> t
     scaling = scaling.replace(splines=splines)
     if study.summarises:
         scaling = fit_summaries(ask, study, training, scaling, rank_knots(study, histograms))
-    return scaling, (*notes, *straight)
+    return scaling, (*notes, *straight), levels

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.records import Records
 from surlon.features.history import first_and_latest
+from surlon.features.levels import Levels, at_levels
 from surlon.features.patches import in_blocks, read_scans
 from surlon.features.scaling import Scaling
 from surlon.features.table import measured, table_views
@@ -15,8 +16,10 @@ _UNUSUAL_VALUE = 6
 _UNUSUAL_SCAN = 3
 
 
-def cautions(study: Study, scaling: Scaling, records: Records, at: NDArray[np.float64]) -> NDArray[np.object_]:
-    """(n,) "ok", or which inputs were imputed, stale, out of range or not harmonised, in the visits used."""
+def cautions(
+    study: Study, scaling: Scaling, rare: Levels, records: Records, at: NDArray[np.float64]
+) -> NDArray[np.object_]:
+    """(n,) "ok", or which inputs were imputed, stale, out of range, rare or not harmonised, in the visits used."""
     last, numeric = records.offsets[1:] - 1, study.data.numeric
     observed = np.column_stack([measured(records), records.scan_index >= 0])
     latest = first_and_latest(records, observed)[1][last]
@@ -24,6 +27,7 @@ def cautions(study: Study, scaling: Scaling, records: Records, at: NDArray[np.fl
 
     flags = {("imputed", name): latest[:, column] < 0 for column, name in enumerate(study.data.inputs)}
     flags |= {("out of range", name): abs(z) > _UNUSUAL_VALUE for name, z in zip(numeric, standardised.T, strict=True)}
+    flags |= {("rare level", name): has for name, has in at_levels(study, records, rare).items()}
     oldest = at - study.prediction.horizons[0]
     if study.data.visit_time:
         flags["stale", "last visit"] = records.visit_time[last] < oldest

@@ -12,6 +12,7 @@ from surlon.core.bundle import Array, Bundle
 from surlon.core.devices import within_memory
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
+from surlon.features.levels import DoubtfulLevels
 from surlon.features.workspace import Workspace
 from surlon.models.objectives.base import Objective, objective_of
 from surlon.models.predictor import Predictor
@@ -82,6 +83,8 @@ class FittedModel(HazardModel):
 
     study: Study
     competing: HazardModel | None = Field(None, exclude_if=lambda value: value is None)
+    levels: DoubtfulLevels | None = Field(None, exclude_if=lambda value: value is None)
+    """Of a run's final model. Format 1 has none."""
 
     @property
     def proportional(self) -> bool:

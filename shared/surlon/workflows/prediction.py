@@ -14,6 +14,7 @@ from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import NO_USABLE_SCAN, Reason, Records
 from surlon.features.cautions import cautions
+from surlon.features.levels import DoubtfulLevels, at_levels
 from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
@@ -166,6 +167,11 @@ def prediction_rows(
     status[:known][visits == 0] = f"unscored: {Reason.NO_VISIT.text}"
     blank = np.stack([records.only_failed_scans_by(time) for time in at.T], axis=1)
     status[:known][blank & (status[:known] == "")] = f"unscored: {NO_USABLE_SCAN}"
+    levels = model.levels or DoubtfulLevels(unseen={}, rare={})
+    for own, seen in zip(status[:known].T, visits.T, strict=True) if levels.unseen else ():
+        history = records.take(np.arange(known), np.maximum(seen, 1))
+        for level, has in at_levels(model.study, history, levels.unseen).items():
+            own[has & (own == "")] = f"unscored: no training patient had {level}"
 
     score, last_visit, used = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, np.int64)
     survival, beyond = np.full((*shape, len(horizons)), np.nan), np.zeros((*shape, len(horizons)), bool)
@@ -179,7 +185,7 @@ def prediction_rows(
             score[rows], survival[rows] = forecast.score[has_visit], forecast.survival(horizons)[has_visit]
             risk[rows] = forecast.risk(horizons)[has_visit]
             used[rows], last_visit[rows] = visits[rows], history.visit_time[history.offsets[1:] - 1]
-            said = cautions(model.study, model.predictor.scaling, history, at[rows])
+            said = cautions(model.study, model.predictor.scaling, levels.rare, history, at[rows])
             failed = history.failed_scans_by(at[rows]) > 0
             said[failed] = [FAILED_SCAN if other == "ok" else f"{FAILED_SCAN}; {other}" for other in said[failed]]
             status[rows] = said
