@@ -28,10 +28,12 @@ _SCANS_CHECKED_AT_ONCE = 256
 
 
 def read_data(
-    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False
+    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, whole_rows: bool = False
 ) -> tuple[Records, list[Path]]:
     """The records, and the files of their scans."""
-    reading = read(study, data_set.path, Findings(), local=data_set, approved=approved, watch=watch)
+    reading = read(
+        study, data_set.path, Findings(), local=data_set, approved=approved, whole_rows=whole_rows, watch=watch
+    )
     files = [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
     return reading.checked(), files
 
@@ -118,6 +120,9 @@ class ApprovedData:
         self._next_read = -math.inf
         try:
             records, files = read_data(self._study, self._data_set, approved=True)
+            if self._study.data.same_time == "last" and data_hash(records) != self._approved:
+                # What was approved under release 0.1.0 stays as it was, so that its runs can go on.
+                records, files = read_data(self._study, self._data_set, approved=True, whole_rows=True)
         except UserError as error:
             raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
         if data_hash(records) != self._approved:

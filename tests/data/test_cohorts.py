@@ -35,7 +35,6 @@ d,0,4,1,81,x,train
         ("70.5,x,train", "70.5,x,test", "both train and test"),
         ("d,0,4,1", "d,0,4,2", "event_values"),
         ("d,0,4,1", "d,0,4,", "row 6 (patient d, month 0): 'died' is blank"),
-        ("a,6", "a,0", "same_time"),
         ("a,6", "a,", "every visit needs a time"),
     ],
 )
@@ -118,9 +117,9 @@ def test_recoding_missing_codes_and_repeated_rows(tmp_path):
         numeric=["x"], categorical={"sex": ["female", "male"]}, recode=recode, missing=[-99], same_time="last"
     )
     records = read_records(study, path)
-    np.testing.assert_array_equal(records.numeric[:, 0], [np.nan, 0.1])
+    np.testing.assert_array_equal(records.numeric[:, 0], [5, 0.1])
     assert records.categorical[:, 0].tolist() == [1, 0]
-    assert "give way" in records.notes[0]
+    assert "read as one visit" in records.notes[0]
 
 
 def test_a_site_maps_its_own_names_and_units(tmp_path):

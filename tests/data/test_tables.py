@@ -24,7 +24,7 @@ from surlon.data.tables.numbers import parse_number
 CLEAN = """id,month,end,died,volume,sex,remark
 007,0,30.5,1,6543.25,female,
 007,6.5,30.5,1,,female,late
-7,0,12,0,1234.5,male,
+70,0,12,0,1234.5,male,
 =1+1,0,9,1,-2,,
 """
 STUDY = study_of(numeric=["volume"], categorical={"sex": ["female", "male"]})
@@ -37,7 +37,7 @@ def clean(tmp_path):
 
 
 def test_the_clean_table(clean):
-    assert clean.patients.tolist() == ["007", "7", "=1+1"]
+    assert clean.patients.tolist() == ["007", "70", "=1+1"]
     assert clean.offsets.tolist() == [0, 2, 3, 4]
     np.testing.assert_array_equal(clean.numeric[:, 0], [6543.25, np.nan, 1234.5, -2])
     assert clean.categorical[:, 0].tolist() == [0, 0, 1, -1]
@@ -110,20 +110,20 @@ def test_a_nul_byte_is_refused_with_its_row(tmp_path, cell):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("Title\n\n" + CLEAN.replace("1234.5", "high"), "row 6 (patient 7, month 0): 'volume' is 'high'"),
+        ("Title\n\n" + CLEAN.replace("1234.5", "high"), "row 6 (patient 70, month 0): 'volume' is 'high'"),
         (CLEAN.replace("1234.5", "inf"), "[data] missing"),
         (CLEAN.replace("1234.5", "<200"), "detection_limits"),
         (
             CLEAN.replace(",male", ",other"),
-            "row 4 (patient 7, month 0): 'sex' is 'other', which the study does not list",
+            "row 4 (patient 70, month 0): 'sex' is 'other', which the study does not list",
         ),
         (CLEAN.replace("sex", "sexe"), "no column 'sex'. Did you mean 'sexe'?"),
         (CLEAN.replace("remark", "sex"), "more than one column 'sex'"),
         (CLEAN[:-6], "row 5 has 4 cells"),
         (CLEAN.replace("late", '"late'), "row 3 has a quote that is not closed"),
-        (CLEAN.replace("\n7,", "\n,"), "row 4: 'id' is blank"),
-        (CLEAN.replace("\n7,", "\nab,").replace("=1+1", "AB"), "letter case"),
-        (CLEAN.replace("\n7,", "\n1.23457E+11,"), "row 4: 'id' is '1.23457E+11', a long number that was rounded"),
+        (CLEAN.replace("\n70,", "\n,"), "row 4: 'id' is blank"),
+        (CLEAN.replace("\n70,", "\nab,").replace("=1+1", "AB"), "letter case"),
+        (CLEAN.replace("\n70,", "\n1.23457E+11,"), "row 4: 'id' is '1.23457E+11', a long number that was rounded"),
         (HEADER, "no rows"),
         ("", "is empty"),
     ],

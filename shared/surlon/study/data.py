@@ -136,7 +136,8 @@ class DataSettings(TableFormat):
         "A list gives several contrasts.",
     )
     same_time: Literal["error", "last"] = Field(
-        "error", description="Two rows of a patient at one time: refuse them, or keep the lower row."
+        "error",
+        description="Two rows of one visit that disagree in a column: refuse them, or take the lower row's value.",
     )
     numeric: tuple[str, ...] = Field((), description="Numeric input columns.")
     categorical: dict[str, tuple[Value, ...]] = Field({}, description="Categorical input columns and their levels.")
@@ -150,7 +151,9 @@ class DataSettings(TableFormat):
     missing: tuple[Value, ...] = Field((), description="More codes that mean missing in any input, such as `-99`.")
     detection_limits: bool = Field(False, description="Read `<200` and `>1700` as the limits themselves.")
     trusted: tuple[str, ...] = Field(
-        (), description="Inputs that were truly known at the visit, although they match the outcome almost exactly."
+        (),
+        description="Inputs that were truly known at the visit, although they match the outcome almost exactly. Also "
+        "columns whose times, ages or ids are right, although they look wrong.",
     )
 
     @model_validator(mode="before")

@@ -50,7 +50,7 @@ class _Dates:
         return days
 
 
-def in_their_centuries(visits: Visits, order: str | None) -> dict[str, Floats]:
+def in_their_centuries(visits: Visits, orders: dict[str, str | None]) -> dict[str, Floats]:
     """For each column of times with two-digit years, the date in each row of its table. NaN if it is in doubt."""
     data = visits.data
     times = data.visit_time, *data.follow_up_times
@@ -61,7 +61,7 @@ def in_their_centuries(visits: Visits, order: str | None) -> dict[str, Floats]:
         return {}
 
     def read(column: Column) -> _Dates:
-        dates = read_dates(column.table, column.name, order)
+        dates = read_dates(column.table, column.name, orders[column.name])
         days = np.where(dates.ambiguous, np.nan, dates.values)[column.rows]
         return _Dates(column, days, short[column] & ~np.isnan(days))
 

@@ -27,16 +27,21 @@ def with_competing(visits: Visits, clock: Clock, outcome: Outcome) -> Outcome:
     assert outcome.competing is not None
     at = _times(visits, clock, outcome)
     column = visits.column(data.competing_time or data.competing_event or "")
-    column.refuse(visits.at_first(at < 0), "which is before the patient's origin. Correct it, or leave it blank.")
+    visits.refuse_patients(
+        column,
+        at < 0,
+        "which is before the patient's origin. Correct it or, if it means no competing event, leave it blank.",
+    )
     if outcome.entry is not None:
-        column.refuse(
-            visits.at_first(at <= outcome.entry),
-            "but a competing event ends follow-up, and a row of this patient starts then or later. Correct it, or "
-            "remove those rows.",
+        visits.refuse_patients(
+            column,
+            at <= outcome.entry,
+            "but a competing event ends follow-up, and a row of this patient starts then or later. Correct one of "
+            "the times.",
         )
     overtaken = outcome.event & (at < outcome.time)
     if names_death(column.name):
-        column.refuse(visits.at_first(overtaken), "but the patient has the event after that. Correct one of the times.")
+        visits.refuse_patients(column, overtaken, "but the patient has the event after that. Correct one of the times.")
     elif overtaken.any():
         visits.findings.note(
             f"{column.place(visits.starts[overtaken][0])}: '{column.name}' is before the event. For such patients "
@@ -51,8 +56,9 @@ def with_competing(visits: Visits, clock: Clock, outcome: Outcome) -> Outcome:
         )
     later = censored & (gap > 0)
     if data.competing_within is None:
-        column.refuse(
-            visits.at_first(later & (np.cumsum(later) == 1)),
+        visits.refuse_patients(
+            column,
+            later & (np.cumsum(later) == 1),
             f"which is after follow-up for the event has ended. Such patients ({later.sum():,}, up to "
             f"{gap[later].max(initial=0):.4g} {data.time_unit} later) may have had the event unseen. Set [data] "
             "competing_within to the longest gap that you accept, such as the time between two visits.",
@@ -78,7 +84,7 @@ def _times(visits: Visits, clock: Clock, outcome: Outcome) -> NDArray[np.float64
     data, at = visits.data, outcome.time
     if data.competing_time:
         timed = visits.column(data.competing_time)
-        at = visits.per_patient(timed, clock.read(visits, timed, ""), _AGREE)
+        at = visits.per_patient(timed, clock.read(visits, timed), _AGREE)
     if not data.competing_event:
         if len(at) >= _TOO_MANY_TO_ALL_END and not np.isnan(at[~outcome.event]).any() and not outcome.event.all():
             visits.findings.problem(
@@ -97,8 +103,9 @@ def _times(visits: Visits, clock: Clock, outcome: Outcome) -> NDArray[np.float64
             "and by its name a 1 means that there was no competing event. Say which is which, as in [data] recode = "
             f'{{ {data.competing_event} = {{ 1 = "alive", 0 = "dead" }} }}.',
         )
-    unknown = np.logical_and.reduceat(positions == BLANK, visits.starts)
-    column.refuse(visits.at_first(unknown), "so it is not known whether the competing event happened. Fill it in.")
+    column.refuse(
+        visits.all_rows(positions == BLANK), "so it is not known whether the competing event happened. Fill it in."
+    )
     # A table of visits may carry the flag on every row, or raise it on the last.
     happened = np.logical_or.reduceat((positions >= 0) & (positions < len(YES_CODES)), visits.starts)
     if data.competing_time:

@@ -64,10 +64,10 @@ def first_events(visits: Visits, episodes: Outcome, first_landmark: float) -> Ou
         follows & np.roll(competing, 1),
         lambda at: (
             f"but {visits.table.place(visits.rows[at - 1])} has a competing event, which ends follow-up. Keep that "
-            "code for the patient's last row, or remove the later rows."
+            "code for the patient's last row, or correct the times."
         ),
     )
-    stop.refuse(episodes.time < 0, "so the row ends before the patient's origin. Correct it, or remove the row.")
+    stop.refuse(episodes.time < 0, "so the row ends before the patient's origin. Correct it or the origin.")
     gap = follows & (visits.time > before)
     ends = np.flatnonzero(episodes.event | competing | np.roll(gap | ~follows, -1))
     ends = ends[np.diff(visits.group[ends], prepend=-1) != 0]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from surlon.core.spelling import listed, quoted, value_key
 from surlon.data.cohort.records import Reason
+from surlon.data.cohort.redcap import is_checkbox
 from surlon.data.cohort.timeline import Clock
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import BLANK, UNLISTED
@@ -33,27 +34,32 @@ def outcome_of(visits: Visits, time: Floats, status: Floats) -> Outcome:
 def stated_outcomes(visits: Visits, clock: Clock) -> Outcome:
     assert visits.time is not None
     column = visits.column(visits.data.time or "")
-    elapsed = clock.read(visits, column, "but every patient needs a time of event or of censoring. Fill it in.")
-    time = visits.per_patient(column, elapsed, _ONE_OUTCOME)
-    column.refuse(
-        visits.at_first(time < 0), "so follow-up is negative: it ends before the patient's origin. Correct it."
+    needed = "but every patient needs a time of event or of censoring. Fill it in: without the event, the last contact."
+    time = clock.of_patients(visits, column, needed, _ONE_OUTCOME)
+    visits.refuse_patients(
+        column, time < 0, "so follow-up is negative: it ends before the patient's origin. Correct it."
     )
     if len(late := np.flatnonzero(visits.time > time[visits.group])):
         visits.findings.note(
             f"{visits.place(late[0])} is after the end of follow-up, {time[visits.group[late[0]]]:.4g}. No landmark "
-            f"uses such visits ({len(late):,} of {len(elapsed):,}). If they surprise you, check that both times have "
-            "the same unit and origin."
+            f"uses such visits ({len(late):,} of {len(visits.rows):,}). If they surprise you, check that both times "
+            "have the same unit and origin."
         )
-    status = visits.per_patient(visits.column(visits.data.status), statuses(visits), _ONE_OUTCOME)
-    return outcome_of(visits, time, status)
+    column, status = visits.column(visits.data.status), statuses(visits)
+    if is_checkbox(column.name) and visits.data.event_values in (None, ("1",), ("Checked",)):
+        status = np.fmax.reduceat(status, visits.starts)[visits.group]
+    return outcome_of(visits, time, visits.per_patient(column, status, _ONE_OUTCOME))
 
 
 def statuses(visits: Visits) -> Floats:
-    """What the event column says in each row: `CENSORED`, `EVENT`, `COMPETING`, or NaN with a problem."""
+    """What the event column says in each row: `CENSORED`, `EVENT`, `COMPETING`, or NaN."""
     data = visits.data
     column, codes = visits.column(data.status), data.codes
     positions = column.positions([code for listing in codes for code in listing])
-    column.refuse(positions == BLANK, "so it is not known whether the event happened. Fill it in.")
+    blank = positions == BLANK
+    column.refuse(
+        blank if data.stop else visits.all_rows(blank), "so it is not known whether the event happened. Fill it in."
+    )
     if (unlisted := positions == UNLISTED).any():
         held = ", ".join(f"{quoted(code)} ({count:,} rows)" for code, count in list(column.counts().items())[:12])
         column.refuse(
@@ -112,7 +118,7 @@ def derived_outcomes(visits: Visits, rule: DerivedOutcome, first_landmark: float
     time[visits.group[ended]], status[visits.group[ended]] = visits.time[ended], COMPETING
     column.refuse(
         known & ~competes & (status == COMPETING)[visits.group] & (visits.time > time[visits.group]),
-        "after a competing event, which ends follow-up. Correct it, or remove the row.",
+        "after a competing event, which ends follow-up. Correct its time, or that of the competing event.",
     )
 
     begin = np.arange(max(len(group) - rule.confirm_visits + 1, 0))
@@ -129,14 +135,18 @@ def with_entry(visits: Visits, clock: Clock, outcome: Outcome, reason: Reasons) 
     """Patients who are never at risk are left out."""
     data = visits.data
     column = visits.column(data.entry or "")
-    elapsed = clock.read(visits, column, "but every patient needs a time of entry. Fill it in.")
-    entry = visits.per_patient(column, elapsed, "A patient enters once: make the rows agree.")
+    needed = "but every patient needs a time of entry. Fill it in."
+    entry = clock.of_patients(visits, column, needed, "A patient enters once: make the rows agree.")
     # Diagnoses may well end before the entry, but a stated end of follow-up cannot.
     if data.time:
         end = visits.column(data.time)
-        column.refuse(
-            visits.at_first(entry > outcome.time),
-            lambda at: f"which is after the end of follow-up: '{end.name}' is {quoted(end.cell(at))}. Correct one.",
+        visits.refuse_patients(
+            column,
+            entry > outcome.time,
+            lambda at: (
+                f"which is after the end of follow-up: '{end.name}' is "
+                f"{quoted(end.cell(visits.filled(end)[visits.group[at]]))}. Correct one."
+            ),
         )
     never = (entry >= outcome.time) & (reason == KEPT)
     if never.any() and not (data.time and (entry > outcome.time).any()):

@@ -8,20 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
+from surlon.core.spelling import column_key
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.competing import with_competing
 from surlon.data.cohort.death_search import censoring_doubts
 from surlon.data.cohort.deaths import Doubt, report_doubts
 from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
 from surlon.data.cohort.leakage import find_leaks
+from surlon.data.cohort.merging import one_row_a_visit
 from surlon.data.cohort.outcomes import KEPT, Reasons, derived_outcomes, diagnoses, stated_outcomes, with_entry
+from surlon.data.cohort.plausibility import refuse_impossible_ages
 from surlon.data.cohort.records import LeftOut, Reason, Records
+from surlon.data.cohort.redcap import ROW_LABELS
+from surlon.data.cohort.renamed_scans import refuse_renamed_scans
 from surlon.data.cohort.scan_files import VisitScans, read_scans
 from surlon.data.cohort.sites import NO_SITE, patient_sites, visit_scanners
-from surlon.data.cohort.timeline import Clock, one_row_a_visit, order_in_time
+from surlon.data.cohort.timeline import Clock, order_in_time
 from surlon.data.cohort.unmatched import report_unmatched, with_visitless
 from surlon.data.cohort.visits import Visits, open_visits
 from surlon.data.study_file import StudySource, load_study
+from surlon.data.tables.column import BLANK, UNLISTED
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource
 from surlon.study.data import DataSettings
@@ -97,13 +103,15 @@ def read(
     only: str | None = None,
     trains: bool = True,
     approved: bool = False,
+    whole_rows: bool = False,
     watch: Watcher = unwatched,
 ) -> Reading:
     """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read.
 
     With `only`, a patient's id, no other patient's visits or scans are read. Unless the patients have `outcomes` and
     the study `trains` on them, the site and the scanner are read only if the table has them. Data that a site has
-    `approved` is not searched again for deaths that count as censoring, so that a run that has begun can go on.
+    `approved` is not searched again for deaths that count as censoring, or for unlikely values, so that a run that
+    has begun can go on. With `whole_rows`, a visit's last row replaces its others, as it did in release 0.1.0.
     """
     data = study.data if local is None else _localised(study, local)
     if local is None and study.simulation.partition == "scanner":
@@ -115,7 +123,14 @@ def read(
     # A real site with one scanner needs no column for it.
     optional = () if trains and local is None else origins
     everyone = open_visits(
-        data, source, local or LocalColumns(), findings, outcomes=outcomes, more=origins, optional=optional
+        data,
+        source,
+        local or LocalColumns(),
+        findings,
+        outcomes=outcomes,
+        more=origins,
+        optional=optional,
+        approved=approved,
     )
     if local and scanner and everyone.column(scanner).absent:
         findings.note(f"{everyone.table.name} has no column '{local.title(scanner)}', so it counts as one scanner's.")
@@ -125,34 +140,34 @@ def read(
     reason = np.full(count, KEPT)
     if everyone.patient_table is not None:
         reason[everyone.patient_rows < 0] = Reason.NOT_IN_PATIENT_TABLE
-        if outcomes:
-            report_unmatched(everyone)
+        report_unmatched(everyone, outcomes=outcomes)
 
     def leave_out(visits: Visits, why: NDArray[np.int64]) -> Visits:
         reason[visits.owner[visits.starts]] = why
         return visits.take(reason[visits.owner] == KEPT)
 
+    measured = _measured(everyone, scanner, outcomes)
     all_visits, clock = order_in_time(
-        everyone.take(reason[everyone.owner] == KEPT), cohort.take(reason[cohort.owner] == KEPT)
+        everyone.take(reason[everyone.owner] == KEPT), cohort.take(reason[cohort.owner] == KEPT), measured
     )
     assert all_visits.time is not None
     visits = all_visits
     if until is not None and not outcomes:
         visits = visits.take(~(all_visits.time > snap(until)))
     has_sites = site_column and (trains or not visits.column(site_column).absent)
-    site = _spread(visits, patient_sites(visits), NO_SITE) if has_sites else None
+    site = _sites(all_visits, visits) if has_sites else None
     has_episodes = bool(outcomes and data.stop)
     if has_episodes:
         reason[visits.owner] = Reason.NO_TIME_AT_RISK
         visits = with_time_at_risk(visits, clock)
         reason[visits.owner] = KEPT
     # Start and stop rows that begin together overlap, which is refused.
-    single = visits if has_episodes else one_row_a_visit(visits)
-    single = leave_out(single, np.where(_eligible(single, outcomes), KEPT, Reason.INELIGIBLE))
+    single = visits if has_episodes else one_row_a_visit(visits, measured, whole_rows=whole_rows)
+    single = leave_out(single, np.where(_eligible(single, visits, outcomes), KEPT, Reason.INELIGIBLE))
     by_patient: dict[str, Any] = {"site": site}
     episodes, doubts = None, []
     if outcomes:
-        # Rows that gave way to another at the same time still have a say in the outcome.
+        # Any row of a patient may hold the outcome.
         visits = visits.take(reason[visits.owner] == KEPT)
         if has_episodes:
             visits, episodes = single, read_episodes(single, clock)
@@ -172,6 +187,8 @@ def read(
 
     numeric, categorical = _inputs(visits)
     scans = read_scans(visits, study, watch, to_predict=not outcomes, sites=site) if data.images else None
+    if scans and not approved:
+        refuse_renamed_scans(visits, scans)
     gone = reason != KEPT
     left_out = LeftOut(everyone.ids[gone], reason[gone], None if site is None else site[gone])
     records = Records(
@@ -190,6 +207,23 @@ def read(
     )
     leaks = _refuse_leaks(records, visits) if outcomes else {}
     return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks, doubts)
+
+
+def _measured(visits: Visits, scanner: str | None, outcomes: bool) -> list[str]:
+    """The columns of the visit table that belong to a visit, and not to the patient."""
+    data, table = visits.data, visits.table
+    names = [name for name in data.columns(outcomes=False) if name not in (data.visit_time, data.origin)]
+    names += [*data.inputs, *filter(None, [scanner, outcomes and data.outcome and data.outcome.column])]
+    labels = set(map(column_key, (*ROW_LABELS, data.patient or "")))
+    return [n for n in dict.fromkeys(names) if visits.local.title(n) in table.cells and column_key(n) not in labels]
+
+
+def _sites(all_visits: Visits, visits: Visits) -> NDArray[Any]:
+    """For every id. Rows beyond those of `visits` are asked only where these do not name the site."""
+    if visits is not all_visits:
+        named = visits.owner[visits.column(visits.data.site or "").positions(()) != BLANK]
+        visits = all_visits.take(np.isin(all_visits.rows, visits.rows) | ~np.isin(all_visits.owner, named))
+    return _spread(visits, patient_sites(visits), NO_SITE)
 
 
 def _outcomes(visits: Visits, clock: Clock, episodes: Outcome | None, first_landmark: float) -> tuple[Outcome, Reasons]:
@@ -237,7 +271,8 @@ def _spread(visits: Visits, values: NDArray[Any], fill: object) -> NDArray[Any]:
 def _held_out(visits: Visits) -> NDArray[np.bool_]:
     column = visits.column(visits.data.split or "")
     positions = column.positions((*_TRAIN, *_TEST))
-    column.refuse(positions < 0, "which is neither train nor test. Correct it, or recode it.")
+    wrong = (positions == UNLISTED) | visits.all_rows(positions == BLANK)
+    column.refuse(wrong, "which is neither train nor test. Correct it, or recode it.")
     test = np.where(positions < 0, np.nan, positions >= len(_TRAIN))
     return visits.per_patient(column, test, "A patient in both train and test would flatter the model: pick one.") == 1
 
@@ -247,13 +282,14 @@ def _numbers(visits: Visits, name: str) -> NDArray[np.float64]:
     return values * visits.local.factor(name)
 
 
-def _eligible(visits: Visits, outcomes: bool) -> NDArray[np.bool_]:
-    first = visits.take(visits.starts)
-    eligible = np.ones(len(first.rows), bool)
-    available = visits.data.columns(outcomes=outcomes)
-    for name, rule in visits.data.include.items():
-        if name not in available or first.column(name).absent:
+def _eligible(visits: Visits, rows: Visits, outcomes: bool) -> NDArray[np.bool_]:
+    """By the first visit or, for a fact about the patient, by the first of the `rows` that has it."""
+    data, eligible = visits.data, np.ones(len(visits.starts), bool)
+    available, facts = data.columns(outcomes=outcomes), (data.site, data.split, data.origin, data.time, data.entry)
+    for name, rule in data.include.items():
+        if name not in available or visits.column(name).absent:
             continue
+        first = rows.take(rows.filled(rows.column(name))) if name in facts else visits.take(visits.starts)
         if rule.values is not None:
             eligible &= first.column(name).positions(rule.values) >= 0
         else:
@@ -268,6 +304,8 @@ def _inputs(visits: Visits) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
     numeric = np.empty((len(visits.rows), len(data.numeric)))
     for position, name in enumerate(data.numeric):
         numeric[:, position] = _numbers(visits, name)
+        if visits.doubts(column := visits.column(name)):
+            refuse_impossible_ages(column, numeric[:, position])
     categorical = np.empty((len(visits.rows), len(data.categorical)), np.int32)
     for position, (name, levels) in enumerate(data.categorical.items()):
         categorical[:, position] = visits.column(name).categories(levels)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, plain_number, value_key
+from surlon.data.cohort.ids import refuse_rounded, refuse_twins
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 
@@ -26,6 +27,11 @@ def site_codes(column: Column) -> tuple[NDArray[np.float64], NDArray[Any]]:
 def patient_sites(visits: Visits) -> NDArray[Any]:
     column = visits.column(visits.data.site or "")
     codes, names = site_codes(column)
+    if visits.doubts(column):
+        refuse_rounded(column, "sites")
+        spellings, values = column.spellings
+        used = {value_key(values[code]): values[code] for code in np.flatnonzero(np.bincount(spellings))}
+        refuse_twins(column, sorted(used.values()), "site")
     home = visits.per_patient(column, codes, "A patient at two sites would be counted twice: give them one site.")
     if (homeless := np.isnan(home)).any() and not column.absent:
         visits.findings.note(

@@ -1,65 +1,128 @@
 """Dates, ages and elapsed times as time since each patient's origin, in the study's unit."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.spelling import quoted
+from surlon.core.spelling import MISSING, quoted, value_key
+from surlon.data.cohort import plausibility
+from surlon.data.cohort.calendar import date_orders, refuse_unlikely_order, stand_ins
 from surlon.data.cohort.centuries import in_their_centuries
+from surlon.data.cohort.day_counts import today
+from surlon.data.cohort.undated import place_undated, refuse_later_events
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
-from surlon.data.tables.dates import date_order_shown
-from surlon.data.tables.numbers import parse_number
+from surlon.data.tables.dates import date_order_shown, read_dates
+from surlon.data.tables.numbers import parse_number, read_numbers
 from surlon.study.data import DAYS_IN, FIRST_VISIT
 from surlon.survival.grid import snap
 
-_SPREADSHEET_DAYS = (25_000, 60_000)
-"""The numbers that a spreadsheet holds for dates from 1968 to 2064."""
+Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    origin: NDArray[np.float64]
+    origin: Floats
     """For each id, in the table's own terms."""
     dated: bool
-    date_order: str | None
-    settled: dict[str, NDArray[np.float64]]
+    orders: dict[str, str | None]
+    """For each column of dates, whether the day or the month comes first."""
+    settled: dict[str, Floats]
     """For each column with two-digit years, the date in each row of its table. NaN if the century is in doubt."""
+    seen: Floats
+    """For each id, the date of the first visit, or NaN."""
+    is_shifted: bool
+    """Whether most visits are in the future."""
+    stand_ins: dict[str, list[float]] = field(default_factory=dict)
+    """For each column of dates, those that mean no date."""
 
-    def read(self, visits: Visits, column: Column, needed: str) -> NDArray[np.float64]:
+    @property
+    def date_order(self) -> str | None:
+        """That of all the columns."""
+        return orders.pop() if len(orders := set(self.orders.values())) == 1 else None
+
+    def read(self, visits: Visits, column: Column, needed: str = "") -> Floats:
         """Each row's time since the origin. `needed` is the remedy for a blank, or empty if blanks are allowed."""
-        return self.elapsed(visits, column, self.written(visits, column, needed))
+        written = self.written(visits, column)
+        if needed:
+            self.refuse_blank(column, self.blank(visits, column, written), needed)
+        return self.checked(visits, column, written)
 
-    def written(self, visits: Visits, column: Column, needed: str) -> NDArray[np.float64]:
+    def of_patients(self, visits: Visits, column: Column, needed: str, agree: str) -> Floats:
+        """Each patient's time since the origin, from any of their rows."""
+        written = self.written(visits, column)
+        self.refuse_blank(column, visits.all_rows(self.blank(visits, column, written)), needed)
+        return visits.per_patient(column, self.checked(visits, column, written), agree)
+
+    def written(self, visits: Visits, column: Column) -> Floats:
         """Days for a column of dates, and otherwise the numbers as they stand."""
         if column.holds_dates:
-            days = column.dates(self.date_order, needed=needed)
-            if column.name not in self.settled:
-                return days
+            return self._dates(visits, column)
+        values = column.numbers(visits.data.decimal, is_time=True)
+        # A code such as 99 or -1 can be a true time too, so it is neither refused nor blanked.
+        if (coded := np.isin(values, [parse_number(code) or np.nan for code in visits.data.missing])).any():
+            at = int(coded.argmax())
+            visits.findings.note(
+                f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}, a code in [data] "
+                f"missing. Such rows ({coded.sum():,}) are read as true times: correct those that are not."
+            )
+        return values
+
+    def _dates(self, visits: Visits, column: Column) -> Floats:
+        days = column.dates(self.orders.get(column.name))
+        if column.name in self.settled:
             settled = self.settled[column.name][column.rows]
             column.refuse(
                 np.isnan(settled) & ~np.isnan(days),
                 "and the other dates do not show its century. Write the year with four digits.",
             )
-            return settled
-        values = column.numbers(visits.data.decimal, needed=needed)
-        known = values if needed else values[~np.isnan(values)]
-        in_days = (visits.local.time_unit or visits.data.time_unit) == "days"
-        if (self.dated or not in_days) and np.all((known > _SPREADSHEET_DAYS[0]) & (known < _SPREADSHEET_DAYS[1])):
-            first = np.cumsum(~np.isnan(values)) == 1
-            column.refuse(first & ~np.isnan(values), "a spreadsheet's number for a date. Format the column as dates.")
-        # A code such as 99 or -1 can be a true time too, so it is neither refused nor blanked.
-        if len(
-            coded := np.flatnonzero(np.isin(values, [parse_number(code) or np.nan for code in visits.data.missing]))
-        ):
+            days = settled
+        if (empty := np.isin(days, self.stand_ins.get(column.name, []))).any():
+            at = int(empty.argmax())
             visits.findings.note(
-                f"{column.place(coded[0])}: '{column.name}' is {quoted(column.cell(coded[0]))}, a code in [data] "
-                f"missing. Such rows ({len(coded):,}) are read as true times: correct those that are not."
+                f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}, which is unlike the other dates "
+                f"and is what software writes for none. Such cells ({empty.sum():,}) are read as blank. "
+                "If the date is true, list the column in [data] trusted."
             )
-        return values
+            days = np.where(empty, np.nan, days)
+        if visits.doubts(column):
+            plausibility.refuse_future(column, days, self.is_shifted)
+        return days
 
-    def elapsed(self, visits: Visits, column: Column, written: NDArray[np.float64]) -> NDArray[np.float64]:
+    def blank(self, visits: Visits, column: Column, written: Floats) -> Mask:
+        """The rows that give no time, without those that could not be read."""
+        if not (gaps := np.isnan(written)).any() or column.absent:
+            return gaps
+        if column.holds_dates:
+            read = read_dates(column.table, column.name, self.orders.get(column.name))
+        else:
+            read = read_numbers(column.table, column.name, column.replacements, visits.data.decimal)
+        unread = read.unreadable | read.ambiguous
+        if column.name in self.settled:
+            unread |= np.isnan(self.settled[column.name]) & ~np.isnan(read.values)
+        return gaps & ~unread[column.rows]
+
+    @staticmethod
+    def refuse_blank(column: Column, rows: Mask, needed: str) -> None:
+        column.refuse(rows, lambda at: "which stands for none, " * (value_key(column.cell(at)) not in MISSING) + needed)
+
+    def checked(self, visits: Visits, column: Column, written: Floats) -> Floats:
+        """`elapsed`, and a problem for what no patient has."""
+        elapsed = self.elapsed(visits, column, written)
+        if not visits.doubts(column):
+            return elapsed
+        if not column.holds_dates:
+            origin = self.origin[visits.owner] if self.dated else None
+            if plausibility.refuse_day_counts(visits, column, written, origin, self.seen[visits.owner]):
+                return elapsed * np.nan
+            if visits.time is not None and plausibility.refuse_distant_ends(visits, column, written, elapsed):
+                return elapsed * np.nan
+        plausibility.refuse_beyond_life(visits, column, elapsed)
+        return elapsed
+
+    def elapsed(self, visits: Visits, column: Column, written: Floats) -> Floats:
         data = visits.data
         if column.holds_dates and not self.dated:
             visits.findings.problem(
@@ -73,52 +136,73 @@ class Clock:
         return snap((written - origin) * (DAYS_IN[unit] / DAYS_IN[data.time_unit]))
 
 
-def order_in_time(visits: Visits, cohort: Visits) -> tuple[Visits, Clock]:
-    """The visits with their times, each patient's in order. They are part of `cohort`, which shows the centuries."""
-    data = visits.data
-    origin_name = data.visit_time if data.origin == FIRST_VISIT else data.origin
-    dated = [visits.column(name) for name in (data.visit_time, origin_name, *data.follow_up_times) if name]
-    dated = [column for column in dated if column.holds_dates]
-    shown = {date_order_shown(column.table, [column.name]) for column in dated} - {None}
-    order = data.date_order or (shown.pop() if len(shown) == 1 else None)
-    clock = Clock(
-        np.zeros(len(visits.ids)),
-        dated=bool(origin_name and visits.column(origin_name).holds_dates),
-        date_order=order,
-        settled=in_their_centuries(cohort, order) if dated else {},
-    )
-    if data.origin and data.origin != FIRST_VISIT:
-        column = visits.column(data.origin)
-        written = clock.written(visits, column, "but the patient's times count from it. Fill it in.")
-        clock.origin[visits.owner[visits.starts]] = visits.per_patient(column, written, "A patient has one origin.")
-    time = np.zeros(len(visits.rows))
+def order_in_time(visits: Visits, cohort: Visits, measured: Sequence[str]) -> tuple[Visits, Clock]:
+    """The rows with their times, each patient's in order.
+
+    They are part of `cohort`, which shows how dates are written. `measured` are the columns that belong to a visit.
+    """
+    data, clock, written = visits.data, _clock(visits, cohort), np.zeros(len(visits.rows))
     if data.visit_time:
         column = visits.column(data.visit_time)
-        written = clock.written(visits, column, "but every visit needs a time. Fill it in, or remove the row.")
-        if data.origin == FIRST_VISIT:
-            clock.origin[visits.owner[visits.starts]] = np.fmin.reduceat(written, visits.starts)
-        time = clock.elapsed(visits, column, written)
+        written = clock.written(visits, column)
+        if (blank := clock.blank(visits, column, written)).any():
+            visits, written, blank = place_undated(visits, cohort, written, blank, measured)
+            clock.refuse_blank(
+                visits.column(data.visit_time),
+                blank,
+                "but every visit needs a time. Fill it in. Values that hold from the start may instead take the time "
+                "of the patient's first visit.",
+            )
+        first = np.fmin.reduceat(written, visits.starts)
+        clock.seen[visits.owner[visits.starts]] = first if column.holds_dates else np.nan
+    elif not visits.approved:
+        refuse_later_events(visits, measured)
+    if data.origin:
+        origins = first if data.origin == FIRST_VISIT else _origins(visits, clock)
+        clock.origin[visits.owner[visits.starts]] = origins
+        source = visits.column((data.visit_time or "") if data.origin == FIRST_VISIT else data.origin)
+        if clock.orders and not clock.dated:
+            plausibility.refuse_numbered_origin(source, origins[visits.group])
+    time = clock.checked(visits, visits.column(data.visit_time), written) if data.visit_time else written
     return replace(visits, time=time).take(np.lexsort((time, visits.owner))), clock
 
 
-def one_row_a_visit(visits: Visits) -> Visits:
-    assert visits.time is not None
-    repeated = np.flatnonzero((np.diff(visits.owner) == 0) & (np.diff(visits.time) == 0))
-    if not len(repeated):
-        return visits
-    table = visits.table
-    if visits.data.same_time == "last":
-        visits.findings.note(
-            f"{table.name}: {len(repeated):,} rows give way to a lower row of the same patient and time, such as "
-            f"{table.place(visits.rows[repeated[0]])}."
-        )
-    else:
-        remedy = 'Keep one, or set [data] same_time = "last".' if visits.data.visit_time else "Set [data] visit_time."
-        visits.findings.problem_at_each(
-            repeated,
-            lambda at: (
-                f"{visits.place(at + 1)}: {table.place(visits.rows[at])} is of the "
-                f"same patient at the same time. {remedy}"
-            ),
-        )
-    return visits.take(np.delete(np.arange(len(visits.rows)), repeated))
+def _origins(visits: Visits, clock: Clock) -> Floats:
+    column = visits.column(visits.data.origin or "")
+    written = clock.written(visits, column)
+    blank = visits.all_rows(clock.blank(visits, column, written))
+    clock.refuse_blank(column, blank, "but the patient's times count from it. Fill it in.")
+    if visits.doubts(column) and not column.holds_dates:
+        plausibility.refuse_impossible_ages(column, written)
+    return visits.per_patient(column, written, "A patient has one origin: make the rows agree.")
+
+
+def _clock(visits: Visits, cohort: Visits) -> Clock:
+    data, count = visits.data, len(visits.ids)
+    origin_name = data.visit_time if data.origin == FIRST_VISIT else data.origin
+    names = [name for name in dict.fromkeys((data.visit_time, origin_name, *data.follow_up_times)) if name]
+    columns = {name: column for name in names if (column := cohort.column(name)).holds_dates}
+    shown = {column.name: date_order_shown(column.table, [column.name]) for column in columns.values()}
+    orders = date_orders(visits, shown)
+    settled = in_their_centuries(cohort, orders) if columns else {}
+    days = {}
+    for name, column in columns.items():
+        by_row = read_dates(column.table, column.name, orders[column.name]).values
+        days[name] = settled.get(column.name, by_row)[column.rows]
+    start = next(iter(days.values()), np.empty(0))
+    is_shifted = bool(2 * np.sum(start > today()) > np.sum(~np.isnan(start)))
+    clock = Clock(np.zeros(count), origin_name in columns, orders, settled, np.full(count, np.nan), is_shifted)
+    own_origin = origin_name if origin_name != data.visit_time else None
+    in_origin, in_others = stand_ins(
+        cohort, days.get(own_origin or ""), [each for name, each in days.items() if name != own_origin]
+    )
+    for name, column in columns.items():
+        if not cohort.trusts(column):
+            clock.stand_ins[column.name] = in_origin if name == own_origin else in_others
+        if (order := orders[column.name]) and not shown[column.name] and cohort.doubts(column) and name != own_origin:
+            before = None
+            if name not in (data.visit_time, data.stop):
+                last = np.fmax.reduceat(start, cohort.starts)[cohort.group]
+                before = last * np.nan if name == data.entry or start is days[name] else last
+            refuse_unlikely_order(cohort, column, order, before)
+    return clock

@@ -1,7 +1,6 @@
 """A study's tables as one list of visits, each with its patient."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -9,18 +8,34 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
-from surlon.core.spelling import MISSING, listed, nearest, quoted, value_key
-from surlon.data.tables.column import Column
+from surlon.core.spelling import MISSING, column_key, listed, nearest, quoted
+from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_decimals
+from surlon.data.cohort.redcap import ROW_LABELS
+from surlon.data.tables.column import BLANK, Column
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource, read_patient_table, read_table
 from surlon.data.tables.table import Table
 from surlon.study.data import DataSettings
 from surlon.study.local import LocalColumns
 
-_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    """Where the visits that have several rows take their values from."""
+
+    slot: NDArray[np.int32]
+    """For each row of the table: the position in `sources` of the visit that it stands for, or -1."""
+    sources: dict[str, NDArray[np.int32]]
+    """For each column, a row of the table for each such visit."""
+
+    def rows_of(self, name: str, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return (
+            np.where(self.slot[rows] < 0, rows, self.sources[name][self.slot[rows]]) if name in self.sources else rows
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +55,11 @@ class Visits:
     """Each visit's position in `ids`."""
     time: NDArray[np.float64] | None = None
     """Each visit's time from the origin, once it is known."""
+    approved: bool = False
+    """Whether a site has approved these data. What only looks unlikely is then no problem, so that a run can go on."""
+    aside: NDArray[np.bool_] | None = None
+    """For each row of the table, whether it belongs to no visit and speaks only of the patient."""
+    merged: Merged | None = None
 
     def take(self, visits: NDArray[Any]) -> Self:
         time = None if self.time is None else self.time[visits]
@@ -48,7 +68,7 @@ class Visits:
     def of_patient(self, patient: str) -> Self:
         own = self.ids == patient
         if not own.any():
-            alike = [other for other in self.ids if value_key(other).lstrip("0") == value_key(patient).lstrip("0")]
+            alike = [other for other in self.ids if bare(other) == bare(patient)]
             hint = f"Did you mean {quoted(alike[0])}?" if alike else f"Its ids are {listed(self.ids, 3)}."
             raise UserError(f"{self.table.name} has no patient {quoted(patient)}. {hint}")
         return self.take(own[self.owner])
@@ -67,6 +87,34 @@ class Visits:
         """For each visit, whether it is the first of a chosen patient."""
         return chosen[self.group] & (np.diff(self.owner, prepend=-1) != 0)
 
+    def all_rows(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """For each row, whether it is the first of a patient whose rows are all chosen."""
+        return self.at_first(np.logical_and.reduceat(chosen, self.starts))
+
+    def first_where(self, chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """The position of each patient's first chosen row or, without one, of their first."""
+        known = np.flatnonzero(chosen)
+        firsts = known[np.diff(self.group[known], prepend=-1) != 0]
+        first = self.starts.copy()
+        first[self.group[firsts]] = firsts
+        return first
+
+    def filled(self, column: Column) -> NDArray[np.int64]:
+        """The position of each patient's first row that has the column."""
+        return self.first_where(column.positions(()) != BLANK)
+
+    def refuse_patients(self, column: Column, wrong: NDArray[np.bool_], remedy: str | Callable[[int], str]) -> None:
+        """Report these patients, each at the row that has the column."""
+        if wrong.any():
+            column.refuse(np.isin(np.arange(len(self.rows)), self.filled(column)[wrong]), remedy)
+
+    def trusts(self, column: Column) -> bool:
+        return column_key(column.name) in (column_key(self.local.title(name)) for name in self.data.trusted)
+
+    def doubts(self, column: Column) -> bool:
+        """Whether the column's unlikely values are problems."""
+        return not (self.approved or self.trusts(column))
+
     def who(self, at: int) -> str:
         if not self.data.patient:
             return ""
@@ -82,14 +130,13 @@ class Visits:
         title, table, rows = self.local.title(name), self.table, self.rows
         if title not in table.cells and self.patient_table and title in self.patient_table.cells:
             table, rows = self.patient_table, self.patient_rows[self.owner]
+        elif self.merged:
+            rows = self.merged.rows_of(name, rows)
         return Column(table, title, rows, self.findings, self.data.replacements(name), self.who)
 
     def per_patient(self, column: Column, values: NDArray[np.float64], remedy: str) -> NDArray[np.float64]:
         """Each patient's one value, from the rows that have it. Rows that disagree are a problem."""
-        known = np.flatnonzero(~np.isnan(values))
-        firsts = known[np.diff(self.group[known], prepend=-1) != 0]
-        first = self.starts.copy()
-        first[self.group[firsts]] = firsts
+        first = self.first_where(~np.isnan(values))
         other = first[self.group]
         column.refuse(
             np.abs(values - values[other]) > 1e-9 * np.abs(values),
@@ -109,6 +156,7 @@ def open_visits(
     outcomes: bool,
     more: Sequence[str] = (),
     optional: Sequence[str] = (),
+    approved: bool = False,
 ) -> Visits:
     """With the columns that `data` names, and `more`. The tables may lack those that are `optional`."""
     source = data.path if source is None else source
@@ -131,7 +179,7 @@ def open_visits(
             patients = listing if listing.exists() else None
             data = data.model_copy(update={"patients": patients})
     else:
-        table = read_table(source, wanted, data, findings)
+        table = read_table(source, list(dict.fromkeys([*wanted, *ROW_LABELS])), data, findings)
     lacking = [name for name in wanted if name not in table.cells]
     patient_table = None
     # For new patients, the table of the training patients matters only if it is still there and still needed.
@@ -150,7 +198,7 @@ def open_visits(
         findings.raise_problems()
 
     if data.patient:
-        ids, owner = read_ids(table, data, local, findings)
+        ids, owner = read_ids(table, data, local, findings, approved=approved)
     else:
         ids, owner = (np.arange(len(table)) + 1).astype(str).astype(object), np.arange(len(table))
         if data.visit_time:
@@ -160,8 +208,10 @@ def open_visits(
     if not len(ids):
         findings.raise_problems()
     rows = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
-    patient_rows = np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings)
-    return Visits(data, local, findings, table, patient_table, ids, patient_rows, rows, owner[rows])
+    patient_rows = (
+        np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings, approved)
+    )
+    return Visits(data, local, findings, table, patient_table, ids, patient_rows, rows, owner[rows], approved=approved)
 
 
 def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
@@ -173,7 +223,7 @@ def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
 
 
 def read_ids(
-    table: Table, data: DataSettings, local: LocalColumns, findings: Findings
+    table: Table, data: DataSettings, local: LocalColumns, findings: Findings, *, approved: bool = False
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The sorted ids, and each row's position among them; -1 for a row without one."""
     name = data.patient or ""
@@ -181,42 +231,58 @@ def read_ids(
     if column.absent:
         _report_absent(column.name, [table], findings)
         findings.raise_problems()
+    column = _in_full(column)
     codes, values = column.spellings
+    plain = list(map(without_decimals, values))
+    if plain != values and len(set(plain)) < len(set(values)):
+        # Only a table that has both spellings is changed, because a patient's place in the split follows from the id.
+        values = plain
     used = np.flatnonzero(np.bincount(codes)).tolist()
     ids = sorted({values[code] for code in used if values[code].lower() not in MISSING})
     positions = dict(zip(ids, range(len(ids)), strict=True))
     owner = np.array([positions.get(value, -1) for value in values], np.int64)[codes]
-    column.refuse(owner < 0, "so the row belongs to nobody. Fill in the id on every row, or remove the row.")
     column.refuse(
-        np.array([bool(_ROUNDED.fullmatch(value)) for value in values])[codes],
-        "a long number that was rounded, so patients may have merged. Export the ids again, as text.",
+        owner < 0, "so the row belongs to nobody. Fill in the id on every row. Remove only a row that is no patient's."
     )
+    refuse_rounded(column, "patients")
     column.refuse(
         np.array(["\0" in value for value in values])[codes],
         "with a NUL byte, so the file is damaged. Export it again.",
     )
-    if len(spelled := {patient.lower(): patient for patient in ids}) < len(ids):
-        twin = np.array([spelled[patient.lower()] != patient for patient in ids] + [False])
-        column.refuse(
-            twin[owner],
-            lambda at: (
-                f"and another row has {quoted(spelled[ids[owner[at]].lower()])}. If they are one patient, spell them "
-                "alike; if not, make them differ by more than letter case."
-            ),
-        )
+    if not approved and column_key(name) not in map(column_key, data.trusted):
+        refuse_twins(column, ids, "patient")
     return np.array(ids, object), owner
 
 
-def _join(ids: NDArray[Any], table: Table, data: DataSettings, local: LocalColumns, findings: Findings) -> NDArray:
-    own_ids, owner = read_ids(table, data, local, findings)
+def _in_full(column: Column) -> Column:
+    """Whole numbers that a file holds exactly would be printed with an exponent, as if they were rounded."""
+    cells = column.table.cells[column.name]
+    if cells.type != pa.float64():
+        return column
+    try:
+        whole = cells.cast(pa.int64())
+        whole.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return column
+    return replace(column, table=replace(column.table, cells={column.name: whole}))
+
+
+def _join(
+    ids: NDArray[Any], table: Table, data: DataSettings, local: LocalColumns, findings: Findings, approved: bool
+) -> NDArray:
+    own_ids, owner = read_ids(table, data, local, findings, approved=approved)
     rows = np.flatnonzero(owner >= 0)
     first = rows[np.unique(owner[rows], return_index=True)[1]]
     findings.problem_at_each(
         np.setdiff1d(rows, first),
         lambda row: (
             f"{table.place(row)}: patient {quoted(own_ids[owner[row]])} is also in row "
-            f"{table.rows[first[owner[row]]]}. The table of patients has one row each: keep one."
+            f"{table.rows[first[owner[row]]]}. The table of patients has one row each: put the values of both in one."
         ),
     )
     row_of = dict(zip(own_ids, first.tolist(), strict=True))
-    return np.array([row_of.get(patient, -1) for patient in ids], np.int64)
+    joined = np.array([row_of.get(patient, -1) for patient in ids], np.int64)
+    if (joined < 0).any():
+        row_of = {without_decimals(patient): row for patient, row in row_of.items()}
+        joined[joined < 0] = [row_of.get(without_decimals(patient), -1) for patient in ids[joined < 0]]
+    return joined

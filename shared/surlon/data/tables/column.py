@@ -98,13 +98,13 @@ class Column:
                 counts[label] = counts.get(label, 0) + count
         return dict(sorted(counts.items(), key=lambda item: -item[1]))
 
-    def numbers(self, decimal: str | None, *, limits: bool = False, needed: str = "") -> NDArray[np.float64]:
-        """NaN where missing. With `needed`, the remedy for a blank, a missing value is a problem."""
+    def numbers(self, decimal: str | None, *, limits: bool = False, is_time: bool = False) -> NDArray[np.float64]:
+        """NaN where missing. `[data] missing` does not apply to a column that `is_time`."""
         if self.absent:
             return np.full(len(self.rows), np.nan)
 
         def remedy(at: int) -> str:
-            if needed:
+            if is_time:
                 return "which is not a number. Correct it."
             if LIMIT.match(self.cell(at)):
                 return "a detection limit. To read it as the limit itself, set [data] detection_limits = true."
@@ -114,28 +114,22 @@ class Column:
             read_numbers(self.table, self.name, self.replacements, decimal, limits),
             remedy,
             'where the mark may be decimal or may group thousands. Set decimal = "," or decimal = ".".',
-            needed,
         )
 
     @cached_property
     def holds_dates(self) -> bool:
         return not self.absent and holds_dates(self.table, self.name)
 
-    def dates(self, order: str | None, *, needed: str = "") -> NDArray[np.float64]:
+    def dates(self, order: str | None) -> NDArray[np.float64]:
         return self._checked(
             read_dates(self.table, self.name, order),
             f"which is not a date{f' in the order {order}' if order else ''}. Write it as 2020-03-31.",
             'and the table does not show whether the day or the month comes first. Set date_order = "dmy" or "mdy".',
-            needed,
         )
 
-    def _checked(
-        self, read: Numbers, unreadable: str | Callable[[int], str], ambiguous: str, needed: str
-    ) -> NDArray[np.float64]:
+    def _checked(self, read: Numbers, unreadable: str | Callable[[int], str], ambiguous: str) -> NDArray[np.float64]:
         values, wrong, unclear = read.values[self.rows], read.unreadable[self.rows], read.ambiguous[self.rows]
         self.refuse(wrong, unreadable)
         # One setting settles them all, so one example is enough.
         self.refuse(unclear & (np.cumsum(unclear) == 1), ambiguous)
-        if needed:
-            self.refuse(np.isnan(values) & ~wrong, needed)
         return np.where(unclear, np.nan, values)

@@ -24,7 +24,9 @@ _DAY_THEN_NAME = re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>[a-
 _NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)")
 _EPOCH = date(1970, 1, 1).toordinal()
 _SAMPLE = 1000
-_NO_DATE = {date(1, 1, 1), date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date.max}
+_NO_DATE = {date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date(2099, 12, 31), date(2999, 12, 31)}
+_NO_DATE |= {date(year, 1, 1) for year in (1, 1000, 1582, 1601, 1753, 1800, 3000, 4000)}
+_NO_DATE |= {date(1111, 11, 11), date(1582, 10, 14), date(1840, 12, 31), date(4712, 12, 31), date(8888, 8, 8)}
 """What databases and spreadsheets write for an empty date."""
 
 
@@ -36,7 +38,7 @@ def _day_number(year: str, month: str | int, day: str) -> float | None:
         found = date(number, int(month), int(day))
     except ValueError:
         return None
-    return np.nan if found in _NO_DATE else found.toordinal() - _EPOCH
+    return np.nan if found in _NO_DATE or found.year == date.max.year else found.toordinal() - _EPOCH
 
 
 def parse_date(text: str) -> tuple[float | None, float | None]:
@@ -84,9 +86,9 @@ def short_years(table: Table, column: str) -> np.ndarray:
 
 def holds_dates(table: Table, column: str) -> bool:
     """Whether most of a column's first values are dates."""
-    _, readings = _readings(table.cells[column].drop_null()[:_SAMPLE])
-    dated = [reading != (None, None) for reading in readings if reading[0] is None or not np.isnan(reading[0])]
-    return 2 * sum(dated) > len(dated)
+    _, values = _spellings(table.cells[column].drop_null()[:_SAMPLE])
+    readings = [parse_date(value) for value in values if value_key(value) not in MISSING]
+    return 2 * sum(reading != (None, None) for reading in readings) > len(readings)
 
 
 def date_order_shown(table: Table, columns: Iterable[str]) -> str | None:

@@ -1,0 +1,66 @@
+"""Names of patients and sites that a spreadsheet has changed."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from surlon.core.spelling import MISSING, quoted
+from surlon.data.tables.column import Column
+
+_WHOLE = re.compile(r"(\d+)[.,]0+")
+_GROUPED = re.compile(r"\d{1,3}([,'’]\d{3})+")
+_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d{2,3}|\d[.,]\d+E-\d\d")
+_CUT = re.compile(r"[1-9]\d{14}0+")
+"""A spreadsheet keeps 15 digits."""
+_ENOUGH_TO_BE_NO_CHANCE = 6
+
+
+def without_decimals(name: str) -> str:
+    """`7.0` as `7`. `7.1` and `7.10` stay apart: they may be the first and the tenth patient of site 7."""
+    return match[1] if name.endswith("0") and (match := _WHOLE.fullmatch(name)) else name
+
+
+def bare(name: str) -> str:
+    """Without all that a spreadsheet or a typist adds and drops: leading zeros, letter case, spaces and marks."""
+    if not name.isalnum():
+        name = without_decimals(name.lstrip("'").replace(" ", ""))
+        name = re.sub(r"\D", "", name) if _GROUPED.fullmatch(name) else name
+    return name.lower().lstrip("0")
+
+
+def refuse_rounded(column: Column, things: str) -> None:
+    codes, values = column.spellings
+    rounded = np.array([bool(_ROUNDED.fullmatch(value)) for value in values])
+    long = [at for at, value in enumerate(values) if len(value) > 15 and value.isdigit()]
+    if len(long) >= _ENOUGH_TO_BE_NO_CHANCE and all(_CUT.fullmatch(values[at]) for at in long):
+        # Serial numbers that end in 0 by design still differ in their first 15 digits, so only the longer are sure.
+        rounded[long] = [len(values[at]) > 16 for at in long]
+    column.refuse(
+        rounded[codes],
+        f"a long number that was rounded, so {things} may have merged. Export the column again, as text.",
+    )
+
+
+def twins(names: Iterable[str]) -> dict[str, str]:
+    """For each name that differs from an earlier one only in what `bare` drops, that earlier one."""
+    first: dict[str, str] = {}
+    return {name: other for name in names if (other := first.setdefault(bare(name), name)) != name}
+
+
+def refuse_twins(column: Column, names: Iterable[str], thing: str) -> None:
+    """`names` are the column's distinct values."""
+    if not (pairs := twins(name for name in names if name.lower() not in MISSING)):
+        return
+    codes, values = column.spellings
+    others = [pairs.get(value) or pairs.get(without_decimals(value)) for value in values]
+    wrong = np.zeros(len(codes), bool)
+    wrong[np.unique(codes, return_index=True)[1]] = True
+    column.refuse(
+        wrong & np.array(list(map(bool, others)))[codes],
+        lambda at: (
+            f"and another row has {quoted(others[codes[at]] or '')}. If they are one {thing}, spell them alike. If "
+            "not, make them differ by more than leading zeros, spaces or letter case, or list the column in [data] "
+            "trusted."
+        ),
+    )

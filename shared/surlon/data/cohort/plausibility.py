@@ -1,0 +1,123 @@
+"""Times that can be read, but that no patient has."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.spelling import quoted, words
+from surlon.data.cohort.day_counts import day, seeming_dates, today
+from surlon.data.cohort.visits import Visits
+from surlon.data.tables.column import Column
+from surlon.study.data import DAYS_IN
+
+Floats = NDArray[np.float64]
+
+_YEAR = DAYS_IN["years"]
+_LONGEST_LIFE = 125
+_CALENDAR_YEARS = (1800, 2200)
+_EARLIEST_STUDY, _EARLIEST_BIRTH = day("1975-01-01"), day("1880-01-01")
+_LONG_SILENCE = 10_000
+"""Days. No cohort has this long between every patient's last visit and their end of follow-up."""
+_AS_DATES = "Format the column as dates, such as 2020-03-31, and export it again"
+_TRUST = "If it is right as it is, list the column in [data] trusted."
+
+
+def _first(rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return rows & (np.cumsum(rows) == 1)
+
+
+def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Floats | None, seen: Floats) -> bool:
+    """Whether a column of numbers holds dates. If the origins are dates, `seen` is each patient's first other date."""
+    data, known = visits.data, ~np.isnan(values)
+    if not known.any():
+        return False
+    unit, latest, seems, remedy = visits.local.time_unit or data.time_unit, today() + _YEAR, "", _AS_DATES
+    days = values * DAYS_IN[unit]
+    if origin is not None:
+        if (first := origin[origin > today()]).size > origin.size / 2:
+            # The dates were shifted into the future, so today says nothing of when the study ended.
+            latest = first.max() + _LONGEST_LIFE * _YEAR
+        earliest = np.fmax(origin, seen) - _YEAR
+        if np.mean(((origin + days < earliest) | (origin + days > latest))[known]) > 0.25:
+            seems = seeming_dates(values, earliest, latest)
+    elif not (unit == "years" and _CALENDAR_YEARS[0] < np.median(values[known]) < _CALENDAR_YEARS[1]):
+        # Differences between counts of days are right, if the study is in days.
+        is_right = unit == "days" and data.origin is not None
+        if np.median(np.abs(days[known])) > (_LONGEST_LIFE - 15 * (unit == "days")) * _YEAR:
+            seems = seeming_dates(values, _EARLIEST_STUDY, latest, in_days=not is_right)
+            seems = seems or seeming_dates(values, _EARLIEST_BIRTH, latest, in_days=not is_right)
+        if "seconds" not in seems and "month" not in seems:
+            remedy += ', or, if all times are counted alike, set time_unit = "days" and an origin'
+    if seems:
+        column.refuse(_first(known), f"and the column seems to hold {seems}, not {unit} that have passed. {remedy}.")
+    return bool(seems)
+
+
+def refuse_numbered_origin(column: Column, values: Floats) -> None:
+    """Beside times that are dates."""
+    if seems := seeming_dates(values, _EARLIEST_BIRTH, today()):
+        column.refuse(
+            _first(~np.isnan(values)), f"and the column seems to hold {seems}, beside true dates. {_AS_DATES}."
+        )
+
+
+def refuse_distant_ends(visits: Visits, column: Column, values: Floats, elapsed: Floats) -> bool:
+    """In a study of days, a date's number is also a follow-up that one patient could have, but not all."""
+    assert visits.time is not None
+    data, known = visits.data, ~np.isnan(elapsed)
+    silence = (elapsed - np.fmax.reduceat(visits.time, visits.starts)[visits.group]) * DAYS_IN[data.time_unit]
+    if data.entry or (visits.local.time_unit or data.time_unit) != "days" or not known.any():
+        return False
+    if (silence < _LONG_SILENCE).any() or not (seems := seeming_dates(values, _EARLIEST_STUDY, today() + _YEAR)):
+        return False
+    column.refuse(
+        _first(known),
+        f"so every follow-up goes on for decades after the last visit. The column seems to hold {seems}. {_AS_DATES}. "
+        f"{_TRUST}",
+    )
+    return True
+
+
+def refuse_future(column: Column, days: Floats, is_shifted: bool) -> None:
+    """Dates are often shifted to hide who the patients are: by up to a year, or all of them by a century."""
+    now = today()
+    if not (ahead := days > now + 1).any():
+        return
+    if (far := days > now + _YEAR).any() and not is_shifted:
+        column.refuse(
+            far,
+            "which is in the future. Correct it or, if it means no date, leave it blank. If the dates were shifted on "
+            "purpose, list the column in [data] trusted.",
+        )
+        return
+    at = int(ahead.argmax())
+    column.findings.note(
+        f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}, which is in the future. Such dates "
+        f"({ahead.sum():,}) are read as they stand, as if shifted on purpose. Correct any that is only planned."
+    )
+
+
+def refuse_beyond_life(visits: Visits, column: Column, elapsed: Floats) -> None:
+    years = np.abs(elapsed) * DAYS_IN[visits.data.time_unit] / _YEAR
+    column.refuse(
+        years > _LONGEST_LIFE,
+        lambda at: (
+            f"which is {years[at]:,.0f} years from the patient's origin: longer than a life. Correct it or the origin, "
+            f"or check time_unit. {_TRUST}"
+        ),
+    )
+
+
+def refuse_impossible_ages(column: Column, values: Floats) -> None:
+    """A few values far beyond the others, in a column of ages in years."""
+    name = words(column.name)
+    if not re.search(r"\bage", name) or re.search(r"month|week|day|hour|agent", name):
+        return
+    beyond, human = values > _LONGEST_LIFE, values[values <= _LONGEST_LIFE]
+    if 0 < beyond.sum() <= len(human) / 2 and np.median(human) >= 18 and values[beyond].min() > 1.4 * human.max():
+        column.refuse(
+            beyond,
+            "an age that nobody reaches. Correct it or, if it is a code for a missing input, list the code in [data] "
+            f"missing. {_TRUST}",
+        )

@@ -1,0 +1,156 @@
+"""Rows without a visit's time: another form of a dated visit, an enrolment, or the end of the study."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.spelling import MISSING, value_key, words
+from surlon.data.cohort import redcap
+from surlon.data.cohort.merging import comparable
+from surlon.data.cohort.visits import Visits
+from surlon.data.tables.column import BLANK, Column
+
+Floats, Mask, Keys = NDArray[np.float64], NDArray[np.bool_], NDArray[np.int64]
+
+# An event's place among the rows shows nothing, because exports get sorted. Only its name says when it was.
+_ENROLMENT = r"enrol|screen|consent|regist|recruit|eligib|inclusi|intake|demograph|entry|einschluss|aufnahme|ingreso"
+_BASELINE = r"base ?line|basal|basis|^(event 1|(visit|month|week|day) 0+)\b"
+_END = r"\b(end|eos|eot|final|exit|fin|outcomes?|death|off study)\b|clos(e|ure|ing)|complet|withdr|termin|abschluss"
+_LATER = rf"{_END}|follow|post|after|\bre ?(screen|consent)|\b(month|week|year)s? 0*[1-9]|[1-9]\d* ?(month|week|year)"
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """What a REDCap export says about each row. In another table, all rows are alike."""
+
+    visits: Visits
+
+    def _labels(self, titles: tuple[str, str]) -> tuple[Keys, list[str]]:
+        table = self.visits.table
+        codes, values = Column(
+            table, redcap.title_in(table, titles) or "", self.visits.rows, self.visits.findings
+        ).spellings
+        return codes, ["" if value_key(value) in MISSING else value for value in values]
+
+    @cached_property
+    def is_export(self) -> bool:
+        return any(redcap.title_in(self.visits.table, titles) for titles in (redcap.EVENT, redcap.INSTRUMENT))
+
+    @cached_property
+    def events(self) -> tuple[Keys, list[str]]:
+        return self._labels(redcap.EVENT)
+
+    @cached_property
+    def repeats(self) -> Mask:
+        codes, values = self._labels(redcap.INSTANCE)
+        forms, names = self._labels(redcap.INSTRUMENT)
+        return np.array(list(map(bool, values)))[codes] | np.array(list(map(bool, names)))[forms]
+
+    @property
+    def kind(self) -> Keys:
+        return 2 * self.events[0] + self.repeats
+
+    def named(self, pattern: str) -> Mask:
+        codes, names = self.events
+        return np.array([bool(re.search(pattern, words(re.sub(r"\(Arm \d.*", "", name)))) for name in names])[codes]
+
+    @cached_property
+    def opens(self) -> Mask:
+        """The rows of the first event. Without events, the row of the forms that do not repeat."""
+        named = self.named(f"{_ENROLMENT}|{_BASELINE}") & ~self.named(_LATER)
+        return named | (self.is_export & ~self.named(".") & ~self.repeats)
+
+    def tied(self, written: Floats) -> Floats:
+        """The one time that each row's event has, or else that its instance has, if all instances pair off."""
+        event = _keys(self.visits.owner, self.events[0])
+        instance = _keys(event, self._labels(redcap.INSTANCE)[0])
+        form, dated = _keys(event, self._labels(redcap.INSTRUMENT)[0]), ~np.isnan(written)
+        dated_instances = np.unique(instance[dated & self.repeats], return_index=True)[1]
+        # Each instrument counts its own instances, so after a skipped form the second may be of the third visit.
+        times = np.bincount(event[dated & self.repeats][dated_instances], minlength=len(event))
+        pairs_off = self.repeats & (np.bincount(form)[form] == times[event])
+        by_event = np.where(self.named("."), _only(event, written), np.nan)
+        return np.where(pairs_off & np.isnan(by_event), _only(instance, written), by_event)
+
+
+def _keys(outer: Keys, inner: Keys) -> Keys:
+    return np.unique(outer * (inner.max() + 1) + inner, return_inverse=True)[1]
+
+
+def _only(keys: Keys, values: Floats) -> Floats:
+    low, high = np.full((2, len(keys)), np.nan)
+    np.fmin.at(low, keys, values)
+    np.fmax.at(high, keys, values)
+    return np.where(low == high, low, np.nan)[keys]
+
+
+def place_undated(
+    visits: Visits, cohort: Visits, written: Floats, blank: Mask, names: Sequence[str]
+) -> tuple[Visits, Floats, Mask]:
+    """The visits and their times, and which rows still need one. `names` are the columns that a visit measures.
+
+    A row that is no visit gets the time of the patient's first and is set aside: it speaks only of the patient.
+    """
+    data, rows = visits.data, _Rows(visits)
+    # Start and stop rows, and the sessions of a BIDS folder, are visits whatever they hold.
+    if data.stop or visits.table.files or blank.all() or not (names or rows.is_export):
+        return visits, written, blank
+    written = np.where(blank, rows.tied(written), written) if rows.is_export else written
+    if not (blank := blank & np.isnan(written)).any():
+        return visits, written, blank
+
+    everyone = _Rows(cohort)
+    dated = cohort.column(data.visit_time or "").positions(()) != BLANK
+    is_visit = np.isin(rows.kind, everyone.kind[dated])
+    too_early = rows.named(_BASELINE) & (everyone.named(_ENROLMENT) & dated).any()
+    opens, closes = blank & ~is_visit & rows.opens & ~too_early, blank & ~is_visit & rows.named(_END)
+    order = np.lexsort((written, visits.owner))
+    wrong, unused = np.zeros((2, len(blank)), bool)
+    for name in names:
+        values = comparable(visits, name)
+        source = visits.first_where((~blank & (values > -np.inf))[order])
+        first = np.where(blank, np.nan, values)[order[source]][visits.group]
+        holds = blank & (values > -np.inf) & ~((name in (data.site, data.split, data.origin)) & (values == first))
+        # What the enrolment measures again and again, such as a score, was measured at a visit of its own.
+        wrong |= holds & np.where(opens, (first > -np.inf) & (values != first), ~closes | (name == data.status))
+        unused |= holds & closes
+
+    start = np.fmin.reduceat(written, visits.starts)[visits.group]
+    visitless = np.logical_and.reduceat(blank, visits.starts)[visits.group]
+    wrong |= visitless & (not rows.is_export)
+    aside = np.zeros(len(visits.table), bool)
+    aside[visits.rows] = blank & ~opens & ~wrong
+    for chosen, reading in (
+        (opens, "are of the enrolment, so their values count from the patient's first visit"),
+        (unused, "are of the end of the study, so only their outcome is used, and none of their inputs"),
+        (blank & ~opens & ~unused, "hold no input, so they are no visits and speak only of the patient"),
+    ):
+        if (chosen := chosen & ~wrong & ~visitless).any():
+            visits.findings.note(
+                f"{visits.place(int(chosen.argmax()))} has no '{visits.local.title(data.visit_time or '')}'. Such "
+                f"rows ({chosen.sum():,}) {reading}."
+            )
+    # Enrolment rows go first, so that none stands for its visit.
+    kept = np.flatnonzero(~visitless | wrong)
+    kept = kept[np.lexsort((~opens[kept], visits.owner[kept]))]
+    return replace(visits, aside=aside).take(kept), np.where(blank & ~wrong, start, written)[kept], wrong[kept]
+
+
+def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
+    """Without times, all rows are of time 0. That would take a later event's values back to the start."""
+    rows = _Rows(visits)
+    if not rows.is_export or len(visits.starts) == len(visits.rows):
+        return
+    holds = {name: comparable(visits, name) > -np.inf for name in names if name != visits.data.site}
+    if len({kind for filled in holds.values() for kind in np.unique(rows.kind[filled])}) > 1:
+        for name, filled in holds.items():
+            later = filled & ~rows.opens
+            visits.column(name).refuse(
+                later & (np.cumsum(later) == 1),
+                "in an event or a repeating form that may come after the start. Set [data] visit_time, so that each "
+                "value counts from its own visit.",
+            )
