@@ -70,6 +70,8 @@ def test_the_rule_holds_for_each_row(full):
 def test_folds_give_the_metrics_and_the_final_model_the_baseline(full):
     combined = combine_figures([{"a": full.replace(baseline=())}, {}], {"a": full, "b": full})
     assert combined["a"].evaluation.find("auc", 0, 24).note == "based on 1 of 2 folds"
+    assert full.evaluation.find("observed_over_expected", 0, 24)
+    assert combined["a"].evaluation.find("observed_over_expected", 0, 24) is None
     assert combined["b"] == SiteFigures(evaluation=Evaluation(), baseline=full.baseline)
 
 

@@ -265,3 +265,10 @@ def test_with_folds_a_few_censored_or_competing_patients_cost_only_the_models_th
     assert sum("the models that were tested" in note for note in folded.summary.notes) == 2
     assert predicted(folded.model, NEW) == pytest.approx(predicted(plain.model, NEW))
     assert folded.model.competing.predictor.linear.any()
+
+
+@pytest.mark.parametrize("min_cell", [1, 10])
+def test_a_coarse_time_step_puts_nobody_at_risk_before_their_entry(min_cell):
+    frame, settings = cohort(900, late=True), study(late=True, privacy={"min_cell": min_cell}, **BRIEF)
+    fine, coarse = (trained(settings.with_settings(prediction={"time_step": step}), frame).model for step in (None, 3))
+    assert predicted(coarse, NEW) == pytest.approx(predicted(fine, NEW), abs=1e-3)

@@ -61,7 +61,7 @@ class PrivateEstimator(Estimator):
         """Noise cannot tell a level that nobody has from one that a few have."""
         patients = self._cohort.patients
         scaling = fit_clipped_scaling(self.job, patients)
-        radius = np.sqrt(max(np.count_nonzero(scaling.feature_gain), len(scaling.table_mean))) + 1
+        radius = max(int(np.count_nonzero(scaling.feature_gain)), len(scaling.table_mean)) ** 0.5 + 1
         noise = self.job.noise("normalisation") * radius / ClippedMoments.MEAN_PART / scaling.table_gain[0]
         rows = np.full(len(noise), patients)
         self.levels = DoubtfulLevels.of(self.study, scaling.table_mean, rows, 1 + 2 * noise, exact=False)

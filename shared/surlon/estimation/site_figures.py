@@ -114,12 +114,23 @@ def shown(replies: Mapping[str, SiteFigures | None]) -> dict[str, SiteFigures]:
 def combine_figures(
     folds: Sequence[Mapping[str, SiteFigures]], final: Mapping[str, SiteFigures]
 ) -> dict[str, SiteFigures]:
-    """Each site's metrics over the folds, with its baseline under the final model. All are as `shown` leaves them."""
+    """Each site's metrics over the folds, with its baseline under the final model. All are as `shown` leaves them.
+
+    Observed/expected needs every fold: a mean over only those in which the site had enough events would be too high.
+    """
     nothing = SiteFigures(evaluation=Evaluation(), baseline=())
-    return {
-        site: SiteFigures(
-            evaluation=combine([fold.get(site, nothing).evaluation for fold in folds]),
-            baseline=final.get(site, nothing).baseline,
+
+    def over_the_folds(site: str) -> Evaluation:
+        own = [fold.get(site, nothing).evaluation for fold in folds]
+        rows = (
+            row
+            for row in combine(own).estimates
+            if row.metric != "observed_over_expected"
+            or all(each.find(row.metric, row.landmark, row.horizon) for each in own)
         )
+        return Evaluation(estimates=tuple(rows))
+
+    return {
+        site: SiteFigures(evaluation=over_the_folds(site), baseline=final.get(site, nothing).baseline)
         for site in dict.fromkeys(site for figures in (*folds, final) for site in figures)
     }

@@ -94,7 +94,7 @@ class ExitTimes(Question):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return study.privacy.min_cell == 1 and study.prediction.time_step is None
+        return study.privacy.min_cell == 1 and (study.prediction.time_step is None or _has_entries(study))
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return 3, len(self.edges) - 1
@@ -105,6 +105,11 @@ class ExitTimes(Question):
         interval = np.searchsorted(self.edges, times) - 1
         share = (times - self.edges[interval]) / np.diff(self.edges)[interval]
         return np.stack([np.bincount(interval, share**power, len(self.edges) - 1) for power in range(3)])
+
+
+def _has_entries(study: Study) -> bool:
+    """Whoever enters during an interval counts as at risk in all of it, so no `time_step` may make them coarse."""
+    return bool(study.data.entry or study.data.stop)
 
 
 def _exit_times(site: Workspace) -> NDArray[np.float64]:
@@ -164,8 +169,7 @@ def shared_grid(ask: Ask, study: Study) -> NDArray[np.float64]:
     edges, start = time_grid(study.prediction, reached.max(initial=0)), snap(study.prediction.starts[0])
     if ExitTimes.applies_to(study) and (times := _distinct_times(ask, np.append(start, edges))) is not None:
         return np.union1d(edges, times)
-    if study.prediction.time_step is None and (study.data.entry or study.data.stop):
-        # Whoever enters during an interval counts as at risk in all of it.
+    if _has_entries(study):
         return np.union1d(edges, snap(np.linspace(start, edges[-1], _STEPS_WITH_ENTRY + 1)[1:]))
     return edges
 

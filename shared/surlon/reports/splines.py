@@ -41,7 +41,11 @@ def spline_sections(model: FittedModel) -> tuple[Section, ...]:
         f"is drawn between the outer knots, and goes on straight beyond them.{part}"
     )
     caution = "The penalty shrinks these curves, so they have no confidence band."
-    return (Section(title="Splines", place="effects", text=(text,), charts=tuple(charts), footnotes=(*knots, caution)),)
+    return (
+        Section(
+            title="The prediction model's splines", text=(text,), charts=tuple(charts), footnotes=(*knots, caution)
+        ),
+    )
 
 
 def _curve(model: FittedModel, name: str, reference: float, colour: Colour, label: str) -> list[Series]:
