@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, NonNegativeFloat, PositiveInt, model_validator
 
 from surlon.core.settings import Section
 from surlon.core.spelling import column_key, listed, value_key
@@ -135,6 +135,11 @@ class DataSettings(TableFormat):
         description="A column of scan paths, a pattern such as `png/{image_id}.png`, or a BIDS suffix such as `T1w`. "
         "A list gives several contrasts.",
     )
+    wide: dict[str, tuple[str | FiniteFloat, ...]] = Field(
+        {},
+        description="For a table with columns for each visit: under a new name, each measure's column at each visit, "
+        'or `""` without one. `visit_time` names the list of the visits\' times, as numbers or as columns.',
+    )
     same_time: Literal["error", "last"] = Field(
         "error",
         description="Two rows of one visit that disagree in a column: refuse them, or take the lower row's value.",
@@ -205,6 +210,25 @@ class DataSettings(TableFormat):
         columns = (*self.outcome_columns, *filter(None, [self.stop and self.visit_time]))
         if len(columns) > 2 and (twice := _repeated(map(column_key, columns))):
             raise ValueError(f"{listed(twice)} is named for two parts of the outcome. Each needs a column of its own.")
+        return self
+
+    @model_validator(mode="after")
+    def _wide_is_clear(self) -> Self:
+        if self.wide and not (times := self.wide.get(self.visit_time or "")):
+            raise ValueError("[data.wide] needs a list of the visits' times, and visit_time must be that list's name.")
+        for name, sources in self.wide.items():
+            if len(sources) != len(times):
+                raise ValueError(
+                    f"[data.wide] {name} has {len(sources)} entries, and {self.visit_time} has {len(times)}. Give one "
+                    'for each visit, with "" where there is no column.'
+                )
+            if name != self.visit_time and not all(isinstance(each, str) for each in sources):
+                raise ValueError(f"[data.wide] {name} lists a number. Only the visits' times can be numbers.")
+            titles = [column_key(each) for each in sources if each and isinstance(each, str)]
+            if twice := _repeated(titles):
+                raise ValueError(f"[data.wide] {name} lists {listed(twice)} for more than one visit.")
+            if name in self.inputs and set(titles) & set(map(column_key, self.outcome_columns)):
+                raise ValueError(f"[data.wide] {name} lists a column of the outcome, so it cannot be an input.")
         return self
 
     @model_validator(mode="after")

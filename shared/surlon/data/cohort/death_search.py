@@ -1,22 +1,20 @@
 """Looks through a diagnosis, and the columns that a study does not use, for deaths of patients who are censored."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.spelling import column_key, quoted, value_key, words
+from surlon.core.spelling import quoted, value_key, words
 from surlon.data.cohort.deaths import NO_CODES, YES_CODES, Doubt, names_any_death, names_death
 from surlon.data.cohort.leakage import tells
 from surlon.data.cohort.timeline import Clock
-from surlon.data.cohort.visits import Visits, open_visits
+from surlon.data.cohort.visits import Visits, with_more_columns
 from surlon.data.tables.column import Column
-from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource
 from surlon.survival.outcome import Outcome
 
@@ -38,28 +36,15 @@ def censoring_doubts(visits: Visits, clock: Clock, outcome: Outcome, source: "Ta
     events = data.outcome.to if data.outcome else data.event_values or ()
     is_of_death = any(map(names_any_death, (*events, *[data.status] * (not data.outcome))))
     is_decided = data.censor_deaths or any(map(names_death, (*data.codes[0], data.competing_time or "")))
-    visits, names = _with_unused_columns(visits, source)
+    names = [
+        title
+        for title in visits.unused_titles()
+        if names_death(title) or re.fullmatch(f"{_STATUS}|{_VITAL}", words(title))
+    ]
+    visits = with_more_columns(visits, source, names)
     search = _Search(visits, clock, outcome, censored, [visits.column(name) for name in names])
     deaths = [] if is_decided or is_of_death else [*search.diagnosed(), *search.recorded()]
     return [*deaths, *search.third_statuses()]
-
-
-def _with_unused_columns(visits: Visits, source: "TableSource | None") -> tuple[Visits, list[str]]:
-    """Those whose names suggest a death or a status. They are read apart, so that they change nothing else."""
-    tables = [table for table in (visits.table, visits.patient_table) if table is not None]
-    used = {column_key(name) for table in tables for name in table.cells}
-    names = {}
-    for table in tables:
-        unused = Counter(key for key in map(column_key, table.header) if key not in used)
-        for title in table.header:
-            if unused[column_key(title)] == 1 and (
-                names_death(title) or re.fullmatch(f"{_STATUS}|{_VITAL}", words(title))
-            ):
-                names[column_key(title)] = title
-    if not (titles := list(names.values())):
-        return visits, []
-    wider = open_visits(visits.data, source, visits.local, Findings(), outcomes=True, more=titles, optional=titles)
-    return replace(visits, table=wider.table, patient_table=wider.patient_table, findings=wider.findings), titles
 
 
 def _states(column: Column) -> list[str]:

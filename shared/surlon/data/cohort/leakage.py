@@ -14,8 +14,8 @@ from surlon.data.cohort.records import Records
 from surlon.study.data import DataSettings
 from surlon.survival.outcome import Outcome
 
-_CHANCE = 1e-7
-_EXCEPTIONS = 0.02
+CHANCE = 1e-7
+EXCEPTIONS = 0.02
 """The share of the rarer outcome that a restatement may get wrong."""
 _FEW_VALUES = 12
 _EXACT = 0.999
@@ -32,7 +32,7 @@ def _stride(values: NDArray[np.generic]) -> int:
     return len(values) // _SAMPLE + 1
 
 
-def _inputs_at(records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
+def inputs_at(records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
     categories = records.categorical[visits]
     return np.column_stack([records.numeric[visits], np.where(categories < 0, np.nan, categories)])
 
@@ -51,7 +51,7 @@ def _leaks(records: Records, data: DataSettings, reached: NDArray[np.float64] | 
         yield from _restatements(records, data, first, episodes.take(first), {ending: episodes.time[first]})
     if reached is not None:
         visits = np.flatnonzero(~np.isnan(reached))[:: _stride(reached)]
-        for name, values in zip(data.inputs, _inputs_at(records, visits).T, strict=True):
+        for name, values in zip(data.inputs, inputs_at(records, visits).T, strict=True):
             known = ~np.isnan(values)
             if tells(values[known], reached[visits][known] == 1):
                 yield name, f"the diagnosis ('{data.status}')"
@@ -66,7 +66,7 @@ def _restatements(
 ) -> Iterator[tuple[str, str]]:
     """The inputs at these visits against their outcomes, and against some times by name."""
     sample = np.flatnonzero(np.isfinite([outcome.time, *times.values()]).all(axis=0))[:: _stride(visits)]
-    inputs, event, competing = _inputs_at(records, visits[sample]), outcome.event[sample], outcome.competing
+    inputs, event, competing = inputs_at(records, visits[sample]), outcome.event[sample], outcome.competing
     happening = f"the event ('{data.status}')"
     contrasts = [(happening, event, np.ones_like(event))]
     if competing is not None:
@@ -85,16 +85,16 @@ def _gives_away(values: NDArray[np.float64], outcome: NDArray[np.bool_], numeric
     return tells(values, outcome) or tells(np.isnan(values) * 1.0, outcome) or (numeric and divides(values, outcome))
 
 
-def _log_choose(n: int, k: int) -> float:
+def log_choose(n: int, k: int) -> float:
     return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
 
 
 def _beyond_chance(outcome: NDArray[np.bool_], wrong: int, log_rules: float) -> bool:
     """By a union bound: of all ways to deal out the outcomes, hardly any fit one of the rules this well."""
     count, rarer = len(outcome), int(min(outcome.sum(), (~outcome).sum()))
-    if wrong > _EXCEPTIONS * rarer:
+    if wrong > EXCEPTIONS * rarer:
         return False
-    return log_rules + log(wrong + 1) + _log_choose(count, wrong) - _log_choose(count, rarer) < log(_CHANCE)
+    return log_rules + log(wrong + 1) + log_choose(count, wrong) - log_choose(count, rarer) < log(CHANCE)
 
 
 def tells(values: NDArray[np.float64], outcome: NDArray[np.bool_]) -> bool:

@@ -14,6 +14,7 @@ from surlon.data.cohort.competing import with_competing
 from surlon.data.cohort.death_search import censoring_doubts
 from surlon.data.cohort.deaths import Doubt, report_doubts
 from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
+from surlon.data.cohort.later_inputs import later_inputs
 from surlon.data.cohort.leakage import find_leaks
 from surlon.data.cohort.merging import one_row_a_visit
 from surlon.data.cohort.outcomes import KEPT, Reasons, derived_outcomes, diagnoses, stated_outcomes, with_entry
@@ -47,7 +48,7 @@ class Reading:
     all_visits: Visits
     scans: VisitScans | None
     leaks: dict[str, str]
-    """Each input that restates the outcome, and which part of it."""
+    """Each input that gives the outcome away, and how."""
     doubts: list[Doubt]
     """What the table shows of competing events that the study takes for censoring."""
 
@@ -110,8 +111,9 @@ def read(
 
     With `only`, a patient's id, no other patient's visits or scans are read. Unless the patients have `outcomes` and
     the study `trains` on them, the site and the scanner are read only if the table has them. Data that a site has
-    `approved` is not searched again for deaths that count as censoring, or for unlikely values, so that a run that
-    has begun can go on. With `whole_rows`, a visit's last row replaces its others, as it did in release 0.1.0.
+    `approved` is not searched again for deaths that count as censoring, for unlikely values or for inputs from later
+    on, so that a run that has begun can go on. With `whole_rows`, a visit's last row replaces its others, as it did in
+    release 0.1.0.
     """
     data = study.data if local is None else _localised(study, local)
     if local is None and study.simulation.partition == "scanner":
@@ -205,7 +207,8 @@ def read(
         episodes=episodes and episodes.take(np.isin(single.rows, visits.rows)),
         left_out=with_visitless(left_out, everyone) if outcomes else left_out,
     )
-    leaks = _refuse_leaks(records, visits) if outcomes else {}
+    later = {} if approved or not outcomes else later_inputs(records, visits, clock, study.prediction.starts[0], source)
+    leaks = _refuse_leaks(records, visits, later) if outcomes else {}
     return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks, doubts)
 
 
@@ -238,15 +241,16 @@ def _outcomes(visits: Visits, clock: Clock, episodes: Outcome | None, first_land
     return with_entry(visits, clock, outcome, reason) if data.entry else (outcome, reason)
 
 
-def _refuse_leaks(records: Records, visits: Visits) -> dict[str, str]:
+def _refuse_leaks(records: Records, visits: Visits, later: dict[str, str]) -> dict[str, str]:
     reached = None
     if visits.data.outcome:
         known, _, at_event, _ = diagnoses(visits, visits.data.outcome)
         reached = np.where(known, at_event, np.nan)
     leaks = find_leaks(records, visits.data, reached)
-    for name, restated in leaks.items():
+    leaks = later | {name: f"restates {restated}" for name, restated in leaks.items()}
+    for name, cause in leaks.items():
         visits.findings.problem(
-            f"{visits.column(name).table.name}: the input '{name}' restates {restated}, so a model would only seem to "
+            f"{visits.column(name).table.name}: the input '{name}' {cause}, so a model would only seem to "
             "predict. Take it off the inputs or, if it was truly known at the visit, list it in [data] trusted."
         )
     return leaks
@@ -317,9 +321,12 @@ def _keys(records: Records, has_ids: bool, scans: VisitScans | None) -> NDArray[
         contents = [patient.encode() for patient in records.patients]
     else:
         outcome = [] if records.time is None else [part for part in vars(records.outcome).values() if part is not None]
-        parsed = np.column_stack([records.visit_time, records.numeric, records.categorical, *outcome])
+        first = records.offsets[:-1]
+        parsed = np.column_stack(
+            [records.visit_time[first], records.numeric[first], records.categorical[first], *outcome]
+        )
         # One bit pattern for NaN and one for zero, however they were written.
         parsed = np.where(np.isnan(parsed), np.inf, parsed + 0.0).astype("<f8")
-        names = scans.names if scans else [""] * len(parsed)
+        names = [scans.names[at] for at in first] if scans else [""] * len(parsed)
         contents = [row.tobytes() + name.encode() for row, name in zip(parsed, names, strict=True)]
     return np.frombuffer(b"".join([blake2b(content).digest()[:8] for content in contents]), "<u8").astype(np.uint64)

@@ -1,5 +1,6 @@
 """A study's tables as one list of visits, each with its patient."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from surlon.core.errors import UserError
 from surlon.core.spelling import MISSING, column_key, listed, nearest, quoted
 from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_decimals
 from surlon.data.cohort.redcap import ROW_LABELS
+from surlon.data.cohort.wide import as_visits, wide_titles
 from surlon.data.tables.column import BLANK, Column
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource, read_patient_table, read_table
@@ -60,6 +62,8 @@ class Visits:
     aside: NDArray[np.bool_] | None = None
     """For each row of the table, whether it belongs to no visit and speaks only of the patient."""
     merged: Merged | None = None
+    given: DataSettings | None = None
+    """`data` as the tables were opened with it. A BIDS folder fills in some of its keys."""
 
     def take(self, visits: NDArray[Any]) -> Self:
         time = None if self.time is None else self.time[visits]
@@ -134,6 +138,16 @@ class Visits:
             rows = self.merged.rows_of(name, rows)
         return Column(table, title, rows, self.findings, self.data.replacements(name), self.who)
 
+    def unused_titles(self) -> list[str]:
+        """The columns that were not read, and that can be told apart by their names."""
+        tables = [table for table in (self.table, self.patient_table) if table is not None]
+        used = {column_key(name) for table in tables for name in table.cells} | {""}
+        titles = {}
+        for table in tables:
+            unused = Counter(key for key in map(column_key, table.header) if key not in used)
+            titles |= {column_key(title): title for title in table.header if unused[column_key(title)] == 1}
+        return list(titles.values())
+
     def per_patient(self, column: Column, values: NDArray[np.float64], remedy: str) -> NDArray[np.float64]:
         """Each patient's one value, from the rows that have it. Rows that disagree are a problem."""
         first = self.first_where(~np.isnan(values))
@@ -159,7 +173,7 @@ def open_visits(
     approved: bool = False,
 ) -> Visits:
     """With the columns that `data` names, and `more`. The tables may lack those that are `optional`."""
-    source = data.path if source is None else source
+    given, source = data, data.path if source is None else source
     if source is None:
         raise UserError("the study names no data. Set [data] path, or give the table.")
     folder = Path(source) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
@@ -179,7 +193,13 @@ def open_visits(
             patients = listing if listing.exists() else None
             data = data.model_copy(update={"patients": patients})
     else:
-        table = read_table(source, list(dict.fromkeys([*wanted, *ROW_LABELS])), data, findings)
+        table = read_table(
+            source, list(dict.fromkeys([*wanted, *wide_titles(data, local), *ROW_LABELS])), data, findings
+        )
+    own_rows = np.arange(len(table))
+    if data.wide:
+        table, own_rows, absent = as_visits(table, wanted, data, local, outcomes=outcomes)
+        wanted += absent
     lacking = [name for name in wanted if name not in table.cells]
     patient_table = None
     # For new patients, the table of the training patients matters only if it is still there and still needed.
@@ -200,8 +220,8 @@ def open_visits(
     if data.patient:
         ids, owner = read_ids(table, data, local, findings, approved=approved)
     else:
-        ids, owner = (np.arange(len(table)) + 1).astype(str).astype(object), np.arange(len(table))
-        if data.visit_time:
+        ids, owner = (np.unique(own_rows) + 1).astype(str).astype(object), own_rows
+        if data.visit_time and len(ids) == len(table):
             findings.note(
                 f"{table.name}: each row is read as another patient. If a patient can have several, set [data] patient."
             )
@@ -211,7 +231,28 @@ def open_visits(
     patient_rows = (
         np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings, approved)
     )
-    return Visits(data, local, findings, table, patient_table, ids, patient_rows, rows, owner[rows], approved=approved)
+    return Visits(
+        data,
+        local,
+        findings,
+        table,
+        patient_table,
+        ids,
+        patient_rows,
+        rows,
+        owner[rows],
+        approved=approved,
+        given=given,
+    )
+
+
+def with_more_columns(visits: Visits, source: "TableSource | None", titles: Sequence[str]) -> Visits:
+    """They are read apart, with findings of their own, so that they change nothing else."""
+    if not titles:
+        return visits
+    data = visits.given or visits.data
+    wider = open_visits(data, source, visits.local, Findings(), outcomes=True, more=titles, optional=titles)
+    return replace(visits, table=wider.table, patient_table=wider.patient_table, findings=wider.findings)
 
 
 def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:

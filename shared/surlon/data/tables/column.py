@@ -44,11 +44,15 @@ class Column:
         """Report these cells. `remedy` goes on from "'age' is 'x', "."""
         if self.absent or not wrong.any():
             return
-        _, first = np.unique(self.rows[wrong], return_index=True)
+        titles = self.table.titles.get(self.name)
+        # Every visit of a wide table repeats the patient's constants.
+        cells = self.table.rows[self.rows] if self.table.titles and titles is None else self.rows
+        _, first = np.unique(cells[wrong], return_index=True)
 
         def describe(at: int) -> str:
             value = quoted(self.cell(at)) if self.cell(at) else "blank"
-            return f"{self.place(at)}: '{self.name}' is {value}, {remedy if isinstance(remedy, str) else remedy(at)}"
+            title = self.name if titles is None else titles[self.rows[at]]
+            return f"{self.place(at)}: '{title}' is {value}, {remedy if isinstance(remedy, str) else remedy(at)}"
 
         self.findings.problem_at_each(np.flatnonzero(wrong)[first], describe)
 

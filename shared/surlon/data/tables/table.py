@@ -36,6 +36,8 @@ class Table:
     delimiter: str | None = None
     typed: Mapping[str, Sequence[bool]] = field(default_factory=dict)
     """Which cells a workbook or a data frame did not hold as text. Nobody chose their decimal mark."""
+    titles: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """If a wide table was read as visits: for each column that was put together, each cell's column in the file."""
 
     def __len__(self) -> int:
         return len(self.rows)

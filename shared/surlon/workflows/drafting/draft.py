@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.core.spelling import column_key, listed, words
 from surlon.data.cohort.deaths import names_death
 from surlon.data.cohort.reading import Reading, read
 from surlon.data.cohort.visits import read_ids
+from surlon.data.cohort.wide import as_visits, wide_titles
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.method import with_method
 from surlon.data.scans.reading import read_scan
@@ -27,10 +29,14 @@ from surlon.study.data import DAYS_IN, DataSettings, TableFormat
 from surlon.study.local import LocalColumns
 from surlon.study.presets import preset_settings
 from surlon.study.scans import ScanSettings
+from surlon.workflows.drafting.families import find_layout, names_a_later_time
+from surlon.workflows.drafting.patient_ids import id_by_values
 from surlon.workflows.drafting.profile import MOST_LEVELS, Profile
 from surlon.workflows.drafting.roles import Guesses, guess_roles
+from surlon.workflows.drafting.suspects import suspects
 from surlon.workflows.drafting.text import study_text
 from surlon.workflows.drafting.times import guess_times
+from surlon.workflows.drafting.wide import ask_for_times, draft_wide
 
 _SMALLEST_HEAD_MM, _MOST_FILES_TRIED = 100, 15
 _CODINGS = ("event_values", "censored_values", "competing_values")
@@ -86,7 +92,6 @@ def draft_study(
         raise UserError(f"{visits.name} has a header but no rows. Export it again.")
 
     guesses = _profiles(visits, patient_table)
-    omitted: dict[str, str] = {}
     if preset := _adni_preset(visits):
         present = set(map(column_key, visits.header))
         usual = preset_settings(preset)
@@ -94,8 +99,8 @@ def draft_study(
         guesses.data |= {} if "ptgender" in present else {"categorical": {}}
         guesses.data |= {} if "site" in present else {"site": ""}
     else:
-        guess_roles(guesses)
-        _guess_inputs(guesses, omitted)
+        guesses = _guess_roles_and_inputs(guesses, visits, patient_table)
+    omitted = guesses.omitted
     data = guesses.data | form.model_dump(exclude_defaults=True)
 
     prediction: dict[str, Any] = dict(_UNTIMED)
@@ -103,7 +108,8 @@ def draft_study(
     undecided = {key: guesses.questions[key][0] for key in _CODINGS if key in guesses.questions}
     if "outcome.competing" in guesses.questions:
         undecided["outcome"] = data["outcome"] | {"competing": guesses.questions["outcome.competing"][0]}
-    reading = _trial(data | undecided | ({"patients": second} if second else {}), table, omitted)
+    reading = _trial(data | undecided | ({"patients": second} if second else {}), table, guesses)
+    _ask_about_inputs(guesses)
     _ask_about_competing_events(guesses, reading)
     if reading is None:
         guesses.questions["horizons"] = None, "choose the landmarks and horizons, in the table's unit of time."
@@ -123,17 +129,42 @@ def draft_study(
     return Draft(text, tuple(f"{key}: {question}" for key, (_, question) in guesses.questions.items()))
 
 
-def _profiles(visits: Table, patients: Table | None) -> Guesses:
-    """Every column, with each patient's rows together."""
+def _guess_roles_and_inputs(guesses: Guesses, visits: Table, patients: Table | None) -> Guesses:
+    own = [each for each in guesses.free.values() if each.column.table is visits]
+    layout = find_layout(own) if np.all(np.diff(guesses.owner) != 0) else None
+    wide = layout and draft_wide(layout, guesses)
+    if layout and wide and wide.is_timed:
+        data = DataSettings.model_construct(**{"time_unit": "days"} | wide.settings)
+        members = wide_titles(data, LocalColumns())
+        constants = [name for name in visits.cells if name not in members]
+        long, rows, _ = as_visits(visits, constants, data, LocalColumns(), outcomes=True)
+        guesses = _profiles(long, patients, rows)
+        timing = guesses.free.pop(wide.settings["visit_time"])
+        guesses.data |= wide.settings
+        guesses.chosen |= {"visit_time": timing} if wide.has_columns_of_time else {}
+    guess_roles(guesses)
+    if layout and wide and not wide.is_timed and (later := [name for name in layout.later if name in guesses.free]):
+        guesses.omitted |= dict.fromkeys(later, "it looks like a later visit's column")
+        ask_for_times(guesses, wide, later)
+    _guess_inputs(guesses)
+    return guesses
+
+
+def _profiles(visits: Table, patients: Table | None, wide_rows: NDArray[np.int64] | None = None) -> Guesses:
+    """Every column, with each patient's rows together. `wide_rows` are the visits' rows in a wide table."""
     quiet, everyone = Findings(), np.arange(len(visits))
     named = {name: Profile(Column(visits, name, everyone, quiet)) for name in visits.cells}
-    guesses = Guesses(named, everyone)
+    guesses = Guesses(named, everyone if wide_rows is None else wide_rows)
 
     def identifies(each: Profile) -> bool:
         shared = patients is None or column_key(each.name) in map(column_key, patients.cells)
         return shared and each.kind not in ("empty", "scan") and each.rank("site") is None
 
-    if not (ids := guesses.take("patient", identifies)):
+    ids = guesses.take("patient", identifies)
+    if not ids and wide_rows is None and (ids := id_by_values(list(named.values()))) and identifies(ids):
+        guesses.assign("patient", ids)
+        guesses.questions["patient"] = None, f"rows with the same '{ids.name}' agree in other columns. Is it the id?"
+    if not ids or "patient" not in guesses.data:
         if patients is not None:
             raise UserError(
                 f"{visits.name} and {patients.name} share no id column. Name it alike in both, such as 'id'."
@@ -156,7 +187,7 @@ def _profiles(visits: Table, patients: Table | None) -> Guesses:
         columns = {name: Column(patients, name, partner[rows], quiet) for name in patients.cells}
     columns |= {name: Column(visits, name, rows, quiet) for name in visits.cells}
     free = {name: Profile(column) for name, column in columns.items() if column_key(name) != column_key(ids.name)}
-    return Guesses(free, owner[rows], guesses.data)
+    return Guesses(free, owner[rows], guesses.data, guesses.questions)
 
 
 def _adni_preset(table: Table) -> str | None:
@@ -166,17 +197,24 @@ def _adni_preset(table: Table) -> str | None:
     return "tadpole-mci-ad" if "dxchange" in titles else "adnimerge-mci-ad"
 
 
-def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
-    numeric, categorical, data = [], {}, guesses.data
+def _guess_inputs(guesses: Guesses) -> None:
+    numeric, categorical, data, omitted = [], {}, guesses.data, guesses.omitted
     patients = len(np.unique(guesses.owner))
     scans = sorted((each for each in guesses.free.values() if each.kind == "scan"), key=lambda each: each.name != "T1w")
     if scans:
         guesses.chosen["image"] = guesses.free.pop(scans[0].name)
         data["image"] = scans[0].name
+    closing = _closing_rows(guesses)
     for name, each in guesses.free.items():
+        if name in omitted:
+            continue
         spoken = words(name)
         levels = each.levels + (each.column.possible_levels() if each.kind == "text" else [])
-        if name in (PARTICIPANT, SESSION, SESSION_MONTH) or {"id", "unnamed"} & set(spoken.split()):
+        if (
+            name in (PARTICIPANT, SESSION, SESSION_MONTH)
+            or {"id", "unnamed"} & set(spoken.split())
+            or each.numbers_the_rows
+        ):
             omitted[name] = "it looks like an id"
         elif each.rank("split") is not None:
             omitted[name] = "it looks like a split of the patients"
@@ -188,6 +226,10 @@ def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
             omitted[name] = "its name suggests a start or an end of follow-up"
         elif names_death(name) or _LATER & set(spoken.split()):
             omitted[name] = "its name suggests that it is not known at the visit"
+        elif names_a_later_time(name):
+            guesses.leave_out([name], "its name suggests a later visit")
+        elif closing is not None and not each.known[~closing].any():
+            guesses.leave_out([name], "it is filled in only beside the outcome")
         elif each.kind == "number":
             numeric.append(name)
             data |= {"detection_limits": True} if each.has_limits else {}
@@ -199,10 +241,25 @@ def _guess_inputs(guesses: Guesses, omitted: dict[str, str]) -> None:
     data |= {"numeric": numeric, "categorical": categorical}
 
 
+def _closing_rows(guesses: Guesses) -> NDArray[np.bool_] | None:
+    """The rows of an end-of-study form, if the outcome stands on those alone."""
+    event, is_first = guesses.chosen.get("event"), np.diff(guesses.owner, prepend=-2) != 0
+    return event.known if event and event.known[is_first].mean() < 0.5 else None
+
+
 def _is_time_at_risk(column: Profile) -> bool:
     # T0, T1 and so on are as likely to be measurements.
     named = any(column.rank(role) is not None for role in ("start", "stop", "entry"))
     return named and column.kind == "number" and len(column.name) > 2
+
+
+def _ask_about_inputs(guesses: Guesses) -> None:
+    if doubtful := list(dict.fromkeys(guesses.doubtful)):
+        guesses.questions["trusted"] = (
+            doubtful,
+            f"what seems to be known only after the visit is left out: {listed(doubtful, 6)}. If one was known at the "
+            "visit, list it both here and among the inputs.",
+        )
 
 
 def _ask_about_competing_events(guesses: Guesses, reading: Reading | None) -> None:
@@ -214,8 +271,9 @@ def _ask_about_competing_events(guesses: Guesses, reading: Reading | None) -> No
         codes = doubt.settings["competing_values"]
         finding = f"'{doubt.column}' has a third status, {listed(codes)}, which this draft counts as censoring."
         remedy = f'If it rules the event out, set event = "{doubt.column}", and take this and the other lists of codes.'
-        for key, value in doubt.settings.items():
-            questions[key] = value, f"{finding} {remedy}" if key == "competing_values" else "see competing_values."
+        questions["competing_values"] = codes, f"{finding} {remedy}"
+        for key in ("event", "event_values", "censored_values"):
+            questions[key] = doubt.settings[key], "see competing_values."
         return
     remedy = "set this" if doubt.settings else doubt.remedy
     finding = f"'{doubt.column}' shows deaths of patients without the event. To let them compete with it, {remedy}."
@@ -228,20 +286,26 @@ def _ask_about_competing_events(guesses: Guesses, reading: Reading | None) -> No
     questions["censor_deaths"] = True, "or else count death as censoring, which makes every risk too high."
 
 
-def _trial(data: dict[str, Any], table: TableSource, omitted: dict[str, str]) -> Reading | None:
+def _trial(data: dict[str, Any], table: TableSource, guesses: Guesses) -> Reading | None:
     """Reads the draft without its scans, to learn the times and which inputs give the outcome away."""
     data = {key: value for key, value in data.items() if key != "image"}
-    findings = Findings()
+    findings, omitted = Findings(), guesses.omitted
     try:
         reading = read(load_study({"data": data, "prediction": _UNTIMED}), table, findings)
     except UserError:
         return None
-    omitted |= {name: f"it restates {restated}" for name, restated in reading.leaks.items()}
-    if reading.leaks and "preset" not in data:
+    doubtful, endpoints = ({}, []) if "preset" in data else suspects(reading.records, reading.all_visits.data, guesses)
+    leaks = doubtful | reading.leaks
+    omitted |= {name: f"it {cause}" for name, cause in leaks.items()}
+    guesses.doubtful += [name for name, cause in leaks.items() if not cause.startswith("restates")]
+    if endpoints and "event" in data and "event" not in guesses.questions:
+        own = listed([data.get("time") or data["stop"], data["event"]])
+        guesses.questions["event"] = None, f"is the outcome in {own}, or in {listed(dict.fromkeys(endpoints))}?"
+    if leaks and "preset" not in data:
         # One of them may be a fuller status, which is searched only once it is no input.
         data["numeric"] = [name for name in data["numeric"] if name not in omitted]
         data["categorical"] = {name: levels for name, levels in data["categorical"].items() if name not in omitted}
-        return _trial(data, table, omitted)
+        return _trial(data, table, guesses)
     return reading if (reading.records.outcome.time > 0).any() else None
 
 

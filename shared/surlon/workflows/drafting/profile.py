@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from surlon.core.spelling import plain_number, tidy, words
 from surlon.data.tables.column import Column
+from surlon.data.tables.dates import date_order_shown
 from surlon.data.tables.numbers import LIMIT, read_numbers
 
 MOST_LEVELS = 20
 Kind = Literal["empty", "date", "number", "scan", "text"]
 _SCAN_FILE = re.compile(r".*\.(nii|mgz|mgh|hdr|img|dcm|npy|png|jpe?g|tiff?)(\.gz)?", re.IGNORECASE)
 _LISTED_ROWS = 5000
+_TIME_OR_STATUS = r"time|date|days?|months?|years?|status|event|cens(or(ed)?)?|\b(to|of|at|flag|ind)\b| "
 _UNIT = " ?(time|date|days?|months?|years?)"
 
 # Each role's names, the likelier first, as words joined by spaces.
@@ -26,7 +28,10 @@ ROLE_NAMES = {
         r"[pr]?id|ptid|usubjid|mrn",
         r".* id",
     ),
-    "site": (r"(site|cent(er|re)|hospital|inst|institution|clinic|region)( ?(id|name|code|no))?",),
+    "site": (
+        r"(site|cent(er|re)|hospital|inst|institution|clinic|region)( ?(id|name|code|no))?",
+        r"(redcap )?data access group",
+    ),
     "split": (r"(split|fold|set|subset|partition) ?\d?",),
     "diagnosis": (r"dx|diagnosis|diag",),
     "event": (
@@ -52,6 +57,16 @@ ROLE_NAMES = {
 }
 
 
+def rank_of(name: str, role: str) -> int | None:
+    """How well the name suits the role, with 0 the best; `None` if it does not."""
+    return next((at for at, names in enumerate(ROLE_NAMES[role]) if re.fullmatch(names, words(name))), None)
+
+
+def subject_of(name: str) -> str:
+    """What a time or a status is of: `os` for `os_months` and for `statusOS`."""
+    return re.sub(_TIME_OR_STATUS, "", words(name))
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     column: Column
@@ -61,8 +76,11 @@ class Profile:
         return self.column.name
 
     def rank(self, role: str) -> int | None:
-        """How well the name suits the role, with 0 the best; `None` if it does not."""
-        return next((at for at, names in enumerate(ROLE_NAMES[role]) if re.fullmatch(names, words(self.name))), None)
+        return rank_of(self.name, role)
+
+    @property
+    def position(self) -> int:
+        return list(self.column.table.cells).index(self.name)
 
     @cached_property
     def levels(self) -> list[str]:
@@ -80,6 +98,20 @@ class Profile:
     @property
     def numbers(self) -> NDArray[np.float64]:
         return self._numbers[0]
+
+    @cached_property
+    def known(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.numbers) | self._numbers[1]
+
+    @cached_property
+    def times(self) -> NDArray[np.float64]:
+        if self.kind != "date":
+            return self.numbers
+        return self.column.dates(date_order_shown(self.column.table, [self.name]) or "dmy")
+
+    @property
+    def numbers_the_rows(self) -> bool:
+        return len(self.numbers) > 12 and self.numbers[0] <= 1 and bool(np.all(np.diff(self.numbers) == 1))
 
     @cached_property
     def kind(self) -> Kind:
@@ -107,7 +139,7 @@ class Profile:
         return self.has(rf"^\s*{LIMIT.pattern}[0-9]")
 
     def varies_within(self, owner: NDArray[np.int64]) -> bool:
-        """Whether more than a stray patient's rows differ. Each patient's rows must be together."""
-        values = np.nan_to_num(self.numbers) if self.kind == "number" else self.column.spellings[0]
-        later = np.diff(owner) == 0
+        """Whether more than a stray patient's filled cells differ. Each patient's rows must be together."""
+        values = (self.numbers if self.kind == "number" else self.column.spellings[0])[self.known]
+        later = np.diff(owner[self.known]) == 0
         return bool(np.count_nonzero(later & (np.diff(values) != 0)) > 0.02 * np.count_nonzero(later))

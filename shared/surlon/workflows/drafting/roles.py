@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from surlon.core.spelling import listed, value_key, words
 from surlon.data.cohort.deaths import names_death
-from surlon.data.tables.dates import date_order_shown
+from surlon.data.cohort.redcap import is_bookkeeping
 from surlon.study.data import CENSORED_CODES, EVENT_CODES, FIRST_VISIT
-from surlon.workflows.drafting.profile import MOST_LEVELS, Profile
+from surlon.workflows.drafting.profile import MOST_LEVELS, Profile, rank_of, subject_of
 
 _EVENT_WORDS = {"dead", "death", "died", "deceased", "event", "converted", "relapse", "progressed"}
 _CENSORED_WORDS = {"alive", "living", "censor", "censored", "stable"}
@@ -32,6 +32,10 @@ class Guesses:
     questions: dict[str, tuple[Any, str]] = field(default_factory=dict)
     """For a key that the user must fill in: an example of its value, and what to decide."""
     chosen: dict[str, Profile] = field(default_factory=dict)
+    omitted: dict[str, str] = field(default_factory=dict)
+    """The columns that are no inputs, and why."""
+    doubtful: list[str] = field(default_factory=list)
+    """Those of them that seem to be known only later."""
 
     def pick(self, role: str, suits: Callable[[Profile], bool], key: str | None = None) -> Profile | None:
         named = [
@@ -47,6 +51,15 @@ class Guesses:
         if found := self.pick(role, suits):
             del self.free[found.name]
         return found
+
+    def assign(self, role: str, column: Profile) -> Profile:
+        self.chosen[role], self.data[role] = self.free.pop(column.name), column.name
+        return column
+
+    def leave_out(self, names: list[str], why: str) -> None:
+        """For columns that seem to be known only later."""
+        self.omitted |= dict.fromkeys(names, why)
+        self.doubtful += names
 
     def steady(self, profile: Profile) -> bool:
         return not profile.varies_within(self.owner)
@@ -68,15 +81,25 @@ def _is_binary(profile: Profile) -> bool:
     return set(map(value_key, profile.levels)) <= {*EVENT_CODES, *CENSORED_CODES}
 
 
+def _is_any_status(profile: Profile) -> bool:
+    """`smoking_status` is named as `os_status` is."""
+    subject = subject_of(profile.name)
+    is_vague = len(subject) > 1 and subject != "vital" and rank_of(subject, "event") is None
+    return is_vague and "status" in words(profile.name) and "event" not in words(profile.name)
+
+
 def guess_roles(guesses: Guesses) -> None:
+    for name in list(filter(is_bookkeeping, guesses.free)):
+        guesses.omitted[guesses.free.pop(name).name] = "it is REDCap's own"
     guesses.take("site", lambda each: each.kind != "empty" and guesses.steady(each))
     guesses.take("split", lambda each: set(map(value_key, each.levels)) == {"train", "test"})
     repeated = len(np.unique(guesses.owner)) < len(guesses.owner)
-    timed = not repeated or _guess_start_and_stop(guesses)
-    if not timed and not guesses.pick("visit_time", lambda each: _is_time(each) and not guesses.steady(each)):
-        guesses.questions["visit_time"] = "", "patients have several rows, so name the column with each visit's time."
+    if repeated and "visit_time" not in guesses.data and not _guess_start_and_stop(guesses):
+        _guess_visit_time(guesses)
     if not (repeated and "stop" not in guesses.data and _guess_diagnosis(guesses)):
-        _guess_outcome(guesses)
+        _guess_event(guesses)
+        if "stop" not in guesses.data:
+            _guess_follow_up(guesses)
     _guess_origin(guesses)
     _guess_entry(guesses)
     if (visit := guesses.chosen.get("visit_time")) and not _is_age(visit):
@@ -84,10 +107,30 @@ def guess_roles(guesses: Guesses) -> None:
     _guess_unit(guesses)
 
 
-def _times(profile: Profile) -> NDArray[np.float64]:
-    if profile.kind == "number":
-        return profile.numbers
-    return profile.column.dates(date_order_shown(profile.column.table, [profile.name]) or "dmy")
+def _guess_visit_time(guesses: Guesses) -> None:
+    def varies(each: Profile) -> bool:
+        return _is_time(each) and not guesses.steady(each)
+
+    if guesses.pick("visit_time", varies):
+        return
+    later = np.diff(guesses.owner) == 0
+    rising = (each for each in guesses.free.values() if varies(each) and np.mean(np.diff(each.times)[later] > 0) > 0.98)
+    question = "patients have several rows, so name the column with each visit's time, in the unit of the follow-up."
+    guesses.questions["visit_time"] = next((each.name for each in rising), ""), question
+
+
+def _outlasts_the_visits(guesses: Guesses, end: Profile) -> bool:
+    """Whether each patient's visits stay within their own value, and not within other patients'."""
+    visit = guesses.chosen.get("visit_time")
+    if visit is None or visit.kind != end.kind:
+        return False
+    step = len(end.times) // 20_000 + 1
+    # The end may stand on just one of a patient's rows.
+    ends = np.full(guesses.owner.max() + 2, np.nan)
+    ends[guesses.owner[end.known]] = end.times[end.known]
+    at, until = visit.times[::step], ends[guesses.owner[::step]]
+    late, by_chance = np.sum(at > until), np.sum(at > np.random.default_rng(0).permutation(until))
+    return bool(by_chance >= 20 and late <= 0.1 * by_chance)
 
 
 def _guess_start_and_stop(guesses: Guesses) -> bool:
@@ -96,7 +139,7 @@ def _guess_start_and_stop(guesses: Guesses) -> bool:
     for start, stop in permutations(timed, 2):
         if start.rank("start") is None or stop.rank("stop") is None or start.kind != stop.kind:
             continue
-        if np.mean(_times(start) <= _times(stop)) >= _NEARLY_ALL:
+        if np.mean(start.times <= stop.times) >= _NEARLY_ALL:
             guesses.chosen |= {"visit_time": start, "stop": guesses.free.pop(stop.name)}
             guesses.data |= {"visit_time": start.name, "stop": stop.name}
             return True
@@ -110,7 +153,7 @@ def _guess_entry(guesses: Guesses) -> None:
         return
     question = f"are patients at risk only after '{entry.name}', which counts from the same origin as '{time.name}'?"
     guesses.questions["entry"] = entry.name, question
-    if entry.kind == time.kind and np.mean(_times(entry) <= _times(time)) >= _NEARLY_ALL:
+    if entry.kind == time.kind and np.mean(entry.times <= time.times) >= _NEARLY_ALL:
         guesses.data["entry"] = guesses.free.pop(entry.name).name
 
 
@@ -155,14 +198,19 @@ def _guess_codes(guesses: Guesses, event: Profile) -> None:
     questions["censored_values"] = censored, "which codes are censoring, after which the event can still happen?"
 
 
-def _guess_outcome(guesses: Guesses) -> None:
+def _guess_event(guesses: Guesses) -> None:
     def coded(each: Profile) -> bool:
-        return 0 < len(each.levels) <= 5 and each.kind != "date" and (by_row or guesses.steady(each))
+        return 0 < len(each.levels) <= 5 and each.kind != "date" and ("stop" in guesses.data or guesses.steady(each))
 
-    by_row = "stop" in guesses.data
-    event = guesses.take("event", lambda each: coded(each) and _is_binary(each)) or guesses.take("event", coded)
+    named = [each for each in guesses.free.values() if each.rank("event") is not None and coded(each)]
+    if not named:
+        guesses.questions["event"] = "", "name the column that says whether the event happened."
+        return
+    event = min(named, key=lambda each: (_is_any_status(each), not _is_binary(each), each.rank("event")))
+    guesses.assign("event", event)
     rivals = [name for name, each in guesses.free.items() if re.search(_ENDPOINT, words(name)) and coded(each)]
-    if event and names_death(event.name) and rivals:
+    guesses.leave_out(rivals, "its name suggests another endpoint")
+    if names_death(event.name) and rivals:
         guesses.questions["event"] = (
             None,
             (
@@ -170,23 +218,42 @@ def _guess_outcome(guesses: Guesses) -> None:
                 "What was not known at the visit cannot be an input."
             ),
         )
-    if event is None:
-        guesses.questions["event"] = "", "name the column that says whether the event happened."
-    elif not _is_binary(event) or "cens" in words(event.name):
+    elif _is_any_status(event):
+        guesses.questions["event"] = None, f"is '{event.name}' the event, and not a status at the visit?"
+        guesses.leave_out([each.name for each in named if each is not event], "it may be the event")
+    if not _is_binary(event) or "cens" in words(event.name):
         _guess_codes(guesses, event)
+
+
+def _guess_follow_up(guesses: Guesses) -> None:
+    event, visit = guesses.chosen.get("event"), guesses.chosen.get("visit_time")
+    subject = subject_of(event.name) if event else None
 
     def ends(each: Profile) -> bool:
         # An age ends follow-up only where visits are timed by age too.
-        visit = guesses.chosen.get("visit_time")
         stray_age = _is_age(each) and not (visit and _is_age(visit))
         begins = each.rank("origin") is not None or each.rank("entry") is not None
-        return _is_time(each) and guesses.steady(each) and not (begins or stray_age or _is_calendar_year(each))
+        return _is_time(each) and not (begins or stray_age or _is_calendar_year(each)) and guesses.steady(each)
 
-    def ends_by_the_event(each: Profile) -> bool:
-        return ends(each) and (not names_death(each.name) or bool(event and names_death(event.name)))
-
-    if not (by_row or guesses.take("time", ends_by_the_event) or guesses.take("time", ends)):
+    possible = [each for each in guesses.free.values() if (visit or each.rank("time") is not None) and ends(each)]
+    outlasting = [each for each in possible if _outlasts_the_visits(guesses, each)]
+    if not (possible := [each for each in possible if each in outlasting or each.rank("time") is not None]):
         guesses.questions["time"] = "", "name the column with the time of the event or of censoring."
+        return
+
+    def doubts(each: Profile) -> tuple[int, ...]:
+        is_partial = len(np.unique(guesses.owner[each.known])) < _NEARLY_ALL * len(np.unique(guesses.owner))
+        of_other_death = names_death(each.name) and not (event and names_death(event.name))
+        rank = 3 if (rank := each.rank("time")) is None else rank
+        # `days` beside `status` says nothing of its subject.
+        is_paired = subject_of(each.name) == subject and (bool(subject) or rank < 2)
+        return of_other_death, is_partial, not is_paired, each not in outlasting, rank, each.kind == "date"
+
+    time = guesses.assign("time", min(possible, key=doubts))
+    is_vague = time.rank("time") == 2 and time not in outlasting and subject_of(time.name) not in ("", subject)
+    if event and is_vague and abs(time.position - event.position) > 1:
+        guesses.questions["time"] = None, f"is '{time.name}' the time of '{event.name}', or of censoring?"
+        guesses.leave_out([each.name for each in possible if each is not time], "it may be the follow-up")
 
 
 def _guess_origin(guesses: Guesses) -> None:
@@ -202,7 +269,7 @@ def _guess_origin(guesses: Guesses) -> None:
 
     if guesses.take("origin", starts):
         return
-    if "visit_time" in guesses.data:
+    if "visit_time" in guesses.chosen:
         guesses.data["origin"] = FIRST_VISIT
     else:
         guesses.questions["origin"] = "", f"name the column that '{timed.name}' is counted from."
@@ -214,10 +281,17 @@ def _guess_unit(guesses: Guesses) -> None:
     named = {
         unit
         for each in numbers
-        for unit, pattern in (("days", "day"), ("months", "month"), ("years", r"year|\bage"))
+        for unit, pattern in (("days", "day"), ("months", "month"), ("years", r"year|yrs?\b|\bage"))
         if re.search(pattern, words(each.name))
     }
-    if len(named) == 1:
+    if "time_unit" in guesses.data:
+        # The times in a wide table's names have been put into this unit.
+        if numbers and not named:
+            guesses.questions["time_unit"] = (
+                None,
+                "the unit is a guess, which the times in [data.wide] share. Is it right?",
+            )
+    elif len(named) == 1:
         guesses.data["time_unit"] = named.pop()
     elif not numbers:
         guesses.data["time_unit"] = "months"

@@ -32,11 +32,16 @@ def study_text(
             "data",
             DataSettings,
             {key: value for key, value in data.items() if not isinstance(value, dict) or not value},
-            questions,
+            {key: question for key, question in questions.items() if key != "wide"},
         ),
     ]
     if omitted:
         lines += ["# Not used:", *(line for key, why in omitted.items() for line in _comment(f"- {key}: {why}."))]
+    if wide := data.get("wide") or questions.get("wide", [None])[0]:
+        table = "\n".join(["[data.wide]", *(_assignment(measure, columns) for measure, columns in wide.items())])
+        lines += ["", *_comment(DataSettings.model_fields["wide"].description or "")]
+        lines += _comment(f"TO DECIDE: {questions['wide'][1]}") if "wide" in questions else []
+        lines += ["# " * ("wide" in questions) + line for line in table.split("\n")]
     if data.get("categorical"):
         lines += ["", "[data.categorical]", *_comment("List every level that any site has.")]
         lines += [_assignment(column, levels) for column, levels in data["categorical"].items()]

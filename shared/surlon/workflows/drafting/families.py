@@ -1,0 +1,179 @@
+"""Columns that repeat one measure over visits, such as `mmse_m0` and `mmse_m12`, or `score.1` and `score.2`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from surlon.core.spelling import column_key
+from surlon.study.data import DAYS_IN
+from surlon.workflows.drafting.profile import Profile, rank_of
+
+_DAYS = {"h": 1 / 24, "d": 1, "w": 7, "m": DAYS_IN["months"], "y": DAYS_IN["years"]}
+_UNIT = r"h(?:ou)?rs?|h|days?|d|w(?:ee)?ks?|w|months?|mths?|mon|mos?|m|y(?:ea)?rs?|y"
+_GAP = r"[ ._-]"
+_LABELS = (
+    rf"(?P<unit>{_UNIT}){_GAP}?(?P<number>\d+)",
+    rf"(?P<number>\d+){_GAP}?(?P<unit>{_UNIT})",
+    rf"(?:v|vis|visit|wave|round|t|tp|fu|follow{_GAP}?up|ses|session){_GAP}?(?P<number>\d+)",
+    r"(?P<first>bl|base|baseline)",
+)
+_JOIN = rf"(?:{_GAP}+|(?-i:(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z]{{2}})(?=[0-9])))"
+_LABELLED = [
+    re.compile(pattern, re.IGNORECASE)
+    for label in _LABELS
+    for pattern in (rf"(?P<stem>.+?){_JOIN}{label}", rf"{label}{_GAP}+(?P<stem>.+)")
+]
+_NUMBERED = [re.compile(rf"(?P<stem>.*?[^\d ._-]){_GAP}*(?P<number>\d+)")]
+_MOST_VISITS = 24
+"""A longer run of plain numbers is a panel, as of genes, unless its visits have times."""
+
+Family = dict[float, Profile]
+
+
+class Label(NamedTuple):
+    stem: str
+    visit: float
+    """Days if `unit` is given, and otherwise only an order. The baseline is 0."""
+    unit: str | None
+
+
+def label_of(name: str, patterns: Iterable[re.Pattern[str]] = _LABELLED) -> Label | None:
+    for pattern in patterns:
+        if match := pattern.fullmatch(name):
+            parts = match.groupdict()
+            unit = parts.get("unit", "")[:1].lower() or None
+            return Label(parts["stem"], float(parts.get("number", 0)) * _DAYS.get(unit or "", 1), unit)
+    return None
+
+
+def names_a_later_time(name: str) -> bool:
+    """`weight_6m` does. `vitamin_d3`, `stage_M1` and `urine_24h` do not."""
+    label = label_of(name)
+    return bool(label and label.unit and label.visit > 2) and not re.search(r"(?i)(\b|_)[a-z][1-5](\b|_)", name)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    families: dict[str, Family]
+    times: Family | None
+    """The columns with the visits' own times."""
+    unit: str | None
+    """The unit that suits the times in the names, if they have any."""
+
+    @property
+    def visits(self) -> list[float]:
+        return sorted({visit for family in self.families.values() for visit in family})
+
+    @property
+    def later(self) -> list[str]:
+        first = 0 if self.unit else self.visits[0]
+        families = [*self.families.values(), self.times or {}]
+        return [each.name for family in families for visit, each in family.items() if visit > first]
+
+    @property
+    def follows_patients(self) -> bool:
+        """`falls_6m` and `falls_12m` may as well look back from the baseline."""
+        return self.visits[0] == 0 or any(map(_thins_out, self.families.values()))
+
+
+def find_layout(columns: list[Profile]) -> Layout | None:
+    """`visit_day_2` is a label or a number, so both readings are tried."""
+    found = [layout for patterns in (_LABELLED, _NUMBERED) if (layout := _layout(columns, patterns))]
+    return min(found, key=lambda layout: layout.times is None, default=None)
+
+
+def _layout(columns: list[Profile], patterns: list[re.Pattern[str]]) -> Layout | None:
+    labels = {each: label for each in columns if (label := label_of(each.name, patterns))}
+    units = Counter(label.unit for label in labels.values() if label.visit)
+    is_timed = 2 * units[None] <= units.total()
+    stems: dict[str, str] = {}
+    families: dict[str, Family] = {}
+    for each, label in labels.items():
+        if not label.visit or bool(label.unit) == is_timed:
+            families.setdefault(stems.setdefault(column_key(label.stem), label.stem), {})[label.visit] = each
+    for each in columns:
+        if stem := stems.get(column_key(each.name)):
+            families[stem].setdefault(0, each)
+    families = {stem: dict(sorted(family.items())) for stem, family in families.items()}
+    repeated = {stem: family for stem, family in families.items() if len(family) > 1}
+    clocks = [stem for stem, family in families.items() if _tells_the_time(stem, family)]
+    # Dates are the most exact, and ages the least.
+    clocks.sort(key=lambda stem: (_first(families[stem]).kind != "date", "age" in stem.lower()))
+    measures = {stem: family for stem, family in repeated.items() if stem not in clocks[:1]}
+
+    def is_covered(family: Family) -> bool:
+        """Time since the baseline needs no column at the baseline."""
+        times = families[clocks[0]]
+        return all(visit in times for visit in [*family][_first(times).kind == "number" :])
+
+    def is_of_visits(family: Family) -> bool:
+        if clocks and is_covered(family):
+            return True
+        return (
+            len(family) <= _MOST_VISITS and _is_one_measure(family)
+            if patterns is _NUMBERED
+            else not _is_one_hot(family)
+        )
+
+    if not (visits := {visit for family in measures.values() if is_of_visits(family) for visit in family}):
+        return None
+    alone = families if patterns is _LABELLED else repeated
+    chosen = {stem: family for stem, family in alone.items() if family.keys() <= visits and max(family) > min(visits)}
+    chosen = {stem: family for stem, family in chosen.items() if not _is_one_hot(family)}
+    unit = {"m": "months", "y": "years"}.get(next(iter(units)) or "", "days") if is_timed else None
+    times = None
+    if clocks and is_covered(dict.fromkeys(sorted(visits), columns[0])) and not (unit and "age" in clocks[0].lower()):
+        times = families[clocks[0]]
+        chosen.pop(clocks[0], None)
+    return Layout(chosen, times, unit) if chosen else None
+
+
+def _first(family: Family) -> Profile:
+    return family[min(family)]
+
+
+def _tells_the_time(stem: str, family: Family) -> bool:
+    """Dates or times that always rise. The times of two endpoints often tie."""
+    if len(family) < 2 or not (rank_of(stem, "visit_time") in (0, 1) or _first(family).kind == "date"):
+        return False
+    kinds = {each.kind for each in family.values()} - {"empty"}
+    if kinds not in ({"date"}, {"number"}):
+        return False
+    steps = np.concatenate([after.times - before.times for before, after in pairwise(family.values())])
+    return np.count_nonzero(steps > 0) > 20 * np.count_nonzero(steps <= 0)
+
+
+def _is_one_hot(family: Family) -> bool:
+    if len(family) < 2 or any(each.levels != ["0", "1"] or not each.known.all() for each in family.values()):
+        return False
+    return bool(np.sum([each.numbers for each in family.values()], axis=0).max() <= 1)
+
+
+def _thins_out(family: Family) -> bool:
+    known = [each.known.mean() for each in family.values()]
+    return known[-1] < known[0] - 0.02 and all(after <= before + 0.02 for before, after in pairwise(known))
+
+
+def _is_one_measure(family: Family) -> bool:
+    """Alike in their values, and either tied to each other or ever more often missing."""
+    visits, ties = list(family), []
+    if visits[0] > 1:
+        return False
+    for before, after in pairwise(each for each in family.values() if each.kind != "empty"):
+        if before.kind != after.kind:
+            return False
+        if before.kind != "number":
+            ties.append(False)
+            if before.kind != "text" or len(set(before.levels) & set(after.levels)) < 2:
+                return before.kind == "scan"
+        elif (both := before.known & after.known).sum() >= 20:
+            one, other = before.numbers[both], after.numbers[both]
+            if abs(one.mean() - other.mean()) > 2 * max(one.std(), other.std()):
+                return False
+            ties.append(np.cov(one, other, bias=True)[0, 1] > 0.5 * one.std() * other.std())
+    return bool(ties) and (all(ties) or _thins_out(family))

@@ -1,0 +1,86 @@
+"""The `[data.wide]` table of a draft, from families of columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surlon.core.spelling import column_key, listed
+from surlon.study.data import DAYS_IN
+from surlon.workflows.drafting.families import Layout, label_of
+from surlon.workflows.drafting.roles import Guesses, guess_roles
+
+
+@dataclass(frozen=True)
+class WideDraft:
+    settings: dict[str, Any]
+    """Keys under `[data]`."""
+    is_timed: bool
+    has_columns_of_time: bool = False
+
+
+def draft_wide(layout: Layout, guesses: Guesses) -> WideDraft:
+    """`guesses` are of the table as it stands, and have no roles yet."""
+    members = {each.name for family in [*layout.families.values(), layout.times or {}] for each in family.values()}
+    constants = {name: each for name, each in guesses.free.items() if name not in members}
+    taken = set(map(column_key, [*constants, guesses.data.get("patient", "")]))
+
+    def named(stem: str) -> str:
+        while column_key(stem) in taken:
+            stem += "_"
+        taken.add(column_key(stem))
+        return stem
+
+    visits, settings = layout.visits, {}
+    times: list[Any] | None
+    if layout.times:
+        first = next(iter(layout.times.values())).name
+        name = label.stem if (label := label_of(first)) and not label.unit else first.rstrip("0123456789 ._-")
+        times = [layout.times[visit].name if visit in layout.times else 0 for visit in visits]
+    else:
+        # The patient's constants are known from the origin on.
+        visits = sorted({0, *visits}) if layout.unit else visits
+        name, (times, settings) = "visit", _times_in_names(layout, visits, Guesses(constants, guesses.owner))
+    name = named(name)
+    wide = {name: times or [0, *"?" * (len(visits) - 1)]}
+    for stem, family in layout.families.items():
+        wide[named(stem)] = [family[visit].name if visit in family else "" for visit in visits]
+    return WideDraft(settings | {"visit_time": name, "wide": wide}, times is not None, layout.times is not None)
+
+
+def _times_in_names(layout: Layout, visits: list[float], guesses: Guesses) -> tuple[list[float] | None, dict[str, str]]:
+    """The times in the unit of the follow-up, and that unit."""
+    guess_roles(guesses)
+    follow_up, unit = guesses.chosen.get("time"), guesses.data["time_unit"]
+    is_counted = follow_up is not None and follow_up.kind == "number"
+
+    def fits(time: float) -> bool:
+        """Whether those who came to the second visit were followed until then, and some for little longer."""
+        came = np.any([each[visits[1]].known for each in layout.families.values() if visits[1] in each], axis=0)
+        followed = follow_up.numbers[came & follow_up.known] if follow_up and is_counted else np.empty(0)
+        return len(followed) > 0 and not came.all() and 0.7 * time <= np.quantile(followed, 0.02) <= 2 * time
+
+    per_number: float | None = 1
+    if not layout.unit:
+        # Numbers such as 0, 6 and 12 are times only if the follow-up bears that out.
+        counts = visits[0] > 0 or visits[1] == 1
+        units = () if counts else (unit, *DAYS_IN)
+        per_number = next((DAYS_IN[each] for each in units if fits(visits[1] * DAYS_IN[each] / DAYS_IN[unit])), None)
+    elif not follow_up or not is_counted:
+        unit = layout.unit
+    elif "time_unit" in guesses.questions:
+        unit = next((each for each in DAYS_IN if fits(visits[1] / DAYS_IN[each])), unit)
+    if per_number is None or (layout.unit and not layout.follows_patients):
+        return None, {}
+    times = [round(visit * per_number / DAYS_IN[unit], 4) for visit in visits]
+    return [int(time) if time == int(time) else time for time in times], {"time_unit": unit}
+
+
+def ask_for_times(guesses: Guesses, draft: WideDraft, left_out: list[str]) -> None:
+    guesses.questions["wide"] = (
+        draft.settings["wide"],
+        f"columns such as {listed(left_out, 3)} look like later visits, whose times the table does not show, so they "
+        "are left out. To use them, fill in the times in [data.wide], set visit_time = "
+        f'"{draft.settings["visit_time"]}", and list its other names as inputs. '
+        "If they were all known at the start, list them as they are.",
+    )
