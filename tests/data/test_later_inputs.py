@@ -48,6 +48,7 @@ LATER = {
     "an unrelated endpoint": lambda t, h: np.minimum(h.other, h["last"]).round(1),
     "the time of some visit": lambda t, h: h.chance * t.end,
     "an age at another endpoint": lambda t, h: (t.age + np.minimum(h.after, h["last"]) / 12).round(2),
+    "a count of visits": lambda t, h: t.end // 5 + 1,
     "the event within a year": lambda t, h: t.died * (t.end <= 12),
 }
 

@@ -32,7 +32,7 @@ def later_inputs(
     first = visits.take(visits.starts[search.patients])
     origin = clock.origin[first.owner]
     search = replace(search, origin=origin if origin.any() and not clock.dated else None)
-    found = search.gaps() | search.early_events() | search.times() | search.statuses(search.second_times)
+    found = search.gaps() | search.thresholds() | search.times() | search.statuses(search.second_times)
     if search.flags.keys() - found.keys() - set(data.trusted):
         found |= search.statuses(dict(_unused_times(search, first, clock, source))) | found
     return {name: found[name] for name in data.inputs if name in found and name not in data.trusted}
@@ -133,13 +133,17 @@ class Search:
                     )
         return found
 
-    def early_events(self) -> dict[str, str]:
-        """Such as death within a year."""
-        time = self.follow_up.time[self.event]
+    def thresholds(self) -> dict[str, str]:
+        """Such as death within a year, or a count of visits."""
+        time = self.follow_up.time
         return {
             name: "tells the early events from the late ones"
             for name, states in self.flags.items()
-            if any(divides(time, state[self.event]) and avoids(state, ~self.event, 1) for state in states)
+            if any(divides(time[self.event], each[self.event]) and avoids(each, ~self.event, 1) for each in states)
+        } | {
+            name: "tells the short follow-ups from the long ones"
+            for name, values in self.inputs.items()
+            if any(divides(time, values == extreme.reduce(values)) for extreme in (np.fmin, np.fmax))
         }
 
     def as_time(self, values: Floats) -> SecondTime | None:

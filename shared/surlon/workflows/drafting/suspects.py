@@ -29,7 +29,7 @@ def suspects(records: Records, data: DataSettings, guesses: Guesses) -> tuple[di
         dict(_copies(search, statuses | named))
         | named
         | replace(search, chance=CHANCE).one_sided()
-        | search.early_events()
+        | search.thresholds()
         | search.gaps()
         | statuses
         | search.times()
