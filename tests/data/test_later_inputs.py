@@ -74,6 +74,15 @@ def test_a_second_status_is_refused_with_or_without_its_time(listed, endpoint):
     assert "'b' is the status that goes with 'a'" in message and "trusted" in message
 
 
+def test_an_endpoint_that_shares_only_the_trials_end_is_refused():
+    table, hidden = cohort()
+    table = table.assign(end=hidden.after.clip(upper=30).round(), died=(hidden.after < 30) * 1, arm=table.id % 2)
+    table = table.assign(
+        a=hidden.other.clip(upper=30), b=(hidden.other < 30) * 1, mmse=(27 + 4 * table.risk).round().clip(0, 30)
+    )
+    assert refused(table, numeric=["arm", "a", "b", "mmse"]) == {"a", "b"}
+
+
 def test_what_is_known_by_the_first_landmark_passes():
     table, hidden = cohort()
     table = table.assign(x=LATER["a later visit"](table, hidden), stay=np.minimum(table.end, 12 * hidden.chance))
@@ -170,6 +179,12 @@ def test_visits_without_times_are_left_out_with_a_question(tmp_path, names, gaps
         text = text.replace(f"\n# {line}", f"\n{line}")
     records = surlon.read_records(write(tmp_path / "s.toml", text.replace("[data]", '[data]\nvisit_time = "visit"')))
     assert set(records.visit_time) == {0, 6, 18}
+
+
+def test_the_baselines_measure_at_another_time_is_left_out(tmp_path):
+    table = wide_table(["cdr_pre", "cdr_exit"], (0, 0)).assign(cdr_raters=lambda t: t.id % 4)
+    data, questions = draft(tmp_path, table)
+    assert data["numeric"] == ["age", "cdr_pre", "cdr_raters"] and "'cdr_exit'" in questions["trusted"]
 
 
 def test_a_diagnosis_at_each_visit_is_the_outcome(tmp_path):

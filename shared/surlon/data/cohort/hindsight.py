@@ -93,6 +93,12 @@ class FollowUp:
             time - self._rounding, 1e-12
         )
 
+    def ends_alike(self, values: Floats) -> bool:
+        """Whether many values stop just where many follow-ups do, as at the end of a trial. So may a score."""
+        end = self.time.max()
+        is_shared = np.fmax.reduce(values) == end and min(np.mean(values == end), np.mean(self.time == end)) > 0.1
+        return bool(is_shared) and len(np.unique(values[values > 0])) >= 2 * _FEWEST_VALUES
+
     def second_time(self, values: Floats, chance: float, rounding: float | None = None) -> SecondTime | None:
         """Whether the values, in some unit, equal the follow-up for many patients, or closely bound it for all."""
         usable = values > 0

@@ -158,6 +158,10 @@ class Search:
     def second_times(self) -> dict[str, SecondTime]:
         numbers = {name: self.inputs[name] for name in self.data.numeric if name not in self.flags}
         found = {name: second for name, values in numbers.items() if (second := self.as_time(values))}
+        for name in filter(lambda name: name not in found and self.follow_up.ends_alike(numbers[name]), numbers):
+            early = numbers[name] < self.follow_up.time.max()
+            if any(tells(self.inputs[flag], early) for flag in self.flags):
+                found[name] = SecondTime("ends where the follow-up does", early, ~early, may_be_entry=False)
         for later, earlier in _pairs({name: each for name, each in numbers.items() if name not in found}):
             if later not in found and (second := self._since(numbers[later], numbers[earlier])):
                 found[later] = replace(second, cause=f"less '{earlier}' {second.cause}")

@@ -29,7 +29,7 @@ from surlon.study.data import DAYS_IN, DataSettings, TableFormat
 from surlon.study.local import LocalColumns
 from surlon.study.presets import preset_settings
 from surlon.study.scans import ScanSettings
-from surlon.workflows.drafting.families import find_layout, names_a_later_time
+from surlon.workflows.drafting.families import beside_a_baseline, find_layout, names_a_later_time
 from surlon.workflows.drafting.patient_ids import id_by_values
 from surlon.workflows.drafting.profile import MOST_LEVELS, Profile
 from surlon.workflows.drafting.roles import Guesses, guess_roles
@@ -131,7 +131,8 @@ def draft_study(
 
 def _guess_roles_and_inputs(guesses: Guesses, visits: Table, patients: Table | None) -> Guesses:
     own = [each for each in guesses.free.values() if each.column.table is visits]
-    layout = find_layout(own) if np.all(np.diff(guesses.owner) != 0) else None
+    own = own if np.all(np.diff(guesses.owner) != 0) else []
+    layout = find_layout(own)
     wide = layout and draft_wide(layout, guesses)
     if layout and wide and wide.is_timed:
         data = DataSettings.model_construct(**{"time_unit": "days"} | wide.settings)
@@ -144,8 +145,16 @@ def _guess_roles_and_inputs(guesses: Guesses, visits: Table, patients: Table | N
         guesses.chosen |= {"visit_time": timing} if wide.has_columns_of_time else {}
     guess_roles(guesses)
     if layout and wide and not wide.is_timed and (later := [name for name in layout.later if name in guesses.free]):
-        guesses.omitted |= dict.fromkeys(later, "it looks like a later visit's column")
-        ask_for_times(guesses, wide, later)
+        numbered = {each.name for family in layout.families.values() for each in family.values()}
+        if {guesses.data.get("time"), guesses.data.get("event")} <= numbered:
+            guesses.leave_out(later, "it is numbered as the outcome is")
+            _ask_which_endpoint(guesses, later)
+        else:
+            guesses.omitted |= dict.fromkeys(later, "it looks like a later visit's column")
+            ask_for_times(guesses, wide, later)
+    others = [name for name in beside_a_baseline(own) if name in guesses.free and name not in guesses.omitted]
+    wide_names = guesses.data.get("wide", ())
+    guesses.leave_out([name for name in others if name not in wide_names], "it repeats a measure of the baseline")
     _guess_inputs(guesses)
     return guesses
 
@@ -253,6 +262,15 @@ def _is_time_at_risk(column: Profile) -> bool:
     return named and column.kind == "number" and len(column.name) > 2
 
 
+def _ask_which_endpoint(guesses: Guesses, others: list[str]) -> None:
+    data = guesses.data
+    if others and "event" in data:
+        own = listed([data.get("time") or data["stop"], data["event"]])
+        guesses.questions.setdefault(
+            "event", (None, f"is the outcome in {own}, or in {listed(dict.fromkeys(others))}?")
+        )
+
+
 def _ask_about_inputs(guesses: Guesses) -> None:
     if doubtful := list(dict.fromkeys(guesses.doubtful)):
         guesses.questions["trusted"] = (
@@ -298,9 +316,7 @@ def _trial(data: dict[str, Any], table: TableSource, guesses: Guesses) -> Readin
     leaks = doubtful | reading.leaks
     omitted |= {name: f"it {cause}" for name, cause in leaks.items()}
     guesses.doubtful += [name for name, cause in leaks.items() if not cause.startswith("restates")]
-    if endpoints and "event" in data and "event" not in guesses.questions:
-        own = listed([data.get("time") or data["stop"], data["event"]])
-        guesses.questions["event"] = None, f"is the outcome in {own}, or in {listed(dict.fromkeys(endpoints))}?"
+    _ask_which_endpoint(guesses, endpoints)
     if leaks and "preset" not in data:
         # One of them may be a fuller status, which is searched only once it is no input.
         data["numeric"] = [name for name in data["numeric"] if name not in omitted]

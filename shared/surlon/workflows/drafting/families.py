@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surlon.core.spelling import column_key
+from surlon.core.spelling import column_key, words
 from surlon.study.data import DAYS_IN
 from surlon.workflows.drafting.profile import Profile, rank_of
 
@@ -20,7 +20,7 @@ _LABELS = (
     rf"(?P<unit>{_UNIT}){_GAP}?(?P<number>\d+)",
     rf"(?P<number>\d+){_GAP}?(?P<unit>{_UNIT})",
     rf"(?:v|vis|visit|wave|round|t|tp|fu|follow{_GAP}?up|ses|session){_GAP}?(?P<number>\d+)",
-    r"(?P<first>bl|base|baseline)",
+    r"(?P<first>bl|base|baseline|first|initial|pre)",
 )
 _JOIN = rf"(?:{_GAP}+|(?-i:(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z]{{2}})(?=[0-9])))"
 _LABELLED = [
@@ -31,6 +31,7 @@ _LABELLED = [
 _NUMBERED = [re.compile(rf"(?P<stem>.*?[^\d ._-]){_GAP}*(?P<number>\d+)")]
 _MOST_VISITS = 24
 """A longer run of plain numbers is a panel, as of genes, unless its visits have times."""
+_FIRST_YEAR = 1900
 
 Family = dict[float, Profile]
 
@@ -55,6 +56,19 @@ def names_a_later_time(name: str) -> bool:
     """`weight_6m` does. `vitamin_d3`, `stage_M1` and `urine_24h` do not."""
     label = label_of(name)
     return bool(label and label.unit and label.visit > 2) and not re.search(r"(?i)(\b|_)[a-z][1-5](\b|_)", name)
+
+
+def beside_a_baseline(columns: list[Profile]) -> list[str]:
+    """`mmse_exit` beside `mmse_bl`: the same measure by its name and its values, at some other time."""
+    first = {each: label.stem for each in columns if (label := label_of(each.name)) and not label.visit}
+    return [
+        other.name
+        for each, stem in first.items()
+        for other in columns
+        if other not in first
+        and re.fullmatch(rf"(\w+ )?{re.escape(words(stem))}( \w+){{0,2}}", words(other.name))
+        and _is_one_measure({0: each, 1: other})
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +176,7 @@ def _thins_out(family: Family) -> bool:
 def _is_one_measure(family: Family) -> bool:
     """Alike in their values, and either tied to each other or ever more often missing."""
     visits, ties = list(family), []
-    if visits[0] > 1:
+    if 1 < visits[0] < _FIRST_YEAR:
         return False
     for before, after in pairwise(each for each in family.values() if each.kind != "empty"):
         if before.kind != after.kind:

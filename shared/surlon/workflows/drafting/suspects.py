@@ -47,6 +47,8 @@ def _copies(search: Search, statuses: dict[str, str]) -> Iterator[tuple[str, str
     for name, values in zip(search.data.numeric, records.numeric.T, strict=True):
         if len(np.unique(lengths[:100])) > 2 and np.allclose(values[:100], lengths[:100]):
             yield name, "restates the time at risk"
+        elif search.follow_up.ends_alike(search.inputs[name]):
+            yield name, "ends where the follow-up does"
     for status in statuses.keys() & search.flags.keys():
         for name in search.flags.keys() - {status}:
             if tells(search.inputs[name], search.flags[status][0]):

@@ -1,11 +1,12 @@
 """The `[data.wide]` table of a draft, from families of columns."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from surlon.core.spelling import column_key, listed
+from surlon.core.spelling import column_key, listed, words
 from surlon.study.data import DAYS_IN
 from surlon.workflows.drafting.families import Layout, label_of
 from surlon.workflows.drafting.roles import Guesses, guess_roles
@@ -33,14 +34,18 @@ def draft_wide(layout: Layout, guesses: Guesses) -> WideDraft:
 
     visits, settings = layout.visits, {}
     times: list[Any] | None
-    if layout.times:
+    roles = Guesses(dict(constants), guesses.owner)
+    guess_roles(roles)
+    # Ages cannot time the visits of a follow-up that is counted from the start.
+    is_age = layout.times is not None and any(re.search(r"\bage", words(each.name)) for each in layout.times.values())
+    if layout.times and not (is_age and "time" in roles.chosen):
         first = next(iter(layout.times.values())).name
         name = label.stem if (label := label_of(first)) and not label.unit else first.rstrip("0123456789 ._-")
         times = [layout.times[visit].name if visit in layout.times else 0 for visit in visits]
     else:
         # The patient's constants are known from the origin on.
         visits = sorted({0, *visits}) if layout.unit else visits
-        name, (times, settings) = "visit", _times_in_names(layout, visits, Guesses(constants, guesses.owner))
+        name, (times, settings) = "visit", _times_in_names(layout, visits, roles)
     name = named(name)
     wide = {name: times or [0, *"?" * (len(visits) - 1)]}
     for stem, family in layout.families.items():
@@ -50,7 +55,6 @@ def draft_wide(layout: Layout, guesses: Guesses) -> WideDraft:
 
 def _times_in_names(layout: Layout, visits: list[float], guesses: Guesses) -> tuple[list[float] | None, dict[str, str]]:
     """The times in the unit of the follow-up, and that unit."""
-    guess_roles(guesses)
     follow_up, unit = guesses.chosen.get("time"), guesses.data["time_unit"]
     is_counted = follow_up is not None and follow_up.kind == "number"
 
