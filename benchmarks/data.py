@@ -68,6 +68,14 @@ def _study(folder: Path, inputs: dict[str, object], scans: dict[str, object]) ->
     (folder / "study.toml").write_text(tomli_w.dumps(study))
 
 
+def _in_three_forms(visits: pa.Table) -> pa.Table:
+    """Each column on one of a visit's three rows, which REDCap's name of the event ties together."""
+    names = [name for name in visits.column_names if name != "id"]
+    visits = visits.append_column("redcap_event_name", visits["month"])
+    forms = [visits.select(["id", "redcap_event_name", *names[form::3]]) for form in range(3)]
+    return pa.concat_tables(forms, promote_options="default")
+
+
 @app.command()
 def table(rows: int = 1_000_000) -> None:
     """`surlon check` and `init` on 17 columns in shuffled rows, beside pandas reading and sorting the same file."""
@@ -96,6 +104,10 @@ def table(rows: int = 1_000_000) -> None:
         results.append(["surlon init", *_command(folder, "init", "visits.csv", "--out", "draft.toml")])
         path.write_text(path.read_text().replace(",", ";").replace(".", ","))
         results.append(["surlon check, decimal commas", *_command(folder, "check", "study.toml")])
+        pyarrow.csv.write_csv(
+            _in_three_forms(pa.table(columns)[: rows // 3]).take(random.permutation(rows // 3 * 3)), path
+        )
+        results.append(["surlon check, three rows a visit", *_command(folder, "check", "study.toml")])
     print_table(f"{rows:,} rows", ["Job", *_COST], results)
 
 
