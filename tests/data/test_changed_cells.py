@@ -43,8 +43,7 @@ def counted(frame, names, kind):
 def test_counts_of_days_beside_dates_are_named(kind, unit):
     for name in ("end", "seen", "start"):
         message = refusal(study_of(**DATED, time_unit=unit), counted(cohort(), [name], kind))
-        assert f"'{name}' is" in message and "seems to hold" in message
-        assert kind in message or name == "start"
+        assert f"'{name}' is" in message and kind in message
 
 
 @pytest.mark.parametrize("kind", COUNTS)
@@ -56,6 +55,14 @@ def test_counts_of_days_throughout_are_read_in_days_or_refused(kind):
     else:
         assert kind in refusal(study, frame)
     assert "seems to hold" in refusal(study_of(time_unit="days"), frame.assign(month=[0, 170, 350] * 30))
+
+
+def test_counts_of_days_beside_an_entry_or_among_true_times():
+    frame = counted(cohort(), ["end"], "SAS and Stata").assign(month=[0, 170, 350] * 30, entered=30)
+    assert "SAS" in refusal(study_of(time_unit="days", entry="entered"), frame)
+    assert len(read_records(study_of(time_unit="days", entry="entered"), frame.assign(entered=frame.end - 900))) == 30
+    frame.loc[3:, "end"] = 900
+    assert "counted from the origin is in 20" in refusal(study_of(**DATED, time_unit="days"), frame)
 
 
 def test_ages_in_days_and_compact_dates_are_read_as_they_are():
@@ -99,7 +106,7 @@ def test_the_future_and_times_beyond_a_life_are_refused_unless_trusted_or_approv
     assert len(read_records(study_of(**DATED, trusted=["end"]), late)) == 30
     assert len(read(study_of(**DATED), late, Findings(), approved=True).checked()) == 30
     assert "longer than a life" in refusal(study_of(**DATED), changed("start", "1816-05-17"))
-    assert "longer than a life" in refusal(study_of(**DATED), changed("end", 9999).assign(end=[9999] * 3 + [30] * 87))
+    assert "longer than a life" in refusal(study_of(**DATED), cohort().assign(end=[9999] * 3 + [30] * 87))
     aged = cohort().assign(age=[999] + [70] * 89)
     assert "an age that nobody reaches" in refusal(study_of(**DATED, numeric=["age"]), aged)
     assert np.isnan(read_records(study_of(**DATED, numeric=["age"], missing=[999]), aged).numeric[0, 0])
@@ -149,6 +156,11 @@ def test_ids_are_joined_where_there_is_no_doubt(tmp_path):
     assert read_records(study, csv(tmp_path, "7,0", "id,month")).numeric.tolist() == [[70]]
     for outcomes in (True, False):
         assert "has '08'. If that is '8'" in refusal(study, csv(tmp_path, "7,0 8,0", "id,month"), outcomes=outcomes)
+
+
+def test_ids_that_only_look_alike_can_be_trusted_and_ids_cut_to_15_digits_cannot(tmp_path):
+    assert len(read_records(study_of(trusted=["id"]), csv(tmp_path, "01,0,9,1 1,0,9,1"))) == 2
+    assert "rounded" in refusal(study_of(), csv(tmp_path, " ".join(f"44010119500101{n}000,0,9,1" for n in range(9))))
 
 
 def test_a_scan_is_not_left_out_because_its_id_lost_its_zeros(tmp_path):

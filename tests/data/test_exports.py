@@ -147,6 +147,25 @@ def test_instances_date_one_another_only_where_they_pair_off(tmp_path):
     assert "row 5 (patient a): 'month' is blank" in refusal(study, table(tmp_path, rows, header))
 
 
+def test_a_later_instance_does_not_take_the_date_of_the_first(tmp_path):
+    header, study = f"id,{','.join(RAW)},month,end,died,x", study_of(numeric=["x"], same_time="last")
+    for rows in ("a,extra,,1,0,9,1, a,extra,,2,,,,5", "a,v1,,,0,9,1, a,v1,labs,1,,,,4 a,v1,labs,2,,,,5"):
+        assert "needs a time" in refusal(study, table(tmp_path, rows, header))
+
+
+def test_a_baseline_with_a_date_field_of_its_own_is_at_the_origin(tmp_path):
+    rows = "a,baseline,2020-01-01,,,,28 a,v1,,2020-01-31,,,25 a,exit,,,90,1, b,baseline,2020-01-01,,20,0,30"
+    path = table(tmp_path, rows, "id,redcap_event_name,enrol_date,month,end,died,x")
+    records = read_records(study_of(origin="enrol_date", time_unit="days", numeric=["x"]), path)
+    assert (records.visit_time.tolist(), records.numeric[:, 0].tolist()) == ([0, 30, 0], [28, 25, 30])
+
+
+def test_a_scan_is_found_by_values_from_several_rows(tmp_path):
+    np.save(tmp_path / "a-6-k.npy", np.random.default_rng(0).random((8, 8)))
+    study = study_of(image="{id}-{month}-{x}.npy", scans={"size": [8, 8]})
+    assert read_records(study, table(tmp_path, "a,v1,6,9,1,, a,v1,,,,k, a,v1,,,,,")).scan_index.tolist() == [0]
+
+
 def test_an_unchecked_box_contradicts_nothing(tmp_path):
     rows = "a,v1,0,,0,1 a,v1,,,0,0 a,v2,6,,0,0 a,close_out,,9,1,0"
     path = table(tmp_path, rows, "id,redcap_event_name,month,end,outcome___1,history___2")

@@ -34,14 +34,22 @@ def today() -> float:
     return day(date.today().isoformat())
 
 
-def seeming_dates(values: Floats, earliest: Floats | float, latest: float, *, in_days: bool = True) -> str:
+def seeming_dates(
+    values: Floats,
+    earliest: Floats | float,
+    latest: Floats | float,
+    *,
+    in_days: bool = True,
+    latest_first: bool = False,
+) -> str:
     """What the numbers seem to be, with the first as a date, or "". A date lies from `earliest` to `latest`.
 
-    Without `in_days`, counts of days are passed over.
+    Without `in_days`, counts of days are passed over. Of the counts that fit, the two with the earliest dates are
+    named, or with `latest_first` the two with the latest.
     """
     known = np.flatnonzero(~np.isnan(values))
     known = known[:: len(known) // _SAMPLE + 1]
-    values, earliest = values[known], np.broadcast_to(earliest, len(values))[known]
+    values, earliest, latest = (each[known] for each in np.broadcast_arrays(values, earliest, latest))
     if not len(values):
         return ""
     if np.all((values // 100 >= 1900) & (values // 100 < 2100) & np.isin(values % 100, np.arange(1, 13))):
@@ -52,7 +60,6 @@ def seeming_dates(values: Floats, earliest: Floats | float, latest: float, *, in
         fits = ~(days < earliest) & (days <= latest)
         # In seconds, any small number is a moment of the first day.
         if (in_days or step < 1) and fits.mean() >= _NEARLY_ALL and np.median(np.abs(values)) * step > 365:
-            fitting.append(
-                (-fits.mean(), f"{meaning} ({values[fits][0]:.0f} is {np.datetime64(int(days[fits][0]), 'D')})")
-            )
-    return ", or ".join(text for _, text in sorted(fitting, key=lambda each: each[0])[:2])
+            example = f"{values[fits][0]:.0f} is {np.datetime64(int(days[fits][0]), 'D')}"
+            fitting.append((np.median(days), f"{meaning} ({example})"))
+    return ", or ".join(text for _, text in sorted(fitting, reverse=latest_first)[:2])

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.spelling import MISSING, quoted, value_key
+from surlon.core.spelling import MISSING, listed, quoted, value_key
 from surlon.data.cohort.redcap import is_checkbox
 from surlon.data.cohort.visits import Merged, Visits
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.numbers import read_numbers
 
+_MOST_COLUMNS = 5
 _UNCHECKED = ("0", "unchecked", "false")
 
 
@@ -50,25 +51,35 @@ def one_row_a_visit(visits: Visits, names: Sequence[str], *, whole_rows: bool = 
     )
     slot = np.full(len(visits.table), -1, np.int32)
     slot[parts.rows[ends]] = np.arange(len(ends))
-    sources = {name: parts.rows[_source(parts, starts, ends, name)].astype(np.int32) for name in names}
+    sources, disputed = {}, []
+    for name in names:
+        source, differs = _source(comparable(parts, name), starts)
+        sources[name] = parts.rows[source].astype(np.int32)
+        disputed += [name] * bool(differs.any())
+        if differs.any() and len(disputed) <= _MOST_COLUMNS:
+            _report(parts, name, differs, np.repeat(source, ends - starts + 1))
+    if more := disputed[_MOST_COLUMNS:]:
+        tell = visits.findings.note if visits.data.same_time == "last" else visits.findings.problem
+        tell(f"{visits.table.name}: rows of one visit also disagree in {listed(more)}.")
     return replace(visits.take(last), merged=Merged(slot, sources))
 
 
-def _source(parts: Visits, starts: NDArray[np.int64], ends: NDArray[np.int64], name: str) -> NDArray[np.int64]:
-    """For each visit, the position of the row that gives its value."""
-    values, column, count = comparable(parts, name), parts.column(name), len(parts.rows)
-    known = values > -np.inf
+def _source(values: NDArray[np.float64], starts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """For each visit, the position of the row that gives its value; and which rows have another."""
+    known, count = values > -np.inf, len(values)
     source = np.maximum.reduceat(np.arange(count) + count * (2 * known + (values == -np.inf)), starts) % count
-    other = np.repeat(source, ends - starts + 1)
-    if not (differs := known & (values != values[other])).any():
-        return source
+    return source, known & (values != np.repeat(values[source], np.diff(starts, append=count)))
+
+
+def _report(parts: Visits, name: str, differs: NDArray[np.bool_], other: NDArray[np.int64]) -> None:
+    column = parts.column(name)
     if parts.data.same_time == "last":
         at = int(differs.argmax())
         parts.findings.note(
             f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}. Such values ({differs.sum():,}) give "
             f"way to a lower row of the same visit, here to {quoted(column.cell(other[at]))}."
         )
-        return source
+        return
     remedy = (
         'If they are two visits, give each its own time. If not, correct one, or set [data] same_time = "last" to take '
         "the lower row's value wherever two differ."
@@ -82,4 +93,3 @@ def _source(parts: Visits, starts: NDArray[np.int64], ends: NDArray[np.int64], n
             f"same patient at the same time. {remedy}"
         ),
     )
-    return source

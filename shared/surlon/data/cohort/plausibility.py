@@ -46,7 +46,7 @@ def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Fl
         is_right = unit == "days" and data.origin is not None
         if np.median(np.abs(days[known])) > (_LONGEST_LIFE - 15 * (unit == "days")) * _YEAR:
             seems = seeming_dates(values, _EARLIEST_STUDY, latest, in_days=not is_right)
-            seems = seems or seeming_dates(values, _EARLIEST_BIRTH, latest, in_days=not is_right)
+            seems = seems or seeming_dates(values, _EARLIEST_BIRTH, latest, in_days=not is_right, latest_first=True)
         if "seconds" not in seems and "month" not in seems:
             remedy += ', or, if all times are counted alike, set time_unit = "days" and an origin'
     if seems:
@@ -54,22 +54,22 @@ def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Fl
     return bool(seems)
 
 
-def refuse_numbered_origin(column: Column, values: Floats) -> None:
-    """Beside times that are dates."""
-    if seems := seeming_dates(values, _EARLIEST_BIRTH, today()):
+def refuse_numbered_origin(column: Column, values: Floats, seen: Floats) -> None:
+    """Beside times that are dates. `seen` is the date of each patient's first visit, or NaN."""
+    if seems := seeming_dates(values, _EARLIEST_BIRTH, np.fmin(seen + _YEAR, today()), latest_first=True):
         column.refuse(
             _first(~np.isnan(values)), f"and the column seems to hold {seems}, beside true dates. {_AS_DATES}."
         )
 
 
-def refuse_distant_ends(visits: Visits, column: Column, values: Floats, elapsed: Floats) -> bool:
-    """In a study of days, a date's number is also a follow-up that one patient could have, but not all."""
-    assert visits.time is not None
-    data, known = visits.data, ~np.isnan(elapsed)
-    silence = (elapsed - np.fmax.reduceat(visits.time, visits.starts)[visits.group]) * DAYS_IN[data.time_unit]
-    if data.entry or (visits.local.time_unit or data.time_unit) != "days" or not known.any():
+def refuse_distant_ends(visits: Visits, column: Column, values: Floats, silence: Floats) -> bool:
+    """In a table of days, a date's number is also a follow-up that one patient could have, but not all."""
+    data, known = visits.data, ~np.isnan(silence)
+    if (visits.local.time_unit or data.time_unit) != "days" or not known.any():
         return False
-    if (silence < _LONG_SILENCE).any() or not (seems := seeming_dates(values, _EARLIEST_STUDY, today() + _YEAR)):
+    if (silence * DAYS_IN[data.time_unit] < _LONG_SILENCE).any():
+        return False
+    if not (seems := seeming_dates(values, _EARLIEST_STUDY, today() + _YEAR)):
         return False
     column.refuse(
         _first(known),
@@ -95,6 +95,18 @@ def refuse_future(column: Column, days: Floats, is_shifted: bool) -> None:
     column.findings.note(
         f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}, which is in the future. Such dates "
         f"({ahead.sum():,}) are read as they stand, as if shifted on purpose. Correct any that is only planned."
+    )
+
+
+def refuse_ending_in_the_future(visits: Visits, column: Column, origin: Floats, elapsed: Floats) -> None:
+    """For numbers beside origins that are dates, where only some are codes or dates."""
+    days = elapsed * DAYS_IN[visits.data.time_unit]
+    column.refuse(
+        (origin + days > today() + 10 * _YEAR) & (days <= _LONGEST_LIFE * _YEAR),
+        lambda at: (
+            f"which counted from the origin is in {1970 + (origin[at] + days[at]) / _YEAR:.0f}. It may be a date's "
+            f"number, a code or another unit. Correct it. {_TRUST}"
+        ),
     )
 
 

@@ -31,7 +31,7 @@ from surlon.data.study_file import StudySource, load_study
 from surlon.data.tables.column import BLANK, UNLISTED
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource
-from surlon.study.data import DataSettings
+from surlon.study.data import PLACEHOLDER, DataSettings
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
@@ -216,6 +216,7 @@ def _measured(visits: Visits, scanner: str | None, outcomes: bool) -> list[str]:
     """The columns of the visit table that belong to a visit, and not to the patient."""
     data, table = visits.data, visits.table
     names = [name for name in data.columns(outcomes=False) if name not in (data.visit_time, data.origin)]
+    names += [name for image in data.images for name in PLACEHOLDER.findall(image)]
     names += [*data.inputs, *filter(None, [scanner, outcomes and data.outcome and data.outcome.column])]
     labels = set(map(column_key, (*ROW_LABELS, data.patient or "")))
     return [n for n in dict.fromkeys(names) if visits.local.title(n) in table.cells and column_key(n) not in labels]

@@ -117,10 +117,20 @@ class Clock:
             origin = self.origin[visits.owner] if self.dated else None
             if plausibility.refuse_day_counts(visits, column, written, origin, self.seen[visits.owner]):
                 return elapsed * np.nan
-            if visits.time is not None and plausibility.refuse_distant_ends(visits, column, written, elapsed):
+            if plausibility.refuse_distant_ends(visits, column, written, elapsed - self._last_seen(visits, column)):
                 return elapsed * np.nan
+            if origin is not None and not self.is_shifted:
+                plausibility.refuse_ending_in_the_future(visits, column, origin, elapsed)
         plausibility.refuse_beyond_life(visits, column, elapsed)
         return elapsed
+
+    def _last_seen(self, visits: Visits, column: Column) -> Floats:
+        """For each row, the time of the patient's last visit or of their entry. Infinite if `column` holds those."""
+        entry = visits.column(visits.data.entry) if visits.data.entry else None
+        if visits.time is None or (entry and entry.name == column.name):
+            return np.full(len(visits.rows), np.inf)
+        times = np.fmax(visits.time, self.elapsed(visits, entry, self.written(visits, entry))) if entry else visits.time
+        return np.fmax.reduceat(times, visits.starts)[visits.group]
 
     def elapsed(self, visits: Visits, column: Column, written: Floats) -> Floats:
         data = visits.data
@@ -142,11 +152,12 @@ def order_in_time(visits: Visits, cohort: Visits, measured: Sequence[str]) -> tu
     They are part of `cohort`, which shows how dates are written. `measured` are the columns that belong to a visit.
     """
     data, clock, written = visits.data, _clock(visits, cohort), np.zeros(len(visits.rows))
+    at_origin = np.zeros(len(visits.rows), bool)
     if data.visit_time:
         column = visits.column(data.visit_time)
         written = clock.written(visits, column)
         if (blank := clock.blank(visits, column, written)).any():
-            visits, written, blank = place_undated(visits, cohort, written, blank, measured)
+            visits, written, blank, at_origin = place_undated(visits, cohort, written, blank, measured)
             clock.refuse_blank(
                 visits.column(data.visit_time),
                 blank,
@@ -162,8 +173,9 @@ def order_in_time(visits: Visits, cohort: Visits, measured: Sequence[str]) -> tu
         clock.origin[visits.owner[visits.starts]] = origins
         source = visits.column((data.visit_time or "") if data.origin == FIRST_VISIT else data.origin)
         if clock.orders and not clock.dated:
-            plausibility.refuse_numbered_origin(source, origins[visits.group])
+            plausibility.refuse_numbered_origin(source, origins[visits.group], clock.seen[visits.owner])
     time = clock.checked(visits, visits.column(data.visit_time), written) if data.visit_time else written
+    time[at_origin] = 0
     return replace(visits, time=time).take(np.lexsort((time, visits.owner))), clock
 
 
@@ -174,6 +186,8 @@ def _origins(visits: Visits, clock: Clock) -> Floats:
     clock.refuse_blank(column, blank, "but the patient's times count from it. Fill it in.")
     if visits.doubts(column) and not column.holds_dates:
         plausibility.refuse_impossible_ages(column, written)
+        if not clock.orders and plausibility.refuse_day_counts(visits, column, written, None, written):
+            written = written * np.nan
     return visits.per_patient(column, written, "A patient has one origin: make the rows agree.")
 
 

@@ -73,7 +73,12 @@ class _Rows:
         # Each instrument counts its own instances, so after a skipped form the second may be of the third visit.
         times = np.bincount(event[dated & self.repeats][dated_instances], minlength=len(event))
         pairs_off = self.repeats & (np.bincount(form)[form] == times[event])
-        by_event = np.where(self.named("."), _only(event, written), np.nan)
+        # An instance of a form that has dates is a visit of its own. And to take the last of several instances, as
+        # same_time would, could bring a much later value back to the event's date.
+        apart = (np.bincount(form, dated)[form] > 0) | (
+            (np.bincount(form)[form] > 1) & (self.visits.data.same_time == "last")
+        )
+        by_event = np.where(self.named(".") & ~(self.repeats & apart), _only(event, written), np.nan)
         return np.where(pairs_off & np.isnan(by_event), _only(instance, written), by_event)
 
 
@@ -90,25 +95,29 @@ def _only(keys: Keys, values: Floats) -> Floats:
 
 def place_undated(
     visits: Visits, cohort: Visits, written: Floats, blank: Mask, names: Sequence[str]
-) -> tuple[Visits, Floats, Mask]:
-    """The visits and their times, and which rows still need one. `names` are the columns that a visit measures.
+) -> tuple[Visits, Floats, Mask, Mask]:
+    """The rows and their times, which rows still need one, and which are at the origin. A visit measures `names`.
 
     A row that is no visit gets the time of the patient's first and is set aside: it speaks only of the patient.
     """
     data, rows = visits.data, _Rows(visits)
     # Start and stop rows, and the sessions of a BIDS folder, are visits whatever they hold.
     if data.stop or visits.table.files or blank.all() or not (names or rows.is_export):
-        return visits, written, blank
+        return visits, written, blank, np.zeros_like(blank)
     written = np.where(blank, rows.tied(written), written) if rows.is_export else written
     if not (blank := blank & np.isnan(written)).any():
-        return visits, written, blank
+        return visits, written, blank, blank
 
     everyone = _Rows(cohort)
     dated = cohort.column(data.visit_time or "").positions(()) != BLANK
     is_visit = np.isin(rows.kind, everyone.kind[dated])
     too_early = rows.named(_BASELINE) & (everyone.named(_ENROLMENT) & dated).any()
     opens, closes = blank & ~is_visit & rows.opens & ~too_early, blank & ~is_visit & rows.named(_END)
-    order = np.lexsort((written, visits.owner))
+    # A baseline form often has a date field of its own, which is then the origin.
+    is_start = re.search(f"{_ENROLMENT}|{_BASELINE}", words(data.origin or ""))
+    at_origin = opens & rows.named(_BASELINE) & bool(is_start)
+    blank, opens = blank & ~at_origin, opens & ~at_origin
+    order = np.lexsort((written, ~at_origin, visits.owner))
     wrong, unused = np.zeros((2, len(blank)), bool)
     for name in names:
         values = comparable(visits, name)
@@ -125,6 +134,7 @@ def place_undated(
     aside = np.zeros(len(visits.table), bool)
     aside[visits.rows] = blank & ~opens & ~wrong
     for chosen, reading in (
+        (at_origin, "are of the baseline, so they are read as a visit at the origin"),
         (opens, "are of the enrolment, so their values count from the patient's first visit"),
         (unused, "are of the end of the study, so only their outcome is used, and none of their inputs"),
         (blank & ~opens & ~unused, "hold no input, so they are no visits and speak only of the patient"),
@@ -137,7 +147,9 @@ def place_undated(
     # Enrolment rows go first, so that none stands for its visit.
     kept = np.flatnonzero(~visitless | wrong)
     kept = kept[np.lexsort((~opens[kept], visits.owner[kept]))]
-    return replace(visits, aside=aside).take(kept), np.where(blank & ~wrong, start, written)[kept], wrong[kept]
+    at_origin |= blank & ~wrong & np.logical_or.reduceat(at_origin, visits.starts)[visits.group]
+    written = np.where(blank & ~wrong, start, written)
+    return replace(visits, aside=aside).take(kept), written[kept], wrong[kept], at_origin[kept]
 
 
 def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
