@@ -8,7 +8,7 @@ from lifelines import KaplanMeierFitter
 from typer.testing import CliRunner
 
 import surlon
-from data.made_up import adni_table, bids_and_caps, courses, refusal, save_volume, study_of, write
+from data.made_up import adni_table, bids_and_caps, courses, refusal, study_of, write
 from surlon.cli import app
 from surlon.reports.check_plots import first_event_curves
 from surlon.survival.outcome import Outcome
@@ -54,8 +54,6 @@ def test_bids_and_caps(tmp_path):
     assert len(linear.scans) == 2 * len(linear)
     by_label = surlon.read_records(raw.with_settings(data={"visit_time": "session_month"}))
     assert by_label.visit_time[:3].tolist() == [0, 6, 12]
-    save_volume(bids / "sub-001/ses-M000/anat/sub-001_ses-M000_run-2_T1w.nii.gz", np.ones((2, 2, 2)))
-    assert "several T1w scans" in refusal(raw, bids)
     assert "neither BIDS nor CAPS" in refusal(raw, tmp_path)
 
 

@@ -256,7 +256,11 @@ def test_a_workbooks_own_numbers_have_no_decimal_mark(cells, decimal, expected, 
 
 @pytest.mark.parametrize(
     ("visit", "end", "words"),
-    [("01.01.1900", "1.3.2020", "every visit needs a time"), ("2020-03-01", "9999-12-31", "needs a time of event")],
+    [
+        ("0000-00-00", "1.3.2020", "every visit needs a time"),
+        ("01.01.1900", "1.3.2020", "every visit needs a time"),
+        ("2020-03-01", "9999-12-31", "needs a time of event"),
+    ],
 )
 def test_a_databases_stand_in_for_no_date_is_missing(visit, end, words, tmp_path):
     study, text = (

@@ -292,6 +292,7 @@ def read_ids(
     )
     if not approved and column_key(name) not in map(column_key, data.trusted):
         refuse_twins(column, ids, "patient")
+        column.refuse_changed_ids()
     return np.array(ids, object), owner
 
 

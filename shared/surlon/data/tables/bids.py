@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from surlon.core.errors import UserError
-from surlon.core.spelling import column_key, listed, tidy
+from surlon.core.spelling import column_key, listed, quoted, tidy
+from surlon.data.tables.bids_scans import scans_named, suffix_of
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import read_table
 from surlon.data.tables.table import Table
@@ -59,6 +60,8 @@ def read_bids(
     rows: list[_Row] = []
     places: list[tuple[str, int]] = []
     files: list[list[str]] = []
+    without_row: dict[int, str] = {}
+    without_folder: list[str] = []
     for subject in sorted(scans | tables):
         home = scans.get(subject, subject)
         sheet = (clinical or folder).joinpath(tables.get(subject, subject), f"{subject}_sessions.tsv")
@@ -68,6 +71,19 @@ def read_bids(
         ]
         present = {name for name in _names_in(f"{folder}/{home}", folders=True) if name.startswith("ses-")}
         unlisted = sorted(present - {label for label, _, _ in sessions})
+        homeless = {label: place for label, place, _ in sessions if label not in present} if present else {}
+        without_folder += [f"{quoted(label)} in {file}, row {number}" for label, (file, number) in homeless.items()]
+        for at, label in enumerate(unlisted if sheet.exists() else (), start=len(rows) + len(sessions)):
+            twin = next((other for other in homeless if _label_key(other) == _label_key(label)), None)
+            without_row[at] = f"{folder / home / label} has no row in {sheet}. " + (
+                f"Its row {homeless[twin][1]} has {quoted(twin)}, which has no folder. Spell them alike."
+                if twin
+                else "Add one"
+                + f", or correct the label of a row without a folder: {listed(homeless)}" * bool(homeless)
+                + "."
+            )
+            if twin:
+                findings.problem(without_row[at])
         sessions += [(label, (str(folder / home / label), -1), {}) for label in unlisted]
         for label, place, row in sessions or [("", (str(folder / home), -1), {})]:
             month = re.fullmatch(r"ses-M(\d+)", label, re.IGNORECASE)
@@ -77,16 +93,29 @@ def read_bids(
             places.append(place)
             files.append(_scans_in(folder, f"{home}/{label}".rstrip("/")))
 
-    suffixes = sorted({_parts(path)[-1] for paths in files for path in paths})
+    if unsaid := [why for why in without_row.values() if why not in findings.problems]:
+        findings.note(f"{unsaid[0]} Sessions without a row ({len(unsaid):,}) have no values but their scans.")
+    if without_folder:
+        findings.note(
+            f"The session {without_folder[0]} has no folder in {folder}. Such sessions ({len(without_folder):,}) are "
+            "visits without a scan."
+        )
+    suffixes = sorted({suffix_of(path) for paths in files for path in paths})
     titles = set(map(column_key, header))
     cells = {}
     for name in [*filter(str.strip, header), *suffixes] if wanted is None else wanted:
         if column_key(name) in titles:
             cells[name] = pa.array([row.get(column_key(name)) or None for row in rows], pa.string())
-        elif any(found := _scans_named(name, folder, files, findings)):
+        elif any(found := scans_named(name, folder, files, findings)):
             cells[name] = pa.array(found, pa.string())
     numbers = np.array([number for _, number in places])
-    return Table(str(folder), [*header, *suffixes], cells, numbers, folder, [file for file, _ in places])
+    sources = [file for file, _ in places]
+    return Table(str(folder), [*header, *suffixes], cells, numbers, folder, sources, unlisted=without_row)
+
+
+def _label_key(label: str) -> str:
+    """`ses-M012`, `ses-m12` and `ses-12` are meant alike."""
+    return re.sub(r"(?<![0-9])0+(?=[0-9])|[\W_]|m(?=[0-9])", "", label.lower())
 
 
 def _names_in(folder: str, *, folders: bool) -> list[str]:
@@ -112,30 +141,3 @@ def _scans_in(folder: Path, session: str) -> list[str]:
         for name in _names_in(f"{folder}/{session}/{kind}", folders=False)
         if _SCAN.fullmatch(name)
     ]
-
-
-def _parts(path: str) -> list[str]:
-    return path.rpartition("/")[2].partition(".nii")[0].split("_")
-
-
-def _scans_named(name: str, folder: Path, files: list[list[str]], findings: Findings) -> list[str | None]:
-    """Each session's scan with this suffix. Entities may come before it, as in `run-2_T1w`."""
-    *entities, suffix = name.lower().split("_")
-    matches = []
-    for paths in files:
-        alike = [
-            path
-            for path in paths
-            if _parts(path)[-1].lower() == suffix and set(entities) <= set(map(str.lower, _parts(path)))
-        ]
-        # Clinica writes each scan twice, cropped and not.
-        matches.append([path for path in alike if "desc-Crop" in _parts(path)] or alike)
-    findings.problem_at_each(
-        [at for at, alike in enumerate(matches) if len(alike) > 1],
-        lambda at: (
-            f"{(folder / matches[at][0]).parent} has several {name} scans: "
-            f"{listed(Path(path).name for path in matches[at])}. "
-            f'Keep one, or name an entity in [data] image, as in "run-1_{name}".'
-        ),
-    )
-    return [alike[0] if alike else None for alike in matches]

@@ -1,20 +1,29 @@
 """One column at chosen rows, read as numbers, dates or labels. What cannot be read becomes a problem."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, listed, quoted, tidy, value_key
-from surlon.data.tables.dates import holds_dates, read_dates
+from surlon.data.tables.dates import holds_dates, parse_date, read_dates
 from surlon.data.tables.findings import Findings
-from surlon.data.tables.numbers import LIMIT, Numbers, read_numbers
+from surlon.data.tables.numbers import LIMIT, Numbers, is_plain_number, read_numbers
+from surlon.data.tables.spreadsheet_damage import half_swapped, ids_turned_into_dates, looks_like_a_date
 from surlon.data.tables.table import Table
 
 BLANK = -1
 UNLISTED = -2
+_NO_ANSWER = re.compile(
+    r"(.* )?(missing|unknown|refused|refusal|declined|(don.?t|do not) know|no (answer|data|response)|n/?a"
+    r"|not (known|done|applicable|available|asked|answered|assessed|collected|measured|recorded|tested))\W*"
+)
+_DAY_COUNT = re.compile(r"\d{4,5}([.,]\d+)?")
+_IMPORT_AGAIN = "Take the column from the original export again, and import it as text."
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,8 @@ class Column:
         _, first = np.unique(cells[wrong], return_index=True)
 
         def describe(at: int) -> str:
+            if not self.cell(at) and (why := self.table.unlisted.get(int(self.rows[at]))):
+                return why
             value = quoted(self.cell(at)) if self.cell(at) else "blank"
             title = self.name if titles is None else titles[self.rows[at]]
             return f"{self.place(at)}: '{title}' is {value}, {remedy if isinstance(remedy, str) else remedy(at)}"
@@ -62,23 +73,50 @@ class Column:
         if self.absent:
             return np.zeros(len(self.rows), np.int64), [""]
         codes, values = self.table.spellings(self.name)
-        if self.replacements:
-            values = [self.replacements.get(value_key(value), value) for value in values]
+        if recoded := self._recoded:
+            values = [recoded.get(value_key(value), value) for value in values]
         return codes[self.rows], list(map(tidy, values))
+
+    @property
+    def aliases(self) -> Mapping[str, str]:
+        return self.table.aliases.get(self.name, {})
+
+    @cached_property
+    def _recoded(self) -> dict[str, str]:
+        """`replacements`, which may name a labelled value by its label or by its code."""
+        others = {key: value_key(alias) for key, alias in self.aliases.items()}
+        return {key: self.replacements[other] for key, other in others.items() if other in self.replacements} | dict(
+            self.replacements
+        )
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """The label of each code that has one, both by `value_key`."""
+        pairs = [(key, value_key(alias)) for key, alias in self.aliases.items()]
+        shows_labels = any(is_plain_number(alias) and not is_plain_number(key) for key, alias in pairs)
+        return dict((alias, key) if shows_labels and is_plain_number(alias) else (key, alias) for key, alias in pairs)
 
     def positions(self, levels: Sequence[str]) -> NDArray[np.int32]:
         """Each row's position among `levels`, or `BLANK`, or `UNLISTED`."""
-        known = dict.fromkeys(MISSING, BLANK) | {value_key(level): number for number, level in enumerate(levels)}
+        named = {value_key(level): number for number, level in enumerate(levels)}
+        by_alias = {key: named[value_key(alias)] for key, alias in self.aliases.items() if value_key(alias) in named}
+        known = dict.fromkeys(MISSING, BLANK) | by_alias | named
         codes, values = self.spellings
         return np.array([known.get(value_key(value), UNLISTED) for value in values], np.int32)[codes]
 
     def categories(self, levels: Sequence[str]) -> NDArray[np.int32]:
         positions = self.positions(levels)
-        self.refuse(
-            positions == UNLISTED,
-            f"which the study does not list ({listed(levels)}). Correct it, add it to the levels, or recode it.",
-        )
-        if doubtful := [value for value in self.possible_levels() if value_key(value) not in map(value_key, levels)]:
+
+        def remedy(at: int) -> str:
+            unlisted = f"which the study does not list ({listed(levels)})."
+            if looks_like_a_date(self.cell(at)):
+                return f"{unlisted} A spreadsheet may have made a date of a code such as 1-3. {_IMPORT_AGAIN}"
+            return f"{unlisted} Correct it, add it to the levels, or recode it."
+
+        self.refuse(positions == UNLISTED, remedy)
+        named = set(map(value_key, levels))
+        named |= {key for key, alias in self.aliases.items() if value_key(alias) in named}
+        if doubtful := [value for value in self.possible_levels() if value_key(value) not in named]:
             self.findings.note(
                 f"{self.table.name}: {listed(doubtful)} in '{self.name}' is read as missing. If it is a category, "
                 "add it to the levels."
@@ -108,26 +146,87 @@ class Column:
             return np.full(len(self.rows), np.nan)
 
         def remedy(at: int) -> str:
+            if looks_like_a_date(self.cell(at)) or parse_date(self.cell(at)) != (None, None):
+                return (
+                    "a date among numbers. Either the numbers are dates that have lost their format, or a spreadsheet "
+                    f"has made a date of a number such as 1.5. {_IMPORT_AGAIN}"
+                )
             if is_time:
                 return "which is not a number. Correct it."
             if LIMIT.match(self.cell(at)):
                 return "a detection limit. To read it as the limit itself, set [data] detection_limits = true."
             return "which is not a finite number. Correct it or, if it means missing, list it in [data] missing."
 
-        return self._checked(
-            read_numbers(self.table, self.name, self.replacements, decimal, limits),
+        values = self._checked(
+            read_numbers(self.table, self.name, self._labels_as_numbers() | self._recoded, decimal, limits),
             remedy,
             'where the mark may be decimal or may group thousands. Set decimal = "," or decimal = ".".',
         )
+        self._refuse_outlying_codes(values)
+        return values
+
+    def _labels_as_numbers(self) -> dict[str, str]:
+        """A label is read as its code. A code such as 99 is missing if its label says that there was no answer."""
+        unanswered = {code: label for code, label in self.labels.items() if _NO_ANSWER.fullmatch(label)}
+        if told := [f"{code} = {label}" for code, label in unanswered.items() if code not in self.replacements]:
+            self.findings.note(f"{self.table.name}: {listed(told)} in '{self.name}' is read as missing.")
+        codes = {label: code for code, label in self.labels.items() if label in self.aliases}
+        return codes | dict.fromkeys([*unanswered, *unanswered.values()], "")
+
+    def _refuse_outlying_codes(self, values: NDArray[np.float64]) -> None:
+        """A labelled code far from the measurements is no measurement, in whatever language its label is."""
+        codes = [float(code) for code in self.labels if is_plain_number(code) and code not in self._recoded]
+        coded = np.isin(values, codes)
+        if not coded.any() or len(measured := np.unique(values[~coded & ~np.isnan(values)])) < 5:
+            return
+        low, high = measured[0], measured[-1]
+        far = coded & ((values > 2 * high - low) | (values < 2 * low - high) | ((values < 0) & (low >= 0)))
+        self.refuse(
+            far & (values != 0),
+            lambda at: (
+                f"which is labelled {quoted(self.aliases.get(value_key(self.cell(at)), ''))} and lies far from the "
+                'other values. Recode it: to "" if it means missing, or to itself if it is a true value.'
+            ),
+        )
+
+    def refuse_changed_ids(self) -> None:
+        """Ids that a spreadsheet or a statistics package has changed, so that two patients may now share one."""
+        self.refuse(
+            ids_turned_into_dates(self.table, self.name)[self.rows],
+            f"a date that a spreadsheet has made of an id, so patients may have merged. {_IMPORT_AGAIN}",
+        )
+        if self.table.cells[self.name].type == pa.float32():
+            self.refuse(
+                np.abs(read_numbers(self.table, self.name, {}, None).values[self.rows]) > 2**24,
+                "too long for the single precision (Stata's float) in which it is stored, so patients may have "
+                "merged. Take the ids from the original export again, as text.",
+            )
 
     @cached_property
     def holds_dates(self) -> bool:
         return not self.absent and holds_dates(self.table, self.name)
 
     def dates(self, order: str | None) -> NDArray[np.float64]:
+        def remedy(at: int) -> str:
+            if _DAY_COUNT.fullmatch(self.cell(at)):
+                return (
+                    "a number among dates. It may be a year, or count days from 1900 or 1904 (Excel), 1960 (SAS, "
+                    "Stata) or 1970 (R). Format it as a date in the program that wrote it, and export it again."
+                )
+            return f"which is not a date{f' in the order {order}' if order else ''}. Write it as 2020-03-31."
+
+        if rows := half_swapped(self.table, self.name):
+            swapped, intact = (quoted(self.table.cells[self.name][row].as_py()) for row in rows)
+            self.findings.problem(
+                f"{self.table.place(rows[0])}: '{self.name}' is {swapped}, but its day and month may be swapped. The "
+                f"dates that are spelled like {intact} (row {self.table.rows[rows[1]]}) have days after the 12th, and "
+                "earlier days are spelled otherwise. A spreadsheet that expects the other order does that. "
+                f"{_IMPORT_AGAIN} Failing that, check each date up to the 12th against its source, then write the "
+                "whole column as 2020-03-31."
+            )
         return self._checked(
             read_dates(self.table, self.name, order),
-            f"which is not a date{f' in the order {order}' if order else ''}. Write it as 2020-03-31.",
+            remedy,
             'and the table does not show whether the day or the month comes first. Set date_order = "dmy" or "mdy".',
         )
 

@@ -19,9 +19,10 @@ _TIME_OF_DAY = r"(?i)([T:]|,? +)[0-9]{1,2}:[0-9]{2}.*$"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, len(name))}
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|((?:19|20)\d\d)(\d\d)(\d\d)")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?P<year>\d{4}|\d\d)")
+YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?P<year>\d{4}|\d\d)")
 _DAY_THEN_NAME = re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>[a-z]+)[-/., ]*(?P<year>\d{4}|\d\d)")
 _NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)")
+_ZEROS = re.compile(r"0{2,4}[-/.]00[-/.]0{2,4}")
 _EPOCH = date(1970, 1, 1).toordinal()
 _SAMPLE = 1000
 _NO_DATE = {date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date(2099, 12, 31), date(2999, 12, 31)}
@@ -44,9 +45,9 @@ def _day_number(year: str, month: str | int, day: str) -> float | None:
 def parse_date(text: str) -> tuple[float | None, float | None]:
     """The date if the day comes first, and if the month does. `None` where that is no date; NaN if it is missing."""
     text = value_key(text)
-    if text in MISSING:
+    if text in MISSING or _ZEROS.fullmatch(text):
         return np.nan, np.nan
-    if match := _YEAR_LAST.fullmatch(text):
+    if match := YEAR_LAST.fullmatch(text):
         first, separator, second, year = match.groups()
         day_first = _day_number(year, second, first)
         # Nobody writes the month first with dots.
@@ -61,11 +62,11 @@ def parse_date(text: str) -> tuple[float | None, float | None]:
 
 def _has_short_year(text: str) -> bool:
     text = value_key(text)
-    match = _YEAR_LAST.fullmatch(text) or _DAY_THEN_NAME.fullmatch(text) or _NAME_THEN_DAY.fullmatch(text)
+    match = YEAR_LAST.fullmatch(text) or _DAY_THEN_NAME.fullmatch(text) or _NAME_THEN_DAY.fullmatch(text)
     return match is not None and len(match["year"]) == 2
 
 
-def _spellings(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
+def date_spellings(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
     text = cells.cast(pa.string())
     if pc.match_substring(text, ":").true_count:
         text = pc.replace_substring_regex(text, _TIME_OF_DAY, "")
@@ -74,19 +75,19 @@ def _spellings(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
 
 
 def _readings(cells: pa.Array) -> tuple[np.ndarray, list[tuple[float | None, float | None]]]:
-    codes, values = _spellings(cells)
+    codes, values = date_spellings(cells)
     return codes, list(map(parse_date, values))
 
 
 def short_years(table: Table, column: str) -> np.ndarray:
     """Which rows write the year with two digits."""
-    codes, values = _spellings(table.cells[column])
+    codes, values = date_spellings(table.cells[column])
     return np.array(list(map(_has_short_year, values)), bool)[codes]
 
 
 def holds_dates(table: Table, column: str) -> bool:
     """Whether most of a column's first values are dates."""
-    _, values = _spellings(table.cells[column].drop_null()[:_SAMPLE])
+    _, values = date_spellings(table.cells[column].drop_null()[:_SAMPLE])
     readings = [parse_date(value) for value in values if value_key(value) not in MISSING]
     return 2 * sum(reading != (None, None) for reading in readings) > len(readings)
 

@@ -1,9 +1,11 @@
 """CSV and TSV files: any usual delimiter, a title above the header, empty rows."""
 
 import csv
+import io
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -25,22 +27,32 @@ _DELIMITERS = ",;\t|"
 _LONGEST_LINE = 2**22
 
 
-def read_delimited(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Findings) -> Table:
+def read_delimited(
+    path: Path, unpacked: bytes | None, wanted: Sequence[str] | None, encoding: str, findings: Findings
+) -> Table:
+    """`unpacked` is the text of a compressed file."""
     try:
-        return _read(path, wanted, encoding, findings)
+        return _read(path, unpacked, wanted, encoding, findings)
     except LookupError as error:
         raise UserError(f"encoding = {quoted(encoding)} is not a known encoding. Try 'cp1252' or 'utf-16'.") from error
     except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise UserError(
                 f"{path} is not {encoding} text. Save it as 'CSV UTF-8', or name its encoding, such as "
-                'encoding = "cp1252" or "utf-16".'
+                'encoding = "cp1252" or "utf-16". A workbook, or a file of Parquet, Stata, SPSS or SAS, needs its '
+                "usual suffix. Export any other format as CSV."
             ) from error
         raise UserError(f"{path} cannot be read as a table ({error}). Look for a quote that is not closed.") from error
 
 
-def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Findings) -> Table:
-    with path.open(encoding=encoding, newline="") as file:
+def _text(path: Path, unpacked: bytes | None, encoding: str) -> TextIO:
+    if unpacked is None:
+        return path.open(encoding=encoding, newline="")
+    return io.TextIOWrapper(io.BytesIO(unpacked), encoding, newline="")
+
+
+def _read(path: Path, unpacked: bytes | None, wanted: Sequence[str] | None, encoding: str, findings: Findings) -> Table:
+    with _text(path, unpacked, encoding) as file:
         lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), HEADER_SEARCH_ROWS))
     if not any(line.strip("\ufeff \t\r\n") for line in lines):
         raise UserError(f"{path} is empty. It needs a header row, and a row for each visit.")
@@ -55,14 +67,15 @@ def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Fin
 
     def parse(numbers: Iterable[int]) -> pa.Table:
         names = [str(number) for number in numbers]
+        source = pa.OSFile(str(path)) if unpacked is None else pa.BufferReader(unpacked)
         reader = pyarrow.csv.open_csv(
-            pa.OSFile(str(path)),
+            source,
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(width))),
                 encoding=encoding,
                 use_threads=False,
                 # Arrow clears a whole block for each file, and BIDS has a tiny one for each patient.
-                block_size=min(4 * path.stat().st_size, _LONGEST_LINE),
+                block_size=min(4 * source.size(), _LONGEST_LINE),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
@@ -84,7 +97,7 @@ def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Fin
     # The title and header go through the same parser as the rest, so that row numbers are a spreadsheet's.
     parsed = parse(sorted(set(columns.values())) or [0])
     count = len(parsed) + len(ragged)
-    _refuse_open_quote(path, encoding, delimiter, count)
+    _refuse_open_quote(path, _text(path, unpacked, encoding), delimiter, count)
     rows = np.delete(np.arange(1, count + 1), np.array(list(ragged), int) - 1)
     first = int(np.searchsorted(rows, position + 1, side="right"))
     findings.problem_at_each(
@@ -101,9 +114,9 @@ def _read(path: Path, wanted: Sequence[str] | None, encoding: str, findings: Fin
     return Table(str(path), header, *filled, path.parent, delimiter=delimiter)
 
 
-def _refuse_open_quote(path: Path, encoding: str, delimiter: str, rows: int) -> None:
+def _refuse_open_quote(path: Path, file: TextIO, delimiter: str, rows: int) -> None:
     """A quote that is never closed takes the rows below it into one cell, and Arrow does not object."""
-    with path.open(encoding=encoding, newline="") as file:
+    with file:
         if sum(1 for _ in file) == rows:
             return
         file.seek(0)

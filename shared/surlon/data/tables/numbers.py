@@ -31,6 +31,10 @@ class Numbers(NamedTuple):
     """Such as `1,234`, where nothing shows whether that is a little over one, or over a thousand."""
 
 
+def is_plain_number(text: str) -> bool:
+    return bool(re.match(_PLAIN, text))
+
+
 def parse_number(text: str, *, limits: bool = False) -> float | None:
     """One cell: NaN if it is missing, `None` if it is no number. A lone mark is read as decimal."""
     text = " ".join(text.split()).replace("−", "-")
@@ -38,7 +42,7 @@ def parse_number(text: str, *, limits: bool = False) -> float | None:
         return np.nan
     if limits and (limit := LIMIT.match(text)):
         text = text[limit.end() :]
-    if re.match(_PLAIN, text):
+    if is_plain_number(text):
         return float(text.replace(",", "."))
     if grouped := _GROUPED.fullmatch(text):
         return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")

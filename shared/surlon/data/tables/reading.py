@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from surlon.core.errors import UserError
+from surlon.data.tables.compressed import COMPRESSED, unpack
 from surlon.data.tables.delimited import read_delimited
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.table import MAX_FILE_BYTES, Table, locate_columns, refuse_oversized, without_empty_rows
@@ -20,6 +21,22 @@ if TYPE_CHECKING:
 
 TableSource: TypeAlias = "str | PathLike[str] | pd.DataFrame"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_STATISTICS = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
+_AS_CSV = "Export its table as CSV."
+_OTHER_FORMATS = {
+    ".rds": ("an R file", 'In R, write it as CSV: write.csv(readRDS("FILE"), "table.csv", row.names = FALSE).'),
+    ".rdata .rda": ("an R file", 'In R, load() it, then write.csv(TABLE, "table.csv", row.names = FALSE).'),
+    ".pkl .pickle": ("a Python pickle", "Save the data frame with to_parquet(), or pass it to surlon in Python."),
+    ".feather .arrow": ("an Arrow file", "Save it as Parquet."),
+    ".sas7bcat": ("a SAS catalogue of value labels", "Name the .sas7bdat file beside it."),
+    ".mdb .accdb .db .sqlite .sqlite3": ("a database", _AS_CSV),
+    ".json .jsonl .xml .html .htm": ("JSON, XML or HTML", _AS_CSV),
+    ".mat .h5 .hdf5": ("a MATLAB or HDF5 file", _AS_CSV),
+    ".pdf .doc .docx .numbers": ("a document", _AS_CSV),
+    ".7z .rar .tar .tgz": ("an archive", "Unpack it, and name the table."),
+    ".nii .dcm .mgz .png .jpg": ("a scan", "Name the table that lists the scans, or a BIDS folder."),
+}
 
 
 def read_patient_table(
@@ -45,13 +62,23 @@ def read_table(
                 f"{path} is {size / 2**30:.1f} GB, past the limit of {MAX_FILE_BYTES // 2**30} GB. "
                 "Export only the study's patients and columns."
             )
-        if path.suffix.lower() in _WORKBOOKS:
+        suffix, unpacked = unpack(path) if path.suffix.lower() in COMPRESSED else (path.suffix.lower(), None)
+        for suffixes, (what, remedy) in _OTHER_FORMATS.items():
+            if suffix in suffixes.split():
+                raise UserError(f"{path} is {what}, which surlon does not read as a table. {remedy}")
+        if unpacked is not None and suffix in (*_WORKBOOKS, *_PARQUET, *COMPRESSED):
+            raise UserError(f"{path} holds a {suffix} file. Unpack it, and name that file.")
+        if suffix in _STATISTICS:
+            from surlon.data.tables.statistics import read_statistics_file
+
+            return read_statistics_file(path, suffix, unpacked, wanted, form.encoding, findings)
+        if suffix in _WORKBOOKS:
             from surlon.data.tables.workbook import read_workbook
 
             return read_workbook(path, wanted, getattr(form, sheet_key), sheet_key, findings)
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if suffix in _PARQUET:
             return _read_parquet(path, wanted)
-        return read_delimited(path, wanted, form.encoding, findings)
+        return read_delimited(path, unpacked, wanted, form.encoding, findings)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror or error}. Check the path of the table.") from error
 

@@ -15,6 +15,7 @@ from surlon.core.errors import UserError
 from surlon.core.spelling import column_key, listed, tidy
 
 MAX_FILE_BYTES = 2**32
+MAX_UNPACKED_BYTES = 2**31
 MAX_ROWS = 20_000_000
 MAX_CELLS = 500_000_000
 HEADER_SEARCH_ROWS = 50
@@ -38,6 +39,10 @@ class Table:
     """Which cells a workbook or a data frame did not hold as text. Nobody chose their decimal mark."""
     titles: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """If a wide table was read as visits: for each column that was put together, each cell's column in the file."""
+    aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For a column with value labels, by `value_key`: the code of a label in `cells`, or the label of a code."""
+    unlisted: Mapping[int, str] = field(default_factory=dict)
+    """For a row that stands in no file, as a BIDS session may: why its cells are blank, and the remedy."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -80,8 +85,12 @@ def where(mask: pa.Array) -> NDArray[np.int64]:
     return as_numpy(pc.indices_nonzero(mask)).astype(np.int64)
 
 
+def most_rows(columns: int) -> int:
+    return min(MAX_ROWS, MAX_CELLS // max(columns, 1))
+
+
 def refuse_oversized(name: str, rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+    if rows > most_rows(columns):
         raise UserError(
             f"{name} has {rows:,} rows of {columns:,} columns, past the limit of {MAX_ROWS:,} rows or "
             f"{MAX_CELLS:,} cells. Export only the study's patients and columns."

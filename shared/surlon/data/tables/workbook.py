@@ -14,13 +14,13 @@ from surlon.core.spelling import listed, quoted
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.table import (
     HEADER_SEARCH_ROWS,
+    MAX_UNPACKED_BYTES,
     Table,
     header_score,
     locate_columns,
     without_empty_rows,
 )
 
-MAX_UNPACKED_BYTES = 2**31
 MAX_SHEET_CELLS = 100_000_000
 
 
