@@ -64,7 +64,12 @@ def as_visits(
         origins[local.title(name)] = np.array([each if each in titles else name for each in sources], object)[visit]
     hidden = set(map(column_key, titles))
     header = [*(title for title in table.header if column_key(title) not in hidden), *origins]
-    return replace(table, header=header, cells=cells, rows=table.rows[rows], typed=typed, titles=origins), rows, lacking
+    aliases = {
+        title: {key: alias for each in sources for key, alias in table.aliases.get(str(each), {}).items()}
+        for title, sources in columns.items()
+    }
+    stacked_table = replace(table, header=header, cells=cells, rows=table.rows[rows], typed=typed, titles=origins)
+    return replace(stacked_table, aliases=aliases), rows, lacking
 
 
 def _filled(table: Table, source: str | float, name: str, data: DataSettings) -> NDArray[np.bool_]:
