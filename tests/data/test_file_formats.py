@@ -117,6 +117,25 @@ def test_statas_precision_changes_no_time_and_merges_no_patients(tmp_path):
     assert "single precision" in refusal(study, path)
 
 
+def test_a_transport_file_with_two_data_sets_is_not_read_as_one(tmp_path):
+    content = (path := saved(tmp_path / "t.xpt", {"x": [1, 2]})).read_bytes()
+    path.write_bytes(content + content[240:])
+    assert "holds 2 data sets" in refusal(study_of(), path)
+
+
+def test_labels_in_a_wide_table(tmp_path):
+    columns = {"pain1": [1, 2], "pain2": [2, 1]}
+    labels = {name: {1: "mild", 2: "severe"} for name in columns}
+    path = saved(tmp_path / "t.sav", columns, variable_value_labels=labels)
+    wide = {"visit": [0, 6], "pain": list(columns)}
+    assert read_records(study_of(visit_time="visit", wide=wide, numeric=["pain"]), path).numeric[:, 0].tolist() == [
+        1,
+        2,
+        2,
+        1,
+    ]
+
+
 DAYS = (date(2015, 7, 1) - date(1960, 1, 1)).days
 SPSS_SECONDS = (date(2015, 7, 1) - date(1582, 10, 14)).days * 86400
 

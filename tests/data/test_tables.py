@@ -57,6 +57,10 @@ SAVED_AS = {
     "rows in another order": "\n".join([HEADER, *reversed(ROWS)]),
     "a delimiter after each row": "\n".join([HEADER, *(row + "," for row in ROWS)]),
     "a remark over two lines": CLEAN.replace("late", '"late,\nby bus"'),
+    "a spreadsheet's error": CLEAN.replace("1,,female", "1,#DIV/0!,female"),
+    "wide letters and digits": CLEAN.replace(",male", ",ｍａｌｅ").replace("30.5", "３０．５").replace("sex", "ｓｅｘ"),
+    "a full stop after a level": CLEAN.replace(",male", ",male."),
+    "R's row names": "\n".join([HEADER, *(f'"{n}",{row}x' for n, row in enumerate(ROWS, 1))]),
     "events in words": CLEAN.replace("5,1,", "5,TRUE,").replace("9,1,", "9,yes,").replace("12,0,", "12,0.0,"),
 }
 
@@ -124,12 +128,20 @@ def test_a_nul_byte_is_refused_with_its_row(tmp_path, cell):
         (CLEAN.replace("\n70,", "\n,"), "row 4: 'id' is blank"),
         (CLEAN.replace("\n70,", "\nab,").replace("=1+1", "AB"), "letter case"),
         (CLEAN.replace("\n70,", "\n1.23457E+11,"), "row 4: 'id' is '1.23457E+11', a long number that was rounded"),
+        (CLEAN + "Total,0,82,1,7775.75,,\n", "row 6: 'id' is 'Total', so this last row sums up the others"),
+        ("\n".join([HEADER, *(f"{row},more" for row in ROWS)]), "row 2 has 8 cells"),
         (HEADER, "no rows"),
         ("", "is empty"),
     ],
 )
 def test_bad_tables_are_named(text, words, tmp_path):
     assert words in refusal(STUDY, write(tmp_path / "bad.csv", text))
+
+
+def test_a_keyword_may_have_capitals_but_a_preset_is_never_half_applied():
+    assert study_of(time_unit="Days", date_order="DMY") == study_of(time_unit="days", date_order="dmy")
+    with pytest.raises(UserError, match="preset"):
+        study_of(preset="ADNIMERGE-mci-ad")
 
 
 def test_other_encodings_are_named_not_guessed(clean, tmp_path):

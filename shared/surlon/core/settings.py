@@ -5,9 +5,10 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 
 from surlon.core.errors import UserError
 from surlon.core.spelling import quoted
@@ -16,6 +17,15 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 _IN_TOML_TERMS = {"missing": "is required.", "tuple_type": "must be a list: put [ and ] around it."}
+
+
+def _keyword(field: FieldInfo | None, value: Any) -> Any:
+    if field is None or not isinstance(value, str):
+        return value
+    kinds = field.annotation, *get_args(field.annotation)
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    # Beside free text, such as a path, letter case matters.
+    return value.lower() if value.lower() in choices and not {str, Path} & set(kinds) else value
 
 
 class Section(BaseModel):
@@ -42,6 +52,9 @@ class Section(BaseModel):
                     nearest = get_close_matches(str(key).lower(), known, n=1)
                     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The keys are: {', '.join(known)}."
                     raise ValueError(f"unknown key '{key}'. {hint}")
+            # "Days" is "days". A switch has been acted on by now, so it must be exact.
+            fields = {key: field for key, field in cls.model_fields.items() if key not in cls.switches}
+            return {key: _keyword(fields.get(key), value) for key, value in given.items()}
         return given
 
     def keys_after(self, changes: dict[str, Any]) -> dict[str, Any]:

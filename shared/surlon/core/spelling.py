@@ -9,11 +9,13 @@ from functools import lru_cache
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "nat", "null", "none", "nil", "missing", "unknown", "<na>", "\\n"}
     | {"#n/a", "#na", "#nv", "#null!", "-", "--", "---", "–", "—", ".", "?"}
+    | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#wert!", "#zahl!", "#bezug!"}
 )
 """Spellings of a missing value, after `value_key`. A category that the study lists is never missing."""
 
 _DECIMAL = re.compile(r"(-?\d+)[.,](\d*?)0*")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LONGEST_QUOTE = 60
 
 
@@ -24,10 +26,15 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def narrow(text: str) -> str:
+    """The wide letters and digits of Japanese, Chinese and Korean keyboards as ASCII."""
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
+
+
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """`DX.bl`, `dx_bl` and ` DX bl` are one column."""
-    return re.sub(r"[ ._-]", "_", tidy(name).casefold())
+    return re.sub(r"[ ._-]", "_", narrow(tidy(name)).casefold())
 
 
 def words(name: str) -> str:
@@ -44,7 +51,7 @@ def plain_number(text: str) -> str:
 
 def value_key(value: str) -> str:
     """Letter case, spaces and trailing decimal zeros do not tell values apart."""
-    return plain_number(tidy(value).casefold().replace("−", "-"))
+    return plain_number(narrow(tidy(value)).casefold().replace("−", "-"))
 
 
 def quoted(value: str) -> str:

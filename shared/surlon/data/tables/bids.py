@@ -72,18 +72,13 @@ def read_bids(
         present = {name for name in _names_in(f"{folder}/{home}", folders=True) if name.startswith("ses-")}
         unlisted = sorted(present - {label for label, _, _ in sessions})
         homeless = {label: place for label, place, _ in sessions if label not in present} if present else {}
-        without_folder += [f"{quoted(label)} in {file}, row {number}" for label, (file, number) in homeless.items()]
         for at, label in enumerate(unlisted if sheet.exists() else (), start=len(rows) + len(sessions)):
             twin = next((other for other in homeless if _label_key(other) == _label_key(label)), None)
-            without_row[at] = f"{folder / home / label} has no row in {sheet}. " + (
-                f"Its row {homeless[twin][1]} has {quoted(twin)}, which has no folder. Spell them alike."
-                if twin
-                else "Add one"
-                + f", or correct the label of a row without a folder: {listed(homeless)}" * bool(homeless)
-                + "."
-            )
+            without_row[at] = f"{folder / home / label} has no row in {sheet}. {_remedy(twin, homeless)}"
             if twin:
                 findings.problem(without_row[at])
+                del homeless[twin]
+        without_folder += [f"{quoted(label)} in {file}, row {number}" for label, (file, number) in homeless.items()]
         sessions += [(label, (str(folder / home / label), -1), {}) for label in unlisted]
         for label, place, row in sessions or [("", (str(folder / home), -1), {})]:
             month = re.fullmatch(r"ses-M(\d+)", label, re.IGNORECASE)
@@ -111,6 +106,13 @@ def read_bids(
     numbers = np.array([number for _, number in places])
     sources = [file for file, _ in places]
     return Table(str(folder), [*header, *suffixes], cells, numbers, folder, sources, unlisted=without_row)
+
+
+def _remedy(twin: str | None, homeless: dict[str, tuple[str, int]]) -> str:
+    """For a folder without a row. `homeless` has the place of each row without a folder."""
+    if twin:
+        return f"Its row {homeless[twin][1]} has {quoted(twin)}, which has no folder. Spell them alike."
+    return f"Add one, or correct the label of a row without a folder: {listed(homeless)}." if homeless else "Add one."
 
 
 def _label_key(label: str) -> str:

@@ -26,8 +26,7 @@ def scans_named(name: str, folder: Path, files: Sequence[Sequence[str]], finding
     if several:
         first, alike = several[0]
         other = next(path for path in alike if path != first)
-        own = _stem(other).split("_")
-        own = [part for part in own if not part.startswith(("sub-", "ses-"))]
+        own = [part for part in _stem(other).split("_") if not part.startswith(("sub-", "ses-"))]
         findings.note(
             f"{(folder / first).parent} has several {name} scans, of which {listed([Path(first).name])} is read. In "
             f"such sessions ({len(several):,}) the plainest name is taken, then the last run. To prefer another, write "

@@ -23,6 +23,7 @@ _NO_ANSWER = re.compile(
     r"|not (known|done|applicable|available|asked|answered|assessed|collected|measured|recorded|tested))\W*"
 )
 _DAY_COUNT = re.compile(r"\d{4,5}([.,]\d+)?")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?")
 _IMPORT_AGAIN = "Take the column from the original export again, and import it as text."
 
 
@@ -100,7 +101,8 @@ class Column:
         """Each row's position among `levels`, or `BLANK`, or `UNLISTED`."""
         named = {value_key(level): number for number, level in enumerate(levels)}
         by_alias = {key: named[value_key(alias)] for key, alias in self.aliases.items() if value_key(alias) in named}
-        known = dict.fromkeys(MISSING, BLANK) | by_alias | named
+        with_full_stop = {f"{key}.": number for key, number in named.items() if key[-1:].isalpha()}
+        known = with_full_stop | dict.fromkeys(MISSING, BLANK) | by_alias | named
         codes, values = self.spellings
         return np.array([known.get(value_key(value), UNLISTED) for value in values], np.int32)[codes]
 
@@ -190,11 +192,15 @@ class Column:
         )
 
     def refuse_changed_ids(self) -> None:
-        """Ids that a spreadsheet or a statistics package has changed, so that two patients may now share one."""
+        """Ids that a spreadsheet or a statistics package has changed, and a row of totals."""
         self.refuse(
             ids_turned_into_dates(self.table, self.name)[self.rows],
             f"a date that a spreadsheet has made of an id, so patients may have merged. {_IMPORT_AGAIN}",
         )
+        if len(self.rows) > 1 and _SUMMARY.fullmatch(value_key(self.cell(-1))):
+            self.refuse(
+                self.rows == self.rows[-1], "so this last row sums up the others, and is no patient. Remove it."
+            )
         if self.table.cells[self.name].type == pa.float32():
             self.refuse(
                 np.abs(read_numbers(self.table, self.name, {}, None).values[self.rows]) > 2**24,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ import pyarrow.csv
 from surlon.core.errors import UserError
 from surlon.core.spelling import quoted
 from surlon.data.tables.findings import Findings
+from surlon.data.tables.numbers import is_plain_number
 from surlon.data.tables.table import (
     HEADER_SEARCH_ROWS,
     Table,
@@ -104,7 +106,8 @@ def _read(path: Path, unpacked: bytes | None, wanted: Sequence[str] | None, enco
         [row for row, (_, text) in ragged.items() if row > position + 1 and text.strip(_DELIMITERS + ' "\x1a')],
         lambda row: (
             f"{path}, row {row} has {ragged[row][0]} cells where the header has {width}: {quoted(ragged[row][1])}. "
-            f"Complete or remove the row, and put quotes around any value with {delimiter!r} in it."
+            f"Give it a cell for each column, and put quotes around any value with {delimiter!r} in it. Remove it only "
+            "if it is no patient's."
         ),
     )
     cells = {column: parsed[str(number)][first:].combine_chunks() for column, number in columns.items()}
@@ -130,6 +133,13 @@ def _refuse_open_quote(path: Path, file: TextIO, delimiter: str, rows: int) -> N
             ) from error
 
 
+def _has_row_names(line: str, delimiter: str, row: list[str], titles: int) -> bool:
+    """R's `write.table` starts each row with its number, without a title. It is the only number in quotes."""
+    if len(row) != titles + 1 or not row[-1] or not re.match(r'"[0-9]+"', line):
+        return False
+    return any(map(is_plain_number, line.strip().split(delimiter)))
+
+
 def _find_header(lines: list[str], wanted: Sequence[str] | None) -> tuple[str, int, list[str], int]:
     """The delimiter, the header's position and cells, and the number of cells in a row."""
     readings = {}
@@ -147,6 +157,8 @@ def _find_header(lines: list[str], wanted: Sequence[str] | None) -> tuple[str, i
         key=lambda candidate: header_score(readings[candidate[0]][candidate[1]], wanted),
     )
     header, *below = readings[delimiter][position:]
+    if position == 0 and below and _has_row_names(lines[1], delimiter, below[0], len(header)):
+        return delimiter, position, ["", *header], len(header) + 1
     # Some programs end every row but the header, or only the header, with a delimiter.
     first = next((row for row in below if any(row)), header)
     named = max((number + 1 for number, title in enumerate(header) if title.strip()), default=1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from surlon.core.spelling import MISSING, value_key
+from surlon.core.spelling import MISSING, narrow, value_key
 from surlon.data.tables.table import Table, as_numpy, where
 
 _PLAIN = r"^[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
@@ -37,7 +37,7 @@ def is_plain_number(text: str) -> bool:
 
 def parse_number(text: str, *, limits: bool = False) -> float | None:
     """One cell: NaN if it is missing, `None` if it is no number. A lone mark is read as decimal."""
-    text = " ".join(text.split()).replace("−", "-")
+    text = " ".join(narrow(text).split()).replace("−", "-")
     if value_key(text) in MISSING:
         return np.nan
     if limits and (limit := LIMIT.match(text)):

@@ -1,6 +1,7 @@
 """Stata, SPSS and SAS files, with their value labels, dates and missing codes."""
 
 import io
+import mmap
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -69,6 +70,8 @@ def read_statistics_file(
             ) from error
 
     header = read(metadataonly=True)[1].column_names
+    if suffix == ".xpt":
+        _refuse_several_data_sets(path, unpacked)
     columns = locate_columns(str(path), header, wanted)
     titles = [header[number] for number in sorted(set(columns.values()))] or header[:1]
     frame, described = read(usecols=titles, row_limit=most_rows(len(titles)) + 1)
@@ -93,6 +96,14 @@ def read_statistics_file(
 
     filled = without_empty_rows(cells, np.arange(len(frame)) + 1, every_column)
     return Table(str(path), header, *filled, path.parent, aliases={name: own for name, own in aliases.items() if own})
+
+
+def _refuse_several_data_sets(path: Path, unpacked: bytes | None) -> None:
+    """pyreadstat would take the bytes of the later ones for more rows of the first."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        count = len(re.findall(rb"HEADER RECORD\*{7}MEMB(?:ER|V8)", unpacked or mapped))
+    if count > 1:
+        raise UserError(f"{path} holds {count} data sets. In SAS, export each to a file of its own.")
 
 
 def _array(series: Any) -> pa.Array:
