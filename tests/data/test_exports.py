@@ -173,6 +173,12 @@ def test_an_unchecked_box_contradicts_nothing(tmp_path):
     assert (records.numeric.tolist(), records.event.tolist()) == ([[1], [0]], [True])
 
 
+def test_a_box_is_missing_at_a_visit_without_its_form(tmp_path):
+    header = "id,redcap_event_name,month,end,died,visit_complete,history___2,history_complete"
+    path = table(tmp_path, "a,v1,0,9,1,2,1,2 a,v2,3,,,2,0, a,v3,6,,,,0,2", header)
+    np.testing.assert_array_equal(read_records(study_of(numeric=["history___2"]), path).numeric[:, 0], [1, np.nan, 0])
+
+
 def test_a_patient_without_any_outcome_is_named_once(tmp_path):
     message = refusal(study_of(split="x"), table(tmp_path, "a,v1,0,,,, a,v2,6,,,, b,v1,0,soon,1,test, b,v2,6,,,,"))
     assert message.count("patient a") == 3 and message.count("patient b") == 1

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, listed, quoted, value_key
-from surlon.data.cohort.redcap import is_checkbox
+from surlon.data.cohort.redcap import UNCHECKED, is_checkbox
 from surlon.data.cohort.visits import Merged, Visits
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.numbers import read_numbers
 
 _MOST_COLUMNS = 5
-_UNCHECKED = ("0", "unchecked", "false")
 
 
 def comparable(visits: Visits, name: str) -> NDArray[np.float64]:
@@ -31,7 +30,7 @@ def comparable(visits: Visits, name: str) -> NDArray[np.float64]:
         codes, spellings = column.spellings
         keys: dict[str, float] = dict.fromkeys(MISSING.difference(map(value_key, levels)), np.nan)
         values = np.array([keys.setdefault(value_key(value), len(keys)) for value in spellings], float)[codes]
-    return np.where(column.positions(_UNCHECKED) >= 0, -np.inf, values) if is_checkbox(column.name) else values
+    return np.where(column.positions(UNCHECKED) >= 0, -np.inf, values) if is_checkbox(column.name) else values
 
 
 def one_row_a_visit(visits: Visits, names: Sequence[str], *, whole_rows: bool = False) -> Visits:

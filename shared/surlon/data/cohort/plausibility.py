@@ -19,7 +19,7 @@ _CALENDAR_YEARS = (1800, 2200)
 _EARLIEST_STUDY, _EARLIEST_BIRTH = day("1975-01-01"), day("1880-01-01")
 _LONG_SILENCE = 10_000
 """Days. No cohort has this long between every patient's last visit and their end of follow-up."""
-_AS_DATES = "Format the column as dates, such as 2020-03-31, and export it again"
+_AS_DATES = "Format the column as dates in the program that wrote it, and export it again"
 _TRUST = "If it is right as it is, list the column in [data] trusted."
 
 

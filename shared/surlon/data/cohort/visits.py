@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.core.spelling import MISSING, column_key, listed, nearest, quoted
 from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_decimals
-from surlon.data.cohort.redcap import ROW_LABELS
+from surlon.data.cohort.redcap import ROW_LABELS, without_absent_boxes
 from surlon.data.cohort.wide import as_visits, wide_titles
 from surlon.data.tables.column import BLANK, Column
 from surlon.data.tables.findings import Findings
@@ -196,6 +196,8 @@ def open_visits(
         table = read_table(
             source, list(dict.fromkeys([*wanted, *wide_titles(data, local), *ROW_LABELS])), data, findings
         )
+        if not data.wide and table.cells.keys() & set(ROW_LABELS):
+            table = without_absent_boxes(table, lambda titles: read_table(source, titles, data, Findings()))
     own_rows = np.arange(len(table))
     if data.wide:
         table, own_rows, absent = as_visits(table, wanted, data, local, outcomes=outcomes)
