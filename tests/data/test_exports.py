@@ -179,6 +179,11 @@ def test_a_box_is_missing_at_a_visit_without_its_form(tmp_path):
     np.testing.assert_array_equal(read_records(study_of(numeric=["history___2"]), path).numeric[:, 0], [1, np.nan, 0])
 
 
+def test_a_refusal_names_the_row_that_holds_the_time(tmp_path):
+    path = table(tmp_path, "a,v1,,9,1,1, a,v1,43000,,,,")
+    assert "row 3 (patient a): 'month' is '43000'" in refusal(study_of(numeric=["x"]), path)
+
+
 def test_a_patient_without_any_outcome_is_named_once(tmp_path):
     message = refusal(study_of(split="x"), table(tmp_path, "a,v1,0,,,, a,v2,6,,,, b,v1,0,soon,1,test, b,v2,6,,,,"))
     assert message.count("patient a") == 3 and message.count("patient b") == 1

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from surlon.core.spelling import quoted, words
 from surlon.data.cohort.day_counts import day, seeming_dates, today
 from surlon.data.cohort.visits import Visits
-from surlon.data.tables.column import Column
+from surlon.data.tables.column import BLANK, Column
 from surlon.study.data import DAYS_IN
 
 Floats = NDArray[np.float64]
@@ -23,7 +23,13 @@ _AS_DATES = "Format the column as dates in the program that wrote it, and export
 _TRUST = "If it is right as it is, list the column in [data] trusted."
 
 
-def _first(rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _own(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Without the rows that have their time from another."""
+    return rows & (column.positions(()) != BLANK) if rows.any() else rows
+
+
+def _first(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    rows = _own(column, rows)
     return rows & (np.cumsum(rows) == 1)
 
 
@@ -50,7 +56,9 @@ def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Fl
         if "seconds" not in seems and "month" not in seems:
             remedy += ', or, if all times are counted alike, set time_unit = "days" and an origin'
     if seems:
-        column.refuse(_first(known), f"and the column seems to hold {seems}, not {unit} that have passed. {remedy}.")
+        column.refuse(
+            _first(column, known), f"and the column seems to hold {seems}, not {unit} that have passed. {remedy}."
+        )
     return bool(seems)
 
 
@@ -58,7 +66,7 @@ def refuse_numbered_origin(column: Column, values: Floats, seen: Floats) -> None
     """Beside times that are dates. `seen` is the date of each patient's first visit, or NaN."""
     if seems := seeming_dates(values, _EARLIEST_BIRTH, np.fmin(seen + _YEAR, today()), latest_first=True):
         column.refuse(
-            _first(~np.isnan(values)), f"and the column seems to hold {seems}, beside true dates. {_AS_DATES}."
+            _first(column, ~np.isnan(values)), f"and the column seems to hold {seems}, beside true dates. {_AS_DATES}."
         )
 
 
@@ -72,7 +80,7 @@ def refuse_distant_ends(visits: Visits, column: Column, values: Floats, silence:
     if not (seems := seeming_dates(values, _EARLIEST_STUDY, today() + _YEAR)):
         return False
     column.refuse(
-        _first(known),
+        _first(column, known),
         f"so every follow-up goes on for decades after the last visit. The column seems to hold {seems}. {_AS_DATES}. "
         f"{_TRUST}",
     )
@@ -102,7 +110,7 @@ def refuse_ending_in_the_future(visits: Visits, column: Column, origin: Floats, 
     """For numbers beside origins that are dates, where only some are codes or dates."""
     days = elapsed * DAYS_IN[visits.data.time_unit]
     column.refuse(
-        (origin + days > today() + 10 * _YEAR) & (days <= _LONGEST_LIFE * _YEAR),
+        _own(column, (origin + days > today() + 10 * _YEAR) & (days <= _LONGEST_LIFE * _YEAR)),
         lambda at: (
             f"which counted from the origin is in {1970 + (origin[at] + days[at]) / _YEAR:.0f}. It may be a date's "
             f"number, a code or another unit. Correct it. {_TRUST}"
@@ -113,7 +121,7 @@ def refuse_ending_in_the_future(visits: Visits, column: Column, origin: Floats, 
 def refuse_beyond_life(visits: Visits, column: Column, elapsed: Floats) -> None:
     years = np.abs(elapsed) * DAYS_IN[visits.data.time_unit] / _YEAR
     column.refuse(
-        years > _LONGEST_LIFE,
+        _own(column, years > _LONGEST_LIFE),
         lambda at: (
             f"which is {years[at]:,.0f} years from the patient's origin: longer than a life. Correct it or the origin, "
             f"or check time_unit. {_TRUST}"

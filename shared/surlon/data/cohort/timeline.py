@@ -11,6 +11,7 @@ from surlon.data.cohort import plausibility
 from surlon.data.cohort.calendar import date_orders, refuse_unlikely_order, stand_ins
 from surlon.data.cohort.centuries import in_their_centuries
 from surlon.data.cohort.day_counts import today
+from surlon.data.cohort.redcap import EVENT, title_in
 from surlon.data.cohort.undated import place_undated, refuse_later_events
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
@@ -20,6 +21,8 @@ from surlon.study.data import DAYS_IN, FIRST_VISIT
 from surlon.survival.grid import snap
 
 Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+
+_NO_EVENT = " The row's event gives it no single time, and is not an undated enrolment by its name."
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +165,7 @@ def order_in_time(visits: Visits, cohort: Visits, measured: Sequence[str]) -> tu
                 visits.column(data.visit_time),
                 blank,
                 "but every visit needs a time. Fill it in. Values that hold from the start may instead take the time "
-                "of the patient's first visit.",
+                "of the patient's first visit." + _NO_EVENT * bool(title_in(visits.table, EVENT)),
             )
         first = np.fmin.reduceat(written, visits.starts)
         clock.seen[visits.owner[visits.starts]] = first if column.holds_dates else np.nan
