@@ -217,7 +217,7 @@ def _measured(visits: Visits, scanner: str | None, outcomes: bool) -> list[str]:
     data, table = visits.data, visits.table
     names = [name for name in data.columns(outcomes=False) if name not in (data.visit_time, data.origin)]
     names += [name for image in data.images for name in PLACEHOLDER.findall(image)]
-    names += [*data.inputs, *filter(None, [scanner, outcomes and data.outcome and data.outcome.column])]
+    names += [*data.inputs, *filter(None, [scanner, data.status if outcomes and data.outcome else None])]
     labels = set(map(column_key, (*ROW_LABELS, data.patient or "")))
     return [n for n in dict.fromkeys(names) if visits.local.title(n) in table.cells and column_key(n) not in labels]
 

@@ -20,7 +20,8 @@ from surlon.data.tables.numbers import parse_number, read_numbers
 from surlon.study.data import DAYS_IN, FIRST_VISIT
 from surlon.survival.grid import snap
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 _NO_EVENT = " The row's event gives it no single time, and is not an undated enrolment by its name."
 

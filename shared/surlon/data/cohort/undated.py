@@ -14,7 +14,9 @@ from surlon.data.cohort.merging import comparable
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import BLANK, Column
 
-Floats, Mask, Keys = NDArray[np.float64], NDArray[np.bool_], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Keys = NDArray[np.int64]
 
 # An event's place among the rows shows nothing, because exports get sorted. Only its name says when it was.
 _ENROLMENT = r"enrol|screen|consent|regist|recruit|eligib|inclusi|intake|demograph|entry|einschluss|aufnahme|ingreso"
