@@ -163,6 +163,11 @@ def test_ids_that_only_look_alike_can_be_trusted_and_ids_cut_to_15_digits_cannot
     assert "rounded" in refusal(study_of(), csv(tmp_path, " ".join(f"44010119500101{n}000,0,9,1" for n in range(9))))
 
 
+def test_a_site_that_became_a_date_is_refused(tmp_path):
+    path = csv(tmp_path, "a,0,9,1,1-40 b,0,9,1,02-Jan c,0,9,1,1-41", "id,month,end,died,site")
+    assert "'site' is '02-Jan'" in refusal(study_of(site="site"), path)
+
+
 def test_a_scan_is_not_left_out_because_its_id_lost_its_zeros(tmp_path):
     for name in ("007", *range(100, 130)):
         np.save(tmp_path / f"sub-{name}.npy", np.random.default_rng(0).random((8, 8)))

@@ -23,7 +23,7 @@ def date_orders(visits: Visits, shown: Mapping[str, str | None]) -> dict[str, st
     """Each column's order, given what its own dates show."""
     given, orders = visits.data.date_order, set(shown.values()) - {None}
     if len(orders) < 2:
-        return dict.fromkeys(shown, given or next(iter(orders), None))
+        return dict.fromkeys(shown, given or (orders.pop() if orders else None))
     each = " and ".join(f"'{name}' has {_SPELLED[order]}" for name, order in shown.items() if order)
     visits.findings.note(f"{visits.table.name}: {each}. Each is read as its own dates show.")
     return {name: order or given for name, order in shown.items()}

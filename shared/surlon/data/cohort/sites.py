@@ -29,6 +29,8 @@ def patient_sites(visits: Visits) -> NDArray[Any]:
     codes, names = site_codes(column)
     if visits.doubts(column):
         refuse_rounded(column, "sites")
+        if not column.absent:
+            column.refuse_changed_ids()
         spellings, values = column.spellings
         used = {value_key(values[code]): values[code] for code in np.flatnonzero(np.bincount(spellings))}
         refuse_twins(column, sorted(used.values()), "site")
