@@ -20,7 +20,7 @@ class Versioned(Section):
     @model_validator(mode="before")
     @classmethod
     def _readable_version(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        if isinstance(given, dict) and str(given.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
             raise ValueError(
                 f"it has format version {given['version']!r}, and this surlon reads {FORMAT_VERSION}. "
                 "Install the release that made it."

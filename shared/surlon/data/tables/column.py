@@ -201,6 +201,8 @@ class Column:
             self.refuse(
                 self.rows == self.rows[-1], "so this last row sums up the others, and is no patient. Remove it."
             )
+            # Its sums would only raise other problems, with remedies that do not apply.
+            self.findings.raise_problems()
         if self.table.cells[self.name].type == pa.float32():
             self.refuse(
                 np.abs(read_numbers(self.table, self.name, {}, None).values[self.rows]) > 2**24,
