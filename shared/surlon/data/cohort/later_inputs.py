@@ -122,7 +122,8 @@ class Search:
             # A gap may be written as 0 or -99.
             patterns = {"missing": ~np.isnan(values)}
             if name not in self.flags and name in self.data.numeric and patterns["missing"].all():
-                patterns = {f"{filler:g}": values != filler for filler in (values.min(), values.max())}
+                extremes = (each for each in (values.min(), values.max()) if np.mean(values == each) >= EXCEPTIONS)
+                patterns = {f"{filler:g}": values != filler for filler in extremes}
             for filler, known in patterns.items():
                 if not known.all() and tells(known * 1.0, self.event):
                     found[name] = f"is {filler} or not according to the event"
