@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from surlon.data.cohort.leakage import EXCEPTIONS, log_choose
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 _UNITS = np.array([7, 12, 24, 365.25 / 84, 365.25 / 12, 365.25 / 7, 365.25])
 _FACTORS = np.concatenate([[1], _UNITS, 1 / _UNITS])

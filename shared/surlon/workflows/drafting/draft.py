@@ -135,7 +135,7 @@ def _guess_roles_and_inputs(guesses: Guesses, visits: Table, patients: Table | N
     layout = find_layout(own)
     wide = layout and draft_wide(layout, guesses)
     if layout and wide and wide.is_timed:
-        data = DataSettings.model_construct(**{"time_unit": "days"} | wide.settings)
+        data = DataSettings.model_construct(time_unit="days").model_copy(update=wide.settings)
         members = wide_titles(data, LocalColumns())
         constants = [name for name in visits.cells if name not in members]
         long, rows, _ = as_visits(visits, constants, data, LocalColumns(), outcomes=True)

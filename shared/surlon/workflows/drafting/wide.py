@@ -32,7 +32,8 @@ def draft_wide(layout: Layout, guesses: Guesses) -> WideDraft:
         taken.add(column_key(stem))
         return stem
 
-    visits, settings = layout.visits, {}
+    visits = layout.visits
+    settings: dict[str, Any] = {}
     times: list[Any] | None
     roles = Guesses(dict(constants), guesses.owner)
     guess_roles(roles)
@@ -62,7 +63,7 @@ def _times_in_names(layout: Layout, visits: list[float], guesses: Guesses) -> tu
         """Whether those who came to the second visit were followed until then, and some for little longer."""
         came = np.any([each[visits[1]].known for each in layout.families.values() if visits[1] in each], axis=0)
         followed = follow_up.numbers[came & follow_up.known] if follow_up and is_counted else np.empty(0)
-        return len(followed) > 0 and not came.all() and 0.7 * time <= np.quantile(followed, 0.02) <= 2 * time
+        return bool(len(followed) and not came.all() and 0.7 * time <= np.quantile(followed, 0.02) <= 2 * time)
 
     per_number: float | None = 1
     if not layout.unit:
