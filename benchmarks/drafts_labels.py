@@ -75,7 +75,7 @@ SKSURV = {
     "actg320": Labels("time censor|time_d censor_d"),
     "bmt": Labels("ftime status"),
     "breast_cancer_GSE7390-metastasis": Labels("t.tdm e.tdm"),
-    "cgvhd": Labels("survtime stat|reltime rcens|agvhtime agvh|cgvhtime cgvh", "agvhdgd extent"),
+    "cgvhd": Labels("survtime stat|reltime rcens|agvhtime agvh|cgvhtime cgvh", "agvhdgd"),
     "flchain": Labels("futime death", "chapter"),
     "veteran": Labels("Survival_in_days Status"),
     "whas500": Labels("lenfol fstat", "los"),

@@ -54,7 +54,8 @@ def as_visits(
 
     columns: dict[str, Sequence[str | float]] = {title: [title] for title in wanted if title in table.cells}
     columns |= {local.title(name): sources for name, sources in families.items()}
-    cells, typed, origins = {}, {}, {}
+    cells, origins = {}, {}
+    typed: dict[str, Sequence[bool]] = {}
     for title, sources in columns.items():
         at = rows + len(table) * visit * (len(sources) > 1)
         stacked, was_typed = _stacked(table, sources)

@@ -159,7 +159,7 @@ def _tells_the_time(stem: str, family: Family) -> bool:
     if kinds not in ({"date"}, {"number"}):
         return False
     steps = np.concatenate([after.times - before.times for before, after in pairwise(family.values())])
-    return np.count_nonzero(steps > 0) > 20 * np.count_nonzero(steps <= 0)
+    return bool(np.sum(steps > 0) > 20 * np.sum(steps <= 0))
 
 
 def _is_one_hot(family: Family) -> bool:

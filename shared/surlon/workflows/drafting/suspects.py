@@ -24,6 +24,7 @@ def suspects(records: Records, data: DataSettings, guesses: Guesses) -> tuple[di
     times = [guesses.free[name] for name in search.second_times if name in guesses.free]
     flags = [guesses.free[name] for name in search.flags if name in guesses.free]
     statuses = dict(_beside(times, flags, guesses)) | search.statuses(search.second_times)
+    statuses = dict(_amid(times, flags, statuses, guesses)) | statuses
     named = dict(_named_pairs(flags, guesses))
     found = (
         dict(_copies(search, statuses | named))
@@ -63,6 +64,17 @@ def _beside(times: list[Profile], flags: list[Profile], guesses: Guesses) -> Ite
             is_placed = event and own and flag.position - time.position == event.position - own.position
             if (is_placed and time.rank("time") is not None) or subject_of(flag.name) == subject_of(time.name):
                 yield flag.name, f"looks like the status that goes with '{time.name}'"
+
+
+def _amid(
+    times: list[Profile], flags: list[Profile], statuses: dict[str, str], guesses: Guesses
+) -> Iterator[tuple[str, str]]:
+    """Where a table has several endpoints, their columns tend to stand together."""
+    own = [guesses.chosen[role] for role in ("time", "event") if role in guesses.chosen]
+    places = {each.position for each in (*times, *own, *(flag for flag in flags if flag.name in statuses))}
+    for flag in flags if times else ():
+        if {flag.position - 1, flag.position + 1} <= places:
+            yield flag.name, "stands between the columns of endpoints"
 
 
 def _named_pairs(flags: list[Profile], guesses: Guesses) -> Iterator[tuple[str, str]]:
