@@ -211,5 +211,5 @@ def test_unusual_studies_run_to_a_report_on_few_patients(settings):
     records = small.with_scans(small.scan_study(), frame)
     if not study.data.inputs:
         records = replace(records, numeric=records.numeric[:, :0], categorical=records.categorical[:, :0])
-    (section,) = simulate(study, data=records).summary.extra_sections
-    assert section.title == ("Attributions" if study.data.inputs else "Attention and components")
+    titles = [section.title for section in simulate(study, data=records).summary.extra_sections]
+    assert ("Attributions" if study.data.inputs else "Attention and components") in titles

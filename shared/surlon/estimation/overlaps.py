@@ -50,8 +50,8 @@ def jobs_of(whole: Job) -> list[Job]:
     scores_competing = not is_few(sizes[:, 1], min_cell).any()
     intervals = intervals_hiding_the_censored(counts if scores_competing else counts[..., :3], min_cell)
     seen = _by_ending(censored_after(counts, intervals or counts.shape[-2]))
-    if is_few(seen[:, 0], min_cell).any():
-        which = "events and as many patients without" if intervals else "events"
+    if ((sizes[:, 0] > 0) & (seen[:, 0] < min_cell)).any():
+        which = "events" if is_few(sizes[:, 0], min_cell).any() else "events and as many patients without"
         fewer = min(min(sizes[:, 0].sum(), sizes.sum() / 2) // (_SPARE * min_cell), study.folds - 1)
         remedy = f"Use fewer folds, such as {fewer:.0f}" if fewer > 1 else "Use fewer folds, or test_fraction"
         raise UserError(
