@@ -214,7 +214,8 @@ class DataSettings(TableFormat):
 
     @model_validator(mode="after")
     def _wide_is_clear(self) -> Self:
-        if self.wide and not (times := self.wide.get(self.visit_time or "")):
+        times = self.wide.get(self.visit_time or "", ())
+        if self.wide and not times:
             raise ValueError("[data.wide] needs a list of the visits' times, and visit_time must be that list's name.")
         for name, sources in self.wide.items():
             if len(sources) != len(times):

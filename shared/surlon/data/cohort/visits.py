@@ -142,7 +142,7 @@ class Visits:
         """The columns that were not read, and that can be told apart by their names."""
         tables = [table for table in (self.table, self.patient_table) if table is not None]
         used = {column_key(name) for table in tables for name in table.cells} | {""}
-        titles = {}
+        titles: dict[str, str] = {}
         for table in tables:
             unused = Counter(key for key in map(column_key, table.header) if key not in used)
             titles |= {column_key(title): title for title in table.header if unused[column_key(title)] == 1}
