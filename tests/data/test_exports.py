@@ -192,3 +192,19 @@ def test_a_patient_without_any_outcome_is_named_once(tmp_path):
 def test_another_tables_event_name_dates_no_row(tmp_path):
     path = table(tmp_path, "a,death,0,9,1,1, a,death,,9,1,,5", "id,event_name,month,end,died,x,y")
     assert "needs a time" in refusal(study_of(numeric=["x", "y"]), path)
+
+
+def test_a_repeating_form_that_is_dated_after_a_landmark_does_not_reach_it(tmp_path):
+    def export(drawn, seen=""):
+        return write(
+            tmp_path / "export.csv",
+            f"id,{','.join(RAW)},seen,end,died,drawn,crp\n"
+            "a,baseline_arm_1,,,2015-01-15,2019-01-15,1,,\n"
+            f"a,baseline_arm_1,labs,1,{seen},,,{drawn},4\n",
+        )
+
+    study = study_of(visit_time="seen", origin="first_visit", numeric=["crp"])
+    assert read_records(study, export("2015-02-20")).numeric.tolist() == [[4]]
+    assert "row 3" in (said := refusal(study, export("2016-02-20"))) and "'drawn' is '2016-02-20'" in said
+    assert "'drawn'" in refusal(study, export("2016-02-20"), outcomes=False)
+    assert read_records(study, export("2016-02-20", "2016-02-20")).visit_time[-1] > 6

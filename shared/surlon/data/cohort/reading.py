@@ -14,6 +14,7 @@ from surlon.data.cohort.competing import with_competing
 from surlon.data.cohort.death_search import censoring_doubts
 from surlon.data.cohort.deaths import Doubt, report_doubts
 from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
+from surlon.data.cohort.form_dates import refuse_later_forms
 from surlon.data.cohort.later_inputs import later_inputs
 from surlon.data.cohort.leakage import find_leaks
 from surlon.data.cohort.merging import one_row_a_visit
@@ -153,6 +154,8 @@ def read(
         everyone.take(reason[everyone.owner] == KEPT), cohort.take(reason[cohort.owner] == KEPT), measured
     )
     assert all_visits.time is not None
+    if not approved:
+        refuse_later_forms(all_visits, clock, source, [*data.inputs], study.prediction.starts)
     visits = all_visits
     if until is not None and not outcomes:
         visits = visits.take(~(all_visits.time > snap(until)))

@@ -26,7 +26,7 @@ _LATER = rf"{_END}|follow|post|after|\bre ?(screen|consent)|\b(month|week|year)s
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class ExportRows:
     """What a REDCap export says about each row. In another table, all rows are alike."""
 
     visits: Visits
@@ -102,7 +102,7 @@ def place_undated(
 
     A row that is no visit gets the time of the patient's first and is set aside: it speaks only of the patient.
     """
-    data, rows = visits.data, _Rows(visits)
+    data, rows = visits.data, ExportRows(visits)
     # Start and stop rows, and the sessions of a BIDS folder, are visits whatever they hold.
     if data.stop or visits.table.files or blank.all() or not (names or rows.is_export):
         return visits, written, blank, np.zeros_like(blank)
@@ -110,7 +110,7 @@ def place_undated(
     if not (blank := blank & np.isnan(written)).any():
         return visits, written, blank, blank
 
-    everyone = _Rows(cohort)
+    everyone = ExportRows(cohort)
     dated = cohort.column(data.visit_time or "").positions(()) != BLANK
     is_visit = np.isin(rows.kind, everyone.kind[dated])
     too_early = rows.named(_BASELINE) & (everyone.named(_ENROLMENT) & dated).any()
@@ -156,7 +156,7 @@ def place_undated(
 
 def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
     """Without times, all rows are of time 0. That would take a later event's values back to the start."""
-    rows = _Rows(visits)
+    rows = ExportRows(visits)
     if not rows.is_export or len(visits.starts) == len(visits.rows):
         return
     holds = {name: comparable(visits, name) > -np.inf for name in names if name != visits.data.site}

@@ -1,6 +1,7 @@
 """The draft itself: inputs, scans, landmarks and horizons, as a commented study file."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -40,7 +41,7 @@ from surlon.workflows.drafting.wide import ask_for_times, draft_wide
 
 _SMALLEST_HEAD_MM, _MOST_FILES_TRIED = 100, 15
 _CODINGS = ("event_values", "censored_values", "competing_values")
-_LATER = {"death", "died", "dead", "censor", "censored", "outcome", "event", "followup", "dx"}
+_LATER = re.compile(r"\b(death|died|dead|censor|censored|outcome|event|followup|dx|los|length of stay|discharged?)\b")
 _UNTIMED = {"landmarks": [0], "horizons": [1]}
 
 
@@ -233,7 +234,7 @@ def _guess_inputs(guesses: Guesses) -> None:
             omitted[name] = {"empty": "it is empty", "date": "it holds dates"}.get(each.kind, "it has one value")
         elif _is_time_at_risk(each):
             omitted[name] = "its name suggests a start or an end of follow-up"
-        elif names_death(name) or _LATER & set(spoken.split()):
+        elif names_death(name) or _LATER.search(spoken):
             omitted[name] = "its name suggests that it is not known at the visit"
         elif names_a_later_time(name):
             guesses.leave_out([name], "its name suggests a later visit")
