@@ -1,6 +1,6 @@
 """Hazard ratios at the default min_cell: coverage, the size and power of the tests, false flags, and speed.
 
-python -m benchmarks.hazard_ratios coverage|speed
+python -m benchmarks.hazard_ratios coverage|score|speed
 """
 
 from collections import defaultdict
@@ -16,6 +16,7 @@ import surlon
 from surlon.core.terminal import print_table, unwatched
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import EVERYONE
+from surlon.estimation.between_sites import loss_within_sites
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.fit import fit_model
 from surlon.estimation.hazard_ratios import analyse, finer_grid, hazard_ratios
@@ -23,6 +24,7 @@ from surlon.estimation.job import Job
 from surlon.features.covariates import AnalysisSet, Covariates, causes_of
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
+from surlon.questions.within_sites import score_test
 from surlon.study.schema import Study
 from surlon.survival.hazard_ratios import HazardRatios, Z
 from surlon.survival.outcome import Outcome
@@ -182,6 +184,41 @@ def coverage(designs: Annotated[list[str] | None, typer.Argument()] = None, stud
         ["design", "cause", "baseline", "covered", "least", "most", "PH, a term", "PH, all", "flag", "trips"],
         rows,
     )
+
+
+SCORES = ("sites alike", "sorted by risk, loosely", "sorted by risk, closely", "score knows the site")
+
+
+def score_sums(design: str, patients: int, seed: int) -> Floats:
+    """The total of `WithinSiteSums` for a calibrated score at four sites, with a constant baseline hazard."""
+    random = np.random.default_rng(seed)
+    risk, noise, other = random.normal(size=(3, patients))
+    closeness = dict(zip(SCORES, (0, 0.5, 0.9, 1), strict=True))[design]
+    site = (closeness * risk + np.sqrt(1 - closeness**2) * other).argsort().argsort() * 4 // patients
+    # The honest score sees half of the variance in true risk.
+    score = (risk + noise) / 2
+    if design == SCORES[-1]:
+        risk = 0.8 * (site - 1.5) + 0.1 * noise
+        score = 0.8 * (site - 1.5) + 0.1 * noise + 0.3 * other
+    time, end = random.exponential(np.exp(-risk)), random.uniform(0.3, 1.5, patients)
+    powers, observed, expected = score ** np.arange(3)[:, None], time < end, np.minimum(time, end) * np.exp(score)
+    total = np.zeros(7)
+    for own in np.arange(4)[:, None] == site:
+        of_events, of_everyone = powers[:2] @ (observed * own), powers @ (expected * own)
+        total += np.concatenate([of_events, of_everyone, score_test(of_events, of_everyone)])
+    return total
+
+
+@app.command()
+def score(studies: int = 500) -> None:
+    """How often the check through the risk score makes a remark, and how often it raises a flag."""
+    rows = []
+    for design in SCORES:
+        for patients in (200, 1000, 5000):
+            found = [loss_within_sites(score_sums(design, patients, seed)) for seed in range(studies)]
+            shares = (np.mean([own is not None and own.most == most for own in found]) for most in (False, True))
+            rows.append([design, f"{patients:,}", *(f"{share:.1%}" for share in shares)])
+    print_table(f"{studies} studies of each design", ["design", "test patients", "remark", "flag"], rows)
 
 
 @app.command()

@@ -12,29 +12,26 @@ from surlon.estimation.hazard_ratios import hazard_ratios
 from surlon.features.workspace import Workspace
 from surlon.questions.analysis_counts import has_hazard_ratios
 from surlon.questions.within_sites import WithinSiteSums
-from surlon.survival.hazard_ratios import HazardRatios
+from surlon.survival.hazard_ratios import HazardRatios, ScoreLoss
 from surlon.survival.metrics.results import Evaluation
 
 
 def effects_of(final: Fit, tested: tuple[Fit, Evaluation] | None, simulated: Sequence[Workspace]) -> HazardRatios:
     """`tested` is a model with its figures on held-out patients, on whom overfitting cannot hide confounding."""
     job, study = final.estimator.job, final.estimator.job.study
-    if study.is_private:
-        why = "they need exact sums, which a study with epsilon never releases. Nor is confounding by site checked"
-    else:
-        why = "they are for a table of up to 200 columns, without scans"
-    found = hazard_ratios(job, final.model) if has_hazard_ratios(study) else None
-    found = found or HazardRatios(method=(f"There are no hazard ratios: {why}.",))
-    if any(not isnan(row.beta) for row in found.coefficients):
+    found = hazard_ratios(job, final.model) if has_hazard_ratios(study) else HazardRatios()
+    has_ratios = any(not isnan(row.beta) for row in found.coefficients)
+    if has_ratios and any(row.baseline == "site" for row in found.coefficients):
         return found.replace(notes=(*found.notes, *_idle_sites(found, simulated)))
     if job.sites > 1 and WithinSiteSums.applies_to(study) and not study.is_private:
-        found = found.replace(confounded=_by_the_score(final, None if study.evaluation.leave_site_out else tested))
-    if study.kind.network is not None:  # Whoever trains a network need not hear of them at the top of the report.
+        found = found.replace(score_loss=_by_the_score(final, None if study.evaluation.leave_site_out else tested))
+    # Whoever trains a network need not hear of missing ratios at the top of the report.
+    if study.kind.network is not None and not has_ratios:
         return found.replace(notes=(), method=found.notes + found.method)
     return found
 
 
-def _by_the_score(final: Fit, tested: tuple[Fit, Evaluation] | None) -> tuple[str, ...]:
+def _by_the_score(final: Fit, tested: tuple[Fit, Evaluation] | None) -> ScoreLoss | None:
     fit = tested[0] if tested else final
     job, study = fit.estimator.job, fit.estimator.job.study
     if tested:
@@ -44,7 +41,7 @@ def _by_the_score(final: Fit, tested: tuple[Fit, Evaluation] | None) -> tuple[st
         (sets,) = job.likelihood("the training patients", [job.training]).risk_sets
         events = sets.events.sum(axis=1)
     if events.max() < study.privacy.min_cell:
-        return ()
+        return None
     selection = job.training.replace(role="test") if tested else job.training
     return between_sites(job, fit.model, selection, int(events.argmax()))
 

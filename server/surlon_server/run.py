@@ -32,7 +32,7 @@ from surlon.questions.characteristics import described_sets
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.equation import equation_sections
 from surlon.reports.folder import write_results
-from surlon.reports.hazard_ratios import COLUMNS, coefficients_frame, hazard_ratio_section
+from surlon.reports.hazard_ratios import COLUMNS, coefficients_frame, hazard_ratio_sections
 from surlon.reports.mixture import mixture_sections
 from surlon.reports.privacy import privacy_summary
 from surlon.reports.splines import spline_sections
@@ -153,7 +153,7 @@ def run_study(
         site_figures=sites,
         privacy=privacy_summary(study, len(federation.sites), federation.epsilon_left()) if study.is_private else None,
         hazard_ratios=effects,
-        extra_sections=(hazard_ratio_section(study, effects), *sections),
+        extra_sections=(*hazard_ratio_sections(study, effects), *sections),
     )
     if out is not None:
         watch("Writing the results", 0, 1)

@@ -68,6 +68,7 @@ def patients_terms(study, question, records):
                 both = scores[:, : 1 + point.over_time].reshape(len(x), -1)[:, : 8 * point.robust]
                 parts |= {"time score": scores[:, 1] * point.timed, "information": np.stack(spread, 1)}
                 parts["products"] = both[:, None] * both[..., None]
+                parts["margins"] = np.zeros((len(x), len(spread), 5))
             return np.hstack([each.reshape(len(x), -1) for each in parts.values()])
 
         yield terms

@@ -5,6 +5,10 @@ import pandas as pd
 import pytest
 
 import surlon
+from benchmarks.hazard_ratios import SCORES, score_sums
+from surlon.estimation.between_sites import loss_within_sites
+from surlon.reports.hazard_ratios import hazard_ratio_sections
+from surlon.survival.hazard_ratios import HazardRatios
 from surlon_sim import simulate
 from training import clinic, small
 
@@ -63,7 +67,7 @@ def test_a_column_that_gives_the_order_of_the_events_is_named(table, min_cell, v
         table.assign(leak=1 * (table["time"] < 3) if values == "two" else -table["time"].rank()),
         min_cell,
         ["leak"],
-        trusted=["leak"],
+        trusted=["a", "b", "leak"],
     )
     assert rows.xs("leak", level="term")["hr"].isna().all()
     assert "'leak'" in notes and ("separation" in notes or "monotone likelihood" in notes)
@@ -95,11 +99,48 @@ def test_a_site_without_events_and_a_column_that_is_constant_within_sites(table)
     assert "'beds'" in flags_of(summary)[0] and "east" not in summary.hazard_ratios.model_dump_json(exclude={"notes"})
 
 
-@pytest.mark.parametrize(("missing", "patients", "words"), [(60, 540, "60 patients with a"), (400, 600, "than half")])
+@pytest.mark.parametrize(
+    ("missing", "patients", "words"), [(53, 547, "41 to 60 patients with a"), (400, 600, "than half")]
+)
 def test_missing_values(table, missing, patients, words):
     table.loc[: missing - 1, "b"] = np.nan
     found = ran(table)[2].hazard_ratios
     assert found.patients == patients and words in found.method[0]
+
+
+def test_the_card_states_who_is_left_out_and_hazards_that_are_not_proportional(table, tmp_path):
+    table["split"] = np.where(table["id"] < 595, "train", "test")
+    table.loc[:52, "b"] = np.nan
+    table["early"] = np.random.default_rng(0).normal(size=600) + np.where(
+        table["time"] < 2, 1, -1 * (table["time"] < 6)
+    )
+    _, notes, _ = ran(table, numeric=["early"], out=tmp_path / "run", split="split")
+    card = (tmp_path / "run" / "model_card.md").read_text(encoding="utf-8")
+    assert "leave out the test patients" in notes and "test_fraction = 0" in notes and "leave out the test" in card
+    assert "41 to 60 patients with a missing value" in card and "do not look proportional" in card
+    assert "535 to 554 training patients, with about" in card and "542" not in card.partition("## Hazard ratios")[2]
+
+
+@pytest.mark.parametrize(
+    ("patients", "models", "words"),
+    [
+        (240, {("event", "pooled"), ("competing", "pooled")}, "no hazard ratios with site baselines: 240 patients"),
+        (130, {("event", "pooled"), ("event", "site")}, "no hazard ratios for the competing event: 130 patients"),
+    ],
+)
+def test_a_small_cohort_loses_models_one_by_one(patients, models, words):
+    more = {f"x{at}": own for at, own in enumerate(np.random.default_rng(1).normal(size=(3, patients)))}
+    study = clinic.study(data={"numeric": ["a", "b", *more]}, evaluation={"test_fraction": 0})
+    run = simulate(study, data=clinic.cohort(patients).assign(**more))
+    assert set(run.coefficients.dropna().groupby(["cause", "baseline"]).groups) == models
+    assert words in " ".join(run.summary.notes)
+
+
+def test_an_event_counts_once_and_a_cause_without_events_is_named(table):
+    found = simulate(clinic.study(prediction={"landmarks": [0, 1, 2]}), data=table).summary.hazard_ratios
+    events = (table["status"] == "event").sum()
+    assert f"with {events} events" in found.who and found.events["event"] > 2 * events
+    assert "for the competing event: none of the patients who are analysed has that event" in " ".join(found.notes)
 
 
 def scanner_cohort():
@@ -134,17 +175,26 @@ def test_sites_that_are_alike_are_not_flagged(table):
     assert not flags_of(ran(table)[2])
 
 
+@pytest.mark.parametrize(("design", "sections", "flags"), [(SCORES[0], 0, 0), (SCORES[2], 1, 0), (SCORES[3], 1, 1)])
+def test_an_honest_score_at_sites_sorted_by_risk_gets_a_remark_and_no_flag(design, sections, flags):
+    found = (HazardRatios(score_loss=loss_within_sites(score_sums(design, 3000, seed))) for seed in range(40))
+    shown = [list(hazard_ratio_sections(clinic.study(), own)) for own in found]
+    assert np.mean([len(own) for own in shown]) == pytest.approx(sections, abs=0.05)
+    assert np.mean([any(section.flags for section in own) for own in shown]) == pytest.approx(flags, abs=0.15)
+
+
 @pytest.mark.parametrize("confounded", [False, True])
 def test_a_model_of_scans_is_flagged_by_its_score(confounded):
     """The scans show `a`. It is either the patient's own risk, or only tells a site with a high one."""
-    random, site = np.random.default_rng(0), np.arange(800) % 2
-    a = random.normal(size=800) + 3 * site
+    random, site = np.random.default_rng(0), np.arange(2000) % 2
+    a = random.normal(size=2000) + 3 * site
     time = np.ceil(random.exponential(40 / np.exp(1.5 * site if confounded else a / 2)))
     table = pd.DataFrame(
-        {"id": range(800), "site": site, "month": 0, "a": a, "end": time.clip(max=60), "died": 1 * (time < 60)}
+        {"id": range(2000), "site": site, "month": 0, "a": a, "end": time.clip(max=60), "died": 1 * (time < 60)}
     )
     data = {"site": "site", "numeric": ["a"], "categorical": {}}
     study = small.scan_study(data=data, model={"kind": "cox"}, prediction={"landmarks": [0]})
+    study = study.with_settings(evaluation={"test_fraction": 0.5})
     run = simulate(study, data=small.with_scans(study, table))
-    assert run.coefficients.empty
-    assert ["the risk score has" in flag for flag in flags_of(run.summary)] == [True] * confounded
+    assert run.coefficients.empty and "Hazard ratios" not in [own.title for own in run.summary.extra_sections]
+    assert ["The risk score mostly tells sites apart" in flag for flag in flags_of(run.summary)] == [True] * confounded

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.estimation.cross_cells import CrossCells
 from surlon.features.covariates import AnalysisSet, Floats
 from surlon.features.question import Ask
 from surlon.questions.hazard_sums import CoxPoint, HazardInformation, HazardScores, RiskSetMoments
@@ -40,6 +41,8 @@ class CoxSearch:
     extent: Floats
     """(terms,) about the largest standardised value, where that is far out, and otherwise 0."""
     approximate: bool
+    cells: CrossCells | None
+    """If any pair of terms is withheld."""
     distance: float = np.inf
     _reach: float = 1.0
     _sums: dict[str, Floats] = field(default_factory=dict)
@@ -49,6 +52,8 @@ class CoxSearch:
 
     def learn(self, sums: dict[str, Floats]) -> None:
         """Take in a trip's sums, and step unless nothing is known of the curvature yet."""
+        if self.cells and "information" in sums:
+            sums = self.cells.filled(sums)
         self._sums = sums = self._profiled(sums) if self.basis.size else sums
         score, events = sums["score"], self.times.events.sum()
         if self._last is not None:

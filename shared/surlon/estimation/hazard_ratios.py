@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 
 from surlon.core.errors import NonFiniteError
+from surlon.core.wording import in_words
+from surlon.estimation.cross_cells import CrossCells
 from surlon.estimation.hazard_allowance import Allowance, allowance
+from surlon.estimation.hazard_columns import analysed_columns
 from surlon.estimation.hazard_newton import CoxSearch, fit_together
+from surlon.estimation.hazard_patients import Chosen, choose_patients
 from surlon.estimation.hazard_results import Analysis, empty_rows, results
 from surlon.estimation.hazard_terms import UsableTerms
 from surlon.estimation.job import Job
 from surlon.features.covariates import AnalysisSet, Covariates, Floats, causes_of
 from surlon.features.design import feature_groups
 from surlon.features.groups.table import DampedTable
+from surlon.features.scaling import gain_of
 from surlon.models.fitted import FittedModel
 from surlon.questions.analysis_counts import FAR, AnalysisCounts, RowCounts
 from surlon.questions.hazard_sums import CoxPoint
@@ -22,7 +27,6 @@ from surlon.survival.grid import snap
 from surlon.survival.hazard_ratios import HazardRatios, Stratum
 from surlon.survival.outcome import Cause
 
-_LEAST_SHARE_COMPLETE = 0.5
 _FEWEST_EVENTS_FOR_A_TERM = 3
 _MOST_PIECES, _MOST_INTERVALS = 64, 4096
 
@@ -30,22 +34,20 @@ _MOST_PIECES, _MOST_INTERVALS = 64, 4096
 def hazard_ratios(job: Job, model: FittedModel) -> HazardRatios:
     """`job` is the one that trained `model`, whose weights are the start."""
     edges, (sets,) = finer_grid(job), job.likelihood("the training patients", [job.training]).risk_sets
-    training = AnalysisSet(
-        selection=job.training.whole,
-        complete=False,
-        landmarks_used=sets.landmarks_used,
-        covariates=Covariates.of(model.predictor.scaling),
-    )
-    starts = {cause: _table_weights(model.of_cause(cause)) for cause in causes_of(job.study)}
     cut = f"Follow-up ends at {edges[-1]:g}, since sums would otherwise show the few patients who are censored."
     method = (cut,) * (len(job.training_edges) < len(job.edges))
 
     def compute() -> HazardRatios:
         try:
+            covariates, notes = analysed_columns(job, model.predictor.scaling, sets)
+            training = AnalysisSet(
+                selection=job.training.whole, complete=False, landmarks_used=sets.landmarks_used, covariates=covariates
+            )
+            starts = {cause: _table_weights(model.of_cause(cause), covariates) for cause in causes_of(job.study)}
             found = analyse(job, training, edges, starts)
         except NonFiniteError:
-            found = _none(job, "a sum was too large. Check the inputs for extreme values")
-        return found.replace(method=found.method + method * bool(found.patients))
+            return _none(job, "a sum was too large. Check the inputs for extreme values")
+        return found.replace(method=found.method + method * bool(found.patients), notes=notes + found.notes)
 
     return job.checkpoint.remember(job.begin("hazard ratios"), HazardRatios, compute)
 
@@ -67,39 +69,56 @@ def analyse(job: Job, training: AnalysisSet, edges: Floats, starts: dict[Cause, 
     study, min_cell, terms = job.study, job.study.privacy.min_cell, training.covariates.terms(job.study)
     if not training.covariates.gain.any():
         return _none(job, "no input varies among enough patients")
-    if (chosen := _choose_patients(job, AnalysisCounts(analysis=training, edges=edges))) is None:
+    if (chosen := choose_patients(job, AnalysisCounts(analysis=training, edges=edges))) is None:
         return _none(job, f"their rows differ from the prediction model's in fewer than {min_cell} patients")
-    (analysis, patients, method), searches = chosen, {}
+    analysis, patients, method, notes = chosen.analysis, chosen.patients, chosen.method, chosen.notes
     question = RowCounts(analysis=analysis, edges=edges)
     counts = question.split(study, job.ask(question).round())
     robust = bool(counts["rows"] > patients)
 
     usable: dict[tuple[Cause, Stratum], UsableTerms] = {}
-    times, refused = {}, {}
+    times, refused, searches = {}, {}, {}
     for cause in causes_of(study):
         pooled = usable[cause, "pooled"] = UsableTerms.of(terms, counts, cause, min_cell, robust)
         if job.sites > 1:
             usable[cause, "site"] = pooled.within_sites(counts, cause, min_cell)
-        events, least = counts[cause, "events"], max(min_cell, _FEWEST_EVENTS_FOR_A_TERM * pooled.used.sum())
-        if counts[cause, "patients"] < min_cell or events.sum(axis=1).max() < least:
-            refused[cause] = f"{pooled.used.sum()} terms need at least {least} events. Use fewer inputs"
+        events, least = counts[cause, "events"], _FEWEST_EVENTS_FOR_A_TERM * pooled.used.sum()
+        if not events.any():
+            refused[cause] = "none of the patients who are analysed has that event"
+        elif min(counts[cause, "patients"], events.sum(axis=1).max()) < min_cell:
+            refused[cause] = f"fewer than [privacy] min_cell = {min_cell} patients have that event"
+        elif events.sum(axis=1).max() < least:
+            refused[cause] = f"{_terms(pooled.used.sum())} would need at least {least} events. Use fewer inputs"
         else:
             at, events = np.flatnonzero(events.any(axis=0)), events.astype(np.int64)
             at_risk = counts["at risk"][:, at].astype(np.int64)
             times[cause] = EventTimes(intervals=at, events=events[:, at], at_risk=at_risk)
 
-    if times and (width := max(int(usable[cause, "pooled"].used.sum()) for cause in times)):
-        allowed = allowance(patients, width, [*times.values()], len(_baselines(job)), robust, min_cell)
-        if allowed is None:
-            few = f"{patients:,} patients are too few for {width} terms, and the sums could be solved for their records"
-            return _none(job, f"{few}. Use fewer inputs, or [privacy] min_cell = 1 if every site agrees")
-        for (cause, baseline), own in usable.items():
-            if cause in times and own.used.any():
-                start = _start(job, starts[cause], analysis.covariates, own, _extent(counts))
-                point = _point(cause, baseline, own, start, allowed, robust)
-                searches[cause, baseline] = _search(job, point, times[cause], analysis.covariates, counts)
+    if wanted := [key for key, own in usable.items() if key[0] in times and own.used.any()]:
+        width = max(int(usable[key].used.sum()) for key in wanted)
+        few = f"{chosen.who} are too few for {_terms(width)}"
+        remedy = "Use fewer inputs, or [privacy] min_cell = 1 if every site agrees"
+        for models in _fewer_and_fewer(wanted):
+            causes, baselines = map(dict.fromkeys, zip(*models, strict=True))
+            most = max(int(usable[key].used.sum()) for key in models)
+            if allowed := allowance(patients, most, [times[own] for own in causes], len(baselines), robust, min_cell):
+                break
+        else:
+            none = _none(job, f"{few}, and the sums could be solved for their records. {remedy}")
+            return none.replace(method=method, notes=none.notes + notes)
+        refused |= {cause: f"{few} and two causes. {remedy}" for cause, _ in wanted if cause not in causes}
+        if "site" not in baselines and any(baseline == "site" for _, baseline in wanted):
+            usable = {key: own for key, own in usable.items() if key[1] == "pooled"}
+            notes += (f"There are no hazard ratios with site baselines: {few} and both baselines. {remedy}.",)
+        for key in models:
+            own, covariates = usable[key], analysis.covariates
+            cells = CrossCells.of(study, covariates, own, counts, patients) if min_cell > 1 else None
+            cells = cells if cells and cells.withheld.any() else None
+            start = _start(job, starts[key[0]], covariates, own, _extent(counts))
+            point = _point(*key, own, start, allowed, robust)
+            searches[key] = _search(job, point, times[key[0]], covariates, counts, cells)
         fit_together(job.ask, study, analysis, edges, [*searches.values()], allowed.steps)
-        method += tuple(_approximations(job, allowed))
+        method += tuple(_approximations(job, allowed, any(own.cells for own in searches.values())))
 
     found = results(
         study,
@@ -107,13 +126,42 @@ def analyse(job: Job, training: AnalysisSet, edges: Floats, starts: dict[Cause, 
         robust,
         [Analysis(*key, own, searches.get(key), refused.get(key[0], "")) for key, own in usable.items()],
     )
+    distinct = {
+        cause: int(counts[cause, "events" if study.data.stop else "patients"].sum()) for cause in causes_of(study)
+    }
     return found.replace(
         patients=patients,
+        distinct_events=distinct,
+        who=_who(chosen, int(counts["rows"]), distinct, min_cell),
+        notes=notes + found.notes,
         rows=int(counts["rows"]),
         events={cause: int(counts[cause, "events"].sum()) for cause in causes_of(study)},
         idle_sites={cause: int(counts[cause, "idle sites"]) for cause in times if job.sites > 1},
         method=method + found.method,
     )
+
+
+def _fewer_and_fewer(models: list[tuple[Cause, Stratum]]) -> Iterator[list[tuple[Cause, Stratum]]]:
+    """All of them; the pooled ones; and the same for the first cause alone."""
+    for own in (models, [model for model in models if model[0] == models[0][0]]):
+        yield own
+        yield [model for model in own if model[1] == "pooled"]
+
+
+def _terms(count: int) -> str:
+    return f"{count} term{'s' * (int(count) != 1)}"
+
+
+def _who(chosen: Chosen, rows: int, events: dict[Cause, int], min_cell: int) -> str:
+    def number(count: int) -> str:
+        if not (chosen.rounded and count):
+            return f"{count:,}"
+        return f"fewer than {min_cell}" if count < min_cell else f"about {round(count / min_cell) * min_cell:,}"
+
+    words = in_words(
+        f"{number(count)} {'competing ' * (cause == 'competing')}events" for cause, count in events.items()
+    )
+    return f"{chosen.who}{f' in {rows:,} rows' * (rows > chosen.patients and not chosen.rounded)}, with {words}"
 
 
 def _baselines(job: Job) -> tuple[Stratum, ...]:
@@ -126,38 +174,11 @@ def _none(job: Job, why: str) -> HazardRatios:
     return HazardRatios(coefficients=tuple(rows), notes=(sentence,))
 
 
-def _choose_patients(job: Job, question: AnalysisCounts) -> tuple[AnalysisSet, int, tuple[str, ...]] | None:
-    """The first candidate whose sums, less those of training, would not be a few patients'."""
-    min_cell, candidates = job.study.privacy.min_cell, question.candidates()
-    counts = question.split(job.study, job.ask(question).round().astype(int))
-    for at, candidate in enumerate(candidates):
-        (patients, _, *apart), complete, (everyone, censored) = (
-            counts[at].tolist(),
-            counts[at & ~1][0],
-            counts[at | 1][:2],
-        )
-        # Table 1 has everyone's total, which less that of the events is the censored patients'.
-        apart.append(censored * (candidate.selection != question.analysis.selection))
-        if patients < _LEAST_SHARE_COMPLETE * everyone or any(0 < count < min_cell for count in apart):
-            continue
-        few = f"sums would show fewer than [privacy] min_cell = {min_cell} patients or events by their difference"
-        method = [f"The test patients are left out, since with them the {few} from training."] * (at > 1)
-        if candidate.complete and patients < everyone:
-            method.append(f"{everyone - patients:,} patients with a missing value are left out.")
-        elif not candidate.complete:
-            why = "fewer than half of the patients would be left" if 2 * complete < everyone else f"the {few}"
-            method.append(
-                f"Missing values are set to the mean, which can bias a ratio where many are missing. Without the "
-                f"incomplete rows {why}."
-            )
-        return candidate, patients, tuple(method)
-    return None
-
-
-def _table_weights(model: FittedModel) -> Floats:
+def _table_weights(model: FittedModel, covariates: Covariates) -> Floats:
     """The linear score's first. They save steps, and sums at zero would be too like those of training."""
     predictor, columns = model.predictor, len(model.predictor.scaling.table_mean)
-    return np.append(predictor.linear * predictor.scaling.feature_gain, np.zeros(columns))[:columns]
+    weights = np.append(predictor.linear * predictor.scaling.feature_gain, np.zeros(columns))[:columns]
+    return weights * predictor.scaling.table_gain[0] * gain_of(covariates.gain, 0)
 
 
 def _start(job: Job, weights: Floats, covariates: Covariates, usable: UsableTerms, extent: Floats) -> Floats:
@@ -182,6 +203,7 @@ def _point(
         beta=start,
         used=usable.used,
         timed=usable.timed & usable.used,
+        withheld=np.zeros((len(start),) * 2, bool),
         degree=allowed.degree,
         risk_sets=np.zeros((0, 1 + len(start))),
         # The row of the sandwich's middle for a level with few events is nearly those patients' inputs.
@@ -191,22 +213,33 @@ def _point(
 
 
 def _search(
-    job: Job, point: CoxPoint, times: EventTimes, covariates: Covariates, counts: dict[Any, Floats]
+    job: Job,
+    point: CoxPoint,
+    times: EventTimes,
+    covariates: Covariates,
+    counts: dict[Any, Floats],
+    cells: CrossCells | None,
 ) -> CoxSearch:
     study, min_cell, basis = job.study, job.study.privacy.min_cell, np.zeros((0, 0))
     if min_cell > 1 and not point.stratified:
         degree = min(point.degree, times.highest_degree(min_cell))
         basis = times.basis(degree, min_cell)
         point = point.replace(degree=degree, risk_sets=np.zeros((basis.shape[1], 1 + len(point.beta))))
+    point = point.replace(withheld=cells.withheld) if cells else point
     two_values = (counts["third value"] == 0) | [bool(term.levels) for term in covariates.terms(study)]
-    return CoxSearch(point, times, basis, covariates.gains(study) * two_values, _extent(counts), min_cell > 1)
+    return CoxSearch(point, times, basis, covariates.gains(study) * two_values, _extent(counts), min_cell > 1, cells)
 
 
-def _approximations(job: Job, allowed: Allowance) -> Iterator[str]:
+def _approximations(job: Job, allowed: Allowance, sparse: bool) -> Iterator[str]:
     if job.study.privacy.min_cell > 1:
         yield (
             "To keep to min_cell, times are rounded up to a grid, and with a pooled baseline the mean risk "
             "of those at risk is a smooth curve over time."
+        )
+    if sparse:
+        yield (
+            "Where few patients have a combination of two inputs' values, their part in the errors is estimated from "
+            "their number, since its sum would show them."
         )
     if not allowed.in_full:
         yield (

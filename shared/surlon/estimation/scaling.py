@@ -41,7 +41,10 @@ def fit_scaling(
 
     The more `events` they have, the more knots a spline gets.
     """
-    inputs, notes, levels = _fit_inputs(ask, study, training, events)
+    inputs, notes, levels = fit_inputs(ask, study, training, events)
+    if study.data.stop:  # The hazard ratios choose their own columns, from all the rows.
+        whose = " is not used by the prediction model, which takes its inputs at the landmark:"
+        notes = tuple(note.replace(" is not used:", whose) for note in notes)
     found = inputs if null is None else screened(ask, study, inputs, null)
     scaling = fit_features(ask, study, training, found)
     return FittedScaling(scaling=scaling, notes=notes, screened=bool(found.groups), levels=levels)
@@ -102,7 +105,7 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
     return not 0 < ask(spans.replace(usual=ask(spans)[1] / patients))[2:].min() < min_cell
 
 
-def _fit_inputs(
+def fit_inputs(
     ask: Ask, study: Study, training: Selection, events: float
 ) -> tuple[Scaling, tuple[str, ...], DoubtfulLevels]:
     """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""

@@ -73,6 +73,12 @@ class Covariates(Bundle):
         """(terms,) about each one's mean."""
         return np.pad(self.values(study, self.mean[None])[0, : self._plain(study)], (0, self._bends))
 
+    def usual(self, study: Study) -> Floats:
+        """(3, terms) the whole numbers around each term's mean, and 0."""
+        below = np.ceil(self.centres(study)) - 1
+        below[below == -1] = 0
+        return np.stack([below, below + 1, 0 * below])
+
     def gains(self, study: Study) -> Floats:
         """(terms,) about one over each one's spread."""
         return np.concatenate([self.gain[self.gain != 0], [2.0] * len(study.data.categorical), np.ones(self._bends)])
@@ -123,6 +129,11 @@ class AnalysisRows:
 
     def take(self, rows: NDArray[np.bool_]) -> Self:
         return type(self)(self.patient[rows], self.visit[rows], self.landmark[rows], self.outcome.take(rows))
+
+    def marks(self, site: Workspace, chosen: NDArray[np.bool_] | bool = True) -> Floats:
+        """(patients,) the same in two sets of rows where a patient's `chosen` ones are the same."""
+        mark = 1 + 1 / (2 + self.visit - site.records.offsets[self.patient])
+        return np.bincount(self.patient, mark * chosen, len(site.records)).astype(np.float64)
 
     def table(self, site: Workspace) -> Floats:
         """(rows, table's columns) the latest value by each row's visit, or NaN."""

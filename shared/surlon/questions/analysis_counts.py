@@ -20,6 +20,7 @@ RUNS = 2
 """The quotas leave room for so many."""
 FAR = np.array([6, 12, 24, 48])
 """In standard deviations from the mean."""
+_ROWS_IN_A_BLOCK = 4096
 
 
 def has_hazard_ratios(study: Study) -> bool:
@@ -90,9 +91,7 @@ class AnalysisCounts(ForHazardRatios):
         def marks(rows: AnalysisRows) -> Floats:
             """(2 + causes, patients) the same where a patient's rows of that kind are the same."""
             events = [rows.outcome.of(cause).on_grid(self.edges)[1] for cause in causes_of(site.study)]
-            chosen = [~np.any(events, axis=0), True, *events]
-            mark = 1 + 1 / (2 + rows.visit - site.records.offsets[rows.patient])
-            return np.stack([np.bincount(rows.patient, mark * each, len(site.records)) for each in chosen])
+            return np.stack([rows.marks(site, each) for each in (~np.any(events, axis=0), True, *events)])
 
         trained = AnalysisRows.at_landmarks(site, self.analysis.landmarks_used)
         before = marks(trained.take(self.analysis.selection.mask(site.records, site.study)[trained.patient]))
@@ -101,11 +100,15 @@ class AnalysisCounts(ForHazardRatios):
 
 
 class RowCounts(ForHazardRatios):
-    """The analysis's life table, and how many patients each term sets apart. A site counts those up to `min_cell`."""
+    """The analysis's life table, and how many patients each term sets apart. A site counts those up to `min_cell`.
+
+    `cells` has, without that limit, the patients who differ from a usual value in each of two terms.
+    """
 
     reveals: ClassVar[str] = (
         "how many of the patients behind the hazard ratios were at risk or had an event in each time interval, "
-        "how many sites have no event, and which inputs set few patients or events apart"
+        "how many sites have no event, how many patients have each pair of levels, and which inputs set few patients "
+        "or events apart"
     )
 
     def shapes(self, study: Study) -> dict[Any, tuple[int, ...]]:
@@ -114,20 +117,15 @@ class RowCounts(ForHazardRatios):
         whole = {"at risk": grid, "rows": (), "patients": (), "unusual": (3, terms), "third value": (terms,)}
         whole["far"] = (len(FAR), terms)
         whole["lookalikes"] = (2, terms * (terms - 1) // 2 * (study.privacy.min_cell > 1))
+        whole["cells"] = (3, terms * (study.privacy.min_cell > 1)) * 2
         return whole | {(cause, name): shape for cause in causes_of(study) for name, shape in of_a_cause.items()}
-
-    def usual(self, study: Study) -> Floats:
-        """(3, terms) the whole numbers around each term's mean, and 0."""
-        below = np.ceil(self.analysis.covariates.centres(study)) - 1
-        below[below == -1] = 0
-        return np.stack([below, below + 1, 0 * below])
 
     def parts(self, site: Workspace) -> dict[Any, Any]:
         study, (rows, table), min_cell = site.study, self.analysis.rows(site), site.study.privacy.min_cell
         values, grid = self.analysis.covariates.values(study, table), self.shapes(study)["at risk"]
         first, stop = (rows.landmark * len(self.edges) + each for each in rows.on_grid(self.edges))
         centres = self.analysis.covariates.centres(study)
-        differs = np.stack([np.abs(values - usual) > 1e-9 for usual in self.usual(study)])
+        differs = np.stack([np.abs(values - usual) > 1e-9 for usual in self.analysis.covariates.usual(study)])
         unusual = differs & ((values != centres) | (centres % 1 == 0))  # A filled gap is no value of its own.
 
         def patients(where: NDArray[np.bool_], among: Any = slice(None)) -> Floats:
@@ -146,6 +144,7 @@ class RowCounts(ForHazardRatios):
             "unusual": patients(unusual),
             "far": farthest > FAR[:, None],
             "third value": patients(differs[0] & differs[1]),
+            "cells": _cross_cells(unusual, rows.patient) if min_cell > 1 else (),
             "lookalikes": differing_patients(
                 values, np.flatnonzero(np.diff(rows.patient, prepend=-1)), pairs, min_cell
             ),
@@ -163,3 +162,13 @@ class RowCounts(ForHazardRatios):
                 (cause, "unlike site"): patients(np.abs(values - typical) > 1e-9, compared),
             }
         return parts
+
+
+def _cross_cells(unusual: NDArray[np.bool_], patient: NDArray[np.int64]) -> Floats:
+    """A patient counts by the share of their rows that are in a cell. Rounding up hides that share."""
+    share, cells = 1 / np.bincount(patient)[patient], np.zeros((3 * unusual.shape[2],) * 2)
+    for start in range(0, len(patient), _ROWS_IN_A_BLOCK):
+        rows = slice(start, start + _ROWS_IN_A_BLOCK)
+        block = np.hstack(list(unusual[:, rows])) * np.sqrt(share[rows, None])
+        cells += block.T @ block
+    return np.ceil(cells.round(5))

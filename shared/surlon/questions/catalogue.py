@@ -3,6 +3,7 @@
 from surlon.features.design import feature_groups
 from surlon.features.moments import DepartureCounts, FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.question import Question
+from surlon.questions.all_rows import OverAllRows
 from surlon.questions.analysis_counts import AnalysisCounts, RowCounts
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.characteristics import CharacteristicOverlaps, CharacteristicSums
@@ -44,7 +45,7 @@ COMMON: tuple[type[Question], ...] = (
     *(StratifiedLoss, LocalLinearUpdate, LocalNetworkUpdate, LocalSteps),
     *(SubgroupCounts, RankedOutcomes),
     *(ScoreCounts, ScoreTables, PredictionSums, BrierSums, ScoreSpread, HorizonTables, VisitCounts, MixtureInsight),
-    *(AnalysisCounts, RowCounts, RiskSetMoments, HazardScores, HazardInformation, WithinSiteSums),
+    *(OverAllRows, AnalysisCounts, RowCounts, RiskSetMoments, HazardScores, HazardInformation, WithinSiteSums),
 )
 """Feature groups bring their own."""
 

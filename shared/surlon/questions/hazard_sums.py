@@ -31,6 +31,8 @@ class CoxPoint(Bundle):
     """(terms,) those in which derivatives are given."""
     timed: Array
     """(terms,) those whose events are many enough to be summed by their times."""
+    withheld: Array
+    """(terms, terms) the pairs whose products would be a few patients': see `estimation.cross_cells`."""
     degree: int = Field(0, ge=0)
     risk_sets: Array
     """The pooled `CoxRows.moments`; if `min_cell` is above 1, (curves, 1 + terms) on `EventTimes.basis`."""
@@ -59,6 +61,8 @@ class _AtPoints(ForHazardRatios):
                 (len(self.analysis.covariates.terms(study)),)
             }:
                 raise ValueError("its terms are not the study's")
+            if point.withheld.shape != point.beta.shape * 2 or (point.withheld != point.withheld.T).any():
+                raise ValueError("it must withhold pairs of the study's terms")
             if min_cell > 1 and not point.stratified:
                 if point.degree > times.highest_degree(min_cell):
                     raise ValueError("it asks for sums that are finer in time than min_cell allows")
@@ -157,6 +161,7 @@ class HazardInformation(HazardScores):
     """`HazardScores`, and what errors and the test of proportional hazards need.
 
     That is the score in g·x, where g is the time; the information weighted by 1, g and g²; and the sandwich's middle.
+    `margins` are for the terms of withheld pairs.
     """
 
     reveals: ClassVar[str] = (
@@ -176,15 +181,19 @@ class HazardInformation(HazardScores):
         terms, weights = len(point.beta), 1 + point.over_time
         products = (weights * terms * point.robust,) * 2
         own = {"time score": (terms,), "information": (2 * weights - 1, terms, terms), "products": products}
-        return super()._shapes(study, point) | own
+        return super()._shapes(study, point) | own | {"margins": (2 * weights - 1, 1 + terms)}
 
     def _sums(self, point: CoxPoint, derivatives: Derivatives, basis: Floats) -> dict[str, Floats]:
         time, used, weights = self.times[point.cause].kaplan_meier, point.used != 0, 1 + point.over_time
         timed = used & (point.timed != 0)
         both = np.append(used, timed)[: weights * len(used)]
-        information = np.stack([derivatives.information(time**power) for power in range(2 * weights - 1)])
+        withheld, powers = point.withheld != 0, [time**power for power in range(2 * weights - 1)]
+        information = np.stack([derivatives.information(weight, withheld) for weight in powers])
+        margins = np.stack([derivatives.margins(weight) for weight in powers])
+        margins *= np.append(withheld.any(), used & withheld.any(axis=0))
         products = np.zeros(0)
         if point.robust:
-            products = derivatives.score_products([time**power for power in range(weights)]) * np.outer(both, both)
+            products = derivatives.score_products(powers[:weights]) * np.outer(both, both)
+            products[np.tile(withheld & ~np.eye(len(used), dtype=bool), (weights, weights))] = 0
         own = {"time score": derivatives.score(time) * timed, "information": information * np.outer(used, used)}
-        return super()._sums(point, derivatives, basis) | own | {"products": products}
+        return super()._sums(point, derivatives, basis) | own | {"products": products, "margins": margins}

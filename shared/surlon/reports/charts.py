@@ -80,7 +80,7 @@ def _figure(chart: Chart) -> Figure:
     if chart.rows:
         estimates = [_estimate(series, at) for series in chart.series for at in range(len(series.x))]
         width, left = 2 * _COLUMN, 0.25 + 1.1 * _LETTER * max(len(_row_name(row)) for row in chart.rows)
-        right = 0.25 + 0.9 * _LETTER * max(map(len, estimates), default=0)
+        right = 0.25 + _LETTER * max(map(len, estimates), default=0)
         tall = len(chart.rows) * (0.08 + 0.15 * len(chart.series))
     title = _wrapped(chart.title, width - 0.2)
     labels = {each.label: _wrapped(each.label, width - 0.7) for each in chart.series if each.label}
@@ -147,7 +147,7 @@ def _forest(axes: Axes, chart: Chart) -> list[Line2D]:
             axes.hlines(y, *series.bounds, color=colour, linewidth=1.2)
         lines += axes.plot(series.x, y, color=colour, marker=marker, markersize=4, linestyle="")
         for at, place in enumerate(y):
-            beside(1.03, place, _estimate(series, at), fontsize=8)
+            beside(1.02, place, _estimate(series, at), fontsize=8)
     for place, row in enumerate(chart.rows):
         beside(-0.02, place, _row_name(row), ha="right")
     if chart.reference is not None:

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from surlon.core.wording import in_words
 from surlon.reports.content import Cell, Chart, Colour, CsvFile, Section, Series, Table
 from surlon.study.schema import Study
-from surlon.survival.hazard_ratios import Coefficient, HazardRatios, ModelTest, Stratum, interval, ratio_text
+from surlon.survival.hazard_ratios import Coefficient, HazardRatios, ModelTest, ScoreLoss, Stratum, interval, ratio_text
 from surlon.survival.outcome import Cause
 
 COLUMNS = ["term", "cause", "baseline", "beta", "se", "hr", "lower", "upper", "p"]
@@ -21,7 +21,7 @@ _BASELINES: dict[Stratum, tuple[str, Colour]] = {
 }
 _CAUSES: dict[Cause, str] = {"event": "the event", "competing": "the competing event"}
 _TITLE = "Hazard ratios"
-_MOST_NAMED, _MOST_CURVES, _EVENTS_FOR_A_TERM, _LEVEL = 3, 6, 10, 0.05
+_MOST_NAMED, _EVENTS_FOR_A_TERM, _LEVEL = 3, 10, 0.05
 
 
 def coefficients_frame(found: HazardRatios) -> pd.DataFrame:
@@ -47,13 +47,35 @@ def site_flag(study: Study, confounded: Sequence[str]) -> tuple[str, ...]:
     return (f"Hazard ratios are confounded by site: {named}{more}. {remedy}",)
 
 
-def hazard_ratio_section(study: Study, found: HazardRatios) -> Section:
-    frame, flags = coefficients_frame(found), site_flag(study, found.confounded)
-    files = (
-        (CsvFile.of("coefficients.csv", frame[COLUMNS]), CsvFile.of("coefficient_details.csv", frame))
-        if len(frame)
-        else ()
+def hazard_ratio_sections(study: Study, found: HazardRatios) -> Iterator[Section]:
+    """A study that cannot have hazard ratios gets no section on them."""
+    if found.coefficients:
+        yield _ratios_section(study, found)
+    if found.score_loss:
+        yield _score_section(found.score_loss)
+
+
+def _score_section(loss: ScoreLoss) -> Section:
+    figures = (
+        f"one standard deviation of it has a hazard ratio of about {loss.pooled} over all patients, and {loss.within} "
+        "within sites"
     )
+    flag = (
+        f"The risk score mostly tells sites apart, and not the patients of one site: {figures}. The model may be "
+        'recognising the site. Set [model] baseline = "site" to compare patients only within their own.'
+    )
+    remark = (
+        f"The risk score does less well among the patients of one site: {figures}. That is usual where sites differ in "
+        "risk by more than the score explains. It would point to a model that recognises the site only if more than "
+        "half of the effect were lost beyond chance, and these patients do not show that."
+    )
+    text, flags = (flag, (flag,)) if loss.most else (remark, ())
+    return Section(title="The risk score within sites", text=(text,), place="performance", flags=flags)
+
+
+def _ratios_section(study: Study, found: HazardRatios) -> Section:
+    frame, flags = coefficients_frame(found), site_flag(study, found.confounded)
+    files = CsvFile.of("coefficients.csv", frame[COLUMNS]), CsvFile.of("coefficient_details.csv", frame)
     if frame["beta"].isna().all():
         return Section(title=_TITLE, text=found.notes + found.method, place="effects", files=files, flags=flags)
     present = {row.baseline for row in found.coefficients}
@@ -66,7 +88,7 @@ def hazard_ratio_section(study: Study, found: HazardRatios) -> Section:
     return Section(
         title=_TITLE,
         text=(_introduction(study, found), *_departures(found, baselines[0])),
-        charts=(*(chart for chart in forests if chart.series), *_curves(found, baselines)[:_MOST_CURVES]),
+        charts=(*(chart for chart in forests if chart.series), *_curves(found, baselines)),
         tables=(*(_ratios(study, found, cause, baselines) for cause in causes), _tests(study, found, baselines)),
         footnotes=(*found.method, *_footnotes(found, causes)),
         place="effects",
@@ -76,14 +98,10 @@ def hazard_ratio_section(study: Study, found: HazardRatios) -> Section:
 
 
 def _introduction(study: Study, found: HazardRatios) -> str:
-    events = in_words(
-        f"{count:,} {'competing ' * (cause == 'competing')}events" for cause, count in found.events.items()
-    )
-    rows = f" in {found.rows:,} rows" * found.robust
     strata = ", stratified by landmark" * (len(study.prediction.landmarks) > 1 and not study.data.stop)
     return (
-        f"An unpenalised {'cause-specific ' * study.data.has_competing}Cox model of {found.patients:,} patients{rows}, "
-        f"with {events}{strata}. Each ratio is adjusted for the other inputs, and is for one unit of a number or "
+        f"An unpenalised {'cause-specific ' * study.data.has_competing}Cox model of {found.who}{strata}. "
+        "Each ratio is adjusted for the other inputs, and is for one unit of a number or "
         f"against a category's reference level. Intervals are 95%, from "
         f"{'robust errors clustered by patient' if found.robust else 'model-based errors'}. Ties are handled as Efron "
         "does. These are not the prediction model's weights, which are shrunk."
@@ -123,16 +141,21 @@ def _by_term(found: HazardRatios, cause: Cause) -> dict[str, dict[Stratum, Coeff
 
 
 def _ratios(study: Study, found: HazardRatios, cause: Cause, baselines: list[Stratum]) -> Table:
+    splined = {(curve.input, curve.baseline) for curve in found.curves if curve.cause == cause}
+    joint = {
+        (own.input, own.baseline): own.p for own in _shown(found) if (own.test, own.cause) == ("association", cause)
+    }
+
     def cell(row: Coefficient) -> Cell:
+        if (key := (row.input, row.baseline)) in splined:
+            return Cell(text="see its curve", detail=f"joint p {_p(joint[key], '= ')}")
         if isnan(row.beta):
             return Cell(text="none", detail=row.remark.partition(". ")[0])
         return Cell(text=ratio_text(row.beta, row.se), detail=f"p {_p(2 * ndtr(-abs(row.beta / row.se)), '= ')}")
 
     def label(term: str, row: Coefficient) -> Cell:
-        splined = any(curve.input == row.input for curve in found.curves)
-        return Cell(
-            text=term, detail=f"against {row.reference}" if row.reference else "a spline: see its curve" * splined
-        )
+        is_spline = any(name == row.input for name, _ in splined)
+        return Cell(text=term, detail=f"against {row.reference}" if row.reference else "a spline" * is_spline)
 
     first = f"Term, for {_CAUSES[cause]}" if study.data.has_competing else "Term"
     return Table(
@@ -140,6 +163,7 @@ def _ratios(study: Study, found: HazardRatios, cause: Cause, baselines: list[Str
         rows=tuple(
             (label(term, rows["pooled"]), *(cell(rows[own]) for own in baselines))
             for term, rows in _by_term(found, cause).items()
+            if term == rows["pooled"].input or rows["pooled"].input not in study.model.splines
         ),
     )
 
@@ -204,7 +228,7 @@ def _curves(found: HazardRatios, baselines: list[Stratum]) -> list[Chart]:
 def _footnotes(found: HazardRatios, causes: list[Cause]) -> Iterator[str]:
     for cause in causes:
         terms = sum(not isnan(rows["pooled"].beta) for rows in _by_term(found, cause).values())
-        if found.events[cause] < _EVENTS_FOR_A_TERM * terms:
+        if found.distinct_events[cause] < _EVENTS_FOR_A_TERM * terms:
             yield (
                 f"For {_CAUSES[cause]} there are fewer than {_EVENTS_FOR_A_TERM} events for each term, so the ratios "
                 "may lie too far from 1."

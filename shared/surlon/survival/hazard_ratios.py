@@ -65,6 +65,15 @@ class SplineCurve(Bundle):
     se: tuple[float, ...]
 
 
+class ScoreLoss(Bundle):
+    """A risk score's hazard ratio for one standard deviation, in words, where it is smaller within sites."""
+
+    pooled: str
+    within: str
+    most: bool
+    """Whether more than half of its logarithm is lost."""
+
+
 class HazardRatios(Bundle):
     coefficients: tuple[Coefficient, ...] = ()
     tests: tuple[ModelTest, ...] = ()
@@ -72,6 +81,10 @@ class HazardRatios(Bundle):
     patients: int = 0
     rows: int = 0
     events: dict[Cause, int] = Field(default_factory=dict)
+    """Each counts at every landmark before it, as it does in the likelihood."""
+    distinct_events: dict[Cause, int] = Field(default_factory=dict)
+    who: str = ""
+    """The patients and their events, in words that may be published."""
     idle_sites: dict[Cause, int] = Field(default_factory=dict)
     """How many sites have no event."""
     method: tuple[str, ...] = ()
@@ -80,6 +93,8 @@ class HazardRatios(Bundle):
     """What the user can mend."""
     confounded: tuple[str, ...] = ()
     """What changes materially when sites get their own baselines, each with both figures."""
+    score_loss: ScoreLoss | None = None
+    """Looked for where there are no ratios with site baselines."""
 
     @property
     def robust(self) -> bool:

@@ -116,13 +116,18 @@ class Derivatives:
         rows, of_events = self._rows, self._rows.events[:, None] * self._sets.expected_of_an_event
         return (weight[rows.stop - 1] * rows.event) @ rows.x - weight @ (of_events + self.offset)
 
-    def information(self, weight: Floats) -> Floats:
-        """Σ w·expected·(x − x̄)(x − x̄)ᵀ"""
+    def margins(self, weight: Floats) -> Floats:
+        """Σ w·expected·(1, x)"""
+        return weight @ np.hstack([self._expected[0], self._first_moments[0]])
+
+    def information(self, weight: Floats, withheld: NDArray[np.bool_]) -> Floats:
+        """Σ w·expected·(x − x̄)(x − x̄)ᵀ, less Σ w·expected·x xᵀ in the `withheld` entries."""
         rows, sets, expected = self._rows, self._sets, self._expected
         hazard, relief = _cumulative(weight[:, None] * sets.hazard[0]), weight[:, None] * sets.relief[0]
         half = np.zeros((rows.x.shape[1],) * 2)
         for block in rows.blocks():
             half += (rows.x[block] * self._exposure(block, hazard, relief)).T @ rows.x[block] / 2
+        half[withheld] = 0
         for power, about in enumerate((sets.mean, sets.drift)):
             own = self._first_moments[power] - (expected[power] * sets.mean + expected[power + 1] * sets.drift) / 2
             half -= (weight[:, None] * own).T @ about
