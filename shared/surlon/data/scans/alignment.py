@@ -40,7 +40,11 @@ def place_as_it_lies(path: str, scan: Sampler, settings: ScanSettings) -> Placem
     if settings.template == NO_TEMPLATE:
         return None if settings.align else Placement(scan.box)
     if not scan.volume.oriented:
-        raise ScanError(path, "does not say which side is left", ": its sform and qform are unset. Convert it again.")
+        raise ScanError(
+            path,
+            "does not say which side is left",
+            ": its header has no orientation (in NIfTI, the sform and qform are unset). Convert or export it again.",
+        )
     is_mni152 = settings.template == MNI152
     if not settings.align or (is_mni152 and "_space-MNI152" in Path(path).name):
         box = template_box(settings)
