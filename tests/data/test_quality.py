@@ -104,11 +104,11 @@ def test_a_simulated_site_is_told_that_it_would_be_refused(tmp_path):
     assert "2 of 8 scans failed" in refusal(scan_study(), table[table.site == "a"])
 
 
-@pytest.mark.parametrize(("method", "fails"), [("morphometry", True), ("brain", True), ("intensity", False)])
-def test_a_brain_that_is_cut_off_fails(method, fails):
+@pytest.mark.parametrize("method", ["morphometry", "brain", "intensity"])
+def test_a_brain_that_is_cut_off_fails(method):
     settings = ScanSettings(method=method)
     assert failure("a.nii", Quality(0.7, 0.95), settings) is None
-    assert ("a.nii is cut off: it holds 89%" in str(failure("a.nii", Quality(0.7, 0.899), settings))) == fails
+    assert "a.nii is cut off: it holds 89%" in str(failure("a.nii", Quality(0.7, 0.899), settings))
 
 
 def test_a_visit_that_fails_in_any_contrast_is_never_the_first(tmp_path):

@@ -43,6 +43,7 @@ _MEASURES = {
     "brain_ml": Measure("Brain, ml"),
     "noise": Measure("Noise", "high"),
     "change": Measure("Change", "high", by_order=True),
+    "sameness": Measure("Sameness", "low"),
 }
 
 

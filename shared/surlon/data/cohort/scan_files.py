@@ -16,7 +16,7 @@ from surlon.core.spelling import MISSING, listed, quoted, value_key
 from surlon.core.terminal import Watcher
 from surlon.data.cohort.visits import Visits
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.failures import most_failures
+from surlon.data.scans.failures import ANOTHER_PERSON, most_failures
 from surlon.data.scans.method import about_the_method, with_method
 from surlon.data.scans.preparing import VisitFiles, prepare_scans
 from surlon.data.tables.column import Column
@@ -96,9 +96,12 @@ def read_scans(
     if study.scans.is_undecided and (note := about_the_method(settings, len(files))):
         findings.note(note)
     errors = {scanned[row]: error for row, error in sorted(prepared.errors.items())}
+    # Leaving these out would make one patient's inputs depend on the others' scans, so they stop the study.
+    strays = {scanned[row]: error for row, error in sorted(prepared.strays.items())}
+    findings.problem_at_each(list(strays), lambda at: f"{place(at)}: {strays[at]}")
     index = np.full(len(contrasts), -1)
     index[scanned] = np.arange(len(scanned))
-    index[list(errors)] = -1
+    index[[*errors, *strays]] = -1
     notes = []
     # New patients are scored one by one, so one's failure is no reason to refuse another.
     if len(errors) > most_failures(len(scanned), 1 if to_predict else settings.max_failed):
@@ -108,6 +111,7 @@ def read_scans(
         if sites is not None:
             notes += _failing_sites(sites[visits.owner[scanned]], index[scanned] < 0, settings)
         findings.notes += notes
+    findings.notes += _doubted_firsts(visits, scanned, errors)
     return VisitScans(
         index,
         [paths[0].rpartition(os.sep)[2] for paths in contrasts],
@@ -120,7 +124,7 @@ def read_scans(
         prepared.descriptors,
         prepared.quality,
         np.array(scanned, np.int64),
-        prepared.errors,
+        prepared.errors | prepared.strays,
         tuple(notes),
     )
 
@@ -141,6 +145,21 @@ def _refuse(visits: Visits, errors: dict[int, ScanError], scans: int, settings: 
         by_kind.setdefault(error.kind, []).append(at)
     for alike in by_kind.values():
         visits.findings.problem_at_each(alike, lambda at: f"{visits.place(at)}: {errors[at]}")
+
+
+def _doubted_firsts(visits: Visits, scanned: list[int], errors: dict[int, ScanError]) -> list[str]:
+    """A first scan stays whatever follows it, since a landmark must not know of later scans. So the user is told."""
+    notes = []
+    for patient in sorted({visits.owner[at] for at, error in errors.items() if error.kind == ANOTHER_PERSON}):
+        own = np.compress(visits.owner[scanned] == patient, scanned).tolist()
+        usable = [at for at in own if at not in errors]
+        unlike = sum(errors[at].kind == ANOTHER_PERSON for at in own if at in errors)
+        if len(usable) == 1 and unlike > 1:
+            notes.append(
+                f"{visits.place(usable[0])}: none of the patient's {unlike} later scans matches this one, so it is "
+                "most likely the wrong one. If it is, replace or blank it, and the later ones are judged anew."
+            )
+    return notes
 
 
 def _failing_sites(site: NDArray[Any], failed: NDArray[np.bool_], settings: ScanSettings) -> list[str]:

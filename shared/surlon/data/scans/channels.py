@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from surlon.data.scans.alignment import Placement
 from surlon.data.scans.descriptors import describe_slices
-from surlon.data.scans.morphometry.atlas import atlas, in_view
+from surlon.data.scans.forms import Form, depth_of
+from surlon.data.scans.morphometry.atlas import GRID, atlas, in_view
 from surlon.data.scans.morphometry.measuring import Brain, measure, relative_intensity
 from surlon.data.scans.prepared import Prepared, Quality
 from surlon.data.scans.sampling import Matrix, Sampler, grid_in, lengths, scaling
 from surlon.data.scans.shaping import PLANE_AXIS, normalised, resize
-from surlon.data.scans.volumes import as_picture
+from surlon.data.scans.volumes import Volume, as_picture
 from surlon.study.scans import MNI152, ScanSettings
 
 Image = NDArray[np.float32]
@@ -33,15 +34,36 @@ def prepare_volume(
         channels, quality = measure(Brain.of(path, scan, box), first(), settings.shape)
     is_head = settings.brain_only or (settings.template == MNI152 and settings.align)
     if is_head:
-        coverage = float(in_view(scan, box)[atlas().inside].mean())
-        quality = quality._replace(coverage=coverage, voxel_mm=float(lengths(scan.volume.affine).max()))
+        voxel_mm = float(lengths(scan.volume.affine).max())
+        quality = quality._replace(coverage=_coverage(scan, box, settings), voxel_mm=voxel_mm)
 
     def slices() -> list[Image]:
         fine = _fineness(scan, box)
         cuts = _normalised(_slices(scan, box, fine, settings), scan, box)
         return list(cuts * _slices(atlas().mask, _WHOLE, fine, settings) if settings.brain_only else cuts)
 
-    return Prepared(channels, describe_slices(slices, settings), quality._replace(fit=placement.fit), True)
+    form = Form(True, depth_of(lengths(scan.box)))
+    return Prepared(channels, describe_slices(slices, settings), quality._replace(fit=placement.fit), form)
+
+
+def _coverage(scan: Sampler, box: Matrix, settings: ScanSettings) -> float:
+    """Of the whole brain or, with plain intensity, of what the model's slices have of it."""
+    held = in_view(scan, box) & ~_in_empty_slices(scan, box)
+    if settings.brain_only or settings.volume:
+        return float(held[atlas().inside].mean())
+    masks = (Sampler(Volume(atlas().brain * each, atlas().mask.volume.affine)) for each in (held, np.float32(1)))
+    part, whole = (_resized(mask, _WHOLE, settings).sum() for mask in masks)
+    return float(part / whole) if whole else np.nan
+
+
+def _in_empty_slices(scan: Sampler, box: Matrix) -> NDArray[np.bool_]:
+    """(*GRID) A program that pads or resamples a scan fills what was not scanned with one value."""
+    values, (x, y, z) = scan.volume.values, np.indices(GRID, np.float32, sparse=True)
+    empty = np.zeros(GRID, bool)
+    for axis, (a, b, c, d) in enumerate((np.linalg.inv(scan.volume.affine) @ grid_in(box, GRID))[:3]):
+        is_constant = np.ptp(values, axis=(axis - 1, axis - 2)) == 0
+        empty |= is_constant.take(np.rint(a * x + b * y + c * z + d).astype(int), mode="clip")
+    return empty
 
 
 def shape_volume(scan: Sampler, box: Matrix, settings: ScanSettings) -> Image:

@@ -6,27 +6,42 @@ from surlon.data.scans.errors import ScanError
 from surlon.data.scans.prepared import Quality
 from surlon.study.scans import ScanSettings
 
-MIN_COVERAGE, MIN_LIKENESS, MAX_CHANGE = 0.9, 0.3, 0.15
+MIN_COVERAGE, MIN_LIKENESS, MIN_SAMENESS, MAX_CHANGE = 0.9, 0.3, 0.5, 0.15
+ANOTHER_PERSON = "seems to be another person's head"
 
 
 def failure(path: str, quality: Quality, settings: ScanSettings, first: str = "") -> ScanError | None:
     """It depends on this scan and the patient's first alone, so one new patient is judged as a cohort's are."""
     of_the_brain = settings.prepared_as in ("morphometry", "brain")
+    other_organs = 'method = "intensity" and template = "none"' if of_the_brain else 'template = "none"'
+    is_cut_off = quality.coverage < MIN_COVERAGE
     if quality.fit < settings.min_fit:
-        other_organs = 'method = "intensity" and template = "none"' if of_the_brain else 'template = "none"'
+        part = (
+            f"only part of one (its coverage of the brain seems {floor(100 * quality.coverage)}%), "
+            if is_cut_off
+            else ""
+        )
         return ScanError(
             path,
             "could not be registered",
-            f": its fit is {quality.fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. It may be no head, or "
-            "have a wrong orientation in its header. Replace it, or leave the cell blank. "
+            f": its fit is {quality.fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. It may be no head, "
+            f"{part}or have a wrong orientation or voxel size in its header. Replace it, or leave the cell blank. "
             f"For a study of another organ, set [scans] {other_organs}.",
         )
-    if of_the_brain and quality.coverage < MIN_COVERAGE:
+    if is_cut_off:
         return ScanError(
             path,
             "is cut off",
-            f": it holds {floor(100 * quality.coverage)}% of the brain, and needs {MIN_COVERAGE:.0%}. "
+            f": it holds {floor(100 * quality.coverage)}% of the brain, and needs a coverage of {MIN_COVERAGE:.0%}. "
             "Export the whole series, or leave the cell blank.",
+        )
+    if quality.sameness < MIN_SAMENESS:
+        return ScanError(
+            path,
+            ANOTHER_PERSON,
+            f" than the patient's first scan ({first}): the sameness of their brains' folds is {quality.sameness:.2f}, "
+            f"and needs {MIN_SAMENESS:g}. Either may be the wrong one, or one may be spoilt or no MRI. Look at both, "
+            "and replace or blank the wrong one.",
         )
     if quality.likeness < MIN_LIKENESS:
         return ScanError(
@@ -41,7 +56,7 @@ def failure(path: str, quality: Quality, settings: ScanSettings, first: str = ""
             "is too unlike the patient's first scan",
             f" ({first}): their volumes differ by {quality.change:.0%} from place to place, and at most "
             f"{MAX_CHANGE:.0%} passes. "
-            "Either may be another person's, or of another contrast. Look at both, and replace or blank the wrong one.",
+            "Either may be distorted, or of another contrast. Look at both, and replace or blank the wrong one.",
         )
     return None
 

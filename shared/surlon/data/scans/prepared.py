@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.data.scans.forms import Form
+
 NO_DESCRIPTORS = np.zeros(0, np.float32)
 
 
@@ -26,6 +28,8 @@ class Quality(NamedTuple):
     """As a share of white matter's intensity."""
     change: float = np.nan
     """The root mean square of the log Jacobian against the first scan."""
+    sameness: float = np.nan
+    """How like the first scan's its brain's folds are, from 0 to 1."""
     brightness: float = np.nan
     """A flat image's mean."""
     contrast: float = np.nan
@@ -36,16 +40,15 @@ class Prepared(NamedTuple):
     channels: NDArray[np.float32]
     descriptors: NDArray[np.float32] = NO_DESCRIPTORS
     quality: Quality = Quality()
-    is_volume: bool = False
-    """Whether it has a place in space, so that later scans can be aligned to it."""
+    form: Form = Form()
 
     def to_bytes(self) -> bytes:
-        header = np.array([self.is_volume, self.descriptors.size, *self.quality], np.float32)
+        header = np.array([*self.form, self.descriptors.size, *self.quality], np.float32)
         return np.concatenate([header, self.descriptors.ravel(), self.channels.ravel()], dtype=np.float32).tobytes()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Prepared":
         """With flat arrays."""
-        header, rest = np.split(np.frombuffer(content, np.float32), [2 + len(Quality._fields)])
-        is_volume, descriptors, *quality = header.tolist()
-        return cls(rest[int(descriptors) :], rest[: int(descriptors)], Quality(*quality), bool(is_volume))
+        header, rest = np.split(np.frombuffer(content, np.float32), [3 + len(Quality._fields)])
+        is_volume, depth, descriptors, *quality = header.tolist()
+        return cls(rest[int(descriptors) :], rest[: int(descriptors)], Quality(*quality), Form(bool(is_volume), depth))

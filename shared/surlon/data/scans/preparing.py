@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from math import prod
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from surlon.data.scans.cache import ScanCache
 from surlon.data.scans.descriptors import descriptor_count
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.failures import failure
+from surlon.data.scans.forms import strays
 from surlon.data.scans.prepared import Quality
 from surlon.data.scans.series import Recipe, Series
 from surlon.study.scans import ScanSettings
@@ -43,6 +44,8 @@ class PreparedScans:
     """(visits, fields of `Quality`) of the first contrast, but with the worst fit and coverage of any."""
     readable: NDArray[np.bool_]
     errors: dict[int, ScanError]
+    strays: dict[int, ScanError] = field(default_factory=dict)
+    """Scans that did not fail, but have another form than the rest of their contrast."""
 
     @property
     def fit(self) -> NDArray[np.float64]:
@@ -59,6 +62,7 @@ def prepare_scans(
     described = np.zeros((len(visits), contrasts * descriptor_count(settings)), np.float32)
     descriptors = described if described.shape[1] else None
     errors: dict[int, ScanError] = {}
+    forms = np.zeros((contrasts, len(visits), 2))
     if not visits:
         return PreparedScans(np.empty(shape, np.float32), descriptors, quality, readable, errors)
     # Each worker takes the next patient from this one iterator.
@@ -82,6 +86,7 @@ def prepare_scans(
                     at = (row * starts[-1] + starts[contrast]) * channel_bytes
                     os.pwrite(gathered.fileno(), scan.channels.tobytes(), at)
                     described[row].reshape(contrasts, -1)[contrast] = scan.descriptors
+                    forms[contrast, row] = scan.form
                     if contrast:
                         quality[row, :2] = np.fmin(quality[row, :2], scan.quality[:2])
                     else:
@@ -120,7 +125,13 @@ def prepare_scans(
         raise UserError(
             f"the cache of scans cannot be written ({error}). Free some space, or point SURLON_CACHE to another folder."
         ) from error
-    return PreparedScans(arrays, descriptors, quality, readable, errors)
+    usable = [row for row in range(len(visits)) if row not in errors]
+    unlike = {
+        usable[at]: error
+        for contrast, own in enumerate(forms)
+        for at, error in strays(own[usable], [visits[row].paths[contrast] for row in usable]).items()
+    }
+    return PreparedScans(arrays, descriptors, quality, readable, errors, unlike)
 
 
 def _workers() -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,22 +13,24 @@ from surlon.data.scans.cache import ScanCache, fingerprint
 from surlon.data.scans.descriptors import describe_slices, prepare_picture
 from surlon.data.scans.encoder_files import encoder_files
 from surlon.data.scans.errors import ScanError
-from surlon.data.scans.failures import failure
+from surlon.data.scans.failures import MIN_LIKENESS, MIN_SAMENESS, failure
+from surlon.data.scans.forms import Form, depth_of
 from surlon.data.scans.pictures import read_array
 from surlon.data.scans.prepared import Prepared
 from surlon.data.scans.reading import read_scan
 from surlon.data.scans.shaping import plain_slices, shape_plain
-from surlon.study.scans import ScanSettings
+from surlon.study.scans import MNI152, ScanSettings
 
 if TYPE_CHECKING:
     from surlon.data.scans.alignment import Placement
     from surlon.data.scans.morphometry.measuring import Brain
-    from surlon.data.scans.sampling import Sampler
+    from surlon.data.scans.sampling import Matrix, Sampler
     from surlon.data.scans.target import Target
     from surlon.data.scans.volumes import Volume
 
 _SMALL_ARRAY_BYTES = 2**19
 """Up to this size, an array's own file is as quick to read as a copy in the cache."""
+_NARROWEST_HEAD_MM = 100
 _WITHOUT_EFFECT = {"method", "found", "min_fit", "max_failed", "encoder", "harmonise", "scanner"}
 
 
@@ -69,7 +72,12 @@ class Series:
             self.cache.put(key, content)
         scan = Prepared.from_bytes(content)
         # A scan that failed would take all later ones with it.
-        if scan.is_volume and self.first is None and not contrast and not failure(path, scan.quality, self.settings):
+        if (
+            scan.form.is_volume
+            and self.first is None
+            and not contrast
+            and not failure(path, scan.quality, self.settings)
+        ):
             self.first = path, mark
         return scan
 
@@ -92,7 +100,26 @@ class Series:
 
         placement = self._placement(path, mark, scan, self.first)
         first = None if contrast else lambda: self._first_brain if self.first else None
-        return prepare_volume(path, scan, placement, self.settings, first)
+        prepared = prepare_volume(path, scan, placement, self.settings, first)
+        if contrast or self.first is None or not self.settings.align:
+            return prepared
+        return prepared._replace(quality=prepared.quality._replace(sameness=self._sameness(scan, placement)))
+
+    def _sameness(self, scan: "Sampler", placement: "Placement") -> float:
+        """NaN where a low value would say nothing: if the first scan is no head, or shows no grey and white matter."""
+        from surlon.data.scans.alignment import place_later
+        from surlon.data.scans.sameness import sameness
+
+        if (head := self._first_head) is None:
+            return np.nan
+        within = np.linalg.inv(self._first_placement.box) @ head
+        found = sameness(self._first_scan, head, scan, placement.box @ within)
+        if found < MIN_SAMENESS and not self._first_shows_tissue:
+            return np.nan
+        if found < MIN_SAMENESS and not placement.moved:
+            # Another program may have placed the two scans some millimetres apart.
+            return self._sameness(scan, place_later(scan, self._first_target, self.settings))
+        return found
 
     def _plain(self, path: str, values: NDArray[np.float32]) -> Prepared:
         if self.settings.prepared_as != "intensity":
@@ -103,7 +130,8 @@ class Series:
                 'table. If all scans are like it, set [scans] method = "intensity".',
             )
         channels = shape_plain(path, values, self.settings)
-        return Prepared(channels, describe_slices(lambda: plain_slices(values, self.settings), self.settings))
+        descriptors = describe_slices(lambda: plain_slices(values, self.settings), self.settings)
+        return Prepared(channels, descriptors, form=Form(depth=depth_of(values.squeeze().shape)))
 
     def _placement(self, path: str, mark: str, scan: "Sampler | None", first: tuple[str, str] | None) -> "Placement":
         from surlon.data.scans.alignment import Placement, place_as_it_lies, place_first, place_later
@@ -138,11 +166,33 @@ class Series:
         return _opened_volume(self.first[0])
 
     @cached_property
+    def _first_head(self) -> "Matrix | None":
+        """Where MNI152's field of view lies in the first scan. A study in another space may be of heads too."""
+        from surlon.data.scans.sampling import lengths
+
+        assert self.first is not None
+        if self.settings.template == MNI152:
+            return self._first_placement.box
+        if lengths(self._first_scan.box).min() < _NARROWEST_HEAD_MM:
+            return None
+        heads = Recipe(ScanSettings(), self.cache)
+        with suppress(ScanError):
+            placement = Series(heads)._placement(*self.first, self._first_scan, None)
+            return None if placement.fit < heads.settings.min_fit else placement.box
+        return None
+
+    @cached_property
+    def _first_shows_tissue(self) -> bool:
+        with suppress(ScanError):
+            return self._first_brain.likeness >= MIN_LIKENESS
+        return False
+
+    @cached_property
     def _first_brain(self) -> "Brain":
         from surlon.data.scans.morphometry.measuring import Brain
 
-        assert self.first is not None
-        return Brain.of(self.first[0], self._first_scan, self._first_placement.box)
+        assert self.first is not None and self._first_head is not None
+        return Brain.of(self.first[0], self._first_scan, self._first_head)
 
 
 def _opened(path: str) -> "Sampler | NDArray[np.float32]":

@@ -40,8 +40,9 @@ class Brain:
         if len(brain) < _LEAST_COVERAGE * atlas().inside.sum() or (median := np.median(brain)) <= 0:
             raise ScanError(
                 path,
-                "shows no brain",
-                ". Replace it, or leave the cell blank. "
+                "shows no brain, or only a small part of one",
+                f": its coverage is {seen[atlas().inside].mean():.0%}. If it is a few slices of a head, export the "
+                "whole series. If it is no head, replace it or leave the cell blank. "
                 'For a study of another organ, set [scans] method = "intensity" and template = "none".',
             )
         return cls((values / median).clip(max=_BRIGHTEST), seen, float(abs(np.linalg.det(box)) / np.prod(GRID) / 1000))
@@ -54,6 +55,10 @@ class Brain:
     def densities(self) -> Image:
         """What the field of view cuts off is not missing tissue, so the template's stands in."""
         return np.where(self.seen, self.tissues.densities, atlas().priors * atlas().brain)
+
+    @property
+    def likeness(self) -> float:
+        return _likeness(self.densities[1], self.seen)
 
 
 def measure(brain: Brain, first: Brain | None, shape: tuple[int, ...]) -> tuple[Image, Quality]:
