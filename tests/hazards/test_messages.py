@@ -67,7 +67,7 @@ def test_a_column_that_gives_the_order_of_the_events_is_named(table, min_cell, v
         table.assign(leak=1 * (table["time"] < 3) if values == "two" else -table["time"].rank()),
         min_cell,
         ["leak"],
-        trusted=["a", "b", "leak"],
+        trusted=["leak"],
     )
     assert rows.xs("leak", level="term")["hr"].isna().all()
     assert "'leak'" in notes and ("separation" in notes or "monotone likelihood" in notes)

@@ -163,7 +163,9 @@ class Search:
             early = numbers[name] < self.follow_up.time.max()
             if any(tells(self.inputs[flag], early) for flag in self.flags):
                 found[name] = SecondTime("ends where the follow-up does", early, ~early, may_be_entry=False)
-        for later, earlier in _pairs({name: each for name, each in numbers.items() if name not in found}):
+        # Less a column that is known to follow the outcome, any other would too.
+        others = {name: each for name, each in numbers.items() if name not in (*found, *self.data.trusted)}
+        for later, earlier in _pairs(others):
             if later not in found and (second := self._since(numbers[later], numbers[earlier])):
                 found[later] = replace(second, cause=f"less '{earlier}' {second.cause}")
         return found
