@@ -16,16 +16,13 @@ def failure(path: str, quality: Quality, settings: ScanSettings, first: str = ""
     other_organs = 'method = "intensity" and template = "none"' if of_the_brain else 'template = "none"'
     is_cut_off = quality.coverage < MIN_COVERAGE
     if quality.fit < settings.min_fit:
-        part = (
-            f"only part of one (its coverage of the brain seems {floor(100 * quality.coverage)}%), "
-            if is_cut_off
-            else ""
-        )
+        seems = f" (its coverage of the brain seems {floor(100 * quality.coverage)}%)" if is_cut_off else ""
         return ScanError(
             path,
             "could not be registered",
             f": its fit is {quality.fit:.2f}, below [scans] min_fit = {settings.min_fit:g}. It may be no head, "
-            f"{part}or have a wrong orientation or voxel size in its header. Replace it, or leave the cell blank. "
+            f"only part of one{seems}, or have a wrong orientation or voxel size in its header. "
+            "Replace it, or leave the cell blank. "
             f"For a study of another organ, set [scans] {other_organs}.",
         )
     if is_cut_off:

@@ -126,8 +126,9 @@ class Series:
             raise ScanError(
                 path,
                 "is not a head",
-                ", which takes a volume with a header: NIfTI, MGZ, Analyze or DICOM. Replace it or take it off the "
-                'table. If all scans are like it, set [scans] method = "intensity".',
+                f" but {'one slice or picture' if values.squeeze().ndim < 3 else 'an array without a header'}, and the "
+                "study takes whole volumes: NIfTI, MGZ, Analyze or DICOM. Export the whole series, or leave the cell "
+                'blank. If all scans are like it, set [scans] method = "intensity".',
             )
         channels = shape_plain(path, values, self.settings)
         descriptors = describe_slices(lambda: plain_slices(values, self.settings), self.settings)
