@@ -338,3 +338,7 @@ def test_the_sheet_shows_pictures_in_colour(tmp_path):
     table = pd.DataFrame({"id": ["p"], "month": 0, "end": 9, "died": 1, "scan": tmp_path / "a.png"})
     sheet = contact_sheet(surlon.check(study_of(image="scan", scans={"method": "pictures"}), table).quality)
     assert has_colour(sheet, (200, 40, 90)) and has_colour(sheet, (30, 120, 60))
+
+
+def test_one_failure_of_two_scans_stops_the_study_since_either_may_be_the_wrong_one():
+    assert [most_failures(scans, 0.1) for scans in (2, 3)] == [0, 1]

@@ -59,6 +59,6 @@ def failure(path: str, quality: Quality, settings: ScanSettings, first: str = ""
 
 
 def most_failures(scans: int, max_failed: float) -> int:
-    """How many of so many scans may fail. In a small cohort one may, unless `max_failed` is 0, and never may all."""
+    """How many of so many scans may fail. Of three or more one may, unless `max_failed` is 0, and never may all."""
     share = floor(round(max_failed * scans, 9))
-    return min(max(share, int(max_failed > 0)), max(scans - 1, 0))
+    return min(max(share, int(max_failed > 0 and scans > 2)), max(scans - 1, 0))
