@@ -236,3 +236,97 @@ def test_a_redcap_export_has_its_outcome_on_a_row_of_its_own(tmp_path):
     data, _ = draft(tmp_path, export.rename(columns={"id": "record_id"}))
     roles = [data[key] for key in ("site", "visit_time", "time", "event", "numeric")]
     assert roles == ["redcap_data_access_group", "month", "followup_months", "died", ["risk"]]
+
+
+def yearly(names, gaps="exact"):
+    """A score at the start and after each year, with gaps of some kind."""
+    table, hidden = cohort()
+    random, before = np.random.default_rng(5), np.nan
+    reach = table.end + (gaps == "loose") * random.exponential(8, len(table))
+    table = table[["id", "end", "died", "age"]].rename(columns={"end": "followup_months"})
+    for year, name in enumerate(names):
+        score = (50 + 20 * hidden.chance + random.normal(size=len(table))).round(1)
+        table[name] = score if gaps == "none" else score.where(reach > 12 * year, before)
+        before = table[name] if gaps == "carried" else np.nan
+    return table
+
+
+@pytest.mark.parametrize("gaps", ["exact", "loose", "carried", "none"])
+@pytest.mark.parametrize(("name", "first"), [("gds_w{}", 1), ("gds_w{}", 0), ("gds_m{}", 1), ("h{}gds", 1)])
+def test_numbers_that_count_the_visits_are_no_times(tmp_path, name, first, gaps):
+    names = [name.format(first + number) for number in range(3)]
+    data, questions = draft(tmp_path, yearly(names, gaps))
+    assert "wide" not in data and data["numeric"] == ["age", names[0]] and names[1] in questions["wide"]
+
+
+@pytest.mark.parametrize("gaps", ["exact", "loose", "carried"])
+def test_a_unit_that_the_gaps_contradict_is_asked_about(tmp_path, gaps):
+    data, questions = draft(tmp_path, yearly(["gds_wk0", "gds_wk4", "gds_wk8"], gaps))
+    assert "wide" not in data and data["numeric"] == ["age", "gds_wk0"] and "wide" in questions
+
+
+@pytest.mark.parametrize(
+    ("names", "gaps"),
+    [
+        (["gds_y0", "gds_y1", "gds_y2"], "exact"),
+        (["gds_year0", "gds_year1", "gds_year2"], "none"),
+        (["waist_cm", "waist_12m_cm", "waist_24m_cm"], "carried"),
+        (["lab_bl_crp", "lab_m12_crp", "lab_m24_crp"], "loose"),
+        (["GDS [baseline]", "GDS [1 year]", "GDS [2 years]"], "loose"),
+        (["gds_0mois", "gds_12mois", "gds_24mois"], "loose"),
+    ],
+    ids=str,
+)
+def test_a_time_anywhere_in_the_names_makes_visits(tmp_path, names, gaps):
+    data, _ = draft(tmp_path, yearly(names, gaps))
+    assert list(data["wide"].values()) == [[0, 12, 24], names]
+
+
+def test_a_second_kind_of_numbering_is_left_out_too(tmp_path):
+    waves = yearly(["h1gds", "h2gds"], "loose")[["h1gds", "h2gds"]]
+    data, questions = draft(tmp_path, yearly(["a_m0", "a_m12"]).join(waves))
+    assert data["numeric"] == ["age", "h1gds", "a"] and "'h2gds'" in questions["trusted"]
+
+
+def test_a_value_that_is_carried_forward_is_a_gap():
+    table, _ = cohort()
+    table = table.join(yearly(["one", "two", "three"], "carried")[["one", "two", "three"]])
+    inputs = ["one", "age", "two", "risk", "three"]
+    assert refused(table, numeric=inputs) == {"two", "three"}
+    assert refused(table, landmark=12, numeric=inputs) == {"three"}
+    assert not refused(table.assign(two=table.one.where(table.id % 4 > 0, table.age)), numeric=["one", "two"])
+
+
+@pytest.mark.parametrize(("name", "kept"), [("bp_{}_sitting", [5]), ("x{}", [5, 7])])
+def test_a_later_visits_column_takes_its_later_siblings_along(tmp_path, name, kept):
+    table, hidden = cohort()
+    columns = {5: table.age, 6: table.risk.where(table.end > 12), 7: hidden.chance}
+    table = table[["id", "died"]].assign(months=table.end, **{name.format(at): columns[at] for at in columns})
+    assert draft(tmp_path, table)[0]["numeric"] == [name.format(at) for at in kept]
+
+
+def test_panels_that_rise_together_stay_inputs(tmp_path):
+    table, _ = cohort()
+    names = [*(f"x{at}" for at in range(1, 51)), "COL1A1", "COL3A1", "COL5A1", "204531_s_at", "204532_s_at"]
+    columns = {name: table.risk + np.random.default_rng(at + 1).normal(0, 0.5, 400) for at, name in enumerate(names)}
+    data, questions = draft(tmp_path, table[["id", "died"]].assign(months=table.end, **columns))
+    assert data["numeric"] == names and not questions
+
+
+@pytest.mark.parametrize("patients", [3, 6, 9])
+@pytest.mark.parametrize("follow_up", ["fuyrs", "lfu"])
+def test_a_handful_of_patients_are_not_taken_for_their_rows(tmp_path, patients, follow_up):
+    rows = [(n + 1, at + n / 10, 4.5 + n, n % 2, (7 * n + 3 * at) % 11) for n in range(patients) for at in range(3)]
+    data, questions = draft(tmp_path, pd.DataFrame(rows, columns=["no", "time", follow_up, "status", "ef"]))
+    assert (data["patient"], data["visit_time"]) == ("no", "time")
+    assert data.get("time") == "fuyrs" if follow_up == "fuyrs" else "time" in questions
+
+
+@pytest.mark.parametrize("patients", [200, 3000])
+@pytest.mark.parametrize(("times", "values"), [(5, 10), (4, 12), (30, 10), (8, 20)])
+def test_a_table_that_repeats_a_few_rows_passes(patients, times, values):
+    at = np.arange(patients)
+    table = pd.DataFrame(
+        {"id": at, "month": 0, "end": 12 + 6 * (at % times), "died": (at % 7 < 3) * 1, "x": at % values}
+    )
+    assert not refused(table, numeric=["x"])

@@ -57,6 +57,21 @@ def begins_at(known: Mask, time: Floats, event: Mask, chance: float) -> float | 
     return None
 
 
+def is_rare_early(marked: Mask, time: Floats, chance: float) -> bool:
+    """Whether the shortest follow-ups have under half their share of the marks."""
+    seen = np.cumsum(marked[np.argsort(time)], dtype=float)
+    expected = np.arange(1, len(time) + 1) * marked.sum() / max(len(time), 1)
+    return bool(np.any((seen < expected / 2) & (_log_poisson_tail(seen, expected) < log(chance))))
+
+
+def one_cycle(values: Floats, time: Floats) -> Mask:
+    """All patients, unless a few pairs of value and time recur equally often, as in a made-up table: then each pair
+    once, since its repeats are no evidence."""
+    _, first, counts = np.unique(np.nan_to_num(values) + 1j * time, return_index=True, return_counts=True)
+    is_cyclic = counts.min() > 1 and counts.max() <= 1.25 * counts.min() + 1
+    return np.isin(np.arange(len(time)), first) if is_cyclic else np.ones(len(time), bool)
+
+
 def _half_step(values: Floats) -> float:
     """How far rounding may have moved a value."""
     steps = np.diff(np.unique(values[np.isfinite(values)]))
@@ -105,6 +120,7 @@ class FollowUp:
         usable = values > 0
         if len(np.unique(values[usable])) < _FEWEST_VALUES or ((values < 0).mean() > _SOME and values.min() != -1):
             return None
+        usable &= one_cycle(values, self.time)
         rounding = _half_step(values) if rounding is None else rounding
         own, count = values[usable], usable.sum()
 
@@ -130,8 +146,8 @@ class FollowUp:
             if np.mean((own - rounding) / factor > self.start[usable] * _SLACK[unit]) < _SOME:
                 continue
             least, most = self._ratios(values, self.time, rounding)
-            earlier = usable & (most < factor / _SLACK[unit])
-            equal = usable & ~earlier & (least <= factor * _SLACK[unit])
+            earlier = (values > 0) & (most < factor / _SLACK[unit])
+            equal = (values > 0) & ~earlier & (least <= factor * _SLACK[unit])
             side = "less" if is_above[unit] else "more"
             cause = f"equals the follow-up for {equal.mean():.0%} of patients"
             cause = cause if is_equal[unit] else f"is never {side} than the follow-up, and often close to it"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, value_key, words
-from surlon.data.cohort.hindsight import Floats, FollowUp, Mask, SecondTime, avoids, begins_at, goes_with
+from surlon.data.cohort.hindsight import Floats, FollowUp, Mask, SecondTime, avoids, begins_at, goes_with, one_cycle
 from surlon.data.cohort.leakage import CHANCE, EXCEPTIONS, divides, inputs_at, tells
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.timeline import Clock
@@ -19,6 +19,7 @@ from surlon.study.data import DataSettings
 _SAMPLE = 5000
 _MOST_STATES, _MOST_PAIRED = 8, 200
 _CHEAP_CELLS = 2_000_000
+_EARLIEST = 6
 
 
 def later_inputs(
@@ -117,7 +118,7 @@ class Search:
         }
 
     def gaps(self) -> dict[str, str]:
-        found = {}
+        found, time = dict(self._carried_forward()), self.follow_up.time
         for name, values in self.inputs.items():
             # A gap may be written as 0 or -99.
             patterns = {"missing": ~np.isnan(values)}
@@ -127,12 +128,30 @@ class Search:
             for filler, known in patterns.items():
                 if not known.all() and tells(known * 1.0, self.event):
                     found[name] = f"is {filler} or not according to the event"
-                if start := begins_at(known, self.follow_up.time, self.event, self.chance):
+                own = slice(None) if filler == "missing" else one_cycle(values, time)
+                if start := begins_at(known[own], time[own], self.event[own], self.chance):
                     found[name] = (
                         f"is {filler} wherever follow-up ended before {start:.4g} {self.data.time_unit}, as a later "
                         "visit's column is ([data.wide] reads such columns as visits)"
                     )
         return found
+
+    def _carried_forward(self) -> Iterator[tuple[str, str]]:
+        """A gap may be filled with the value before. Such columns agree for the shortest follow-ups."""
+        time, previous = self.follow_up.time, dict[bytes, str]()
+        earliest = np.argsort(time)[:_EARLIEST]
+        for name in self.data.numeric:
+            values = np.nan_to_num(self.inputs[name], nan=np.inf)
+            # Two scores may both be at their worst in the very ill.
+            if len(np.unique(values[earliest])) < _EARLIEST / 2:
+                continue
+            other, previous[values[earliest].tobytes()] = previous.get(values[earliest].tobytes()), name
+            if other is None:
+                continue
+            is_new, own = values != np.nan_to_num(self.inputs[other], nan=np.inf), one_cycle(values, time)
+            if start := begins_at(is_new[own], time[own], self.event[own], self.chance):
+                cause = f"equals '{other}' wherever follow-up ended before {start:.4g} {self.data.time_unit}"
+                yield name, f"{cause}, so the later of the two is a later visit's column, carried forward"
 
     def thresholds(self) -> dict[str, str]:
         """Such as death within a year, or a count of visits."""

@@ -30,7 +30,7 @@ from surlon.study.data import DAYS_IN, DataSettings, TableFormat
 from surlon.study.local import LocalColumns
 from surlon.study.presets import preset_settings
 from surlon.study.scans import ScanSettings
-from surlon.workflows.drafting.families import beside_a_baseline, find_layout, names_a_later_time
+from surlon.workflows.drafting.families import beside_a_baseline, find_layout, names_a_later_time, numbered_repeats
 from surlon.workflows.drafting.patient_ids import id_by_values
 from surlon.workflows.drafting.profile import MOST_LEVELS, Profile
 from surlon.workflows.drafting.roles import Guesses, guess_roles
@@ -153,7 +153,9 @@ def _guess_roles_and_inputs(guesses: Guesses, visits: Table, patients: Table | N
         else:
             guesses.omitted |= dict.fromkeys(later, "it looks like a later visit's column")
             ask_for_times(guesses, wide, later)
-    others = [name for name in beside_a_baseline(own) if name in guesses.free and name not in guesses.omitted]
+    left = [each for each in own if each.name in guesses.free]
+    repeats = dict.fromkeys(beside_a_baseline(own) + numbered_repeats(left))
+    others = [name for name in repeats if name in guesses.free and name not in guesses.omitted]
     wide_names = guesses.data.get("wide", ())
     guesses.leave_out([name for name in others if name not in wide_names], "it repeats a measure of the baseline")
     _guess_inputs(guesses)

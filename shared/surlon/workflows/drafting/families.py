@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from surlon.study.data import DAYS_IN
 from surlon.workflows.drafting.profile import Profile, rank_of
 
 _DAYS = {"h": 1 / 24, "d": 1, "w": 7, "m": DAYS_IN["months"], "y": DAYS_IN["years"]}
-_UNIT = r"h(?:ou)?rs?|h|days?|d|w(?:ee)?ks?|w|months?|mths?|mon|mos?|m|y(?:ea)?rs?|y"
+_UNIT = r"h(?:ou)?rs?|h|days?|d|w(?:ee)?ks?|w|months?|mois|monate?|meses|mesi|mths?|mon|mos?|m|y(?:ea)?rs?|y"
 _GAP = r"[ ._-]"
 _LABELS = (
     rf"(?P<unit>{_UNIT}){_GAP}?(?P<number>\d+)",
@@ -22,16 +22,22 @@ _LABELS = (
     rf"(?:v|vis|visit|wave|round|t|tp|fu|follow{_GAP}?up|ses|session){_GAP}?(?P<number>\d+)",
     r"(?P<first>bl|base|baseline|first|initial|pre)",
 )
-_JOIN = rf"(?:{_GAP}+|(?-i:(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z]{{2}})(?=[0-9])))"
+_JOIN = r"(?:[ ._(\[-]+|(?-i:(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z]{2})(?=[0-9])))"
 _LABELLED = [
     re.compile(pattern, re.IGNORECASE)
     for label in _LABELS
-    for pattern in (rf"(?P<stem>.+?){_JOIN}{label}", rf"{label}{_GAP}+(?P<stem>.+)")
+    for pattern in (rf"(?P<stem>.+?){_JOIN}{label}[)\]]?", rf"{label}{_GAP}+(?P<stem>.+)")
+] + [
+    # Inside a name, T1 and T2 are more often kinds of scan.
+    re.compile(rf"(?P<stem>.+?){_JOIN}(?!t\d){label}[ ._)\]-]+(?P<rest>.+)", re.IGNORECASE)
+    for label in _LABELS
 ]
 _NUMBERED = [re.compile(rf"(?P<stem>.*?[^\d ._-]){_GAP}*(?P<number>\d+)")]
+_GENE = r"(?i:[a-z]{2,}\d+[a-z]{1,2}\d*$)"
+_NUMBERED_INSIDE = [re.compile(rf"(?!{_GENE})(?P<stem>\D*?){_GAP}*(?P<number>\d++){_GAP}*(?P<rest>.+)")]
 _MOST_VISITS = 24
 """A longer run of plain numbers is a panel, as of genes, unless its visits have times."""
-_FIRST_YEAR = 1900
+_FIRST_YEAR, _LAST_YEAR = 1900, 2100
 
 Family = dict[float, Profile]
 
@@ -41,6 +47,8 @@ class Label(NamedTuple):
     visit: float
     """Days if `unit` is given, and otherwise only an order. The baseline is 0."""
     unit: str | None
+    ordinal: int | None
+    """The number, unless its unit is spelled out: `w2` may be the second week or the second wave."""
 
 
 def label_of(name: str, patterns: Iterable[re.Pattern[str]] = _LABELLED) -> Label | None:
@@ -48,7 +56,9 @@ def label_of(name: str, patterns: Iterable[re.Pattern[str]] = _LABELLED) -> Labe
         if match := pattern.fullmatch(name):
             parts = match.groupdict()
             unit = parts.get("unit", "")[:1].lower() or None
-            return Label(parts["stem"], float(parts.get("number", 0)) * _DAYS.get(unit or "", 1), unit)
+            stem, number = "_".join(filter(None, (parts["stem"], parts.get("rest")))), int(parts.get("number", 0))
+            ordinal = number if len(parts.get("unit", "")) < 2 else None
+            return Label(stem, float(number) * _DAYS.get(unit or "", 1), unit, ordinal)
     return None
 
 
@@ -71,6 +81,30 @@ def beside_a_baseline(columns: list[Profile]) -> list[str]:
     ]
 
 
+def _siblings(columns: Iterable[Profile]) -> list[Family]:
+    """Each short run of names that differ in one number."""
+    runs: dict[tuple[str, str], Family] = {}
+    for each in columns:
+        for number in () if re.match(_GENE, each.name) else re.finditer(r"\d+", each.name):
+            runs.setdefault((each.name[: number.start()], each.name[number.end() :]), {})[float(number[0])] = each
+    return [dict(sorted(run.items())) for run in runs.values() if 1 < len(run) <= _MOST_VISITS]
+
+
+def numbered_repeats(columns: list[Profile]) -> list[str]:
+    """All but the first column of each run that holds one measure."""
+    runs = (run for run in _siblings(columns) if not _is_one_hot(run) and _is_one_measure(run))
+    return [each.name for run in runs for each in [*run.values()][1:]]
+
+
+def later_siblings(columns: Iterable[Profile], of: Container[str]) -> Iterator[tuple[str, str]]:
+    """`bp_3` and `bp_4`, each with `bp_2`. `x3` and `x4` have nothing in common with `x2`."""
+    for run in _siblings(columns):
+        names = [each.name for each in run.values()]
+        first = next((at for at, name in enumerate(names) if name in of), None)
+        if first is not None and not re.fullmatch(rf"\w{_GAP}?\d+", names[0]):
+            yield from ((name, names[first]) for name in names[first + 1 :])
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     families: dict[str, Family]
@@ -78,14 +112,21 @@ class Layout:
     """The columns with the visits' own times."""
     unit: str | None
     """The unit that suits the times in the names, if they have any."""
+    may_count: bool
+    """Whether those times, such as `w1`, `w2` and `w3`, may as well count the visits."""
 
     @property
     def visits(self) -> list[float]:
         return sorted({visit for family in self.families.values() for visit in family})
 
     @property
+    def first(self) -> float:
+        """The visit that is taken for the baseline while the times are open."""
+        return 0 if self.unit == "years" or (self.unit and not self.may_count) else self.visits[0]
+
+    @property
     def later(self) -> list[str]:
-        first = 0 if self.unit else self.visits[0]
+        first = self.first
         families = [*self.families.values(), self.times or {}]
         return [each.name for family in families for visit, each in family.items() if visit > first]
 
@@ -96,8 +137,8 @@ class Layout:
 
 
 def find_layout(columns: list[Profile]) -> Layout | None:
-    """`visit_day_2` is a label or a number, so both readings are tried."""
-    found = [layout for patterns in (_LABELLED, _NUMBERED) if (layout := _layout(columns, patterns))]
+    """`visit_day_2` is a label or a number, so each reading is tried."""
+    found = [layout for patterns in (_LABELLED, _NUMBERED, _NUMBERED_INSIDE) if (layout := _layout(columns, patterns))]
     return min(found, key=lambda layout: layout.times is None, default=None)
 
 
@@ -130,7 +171,7 @@ def _layout(columns: list[Profile], patterns: list[re.Pattern[str]]) -> Layout |
             return True
         return (
             len(family) <= _MOST_VISITS and _is_one_measure(family)
-            if patterns is _NUMBERED
+            if patterns is not _LABELLED
             else not _is_one_hot(family)
         )
 
@@ -144,7 +185,9 @@ def _layout(columns: list[Profile], patterns: list[re.Pattern[str]]) -> Layout |
     if clocks and is_covered(dict.fromkeys(sorted(visits), columns[0])) and not (unit and "age" in clocks[0].lower()):
         times = families[clocks[0]]
         chosen.pop(clocks[0], None)
-    return Layout(chosen, times, unit) if chosen else None
+    counts = {labels[each].ordinal for family in chosen.values() for visit, each in family.items() if visit}
+    may_count = counts <= set(range(len(counts) + 2))
+    return Layout(chosen, times, unit, may_count) if chosen else None
 
 
 def _first(family: Family) -> Profile:
@@ -176,7 +219,7 @@ def _thins_out(family: Family) -> bool:
 def _is_one_measure(family: Family) -> bool:
     """Alike in their values, and either tied to each other or ever more often missing."""
     visits, ties = list(family), []
-    if 1 < visits[0] < _FIRST_YEAR:
+    if visits[0] > 1 and not _FIRST_YEAR <= visits[0] <= _LAST_YEAR:
         return False
     for before, after in pairwise(each for each in family.values() if each.kind != "empty"):
         if before.kind != after.kind:

@@ -7,12 +7,12 @@ from surlon.data.tables.table import as_numpy
 from surlon.workflows.drafting.profile import Profile
 
 _ROWS, _COLUMNS = 20_000, 300
-_FEWEST_PATIENTS, _MOST_ROWS_EACH = 10, 100
+_FEWEST_PATIENTS, _HANDFUL, _MOST_ROWS_EACH = 3, 10, 100
 
 
 def id_by_values(columns: list[Profile]) -> Profile | None:
     """The first column whose repeated values group rows that agree in the outcome, or that lie together and agree in
-    several other columns."""
+    several other columns. A handful of patients must show both, and a value of their own, such as the follow-up."""
     columns = columns[:_COLUMNS]
     encoded = [pc.dictionary_encode(each.column.table.cells[each.name][:_ROWS], "encode") for each in columns]
     if not encoded:
@@ -31,8 +31,13 @@ def id_by_values(columns: list[Profile]) -> Profile | None:
         order = np.argsort(codes[:, at], kind="stable")
         pairs = np.flatnonzero(np.diff(codes[order, at]) == 0)
         agree = np.mean(codes[order[pairs]] == codes[order[pairs + 1]], axis=0)
-        steady = (agree >= 0.98) & (by_chance**repeats < 1e-7) & (by_chance < 0.9) & (np.arange(len(columns)) != at)
+        alike = (agree >= 0.98) & (np.arange(len(columns)) != at)
+        steady = alike & (by_chance**repeats < 1e-7) & (by_chance < 0.9)
         together = np.mean(np.diff(order)[pairs] == 1) > 0.95
-        if steady.sum() >= 2 and agree.min() < 0.5 and (together or (steady & is_event).any()):
+        if min(distinct[at], repeats) >= _HANDFUL and steady.sum() >= 2:
+            is_id = together or (steady & is_event).any()
+        else:
+            is_id = together and (alike & is_event).any() and (alike & ~is_event & (distinct > distinct[at] / 2)).any()
+        if is_id and agree.min() < 0.5:
             return each
     return None

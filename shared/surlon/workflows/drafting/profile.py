@@ -39,7 +39,7 @@ ROLE_NAMES = {
         r".*(event|status|dea(d|th)|died|conver(t|s)|relapse|recur|progress|\bdem|outcome|cens).*",
     ),
     "time": (
-        r".*(follow|surv|sur ?time|fu ?time|duration|tte|time to|event (time|date)).*",
+        r".*(follow|surv|sur ?time|fu ?time|\bfu ?y(ea)?rs?|duration|tte|time to|event (time|date)).*",
         r"(t|time|os|pfs|fu|end|stop|exit)( (time|date|days?|months?|years?))?",
         r".*(time|day|month|year|date|\bage).*",
     ),

@@ -9,6 +9,7 @@ from surlon.data.cohort.later_inputs import Search
 from surlon.data.cohort.leakage import CHANCE, tells
 from surlon.data.cohort.records import Records
 from surlon.study.data import DataSettings
+from surlon.workflows.drafting.families import later_siblings
 from surlon.workflows.drafting.profile import Profile, subject_of
 from surlon.workflows.drafting.roles import Guesses
 
@@ -26,12 +27,15 @@ def suspects(records: Records, data: DataSettings, guesses: Guesses) -> tuple[di
     statuses = dict(_beside(times, flags, guesses)) | search.statuses(search.second_times)
     statuses = dict(_amid(times, flags, statuses, guesses)) | statuses
     named = dict(_named_pairs(flags, guesses))
+    gaps = search.gaps()
+    siblings = later_siblings(guesses.free.values(), gaps)
     found = (
-        dict(_copies(search, statuses | named))
+        {name: f"comes after '{earlier}', a later visit's column" for name, earlier in siblings if name in data.inputs}
+        | dict(_copies(search, statuses | named))
         | named
         | replace(search, chance=CHANCE).one_sided()
         | search.thresholds()
-        | search.gaps()
+        | gaps
         | statuses
         | search.times()
     )

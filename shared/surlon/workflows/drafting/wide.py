@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 
 from surlon.core.spelling import column_key, listed, words
+from surlon.data.cohort.hindsight import Floats, is_rare_early
 from surlon.study.data import DAYS_IN
 from surlon.workflows.drafting.families import Layout, label_of
 from surlon.workflows.drafting.roles import Guesses, guess_roles
+
+_LATEST = 1.3
+"""A visit may be this much later than planned."""
+_CHANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,13 @@ def draft_wide(layout: Layout, guesses: Guesses) -> WideDraft:
     is_age = layout.times is not None and any(re.search(r"\bage", words(each.name)) for each in layout.times.values())
     if layout.times and not (is_age and "time" in roles.chosen):
         first = next(iter(layout.times.values())).name
-        name = label.stem if (label := label_of(first)) and not label.unit else first.rstrip("0123456789 ._-")
+        name = label.stem if (label := label_of(first)) and not label.unit else re.sub(r"\d", "", first).strip(" ._-")
         times = [layout.times[visit].name if visit in layout.times else 0 for visit in visits]
     else:
         # The patient's constants are known from the origin on.
         visits = sorted({0, *visits}) if layout.unit else visits
         name, (times, settings) = "visit", _times_in_names(layout, visits, roles)
+        visits = visits if times else [visit for visit in visits if visit >= layout.first]
     name = named(name)
     wide = {name: times or [0, *"?" * (len(visits) - 1)]}
     for stem, family in layout.families.items():
@@ -59,9 +65,9 @@ def _times_in_names(layout: Layout, visits: list[float], guesses: Guesses) -> tu
     follow_up, unit = guesses.chosen.get("time"), guesses.data["time_unit"]
     is_counted = follow_up is not None and follow_up.kind == "number"
 
-    def fits(time: float) -> bool:
-        """Whether those who came to the second visit were followed until then, and some for little longer."""
-        came = np.any([each[visits[1]].known for each in layout.families.values() if visits[1] in each], axis=0)
+    def fits(time: float, visit: float = visits[1]) -> bool:
+        """Whether those who came to the visit were followed until then, and some for little longer."""
+        came = np.any([each[visit].known for each in layout.families.values() if visit in each], axis=0)
         followed = follow_up.numbers[came & follow_up.known] if follow_up and is_counted else np.empty(0)
         return bool(len(followed) and not came.all() and 0.7 * time <= np.quantile(followed, 0.02) <= 2 * time)
 
@@ -78,7 +84,22 @@ def _times_in_names(layout: Layout, visits: list[float], guesses: Guesses) -> tu
     if per_number is None or (layout.unit and not layout.follows_patients):
         return None, {}
     times = [round(visit * per_number / DAYS_IN[unit], 4) for visit in visits]
+    later = [*zip(times, visits, strict=True)][1:]
+    if layout.may_count and not all(fits(time, visit) for time, visit in later):
+        return None, {}
+    if follow_up and is_counted and any(_came_later(layout, visit, follow_up.numbers, time) for time, visit in later):
+        return None, {}
     return [int(time) if time == int(time) else time for time in times], {"time_unit": unit}
+
+
+def _came_later(layout: Layout, visit: float, followed: Floats, time: float) -> bool:
+    """Whether a new value takes a follow-up well beyond the visit's supposed time."""
+    came = np.zeros(len(followed), bool)
+    for family in (each for each in layout.families.values() if visit in each):
+        before = [each.numbers for at, each in family.items() if at < visit]
+        came |= family[visit].known & (family[visit].numbers != (before[-1] if before else np.nan))
+    beyond = followed > _LATEST * time
+    return is_rare_early(came[beyond], followed[beyond], _CHANCE)
 
 
 def ask_for_times(guesses: Guesses, draft: WideDraft, left_out: list[str]) -> None:
