@@ -28,12 +28,10 @@ _SCANS_CHECKED_AT_ONCE = 256
 
 
 def read_data(
-    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, whole_rows: bool = False
+    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, legacy: bool = False
 ) -> tuple[Records, list[Path]]:
     """The records, and the files of their scans."""
-    reading = read(
-        study, data_set.path, Findings(), local=data_set, approved=approved, whole_rows=whole_rows, watch=watch
-    )
+    reading = read(study, data_set.path, Findings(), local=data_set, approved=approved, legacy=legacy, watch=watch)
     files = [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
     return reading.checked(), files
 
@@ -119,15 +117,23 @@ class ApprovedData:
         began, tables = time.monotonic(), self._table_stamps()
         self._next_read = -math.inf
         try:
-            records, files = read_data(self._study, self._data_set, approved=True)
-            if self._study.data.same_time == "last" and data_hash(records) != self._approved:
+            records, files = self._as_approved(legacy=False)
+        except Refusal as refusal:
+            try:
                 # What was approved under release 0.1.0 stays as it was, so that its runs can go on.
-                records, files = read_data(self._study, self._data_set, approved=True, whole_rows=True)
+                records, files = self._as_approved(legacy=True)
+            except Refusal:
+                raise refusal from refusal.__cause__
+        self._tables, self._scans = tables, deque((path, stamp(path)) for path in files)
+        self._next_read = began + max(_LEAST_SECONDS_BETWEEN_READS, (time.monotonic() - began) / _READING_SHARE)
+        return records
+
+    def _as_approved(self, *, legacy: bool) -> tuple[Records, list[Path]]:
+        try:
+            records, files = read_data(self._study, self._data_set, approved=True, legacy=legacy)
         except UserError as error:
             raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
         if data_hash(records) != self._approved:
             changed = f"{self._data_set.path} no longer holds the data that were approved"
             raise Refusal(Code.DATA_CHANGED, "\n".join([changed, *records.scan_failures]))
-        self._tables, self._scans = tables, deque((path, stamp(path)) for path in files)
-        self._next_read = began + max(_LEAST_SECONDS_BETWEEN_READS, (time.monotonic() - began) / _READING_SHARE)
-        return records
+        return records, files

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from surlon.core.spelling import quoted
 from surlon.data.cohort.deaths import NO_CODES, YES_CODES, names_death
+from surlon.data.cohort.flag_labels import misleading_label
 from surlon.data.cohort.timeline import Clock
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import BLANK, UNLISTED
@@ -102,6 +103,11 @@ def _times(visits: Visits, clock: Clock, outcome: Outcome) -> NDArray[np.float64
             flags & (np.cumsum(flags) == 1),
             "and by its name a 1 means that there was no competing event. Say which is which, as in [data] recode = "
             f'{{ {data.competing_event} = {{ 1 = "alive", 0 = "dead" }} }}.',
+        )
+    elif not column.replacements and (label := misleading_label(column, (*YES_CODES, *NO_CODES))):
+        visits.findings.problem(
+            f"{label} Say which is, as in [data] recode = "
+            f'{{ {data.competing_event} = {{ 1 = "alive", 0 = "dead" }} }}, or the other way round.'
         )
     column.refuse(
         visits.all_rows(positions == BLANK), "so it is not known whether the competing event happened. Fill it in."

@@ -14,6 +14,8 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d{2,3}|\d[.,]\d+E-\d\d")
 _CUT = re.compile(r"[1-9]\d{14}0+")
 """A spreadsheet keeps 15 digits."""
 _ENOUGH_TO_BE_NO_CHANCE = 6
+_PADDING = re.compile(r"(?<!\d)(?<!\d[.,])0+(?=\d)")
+"""Not after a decimal mark: a spreadsheet shows 1.10 as 1.1, which is not 1.01."""
 
 
 def without_decimals(name: str) -> str:
@@ -26,7 +28,7 @@ def bare(name: str) -> str:
     if not name.isalnum():
         name = without_decimals(name.lstrip("'").replace(" ", ""))
         name = re.sub(r"\D", "", name) if _GROUPED.fullmatch(name) else name
-    return name.lower().lstrip("0")
+    return (name if name.isdigit() else _PADDING.sub("", name)).lower().lstrip("0")
 
 
 def refuse_rounded(column: Column, things: str) -> None:
@@ -45,7 +47,13 @@ def refuse_rounded(column: Column, things: str) -> None:
 def twins(names: Iterable[str]) -> dict[str, str]:
     """For each name that differs from an earlier one only in what `bare` drops, that earlier one."""
     first: dict[str, str] = {}
-    return {name: other for name in names if (other := first.setdefault(bare(name), name)) != name}
+    pairs = {name: other for name in names if (other := first.setdefault(bare(name), name)) != name}
+    # Among many random codes of one length, some are as alike as a01b2 and a1b02.
+    return {
+        name: other
+        for name, other in pairs.items()
+        if len(name) != len(other) or not (name + other).isalnum() or name.lower() == other.lower()
+    }
 
 
 def refuse_twins(column: Column, names: Iterable[str], thing: str) -> None:

@@ -33,13 +33,13 @@ def comparable(visits: Visits, name: str) -> NDArray[np.float64]:
     return np.where(column.positions(UNCHECKED) >= 0, -np.inf, values) if is_checkbox(column.name) else values
 
 
-def one_row_a_visit(visits: Visits, names: Sequence[str], *, whole_rows: bool = False) -> Visits:
-    """Each of the columns `names` comes from the visit's last row that has it, or with `whole_rows` from its last."""
+def one_row_a_visit(visits: Visits, names: Sequence[str]) -> Visits:
+    """Each of the columns `names` comes from the visit's last row that has it, or in release 0.1.0 from its last."""
     if visits.aside is not None:
         visits = visits.take(~visits.aside[visits.rows])
     assert visits.time is not None
     last = (np.diff(visits.owner, append=-1) != 0) | (np.diff(visits.time, append=np.nan) != 0)
-    if last.all() or whole_rows:
+    if last.all() or visits.legacy:
         return visits.take(last)
     shared = ~last | ~np.roll(last, 1)
     parts, ends = visits.take(shared), np.flatnonzero(last[shared])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.spelling import listed, quoted, value_key
+from surlon.data.cohort.flag_labels import misleading_label
 from surlon.data.cohort.records import Reason
 from surlon.data.cohort.redcap import is_checkbox
 from surlon.data.cohort.timeline import Clock
@@ -19,7 +20,6 @@ from surlon.survival.outcome import Outcome
 KEPT = -1
 CENSORED, EVENT, COMPETING = range(3)
 _ONE_OUTCOME = "A patient has one outcome: make the rows agree."
-_NO_EVENT = r"censor|alive|living|surviv|free\b|^(not?|without) "
 
 Floats = NDArray[np.float64]
 Reasons = NDArray[np.int64]
@@ -72,11 +72,8 @@ def statuses(visits: Visits) -> Floats:
         if data.event_values is None:
             # Beside a 2, a 1 may well mean censored.
             positions = np.full_like(positions, UNLISTED)
-    elif data.event_values is None and re.search(_NO_EVENT, column.labels.get("1", "")):
-        visits.findings.problem(
-            f"{column.table.name}: 1 in '{column.name}' is labelled {quoted(column.labels['1'])}, so it may not be the "
-            "event. Say which is, with [data] event_values and censored_values."
-        )
+    elif data.event_values is None and (label := misleading_label(column)):
+        visits.findings.problem(f"{label} Say which is, with [data] event_values and censored_values.")
     elif data.event_values is None and re.search("cens|alive|survived", column.name.lower()):
         visits.findings.note(
             f"{column.table.name}: 1, true or yes in '{column.name}' is read as the event, not as censoring. "

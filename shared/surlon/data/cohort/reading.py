@@ -105,7 +105,7 @@ def read(
     only: str | None = None,
     trains: bool = True,
     approved: bool = False,
-    whole_rows: bool = False,
+    legacy: bool = False,
     watch: Watcher = unwatched,
 ) -> Reading:
     """Reads on past problems, and adds them to `findings`. It raises only those that leave nothing to read.
@@ -113,8 +113,8 @@ def read(
     With `only`, a patient's id, no other patient's visits or scans are read. Unless the patients have `outcomes` and
     the study `trains` on them, the site and the scanner are read only if the table has them. Data that a site has
     `approved` is not searched again for deaths that count as censoring, for unlikely values or for inputs from later
-    on, so that a run that has begun can go on. With `whole_rows`, a visit's last row replaces its others, as it did in
-    release 0.1.0.
+    on, so that a run that has begun can go on. `legacy` reads as release 0.1.0 did: a visit's last row replaces its
+    others, fewer dates and no unchecked boxes are blank, and a BIDS session without the named run has no scan.
     """
     data = study.data if local is None else _localised(study, local)
     if local is None and study.simulation.partition == "scanner":
@@ -134,6 +134,7 @@ def read(
         more=origins,
         optional=optional,
         approved=approved,
+        legacy=legacy,
     )
     if local and scanner and everyone.column(scanner).absent:
         findings.note(f"{everyone.table.name} has no column '{local.title(scanner)}', so it counts as one scanner's.")
@@ -167,7 +168,7 @@ def read(
         visits = with_time_at_risk(visits, clock)
         reason[visits.owner] = KEPT
     # Start and stop rows that begin together overlap, which is refused.
-    single = visits if has_episodes else one_row_a_visit(visits, measured, whole_rows=whole_rows)
+    single = visits if has_episodes else one_row_a_visit(visits, measured)
     single = leave_out(single, np.where(_eligible(single, visits, outcomes), KEPT, Reason.INELIGIBLE))
     by_patient: dict[str, Any] = {"site": site}
     episodes, doubts = None, []

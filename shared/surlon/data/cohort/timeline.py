@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, quoted, value_key
 from surlon.data.cohort import plausibility
-from surlon.data.cohort.calendar import date_orders, refuse_unlikely_order, stand_ins
+from surlon.data.cohort.calendar import date_orders, lone_dates, refuse_swapped, refuse_unlikely_order, stand_ins
 from surlon.data.cohort.centuries import in_their_centuries
 from surlon.data.cohort.day_counts import today
 from surlon.data.cohort.redcap import EVENT, title_in
@@ -41,6 +41,8 @@ class Clock:
     """Whether most visits are in the future."""
     stand_ins: dict[str, list[float]] = field(default_factory=dict)
     """For each column of dates, those that mean no date."""
+    lone: dict[str, Floats] = field(default_factory=dict)
+    """For each column of dates, those that lie decades from all others."""
 
     @property
     def date_order(self) -> str | None:
@@ -93,6 +95,13 @@ class Clock:
             days = np.where(empty, np.nan, days)
         if visits.doubts(column):
             plausibility.refuse_future(column, days, self.is_shifted)
+            # Those in the future have just been refused.
+            lone = np.isin(days, self.lone.get(column.name, [])) & (self.is_shifted | (days <= today()))
+            column.refuse(
+                lone,
+                "which lies decades from all other dates, so it may stand for none. Write the true date or, if there "
+                "is none, leave it blank. If it is right as it is, list the column in [data] trusted.",
+            )
         return days
 
     def blank(self, visits: Visits, column: Column, written: Floats) -> Mask:
@@ -202,6 +211,7 @@ def _clock(visits: Visits, cohort: Visits) -> Clock:
     columns = {name: column for name in names if (column := cohort.column(name)).holds_dates}
     shown = {column.name: date_order_shown(column.table, [column.name]) for column in columns.values()}
     orders = date_orders(visits, shown)
+    refuse_swapped(cohort, list(columns.values()))
     settled = in_their_centuries(cohort, orders) if columns else {}
     days = {}
     for name, column in columns.items():
@@ -215,7 +225,7 @@ def _clock(visits: Visits, cohort: Visits) -> Clock:
         cohort, days.get(own_origin or ""), [each for name, each in days.items() if name != own_origin]
     )
     for name, column in columns.items():
-        if not cohort.trusts(column):
+        if not (cohort.trusts(column) or cohort.legacy):
             clock.stand_ins[column.name] = in_origin if name == own_origin else in_others
         if (order := orders[column.name]) and not shown[column.name] and cohort.doubts(column) and name != own_origin:
             before = None
@@ -223,4 +233,9 @@ def _clock(visits: Visits, cohort: Visits) -> Clock:
                 last = np.fmax.reduceat(start, cohort.starts)[cohort.group]
                 before = last * np.nan if name == data.entry or start is days[name] else last
             refuse_unlikely_order(cohort, column, order, before)
+    dates = {
+        column.name: np.where(np.isin(days[name], clock.stand_ins.get(column.name, [])), np.nan, days[name])
+        for name, column in columns.items()
+    }
+    clock.lone.update(lone_dates(cohort, dates, own_origin and cohort.local.title(own_origin)))
     return clock

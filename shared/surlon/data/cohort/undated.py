@@ -22,7 +22,28 @@ Keys = NDArray[np.int64]
 _ENROLMENT = r"enrol|screen|consent|regist|recruit|eligib|inclusi|intake|demograph|entry|einschluss|aufnahme|ingreso"
 _BASELINE = r"base ?line|basal|basis|^(event 1|(visit|month|week|day) 0+)\b"
 _END = r"\b(end|eos|eot|final|exit|fin|outcomes?|death|off study)\b|clos(e|ure|ing)|complet|withdr|termin|abschluss"
-_LATER = rf"{_END}|follow|post|after|\bre ?(screen|consent)|\b(month|week|year)s? 0*[1-9]|[1-9]\d* ?(month|week|year)"
+_OPENING_WORDS = (
+    "enrol enroll enrolment enrollment screen screening prescreen prescreening consent consenting econsent "
+    "registration registry recruitment eligibility inclusion intake demographic demographics entry einschluss "
+    "einschlussvisite aufnahme ingreso registro baseline base basal basis basisvisite basiserhebung "
+    "and und et y of at de d visit visite visita form forms event informed initial first pre line study trial patient "
+    "participant subject data info information assessment assessments evaluation exam examination survey "
+    "questionnaire questionnaires history medical clinical exclusion criteria randomisation randomization"
+)
+_ARM = r" arm \d+$"
+_TIME_ZERO = r"\b(visit|month|week|day|year|[vmwdyt])? ?0+\b"
+_LONGEST_EVENT = 18
+"""REDCap cuts an event's name to this many characters."""
+
+
+def _is_opening(event: str) -> bool:
+    """By its whole name, because `screening_m12` and `annual_screening` come later."""
+    name = re.sub(_ARM, "", event)
+    parts, known = re.sub(_TIME_ZERO, " ", name).split(), _OPENING_WORDS.split()
+    if len(name) == _LONGEST_EVENT and len(parts) > 1:
+        parts[-1] = next((word for word in known if word.startswith(parts[-1])), parts[-1])
+    is_named = re.search(f"{_ENROLMENT}|{_BASELINE}", name)
+    return name == "event 1" or bool(is_named and set(parts) <= set(known))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +77,17 @@ class ExportRows:
     def kind(self) -> Keys:
         return 2 * self.events[0] + self.repeats
 
+    @cached_property
+    def _event_words(self) -> list[str]:
+        return [words(re.sub(r"\(Arm \d.*", "", name)) for name in self.events[1]]
+
     def named(self, pattern: str) -> Mask:
-        codes, names = self.events
-        return np.array([bool(re.search(pattern, words(re.sub(r"\(Arm \d.*", "", name)))) for name in names])[codes]
+        return np.array([bool(re.search(pattern, name)) for name in self._event_words])[self.events[0]]
 
     @cached_property
     def opens(self) -> Mask:
         """The rows of the first event. Without events, the row of the forms that do not repeat."""
-        named = self.named(f"{_ENROLMENT}|{_BASELINE}") & ~self.named(_LATER)
+        named = np.array(list(map(_is_opening, self._event_words)))[self.events[0]]
         return named | (self.is_export & ~self.named(".") & ~self.repeats)
 
     def tied(self, written: Floats) -> Floats:
@@ -157,10 +181,12 @@ def place_undated(
 def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
     """Without times, all rows are of time 0. That would take a later event's values back to the start."""
     rows = ExportRows(visits)
-    if not rows.is_export or len(visits.starts) == len(visits.rows):
+    if len(visits.starts) == len(visits.rows) or (not rows.is_export and visits.data.same_time == "last"):
         return
     holds = {name: comparable(visits, name) > -np.inf for name in names if name != visits.data.site}
-    if len({kind for filled in holds.values() for kind in np.unique(rows.kind[filled])}) > 1:
+    if not rows.is_export:
+        _refuse_scattered(visits, holds)
+    elif len({kind for filled in holds.values() for kind in np.unique(rows.kind[filled])}) > 1:
         for name, filled in holds.items():
             later = filled & ~rows.opens
             visits.column(name).refuse(
@@ -168,3 +194,15 @@ def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
                 "in an event or a repeating form that may come after the start. Set [data] visit_time, so that each "
                 "value counts from its own visit.",
             )
+
+
+def _refuse_scattered(visits: Visits, holds: dict[str, Mask]) -> None:
+    """In a plain table, nothing shows that two rows are of one time. Rows that repeat one another do no harm."""
+    counts = np.logical_or.reduce([np.diff(visits.owner, prepend=-1) != 0, *holds.values()])
+    for name, filled in holds.items():
+        apart = filled & np.logical_or.reduceat(counts & ~filled, visits.starts)[visits.group]
+        visits.column(name).refuse(
+            apart & (np.cumsum(apart) == 1),
+            "but another row of the patient lacks it, so it may be of a later visit. Set [data] visit_time, so that "
+            'each value counts from its own visit. If all rows are of the start, set same_time = "last".',
+        )

@@ -18,6 +18,7 @@ from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_d
 from surlon.data.cohort.redcap import ROW_LABELS, without_absent_boxes
 from surlon.data.cohort.wide import as_visits, wide_titles
 from surlon.data.tables.column import BLANK, Column
+from surlon.data.tables.dates import is_blank_even_if_trusted, was_blank_in_first_release
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource, read_patient_table, read_table
 from surlon.data.tables.table import Table
@@ -59,6 +60,8 @@ class Visits:
     """Each visit's time from the origin, once it is known."""
     approved: bool = False
     """Whether a site has approved these data. What only looks unlikely is then no problem, so that a run can go on."""
+    legacy: bool = False
+    """Whether to read as release 0.1.0 did, so that what a site approved then keeps its hash."""
     aside: NDArray[np.bool_] | None = None
     """For each row of the table, whether it belongs to no visit and speaks only of the patient."""
     merged: Merged | None = None
@@ -171,6 +174,7 @@ def open_visits(
     more: Sequence[str] = (),
     optional: Sequence[str] = (),
     approved: bool = False,
+    legacy: bool = False,
 ) -> Visits:
     """With the columns that `data` names, and `more`. The tables may lack those that are `optional`."""
     given, source = data, data.path if source is None else source
@@ -187,7 +191,7 @@ def open_visits(
         clinical = patients if patients and patients.is_dir() else None
         # A join names participants.tsv's own rows in messages, but there is room for only one table of patients.
         joined = bool(clinical or not patients)
-        table = read_bids(folder, clinical, wanted, data, findings, with_participants=not joined)
+        table = read_bids(folder, clinical, wanted, data, findings, with_participants=not joined, legacy=legacy)
         if joined:
             listing = (clinical or folder) / PARTICIPANTS_FILE
             patients = listing if listing.exists() else None
@@ -196,7 +200,7 @@ def open_visits(
         table = read_table(
             source, list(dict.fromkeys([*wanted, *wide_titles(data, local), *ROW_LABELS])), data, findings
         )
-        if not data.wide and table.cells.keys() & set(ROW_LABELS):
+        if not (data.wide or legacy) and table.cells.keys() & set(ROW_LABELS):
             table = without_absent_boxes(table, lambda titles: read_table(source, titles, data, Findings()))
     own_rows = np.arange(len(table))
     if data.wide:
@@ -210,6 +214,10 @@ def open_visits(
             raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
         patient_table = read_patient_table(patients, source, wanted, data, findings)
     tables = [table] if patient_table is None else [table, patient_table]
+    trusted = {column_key(local.title(name)) for name in data.trusted}
+    for each in tables:
+        rule = was_blank_in_first_release if legacy else is_blank_even_if_trusted
+        each.blank_dates = {title: rule for title in each.cells if legacy or column_key(title) in trusted}
     for name in lacking:
         if name not in tables[-1].cells and name not in map(local.title, [data.patient or "", *optional]):
             _report_absent(name, tables, findings)
@@ -244,6 +252,7 @@ def open_visits(
         rows,
         owner[rows],
         approved=approved,
+        legacy=legacy,
         given=given,
     )
 

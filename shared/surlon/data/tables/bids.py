@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from surlon.core.errors import UserError
 from surlon.core.spelling import column_key, listed, quoted, tidy
-from surlon.data.tables.bids_scans import scans_named, suffix_of
+from surlon.data.tables.bids_scans import named_exactly, scans_named, suffix_of
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import read_table
 from surlon.data.tables.table import Table
@@ -30,10 +30,11 @@ def read_bids(
     findings: Findings,
     *,
     with_participants: bool = True,
+    legacy: bool = False,
 ) -> Table:
     """One row a session. A wanted name such as `T1w` becomes a column of those scans.
 
-    `clinical` is the BIDS folder that holds the tables of a CAPS folder.
+    `clinical` is the BIDS folder that holds the tables of a CAPS folder. `legacy` reads as release 0.1.0 did.
     """
     scans, tables = _subjects(folder), _subjects(clinical or folder)
     if not scans:
@@ -61,6 +62,7 @@ def read_bids(
     places: list[tuple[str, int]] = []
     files: list[list[str]] = []
     without_row: dict[int, str] = {}
+    without_sheet: dict[int, str] = {}
     without_folder: list[str] = []
     for subject in sorted(scans | tables):
         home = scans.get(subject, subject)
@@ -69,13 +71,14 @@ def read_bids(
             ("ses-" + row[SESSION].removeprefix("ses-"), (str(sheet), number), row)
             for number, row in rows_of(sheet, SESSION)
         ]
+        has_sheet = sheet.exists()
         present = {name for name in _names_in(f"{folder}/{home}", folders=True) if name.startswith("ses-")}
         unlisted = sorted(present - {label for label, _, _ in sessions})
         homeless = {label: place for label, place, _ in sessions if label not in present} if present else {}
-        for at, label in enumerate(unlisted if sheet.exists() else (), start=len(rows) + len(sessions)):
+        for at, label in enumerate(unlisted if has_sheet else (), start=len(rows) + len(sessions)):
             twin = next((other for other in homeless if _label_key(other) == _label_key(label)), None)
             without_row[at] = f"{folder / home / label} has no row in {sheet}. {_remedy(twin, homeless)}"
-            if twin:
+            if twin and not legacy:
                 findings.problem(without_row[at])
                 del homeless[twin]
         without_folder += [f"{quoted(label)} in {file}, row {number}" for label, (file, number) in homeless.items()]
@@ -84,10 +87,14 @@ def read_bids(
             month = re.fullmatch(r"ses-M(\d+)", label, re.IGNORECASE)
             own = {SESSION_MONTH: month[1]} if month else {}
             header.update(dict.fromkeys(own))
+            if not has_sheet:
+                without_sheet[len(rows)] = f"{place[0]} has no row, because {sheet} is missing. Add that file."
             rows.append(own | participants.get(subject, {}) | row | {PARTICIPANT: subject, SESSION: label})
             places.append(place)
             files.append(_scans_in(folder, f"{home}/{label}".rstrip("/")))
 
+    if len(without_sheet) < len(rows):
+        without_row |= without_sheet
     if unsaid := [why for why in without_row.values() if why not in findings.problems]:
         findings.note(f"{unsaid[0]} Sessions without a row ({len(unsaid):,}) have no values but their scans.")
     if without_folder:
@@ -101,7 +108,7 @@ def read_bids(
     for name in [*filter(str.strip, header), *suffixes] if wanted is None else wanted:
         if column_key(name) in titles:
             cells[name] = pa.array([row.get(column_key(name)) or None for row in rows], pa.string())
-        elif any(found := scans_named(name, folder, files, findings)):
+        elif any(found := scans_named(name, folder, named_exactly(name, files) if legacy else files, findings)):
             cells[name] = pa.array(found, pa.string())
     numbers = np.array([number for _, number in places])
     sources = [file for file, _ in places]

@@ -41,6 +41,12 @@ def scans_named(name: str, folder: Path, files: Sequence[Sequence[str]], finding
     return chosen
 
 
+def named_exactly(name: str, files: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Each session's scans that have every part of `name`, even its run."""
+    parts = set(name.lower().split("_"))
+    return [[path for path in paths if parts <= set(_stem(path).lower().split("_"))] for paths in files]
+
+
 def _stem(path: str) -> str:
     return path.rpartition("/")[2].partition(".nii")[0]
 

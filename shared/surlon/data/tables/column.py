@@ -13,7 +13,7 @@ from surlon.core.spelling import MISSING, listed, quoted, tidy, value_key
 from surlon.data.tables.dates import holds_dates, parse_date, read_dates
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.numbers import LIMIT, Numbers, is_plain_number, read_numbers
-from surlon.data.tables.spreadsheet_damage import half_swapped, ids_turned_into_dates, looks_like_a_date
+from surlon.data.tables.spreadsheet_damage import ids_turned_into_dates, looks_like_a_date
 from surlon.data.tables.table import Table
 
 BLANK = -1
@@ -22,6 +22,7 @@ _NO_ANSWER = re.compile(
     r"(.* )?(missing|unknown|refused|refusal|declined|(don.?t|do not) know|no (answer|data|response)|n/?a"
     r"|not (known|done|applicable|available|asked|answered|assessed|collected|measured|recorded|tested))\W*"
 )
+_NINES = re.compile(r"9+(\.9+)?|9+[678]")
 _DAY_COUNT = re.compile(r"\d{4,5}([.,]\d+)?")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?")
 _IMPORT_AGAIN = "Take the column from the original export again, and import it as text."
@@ -176,17 +177,26 @@ class Column:
         return codes | dict.fromkeys([*unanswered, *unanswered.values()], "")
 
     def _refuse_outlying_codes(self, values: NDArray[np.float64]) -> None:
-        """A labelled code far from the measurements is no measurement, in whatever language its label is."""
+        """A labelled code beyond the measurements is no measurement, in whatever language its label is."""
         codes = [float(code) for code in self.labels if is_plain_number(code) and code not in self._recoded]
         coded = np.isin(values, codes)
-        if not coded.any() or len(measured := np.unique(values[~coded & ~np.isnan(values)])) < 5:
+        if not coded.any():
             return
-        low, high = measured[0], measured[-1]
-        far = coded & ((values > 2 * high - low) | (values < 2 * low - high) | ((values < 0) & (low >= 0)))
+        measured = np.unique(values[~coded & ~np.isnan(values)])
+        # A scale such as -3 to 3 has labels at both ends.
+        reach = top if (top := np.nanmax(values)) in codes and -top in codes and top > 1 else 0
+        usual = [code for code in codes if code < -reach or _NINES.fullmatch(f"{code:.15g}")]
+        if not len(measured):
+            usual = [code for code in usual if code != 9 or 8 not in codes]
+        others = measured if len(measured) else values[coded & ~np.isin(values, usual)]
+        low, high = others.min(initial=np.inf), others.max(initial=-np.inf)
+        far = np.isin(values, usual) & ((values < low) | (values > high))
+        if len(measured) >= 5:
+            far |= coded & ((values > 2 * high - low) | (values < 2 * low - high))
         self.refuse(
             far & (values != 0),
             lambda at: (
-                f"which is labelled {quoted(self.aliases.get(value_key(self.cell(at)), ''))} and lies far from the "
+                f"which is labelled {quoted(self.aliases.get(value_key(self.cell(at)), ''))} and lies beyond the "
                 'other values. Recode it: to "" if it means missing, or to itself if it is a true value.'
             ),
         )
@@ -223,15 +233,6 @@ class Column:
                 )
             return f"which is not a date{f' in the order {order}' if order else ''}. Write it as 2020-03-31."
 
-        if rows := half_swapped(self.table, self.name):
-            swapped, intact = (quoted(self.table.cells[self.name][row].as_py()) for row in rows)
-            self.findings.problem(
-                f"{self.table.place(rows[0])}: '{self.name}' is {swapped}, but its day and month may be swapped. The "
-                f"dates that are spelled like {intact} (row {self.table.rows[rows[1]]}) have days after the 12th, and "
-                "earlier days are spelled otherwise. A spreadsheet that expects the other order does that. "
-                f"{_IMPORT_AGAIN} Failing that, check each date up to the 12th against its source, then write the "
-                "whole column as 2020-03-31."
-            )
         return self._checked(
             read_dates(self.table, self.name, order),
             remedy,

@@ -1,6 +1,7 @@
 """What a spreadsheet does to a column that it takes for dates."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,31 +21,55 @@ _STRAYS = 0.05
 _TOO_MANY_FOR_CHANCE, _DIFFERENT_DAYS = 15, 5
 
 
-def half_swapped(table: Table, column: str) -> tuple[int, int] | None:
-    """A row whose day and month seem to have changed places, and a row that shows it.
+class SpelledDates:
+    """The distinct dates of a column, each with the mark that stands between its numbers if its year comes last."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self.table, self.column = table, column
+        self.codes, values = date_spellings(table.cells[column])
+        matches = [YEAR_LAST.fullmatch(value_key(value)) for value in values]
+        self.marks = np.array([match[2] if match else "" for match in matches])
+        days = np.fmin(*np.array(list(map(parse_date, values)), float).reshape(-1, 2).T)
+        dates = np.nan_to_num(days).astype("M8[D]")
+        self.known, self.day = ~np.isnan(days), (dates - dates.astype("M8[M]")).astype(int) + 1
+        self.can_swap = (self.day <= 12) & (self.day != dates.astype("M8[M]").astype(int) % 12 + 1)
+
+    def written_with(self, mark: str) -> NDArray[np.bool_]:
+        return self.known & (self.marks == mark)
+
+    def cell(self, chosen: NDArray[np.bool_]) -> tuple[str, str]:
+        """The place and the text of the first."""
+        row = int(np.argmax(chosen[self.codes]))
+        return self.table.place(row), str(self.table.cells[self.column][row].as_py())
+
+
+def half_swapped(dates: SpelledDates, pool: Sequence[SpelledDates]) -> tuple[tuple[str, str], ...] | None:
+    """A cell whose day and month seem to have changed places, and one that shows it, there or elsewhere in `pool`.
 
     A spreadsheet that expects the month first makes a wrong date of 11/01/2016, and leaves 15/01/2016 as text. So one
     spelling has only days after the 12th, and the days up to the 12th are all in another.
     """
-    codes, values = date_spellings(table.cells[column])
-    matches = [YEAR_LAST.fullmatch(value_key(value)) for value in values]
-    if not any(matches):
-        return None
-    marks = np.array([match[2] if match else "" for match in matches])
-    dmy, mdy = np.array(list(map(parse_date, values)), float).T
-    known = ~np.isnan(np.fmin(dmy, mdy))
-    dates = np.nan_to_num(np.fmin(dmy, mdy)).astype("M8[D]")
-    day, month = (dates - dates.astype("M8[M]")).astype(int) + 1, dates.astype("M8[M]").astype(int) % 12 + 1
     for mark in "/-.":
-        text = known & (marks == mark)
+        text = dates.written_with(mark)
         # Under another slash or dash the two numbers still stand in their first order, and are read in it.
-        converted = known & ~text & np.isin(marks, ["", "."])
-        swapped = converted & (day <= 12) & (day != month)
-        if not (text.any() and swapped.any()) or np.mean(day[text] <= 12) > _STRAYS:
+        converted = dates.known & ~text & np.isin(dates.marks, ["", "."])
+        swapped = converted & dates.can_swap
+        witnesses = [dates] if text.any() else [other for other in pool if other.written_with(mark).any()]
+        if not (witnesses and swapped.any()):
             continue
-        many = text.sum() >= _TOO_MANY_FOR_CHANCE and len(np.unique(day[text])) >= _DIFFERENT_DAYS
-        if many or np.mean(day[converted] > 12) <= _STRAYS:
-            return int(np.argmax(swapped[codes])), int(np.argmax((text & (day > 12))[codes]))
+        late = np.concatenate([each.day[each.written_with(mark)] for each in witnesses])
+        if np.mean(late <= 12) > _STRAYS:
+            continue
+        is_swapped = bool(np.mean(dates.day[converted] > 12) <= _STRAYS)
+        if text.any():
+            is_swapped |= len(late) >= _TOO_MANY_FOR_CHANCE and len(np.unique(late)) >= _DIFFERENT_DAYS
+        else:
+            # Columns often come from different sources, and dates are rounded to the 1st to hide patients.
+            is_typed = any(dates.table.typed.get(dates.column, ()))
+            is_swapped &= bool((is_typed or swapped.sum() >= _DIFFERENT_DAYS) and (dates.day[converted] > 1).any())
+        if is_swapped:
+            witness = max(witnesses, key=lambda each: each.day[each.written_with(mark)].max())
+            return dates.cell(swapped), witness.cell(witness.written_with(mark) & (witness.day > 12))
     return None
 
 

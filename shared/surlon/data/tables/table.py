@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ class Table:
     """For a column with value labels, by `value_key`: the code of a label in `cells`, or the label of a code."""
     unlisted: Mapping[int, str] = field(default_factory=dict)
     """For a row that stands in no file, as a BIDS session may: why its cells are blank, and the remedy."""
+    blank_dates: Mapping[str, Callable[[date], bool]] = field(default_factory=dict)
+    """For a column in which fewer dates than usual stand for none: which do."""
 
     def __len__(self) -> int:
         return len(self.rows)
