@@ -158,6 +158,9 @@ def test_a_mistyped_study_shows_the_cause(line, words, tmp_path):
 def test_a_subject_missing_from_participants_is_not_scored_without_its_inputs(tmp_path):
     bids, _ = bids_and_caps(tmp_path, 3)
     write(bids / "participants.tsv", (bids / "participants.tsv").read_text().replace("sub-001", "sub-1"))
+    study = study_of(patient=None, visit_time="session_month", numeric=["age_bl"])
+    assert "which has 'sub-1'" in refusal(study, bids, outcomes=False)
+    write(bids / "participants.tsv", (bids / "participants.tsv").read_text().replace("sub-1", "sub-009"))
     for inputs, left_out in ((["age_bl"], ["sub-001"]), (["MMSE"], [])):
         study = study_of(patient=None, visit_time="session_month", numeric=inputs)
         assert surlon.read_records(study, bids, outcomes=False).left_out.patients.tolist() == left_out

@@ -112,7 +112,7 @@ def stand_ins(visits: Visits, origin: Floats | None, others: Sequence[Floats]) -
 def lone_dates(visits: Visits, days: Mapping[str, Floats], origin: str | None) -> dict[str, Floats]:
     """For each column, its dates that lie decades from all others. Births may, and so may a column as a whole."""
     others = {name: each for name, each in days.items() if name != origin}
-    if origin in days:
+    if origin and origin in days:
         origins = np.fmin.reduceat(days[origin], visits.starts)
         ages = np.fmin.reduceat(np.fmin.reduce([*others.values(), days[origin] * np.nan]), visits.starts) - origins
         known = ~np.isnan(ages)
