@@ -76,3 +76,23 @@ def test_half_a_head_that_was_padded_with_zeros_is_cut_off(scans, tmp_path):
     values[: round(0.4 * len(values))] = 0
     path = save_volume(tmp_path / "padded.nii", values, image.affine)
     assert "coverage" in checked([path], method="intensity", min_fit=0).problems[0]
+
+
+def test_a_head_that_was_cut_at_a_slant_and_padded_is_cut_off(scans, tmp_path):
+    image = nibabel.as_closest_canonical(nibabel.load(scans[0]))
+    _, forward, up = np.indices(image.shape) / np.reshape(image.shape, (3, 1, 1, 1))
+    path = save_volume(tmp_path / "slanted.nii", image.get_fdata() * (up + forward / 2 < 0.85), image.affine)
+    quality = checked([scans[0], path], method="intensity", volume=True).scan_quality
+    assert quality.coverage[1] < 0.85 < 0.95 < quality.coverage[0]
+
+
+def test_without_a_template_a_later_scan_needs_what_the_first_one_holds(scans, tmp_path):
+    image = nibabel.as_closest_canonical(nibabel.load(scans[0]))
+    nibabel.save(image.slicer[:, :, image.shape[2] // 2 :], path := tmp_path / "top.nii")
+    assert "is cut off" in checked([scans[0], path], template="none").problems[1]
+
+
+def test_arrays_may_differ_in_their_number_of_slices(tmp_path):
+    for slices in (5, 40):
+        np.save(tmp_path / f"{slices}.npy", blob((24, 28, slices)))
+    assert not checked(sorted(tmp_path.iterdir()), volume=True).problems

@@ -178,3 +178,37 @@ def test_a_last_slice_that_is_cut_anywhere_is_never_passed_over(options, tmp_pat
         last.write_bytes(whole[:length])
         with pytest.raises(ScanError, match="IM_0002 is cut short"):
             read_scan(str(tmp_path))
+
+
+@pytest.mark.parametrize("fault", ["no intercept", "a shared slope too", "another class", "one orientation at the top"])
+def test_a_file_that_bends_the_standard_loses_no_frames_values(fault, tmp_path):
+    order, intercepts = [3, 0, 6, 1, 5, 2, 4], INTERCEPTS * (fault != "no intercept")
+    kind = uid.MRImageStorage if fault == "another class" else uid.EnhancedMRImageStorage
+    path = enhanced(tmp_path / "frames.dcm", order, [groups(at, SLOPES[at], intercepts[at]) for at in order], kind)
+    file = pydicom.dcmread(path)
+    for own in file.PerFrameFunctionalGroupsSequence:
+        if fault == "no intercept":
+            del own.PixelValueTransformationSequence[0].RescaleIntercept
+        if fault == "one orientation at the top":
+            file.ImageOrientationPatient = own.PlaneOrientationSequence[0].ImageOrientationPatient
+            del own.PlaneOrientationSequence
+    if fault == "a shared slope too":
+        file.SharedFunctionalGroupsSequence[0].PixelValueTransformationSequence = [
+            dataset(RescaleSlope=1, RescaleIntercept=0)
+        ]
+    file.save_as(path)
+    assert_reads_as(path, STORED * SLOPES[:, None, None] + intercepts[:, None, None])
+
+
+def test_fewer_pixels_than_frames_are_refused_and_never_filled_from_memory(tmp_path):
+    file = pydicom.dcmread(path := enhanced(tmp_path / "frames.dcm", range(7)))
+    file.PixelData = STORED[:5].tobytes()
+    file.save_as(path)
+    with pytest.raises(ScanError, match="fewer pixels than its header states"):
+        read_scan(path)
+
+
+def test_one_file_of_a_series_of_enhanced_slices_is_no_picture(tmp_path):
+    paths = [enhanced(tmp_path / f"{at}.dcm", [at]) for at in range(3)]
+    with pytest.raises(ScanError, match="one slice"):
+        read_scan(paths[1])

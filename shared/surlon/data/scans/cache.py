@@ -18,7 +18,7 @@ from typing import IO
 
 from surlon.core.errors import UserError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Raise it with any change to what preprocessing computes."""
 DEFAULT_LIMIT_GB = 20.0
 UNUSED_DAYS = 90

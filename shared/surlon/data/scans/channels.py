@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from surlon.data.scans.alignment import Placement
 from surlon.data.scans.descriptors import describe_slices
@@ -19,6 +20,8 @@ from surlon.study.scans import MNI152, ScanSettings
 Image = NDArray[np.float32]
 _OVERVIEW_SHAPE = (40, 48, 40)
 _WHOLE = np.eye(4)
+_THICKEST_GAP = 9
+"""In voxels of the atlas. A stripped brain's ventricles and sulci are thinner."""
 
 
 def prepare_volume(
@@ -48,12 +51,24 @@ def prepare_volume(
 
 def _coverage(scan: Sampler, box: Matrix, settings: ScanSettings) -> float:
     """Of the whole brain or, with plain intensity, of what the model's slices have of it."""
-    held = in_view(scan, box) & ~_in_empty_slices(scan, box)
     if settings.brain_only or settings.volume:
-        return float(held[atlas().inside].mean())
+        return brain_share(scan, box)
+    held = scanned(scan, box)
     masks = (Sampler(Volume(atlas().brain * each, atlas().mask.volume.affine)) for each in (held, np.float32(1)))
     part, whole = (_resized(mask, _WHOLE, settings).sum() for mask in masks)
     return float(part / whole) if whole else np.nan
+
+
+def brain_share(scan: Sampler, box: Matrix, wanted: NDArray[np.bool_] | bool = True) -> float:
+    """How much the scan holds of the brain, or of the `wanted` part of it."""
+    held = scanned(scan, box)[atlas().inside & wanted]
+    return float(held.mean()) if len(held) else np.nan
+
+
+def scanned(scan: Sampler, box: Matrix) -> NDArray[np.bool_]:
+    """(*GRID) the voxels that were measured. Zeros count as that unless they fill a block, as beyond a slanted edge."""
+    zeros = ndimage.minimum_filter(scan.on(grid_in(box, GRID), GRID) == 0, _THICKEST_GAP)
+    return in_view(scan, box) & ~_in_empty_slices(scan, box) & ~ndimage.maximum_filter(zeros, _THICKEST_GAP)
 
 
 def _in_empty_slices(scan: Sampler, box: Matrix) -> NDArray[np.bool_]:

@@ -29,7 +29,7 @@ def read_dicom(path: str) -> Volume | NDArray[np.float32]:
     if "MOSAIC" in first.tag(_IMAGE_TYPE):
         raise ScanError(path, "is a mosaic", ". Convert it to NIfTI, and keep the one volume that you want.")
     if frames == 1:
-        if first.tag(POSITION) and not place.is_dir():
+        if (first.tag(POSITION) or first.has_frame_groups) and not place.is_dir():
             _refuse_one_of_many(first)
         return first.pixels()[0]
     values, grid = (first.pixels(), first.even_grid) if len(files) == 1 and first.is_even else _stacked(path, files)

@@ -4,6 +4,7 @@ SimpleITK decodes the pixels, in any compression. It gives all frames the first 
 an enhanced file says of each frame (DICOM PS3.3, C.7.6.16) is read by pydicom.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from pydicom.dataelem import RawDataElement
+from pydicom.pixels.utils import get_expected_length
 from pydicom.uid import UID
 
 from surlon.data.scans.errors import damaged
@@ -69,17 +72,28 @@ class DicomImage:
 
     @cached_property
     def _directions(self) -> NDArray[np.float64] | None:
-        return self._of_each_frame("PlaneOrientationSequence", "ImageOrientationPatient", 6)
+        found = self._of_each_frame("PlaneOrientationSequence", "ImageOrientationPatient", 6)
+        if (
+            found is None
+            and self.has_frame_groups
+            and len(of_all := self.header.get("ImageOrientationPatient") or ()) == 6
+        ):
+            return np.tile(np.array(of_all, float), (self.frames, 1))
+        return found
+
+    @property
+    def has_frame_groups(self) -> bool:
+        return "PerFrameFunctionalGroupsSequence" in self.header
 
     @property
     def oriented(self) -> bool:
         """Older files of several frames, as in nuclear medicine, have other ways to say it, which the reader knows."""
         if self.tag(ORIENTATION) or self._directions is not None:
             return True
-        return self.frames > 1 and "PerFrameFunctionalGroupsSequence" not in self.header
+        return self.frames > 1 and not self.has_frame_groups
 
     def _of_each_frame(self, group: str, keyword: str, numbers: int) -> NDArray[np.float64] | None:
-        """(frames, numbers) from the group that all frames share, or else from each one's own. None if none has it."""
+        """(frames, numbers) from each frame's own group, or else from the one that all share. None if none has it."""
 
         def stated(groups: pydicom.Dataset) -> Any:
             return groups[group][0].get(keyword) if groups.get(group) else None
@@ -87,7 +101,7 @@ class DicomImage:
         try:
             own = self.header.get("PerFrameFunctionalGroupsSequence") or [pydicom.Dataset()] * self.frames
             shared = stated((self.header.get("SharedFunctionalGroupsSequence") or [pydicom.Dataset()])[0])
-            values = [stated(groups) if shared is None else shared for groups in own]
+            values = [shared if (value := stated(groups)) is None else value for groups in own]
             if all(value is None for value in values):
                 return None
             found = np.array(values, float).reshape(self.frames, numbers)
@@ -109,19 +123,45 @@ class DicomImage:
             self._of_each_frame("PixelValueTransformationSequence", keyword, 1)
             for keyword in ("RescaleSlope", "RescaleIntercept")
         )
-        if slope is not None and intercept is not None:
-            if not slope.all():
-                raise damaged(str(self.path), "a frame has a RescaleSlope of 0")
+        if slope is not None and not slope.all():
+            raise damaged(str(self.path), "a frame has a RescaleSlope of 0")
+        if slope is not None and intercept is not None and self._is_rescaled_by_its_first_frame:
             for frame in np.flatnonzero((slope != slope[0]) | (intercept != intercept[0])):
                 values[frame] = (read[frame] - intercept[0]) / slope[0] * slope[frame] + intercept[frame]
+        elif (slope is not None or intercept is not None) and values.ndim == 3:
+            stored = self._stored().reshape(values.shape)
+            values[:] = stored * (1 if slope is None else slope[..., None]) + (
+                0 if intercept is None else intercept[..., None]
+            )
         return values.mean(axis=3) if values.ndim == 4 else values
 
+    @property
+    def _is_rescaled_by_its_first_frame(self) -> bool:
+        """As SimpleITK does in a file that keeps to the standard. What it does to any other is not known."""
+        name, group = UID(self.tag(CLASS)).name, "PixelValueTransformationSequence"
+        shared, own = (
+            any(group in each for each in self.header.get(f"{which}FunctionalGroupsSequence") or ())
+            for which in ("Shared", "PerFrame")
+        )
+        return bool(re.search("Enhanced (MR|CT|PET) Image", name)) and not (shared and own)
+
+    def _stored(self) -> NDArray[Any]:
+        try:
+            return self.header.pixel_array
+        except (RuntimeError, ValueError, AttributeError) as error:
+            raise damaged(str(self.path), "its frames' slopes are not stated as the standard asks") from error
+
     def _refuse_cut_short(self) -> None:
-        """The reader fills a short file with zeros, so compare the length that the pixel element states."""
+        """The reader fills what is missing with zeros, or with whatever the memory held."""
+        with suppress(AttributeError, KeyError, TypeError):
+            element = self.header.get_item("PixelData", keep_deferred=True)
+            length = element.length if isinstance(element, RawDataElement) else len(element.value)
+            if not self.header.file_meta.TransferSyntaxUID.is_compressed and length < get_expected_length(self.header):
+                raise damaged(str(self.path), "it holds fewer pixels than its header states")
         content = self.path.read_bytes()
         stored = prod(self.reader.GetSize()) * self.reader.GetNumberOfComponents() * int(self.tag(_BITS) or 8) // 8
-        for element in (b"OW\0\0", b"OB\0\0", b""):
-            header = b"\xe0\x7f\x10\x00" + element + (stored + stored % 2).to_bytes(4, "little")
+        for kind in (b"OW\0\0", b"OB\0\0", b""):
+            header = b"\xe0\x7f\x10\x00" + kind + (stored + stored % 2).to_bytes(4, "little")
             if (start := content.find(header)) >= 0 and len(content) < start + len(header) + stored:
                 raise damaged(str(self.path), "it ends before its last pixel")
 

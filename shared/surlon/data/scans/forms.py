@@ -16,17 +16,18 @@ class Form(NamedTuple):
     is_volume: bool = False
     """Whether it has a place in space, so that later scans can be aligned to it."""
     depth: float = 0.0
-    """Its shortest side as a share of its longest; 0 if it is flat."""
+    """Its shortest side as a share of its longest; 0 if it is flat, and 1 for an array whose voxels have no size."""
 
     def __str__(self) -> str:
         if not self.depth:
             return "one flat image"
-        kind = "a volume with a header" if self.is_volume else "an array of three axes"
-        return f"{kind}, {self.depth:.0%} as deep as it is long"
+        if not self.is_volume:
+            return "an array of three axes"
+        return f"a volume with a header, {self.depth:.0%} as deep as it is long"
 
 
 def depth_of(sides: ArrayLike) -> float:
-    return float(np.min(sides) / np.max(sides)) if np.size(sides) == 3 else 0.0
+    return float(np.min(sides) / np.max(sides))
 
 
 def strays(forms: NDArray[np.float64], paths: Sequence[str]) -> dict[int, ScanError]:
@@ -41,7 +42,7 @@ def strays(forms: NDArray[np.float64], paths: Sequence[str]) -> dict[int, ScanEr
             paths[at],
             "is unlike the table's other scans",
             f": it is {Form(*forms[at])}, and {paths[usual]} is {Form(*forms[usual])}. A model cannot compare the two. "
-            "Export all scans in one form, or leave this cell blank.",
+            "Export all scans in one form: for a trained model, the one that it was trained on.",
         )
         for at in np.flatnonzero(unlike).tolist()
     }

@@ -14,7 +14,7 @@ from surlon.data.scans.descriptors import describe_slices, prepare_picture
 from surlon.data.scans.encoder_files import encoder_files
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.failures import MIN_LIKENESS, MIN_SAMENESS, failure
-from surlon.data.scans.forms import Form, depth_of
+from surlon.data.scans.forms import Form
 from surlon.data.scans.pictures import read_array
 from surlon.data.scans.prepared import Prepared
 from surlon.data.scans.reading import read_scan
@@ -96,14 +96,19 @@ class Series:
         scan = _opened(path)
         if isinstance(scan, np.ndarray):
             return self._plain(path, scan)
-        from surlon.data.scans.channels import prepare_volume
+        from surlon.data.scans.channels import brain_share, prepare_volume, scanned
 
         placement = self._placement(path, mark, scan, self.first)
         first = None if contrast else lambda: self._first_brain if self.first else None
         prepared = prepare_volume(path, scan, placement, self.settings, first)
         if contrast or self.first is None or not self.settings.align:
             return prepared
-        return prepared._replace(quality=prepared.quality._replace(sameness=self._sameness(scan, placement)))
+        quality = prepared.quality._replace(sameness=self._sameness(scan, placement))
+        if np.isnan(quality.coverage) and (head := self._first_head) is not None:
+            # Without a template, a later scan needs what the first one holds of the brain.
+            own = placement.box @ np.linalg.inv(self._first_placement.box) @ head
+            quality = quality._replace(coverage=brain_share(scan, own, scanned(self._first_scan, head)))
+        return prepared._replace(quality=quality)
 
     def _sameness(self, scan: "Sampler", placement: "Placement") -> float:
         """NaN where a low value would say nothing: if the first scan is no head, or shows no grey and white matter."""
@@ -132,7 +137,7 @@ class Series:
             )
         channels = shape_plain(path, values, self.settings)
         descriptors = describe_slices(lambda: plain_slices(values, self.settings), self.settings)
-        return Prepared(channels, descriptors, form=Form(depth=depth_of(values.squeeze().shape)))
+        return Prepared(channels, descriptors, form=Form(depth=float(values.squeeze().ndim == 3)))
 
     def _placement(self, path: str, mark: str, scan: "Sampler | None", first: tuple[str, str] | None) -> "Placement":
         from surlon.data.scans.alignment import Placement, place_as_it_lies, place_first, place_later
