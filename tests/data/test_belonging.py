@@ -35,7 +35,7 @@ def test_unlike_forms_stop_a_study(names, stray, words, tmp_path):
     cuts = {"whole": lump, "flat": lump[..., 12:13], "slab": lump[..., 11:13]}
     files = {name: save_volume(tmp_path / f"{name}.nii", values, np.eye(4)) for name, values in cuts.items()}
     np.save(files.setdefault("array", tmp_path / "array.npy"), lump)
-    study = study_of(image="scan", scans={"template": "none", "align": False})
+    study = study_of(image="scan", scans={"template": "none", "align": stray == "array"})
     table = table_of(*map(files.get, names.split()))
     message = refusal(study, table)
     assert f"{files[stray]} is unlike the table's other scans" in message and words in message

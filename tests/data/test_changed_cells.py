@@ -174,3 +174,17 @@ def test_a_scan_is_not_left_out_because_its_id_lost_its_zeros(tmp_path):
     path = csv(tmp_path, " ".join(f"{name},0,9,1" for name in (7, *range(100, 130))))
     message = refusal(study_of(image="sub-{id}.npy", scans={"size": [8, 8], "max_failed": 0.5}), path)
     assert "'id' is '7'" in message and "sub-007.npy has '007'" in message
+
+
+def test_a_made_up_tail_of_times_beyond_a_life_gets_only_a_note():
+    table = pd.DataFrame(
+        {"id": range(400), "month": 0, "end": np.random.default_rng(0).exponential(600, 400), "died": 1}
+    )
+    assert any("longer than a life" in note for note in read_records(study_of(), table).notes)
+
+
+def test_dates_that_run_on_into_the_future_get_only_a_note():
+    start = pd.Timestamp.today().normalize() - pd.Timedelta(days=2000)
+    ends = start + pd.to_timedelta(np.arange(1, 60) * 120, "D")
+    table = pd.DataFrame({"id": range(59), "month": start, "end": ends, "died": 1})
+    assert any("in the future" in note for note in read_records(study_of(origin="first_visit"), table).notes)

@@ -96,8 +96,10 @@ def test_a_subgroup_is_evaluated_as_a_cohort_of_its_own(design):
     model = outcome_model(study.with_settings(evaluation={"subgroups": ["stage", "sex"]}))
     found = evaluate_everyone(model, split(records, np.arange(240) % 3))
     assert list(found.subgroups) == ["stage=I", "stage=II", "stage=III", "stage=(missing)", "sex=F", "sex=M"]
+    edges = shared_grid(Workspace(study, records).ask, study)
     for name, column, level in (("stage=II", 1, 1), ("stage=(missing)", 1, -1), ("sex=M", 0, 1)):
-        alone = evaluate_everyone(outcome_model(study), at_level(records, column, level))
+        own = Workspace(study, at_level(records, column, level))
+        alone = evaluate_held_out(own.ask, study, outcome_model(study), EVERYONE, edges)
         assert values(found.subgroups[name]) == pytest.approx(values(alone))
         assert [row.value for row in found.subgroups[name].decisions] == pytest.approx(
             [r.value for r in alone.decisions]

@@ -88,6 +88,7 @@ def test_folds_evaluate_everyone_and_the_model_is_a_refit(tmp_path):
         "equation.csv",
         "coefficients.csv",
         "coefficient_details.csv",
+        "model_tests.csv",
         "decision_curves.csv",
     }
     metrics = pd.read_csv(tmp_path / "run" / "metrics.csv").query("scope == 'global' and metric == 'auc'")

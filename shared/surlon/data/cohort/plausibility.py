@@ -14,9 +14,10 @@ from surlon.study.data import DAYS_IN
 Floats = NDArray[np.float64]
 
 _YEAR = DAYS_IN["years"]
-_LONGEST_LIFE = 125
+_LONGEST_LIFE, _FAR_FROM_THE_OTHERS = 125, 5
 _CALENDAR_YEARS = (1800, 2200)
 _EARLIEST_STUDY, _EARLIEST_BIRTH = day("1975-01-01"), day("1880-01-01")
+_LONGEST_GAP = 3 * _YEAR
 _LONG_SILENCE = 10_000
 """Days. No cohort has this long between every patient's last visit and their end of follow-up."""
 _AS_DATES = "Format the column as dates in the program that wrote it, and export it again"
@@ -31,6 +32,12 @@ def _own(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
 def _first(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
     rows = _own(column, rows)
     return rows & (np.cumsum(rows) == 1)
+
+
+def _apart(days: Floats, late: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """`late`, unless those dates go on from the others, as made-up and shifted ones do."""
+    gap = days[late].min(initial=np.inf) - np.fmax.reduce(days[~late], initial=-np.inf)
+    return late & (gap > _LONGEST_GAP)
 
 
 def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Floats | None, seen: Floats) -> bool:
@@ -92,7 +99,7 @@ def refuse_future(column: Column, days: Floats, is_shifted: bool) -> None:
     now = today()
     if not (ahead := days > now + 1).any():
         return
-    if (far := days > now + _YEAR).any() and not is_shifted:
+    if (far := _apart(days, days > now + _YEAR)).any() and not is_shifted:
         column.refuse(
             far,
             "which is in the future. Correct it or, if it means no date, leave it blank. If the dates were shifted on "
@@ -110,7 +117,7 @@ def refuse_ending_in_the_future(visits: Visits, column: Column, origin: Floats, 
     """For numbers beside origins that are dates, where only some are codes or dates."""
     days = elapsed * DAYS_IN[visits.data.time_unit]
     column.refuse(
-        _own(column, (origin + days > today() + 10 * _YEAR) & (days <= _LONGEST_LIFE * _YEAR)),
+        _own(column, _apart(origin + days, origin + days > today() + 10 * _YEAR) & (days <= _LONGEST_LIFE * _YEAR)),
         lambda at: (
             f"which counted from the origin is in {1970 + (origin[at] + days[at]) / _YEAR:.0f}. It may be a date's "
             f"number, a code or another unit. Correct it. {_TRUST}"
@@ -119,13 +126,22 @@ def refuse_ending_in_the_future(visits: Visits, column: Column, origin: Floats, 
 
 
 def refuse_beyond_life(visits: Visits, column: Column, elapsed: Floats) -> None:
+    """Dates, and numbers far from the others, as a code is. Made-up times often have a tail that reaches so far."""
     years = np.abs(elapsed) * DAYS_IN[visits.data.time_unit] / _YEAR
-    column.refuse(
-        _own(column, years > _LONGEST_LIFE),
-        lambda at: (
-            f"which is {years[at]:,.0f} years from the patient's origin: longer than a life. Correct it or the origin, "
-            f"or check time_unit. {_TRUST}"
-        ),
+    if not (beyond := _own(column, years > _LONGEST_LIFE)).any():
+        return
+
+    def finding(at: int) -> str:
+        return f"which is {years[at]:,.0f} years from the patient's origin: longer than a life."
+
+    within = years[years <= _LONGEST_LIFE]
+    if column.holds_dates or 0 < _FAR_FROM_THE_OTHERS * within.max(initial=0) < years[beyond].min():
+        column.refuse(beyond, lambda at: f"{finding(at)} Correct it or the origin, or check time_unit. {_TRUST}")
+        return
+    at = int(beyond.argmax())
+    visits.findings.note(
+        f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}, {finding(at)} Such times "
+        f"({beyond.sum():,}) are read as they stand. If the patients are real, check time_unit."
     )
 
 

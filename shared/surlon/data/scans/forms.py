@@ -30,13 +30,17 @@ def depth_of(sides: ArrayLike) -> float:
     return float(np.min(sides) / np.max(sides))
 
 
-def strays(forms: NDArray[np.float64], paths: Sequence[str]) -> dict[int, ScanError]:
-    """Those of `forms`, shaped (scans, 2), that are unlike the middle one. At a tie, the deeper form is the usual."""
+def strays(forms: NDArray[np.float64], paths: Sequence[str], *, registered: bool) -> dict[int, ScanError]:
+    """Those of `forms`, shaped (scans, 2), that are unlike the middle one. At a tie, the deeper form is the usual.
+
+    Unless volumes are `registered`, an array of three axes is prepared as they are.
+    """
     if not len(forms):
         return {}
     is_volume, depth = forms.T
     usual = np.lexsort((depth, is_volume))[len(forms) // 2]
-    unlike = (is_volume != is_volume[usual]) | (depth > _THINNER * depth[usual]) | (depth * _THINNER < depth[usual])
+    unlike = (depth > _THINNER * depth[usual]) | (depth * _THINNER < depth[usual])
+    unlike |= (is_volume != is_volume[usual]) & registered
     return {
         at: ScanError(
             paths[at],

@@ -126,10 +126,13 @@ def prepare_scans(
             f"the cache of scans cannot be written ({error}). Free some space, or point SURLON_CACHE to another folder."
         ) from error
     usable = [row for row in range(len(visits)) if row not in errors]
+    registered = settings.template != "none" or settings.align
     unlike = {
         usable[at]: error
         for contrast, own in enumerate(forms)
-        for at, error in strays(own[usable], [visits[row].paths[contrast] for row in usable]).items()
+        for at, error in strays(
+            own[usable], [visits[row].paths[contrast] for row in usable], registered=registered
+        ).items()
     }
     return PreparedScans(arrays, descriptors, quality, readable, errors, unlike)
 
