@@ -12,6 +12,7 @@ from surlon.features.workspace import Workspace
 from surlon.protocol.codes import Refusal
 from surlon.questions.catalogue import questions_of
 from surlon.questions.hazard_sums import HazardInformation, HazardScores, RiskSetMoments
+from surlon.questions.within_sites import WithinSiteSums
 from surlon.survival.event_times import EventTimes
 from surlon.survival.partial_likelihood import TiedRiskSets
 from surlon_sim.in_process import federate
@@ -163,6 +164,16 @@ def test_a_test_set_with_few_censored_patients_is_not_summed(censored):
     table.loc[:39, "event"] = np.arange(40) >= censored
     asked = of_kind(overheard(study_of(data={"split": "split"}), table), HazardScores)
     assert {question.analysis.selection.role for question, _ in asked} == {"train" if censored == 1 else "all"}
+
+
+@pytest.mark.parametrize("events", [9, 10])
+def test_the_scores_of_a_few_test_events_are_not_summed_within_sites(events):
+    """The cohort is too small for hazard ratios, so the check for confounding by site falls to the score."""
+    row = np.arange(90)
+    event = np.where(row < 30, row < events, row % 3 != row // 3 % 3)
+    table = cohort(90).assign(site=row % 3, split=np.where(row < 30, "test", "train"), event=event)
+    asked = of_kind(overheard(study_of(data={"site": "site", "split": "split"}), table), WithinSiteSums)
+    assert [round(total[0]) for _, total in asked] == ([] if events == 9 else [10])
 
 
 def test_single_risk_sets_are_summed_only_where_min_cell_is_1():
