@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.estimation.hazard_terms import UsableTerms
+from surlon.estimation.small_counts import is_few
 from surlon.features.covariates import Covariates, Floats
 from surlon.study.schema import Study
 
@@ -41,8 +42,7 @@ class CrossCells:
         """From the total of `RowCounts`, where `min_cell` is above 1."""
         cells, terms, gains = counts["cells"], np.arange(len(usable.terms)), covariates.gains(study)
         two_values = cells[0, terms, 1, terms] == 0
-        third = counts["third value"]
-        few_gaps = two_values & (third > 0) & (third < study.privacy.min_cell)
+        few_gaps = two_values & is_few(counts["third value"], study.privacy.min_cell)
         withheld = _withheld(usable, cells, few_gaps, study.privacy.min_cell)
         pairs = np.array(np.nonzero(withheld))
         nine = cells[:, pairs[0], :, pairs[1]].reshape(-1, 9)

@@ -12,6 +12,7 @@ from surlon.core.spelling import listed
 from surlon.estimation.hazard_newton import CoxSearch
 from surlon.estimation.hazard_terms import SAME_WITHIN_SITES, UsableTerms
 from surlon.features.covariates import Covariates
+from surlon.features.table import column_terms
 from surlon.study.schema import Study
 from surlon.survival.hazard_ratios import (
     Coefficient,
@@ -22,7 +23,7 @@ from surlon.survival.hazard_ratios import (
     beyond_chance,
     ratio_text,
 )
-from surlon.survival.outcome import Cause
+from surlon.survival.outcome import CAUSE_NAMES, Cause
 
 _NOT_USED = "the model does not use it"
 _GROWING = (
@@ -96,8 +97,7 @@ def results(study: Study, covariates: Covariates, robust: bool, analyses: Sequen
 
 def empty_rows(study: Study, cause: Cause, baseline: Stratum, why: str) -> Iterator[Coefficient]:
     """One for each numeric column, and each level but the first."""
-    levels = ((f"{name}={level}", name) for name, own in study.data.categorical.items() for level in own[1:])
-    for term, name in (*zip(study.data.numeric, study.data.numeric, strict=True), *levels):
+    for term, name in column_terms(study):
         yield Coefficient(term=term, input=name, cause=cause, baseline=baseline, remark=why)
 
 
@@ -180,7 +180,7 @@ def _far_values(analyses: Sequence[Analysis]) -> tuple[str, ...]:
 
 
 def _for(study: Study, cause: Cause) -> str:
-    return f" for the {'event' if cause == 'event' else 'competing event'}" * study.data.has_competing
+    return f" for {CAUSE_NAMES[cause]}" * study.data.has_competing
 
 
 def _notes(study: Study, analyses: Sequence[Analysis]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.estimation.small_counts import is_few
 from surlon.features.covariates import Floats, Term
 from surlon.survival.outcome import Cause
 
@@ -51,7 +52,7 @@ class UsableTerms:
                 why[at] = (
                     f"fewer than {min_cell} patients with the event differ in it, and robust errors would show them"
                 )
-        alike = ((counts["lookalikes"] > 0) & (counts["lookalikes"] < min_cell)).any(axis=0)
+        alike = is_few(counts["lookalikes"], min_cell).any(axis=0)
         for pair in np.column_stack(np.triu_indices(len(terms) * (min_cell > 1), 1))[alike].tolist():
             kept, dropped = pair[::-1] if pair[1] in references else pair
             if not (why.keys() & pair or dropped in references):
@@ -68,7 +69,7 @@ class UsableTerms:
             alone = f"all but fewer than {min_cell} patients are at one site, and the pooled sums would show the others"
             return replace(self, why=dict.fromkeys(np.flatnonzero(self.used).tolist(), alone) | self.why)
         unlike_site = counts[cause, "unlike site"]
-        few = (unlike_site > 0) & (unlike_site < min_cell)
+        few = is_few(unlike_site, min_cell)
         for at in self.references:
             few |= few[at] & np.array([term.input == self.terms[at].input for term in self.terms])
         why = dict.fromkeys(np.flatnonzero(few & self.used).tolist(), f"but for a few patients {SAME_WITHIN_SITES}")

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.data.cohort.roles import Selection
+from surlon.estimation.small_counts import is_few
 from surlon.features.history import view_count
 from surlon.features.moments import DepartureCounts
 from surlon.features.question import Ask
@@ -32,7 +33,7 @@ def common_enough(
         usual = np.stack([0 * mean, np.rint(mean), [float(f"{value:.2g}") for value in mean]])
         counts = ask(DepartureCounts(selection=training, usual=usual, mean=mean))
         within, counts = np.split(counts, [2 * (study.model.baseline == "site")])
-        for name in np.array(names)[((within > 0) & (within < min_cell)).any(axis=0)].tolist():
+        for name in np.array(names)[is_few(within, min_cell).any(axis=0)].tolist():
             why.setdefault(name, f"fewer than {min_cell} training patients differ from the rest of their site in it")
         levels, sides, changes = np.split(counts, [len(usual), len(usual) + 2])
         # Or they all lie on one side of the mean, which the few outweigh.
@@ -64,7 +65,7 @@ def _merged_levels(study: Study, dropped: dict[str, str], at_level: Floats, pati
 def _lookalikes(study: Study, dropped: dict[str, str], counts: Floats) -> dict[str, str]:
     """The later of two columns whose difference, or whose sum, is a rare value."""
     names, min_cell = column_names(study), study.privacy.min_cell
-    rare = np.logical_or(*(counts > 0) & (counts < min_cell))
+    rare = np.logical_or(*is_few(counts, min_cell))
     return {
         names[second]: f"'{names[first]}' gives it for all but fewer than {min_cell} training patients"
         for second, first in lookalikes(LookalikeCounts.pairs(study), rare, np.isin(names, list(dropped))).items()

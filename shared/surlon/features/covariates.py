@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
-from surlon.features.history import first_and_latest
+from surlon.features.history import latest_values
 from surlon.features.scaling import Scaling
 from surlon.features.splines import Spline, term_names
 from surlon.features.table import input_of_columns, table_values
@@ -137,11 +137,7 @@ class AnalysisRows:
 
     def table(self, site: Workspace) -> Floats:
         """(rows, table's columns) the latest value by each row's visit, or NaN."""
-        values = table_values(site.study, site.records)
-        if len(values) == len(site.records) or not np.isnan(values).any():
-            return values[self.visit]
-        latest = first_and_latest(site.records, ~np.isnan(values))[1][self.visit]
-        return np.where(latest >= 0, np.take_along_axis(values, latest, axis=0), np.nan)
+        return latest_values(site.records, table_values(site.study, site.records), self.visit)
 
     def on_grid(self, edges: Floats) -> tuple[Integers, Integers]:
         """The first interval in whose risk set each row is, and one past the last."""
@@ -150,8 +146,7 @@ class AnalysisRows:
         last = self.outcome.on_grid(edges)[0]
         # Where one row goes on from another within an interval, the patient is at risk there once.
         goes_on = np.flatnonzero((np.diff(self.patient) == 0) & (entry[1:] == time[:-1]))
-        ends = self.outcome.event | self.outcome.of("competing").event
-        first[goes_on + 1] = np.minimum(last[goes_on] + 1, (last + ~ends)[goes_on + 1])
+        first[goes_on + 1] = np.minimum(last[goes_on] + 1, (last + ~self.outcome.either_event)[goes_on + 1])
         return first, np.maximum(first, last + 1)
 
 

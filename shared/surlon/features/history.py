@@ -51,6 +51,14 @@ def first_and_latest(records: Records, observed: NDArray[np.bool_]) -> tuple[NDA
     return np.where(seen, upcoming[own_first_visit], -1), np.where(seen, latest, -1)
 
 
+def latest_values(records: Records, values: NDArray[np.float64], visits: NDArray[np.int64]) -> NDArray[np.float64]:
+    """(len(visits), columns) `values` at these visits, with each gap filled from the patient's earlier ones."""
+    if len(values) == len(records) or not np.isnan(values).any():
+        return values[visits]
+    latest = first_and_latest(records, ~np.isnan(values))[1][visits]
+    return np.where(latest >= 0, np.take_along_axis(values, latest, axis=0), np.nan)
+
+
 def running(records: Records, combine: np.ufunc, values: NDArray[np.float64]) -> NDArray[np.float64]:
     """`combine` accumulated over each patient's visits so far. `values` is (visits, columns)."""
     found, visits = values.copy(), records.offsets[:-1]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Bundle
 from surlon.data.cohort.records import Records
-from surlon.features.history import first_and_latest
+from surlon.features.history import latest_values
 from surlon.features.table import input_of_columns
 from surlon.study.schema import Study
 
@@ -37,8 +37,8 @@ def at_levels(study: Study, records: Records, levels: Levels) -> dict[str, NDArr
     """For each of `levels`, as `column=level`: (n,) whose latest value in the column it is."""
     if not levels:
         return {}
-    latest = first_and_latest(records, records.categorical >= 0)[1][records.offsets[1:] - 1]
-    codes = np.where(latest < 0, -1, np.take_along_axis(records.categorical, latest, axis=0))
+    at_visits = np.where(records.categorical < 0, np.nan, records.categorical)
+    codes = latest_values(records, at_visits, records.offsets[1:] - 1)
     return {
         f"{name}={level}": own == known.index(level)
         for own, (name, known) in zip(codes.T, study.data.categorical.items(), strict=True)

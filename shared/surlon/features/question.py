@@ -4,6 +4,8 @@ The base class stands in this layer so that a feature group can define the sums 
 """
 
 from abc import abstractmethod
+from collections.abc import Collection
+from math import prod
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -61,6 +63,12 @@ class Question(Bundle):
 
     def check(self, study: Study) -> None:
         """Raise `ValueError` if the question asks for more than the approved study allows. A site then refuses it."""
+
+
+def split_answer(answer: NDArray[np.float64], shapes: Collection[tuple[int, ...]]) -> list[NDArray[np.float64]]:
+    """Views of the arrays that lie end to end in a flat answer."""
+    parts = np.split(answer, np.cumsum([prod(shape) for shape in shapes])[:-1])
+    return list(map(np.reshape, parts, shapes))
 
 
 class Ask(Protocol):

@@ -14,6 +14,12 @@ def column_names(study: Study) -> list[str]:
     return [*study.data.numeric, *levels]
 
 
+def column_terms(study: Study) -> list[tuple[str, str]]:
+    """Each column's term, as equation.csv and coefficients.csv spell it, and its input."""
+    levels = [(f"{name}={level}", name) for name, own in study.data.categorical.items() for level in own[1:]]
+    return [*((name, name) for name in study.data.numeric), *levels]
+
+
 def input_of_columns(study: Study) -> NDArray[np.int64]:
     """(columns,) each one's place among the study's inputs."""
     columns = [1] * len(study.data.numeric) + [len(levels) - 1 for levels in study.data.categorical.values()]

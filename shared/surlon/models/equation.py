@@ -11,6 +11,7 @@ from surlon.features.design import Design, feature_groups
 from surlon.features.groups.splines import Splines
 from surlon.features.groups.table import Table
 from surlon.features.splines import spline_terms, term_names
+from surlon.features.table import column_terms
 from surlon.models.fitted import FittedModel
 from surlon.models.objectives.base import objective_of
 from surlon.models.objectives.cox import Cox
@@ -52,8 +53,7 @@ def terms_of(model: FittedModel) -> tuple[list[Term], float]:
     study, scaling = model.study, model.predictor.scaling
     design, weights = Design(study, scaling), model.predictor.linear * scaling.feature_gain
     constant, terms = -float(weights @ scaling.feature_mean), []
-    levels = [(f"{name}={level}", name) for name, own in study.data.categorical.items() for level in own[1:]]
-    for at, (name, column) in enumerate([*((name, name) for name in study.data.numeric), *levels]):
+    for at, (name, column) in enumerate(column_terms(study)):
         centre, slope, bends = scaling.table_mean[at : at + 1], weights[at] * scaling.table_gain[0, at], []
         if spline := scaling.splines.get(name) if name == column else None:
             span = design.spans[Splines.name]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import EVERYONE, trainings
 from surlon.features.covariates import AnalysisRows, AnalysisSet, Floats, causes_of
-from surlon.features.question import Question
+from surlon.features.question import Question, split_answer
 from surlon.features.table import column_names
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
@@ -67,8 +67,7 @@ class ForHazardRatios(Question):
 
     def split(self, study: Study, total: Floats) -> dict[Any, Floats]:
         shapes = self.shapes(study)
-        parts = np.split(total, np.cumsum([prod(shape) for shape in shapes.values()])[:-1])
-        return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
+        return dict(zip(shapes, split_answer(total, shapes.values()), strict=True))
 
 
 class AnalysisCounts(ForHazardRatios):

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array
 from surlon.data.cohort.fingerprint import PARTS
 from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
-from surlon.features.history import first_and_latest
-from surlon.features.question import Question
+from surlon.features.history import latest_values
+from surlon.features.question import Question, split_answer
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import SLOTS, fingerprint_of, slot_of
 from surlon.study.schema import Study
@@ -38,10 +38,7 @@ def _latest_values(site: Workspace, inputs: slice) -> Floats:
     records, numeric = site.records, site.records.numeric.shape[1]
     codes = records.categorical[:, max(inputs.start - numeric, 0) : max(inputs.stop - numeric, 0)]
     values = np.hstack([records.numeric[:, inputs], np.where(codes < 0, np.nan, codes)])
-    if len(values) == len(records):
-        return values[site.rows.latest_visit]
-    latest = first_and_latest(records, ~np.isnan(values))[1][site.rows.latest_visit]
-    return np.where(latest >= 0, np.take_along_axis(values, latest, axis=0), np.nan)
+    return latest_values(records, values, site.rows.latest_visit)
 
 
 def _each_input(site: Workspace) -> Iterator[Floats]:
@@ -68,11 +65,7 @@ class _AboutTheCohort(Question):
     def split(self, study: Study, answer: Floats) -> list[dict[str, Floats]]:
         """For each selection, views of its parts."""
         layout = self.layout(study)
-        ends = np.cumsum(list(map(prod, layout.values())))[:-1]
-        return [
-            {name: part.reshape(shape) for (name, shape), part in zip(layout.items(), np.split(own, ends), strict=True)}
-            for own in answer
-        ]
+        return [dict(zip(layout, split_answer(own, layout.values()), strict=True)) for own in answer]
 
 
 class CharacteristicOverlaps(_AboutTheCohort):

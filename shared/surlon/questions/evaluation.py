@@ -14,7 +14,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from surlon.core.bundle import Array, Bundle, parts_of
 from surlon.data.cohort.roles import Selection
-from surlon.features.question import Question
+from surlon.features.question import Question, split_answer
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.questions.scored_cohorts import ScoredCohort, scored_cohorts, subgroup_names
@@ -102,9 +102,6 @@ class AboutForecasts(Question):
     def parts(self, indices: Sequence[int], cohort: ScoredCohort, study: Study) -> Iterable[NDArray[Any]]:
         """Those at these positions of the layout, which are all of one landmark."""
 
-    def has_competing(self, study: Study) -> bool:
-        return study.data.has_competing and self.selection.cause is None
-
     def check(self, study: Study) -> None:
         subgroups = len(subgroup_names(study)) if self.selection.inner is None else 0
         for each in parts_of(self, _OfCohort):
@@ -127,9 +124,7 @@ class AboutForecasts(Question):
 
     def split(self, answer: Floats, study: Study) -> list[Floats]:
         """Views of the parts of an answer."""
-        shapes = [shape for _, shape in self.layout(study)]
-        parts = np.split(answer, np.cumsum([prod(shape) for shape in shapes])[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        return split_answer(answer, [shape for _, shape in self.layout(study)])
 
 
 class _AboutRankings(AboutForecasts):
@@ -215,7 +210,7 @@ class ScoreTables(_AboutGroups):
             raise ValueError("a ranking has no time axis")
 
     def _columns(self, study: Study) -> int:
-        return table_columns(competing=self.has_competing(study), entry=bool(study.data.entry))
+        return table_columns(competing=self.selection.has_competing(study), entry=bool(study.data.entry))
 
     def layout(self, study: Study) -> Layout:
         both = zip(self.rankings, self.edges, strict=False)
@@ -241,7 +236,7 @@ class PredictionSums(_AboutGroups):
     def part(self, index: int, cohort: ScoredCohort, study: Study) -> NDArray[Any]:
         ranking = self.rankings[index]
         group, members = ranking.group(cohort), cohort.members(ranking.level)
-        scales = cohort.risk, cohort.competing_risk if self.has_competing(study) else cohort.log_hazard
+        scales = cohort.risk, cohort.competing_risk if self.selection.has_competing(study) else cohort.log_hazard
         sums = [
             [np.bincount(group, of(at)[members], ranking.groups) for of in scales] for at in ranking.horizons(study)
         ]
@@ -308,7 +303,7 @@ class BrierSums(AboutForecasts):
             raise ValueError("it names a horizon that the study does not have")
 
     def _terms(self, study: Study) -> int:
-        return 2 + bool(self.has_competing(study) and study.data.entry)
+        return 2 + bool(self.selection.has_competing(study) and study.data.entry)
 
     def layout(self, study: Study) -> Layout:
         both = zip(self.weightings, self.horizons, strict=False)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.history import view_count
-from surlon.features.question import Question
+from surlon.features.question import Question, split_answer
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.models.insight import Insight, insight
@@ -102,9 +102,7 @@ class MixtureInsight(_AboutInsight):
 
     @staticmethod
     def split(answer: Floats, study: Study) -> InsightSums:
-        shapes = _shapes(study)
-        parts = np.split(answer, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
-        return InsightSums(*map(np.reshape, parts, shapes))
+        return InsightSums(*split_answer(answer, _shapes(study)))
 
 
 def _shapes(study: Study) -> list[tuple[int, ...]]:

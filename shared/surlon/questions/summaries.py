@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.moments import moments
-from surlon.features.question import Question
+from surlon.features.question import Question, split_answer
 from surlon.features.scaling import Scaling
 from surlon.features.summaries import raw_summaries, summaries_of, summary_values, summary_width
 from surlon.features.table import column_names, table_views
@@ -122,8 +122,7 @@ class SummaryCounts(_AboutSummaries):
         whose highest is not the highest rank.
         """
         layout = cls.layout(study)
-        parts = np.split(answer, np.cumsum([np.prod(shape) for shape in layout.values()])[:-1])
-        return {name: part.reshape(shape) for (name, shape), part in zip(layout.items(), parts, strict=True)}
+        return dict(zip(layout, split_answer(answer, layout.values()), strict=True))
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (int(sum(map(np.prod, self.layout(study).values()))),)

@@ -35,7 +35,7 @@ def first_event_curves(outcome: Outcome) -> tuple[NDArray, NDArray, NDArray]:
     times, position, leaving = np.unique(outcome.time, return_inverse=True, return_counts=True)
     yet_to_enter = np.bincount(outcome.first_interval(times), minlength=len(times) + 1)[:0:-1].cumsum()[::-1]
     at_risk = np.cumsum(leaving[::-1])[::-1] - yet_to_enter
-    survival = np.cumprod(1 - np.bincount(position, outcome.event | outcome.of("competing").event) / at_risk)
+    survival = np.cumprod(1 - np.bincount(position, outcome.either_event) / at_risk)
     return times, survival, np.cumsum(np.append(1, survival)[:-1] * np.bincount(position, outcome.event) / at_risk)
 
 

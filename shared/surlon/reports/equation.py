@@ -20,10 +20,10 @@ from surlon.models.equation import (
 from surlon.models.fitted import FittedModel
 from surlon.models.network import SCORE_LIMIT
 from surlon.reports.content import CsvFile, Section, Table
+from surlon.survival.outcome import CAUSE_NAMES
 
 _DIGITS = 5
 _LONG_TABLE = 30
-_OF = {"event": "the event", "competing": "the competing event"}
 
 _SCORE = (
     "score = constant + Σ coefficient × (value − centre). A value is the latest that was measured by the landmark. A "
@@ -71,7 +71,7 @@ def equation_sections(model: FittedModel, title: str = "Equation") -> tuple[Sect
         Section(
             title=title,
             text=(*text, *_worked(model, patient)),
-            tables=(*(_terms(own, _OF[cause], patient) for cause, own in causes.items()), _baselines(model)),
+            tables=(*(_terms(own, CAUSE_NAMES[cause], patient) for cause, own in causes.items()), _baselines(model)),
             footnotes=(*details, *_CAUTIONS),
             files=(CsvFile.of("equation.csv", equation_of(model)),),
         ),
@@ -134,7 +134,9 @@ def _baselines(model: FittedModel) -> Table:
             rows += [(site, f"{landmark:g}", *map(_text, row)) for row in zip(horizons, *hazards, strict=True)]
     first = not model.site_baselines
     return Table(
-        header=("Site", "Landmark", "Horizon", *(f"Baseline hazard of {_OF[cause]}" for cause in causes))[first:],
+        header=("Site", "Landmark", "Horizon", *(f"Baseline hazard of {CAUSE_NAMES[cause]}" for cause in causes))[
+            first:
+        ],
         rows=tuple(row[first:] for row in rows),
         folded="The baseline hazards" * (len(rows) > _LONG_TABLE),
     )

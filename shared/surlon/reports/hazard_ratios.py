@@ -12,14 +12,13 @@ from surlon.core.wording import in_words
 from surlon.reports.content import Cell, Chart, Colour, CsvFile, Section, Series, Table
 from surlon.study.schema import Study
 from surlon.survival.hazard_ratios import Coefficient, HazardRatios, ModelTest, ScoreLoss, Stratum, interval, ratio_text
-from surlon.survival.outcome import Cause
+from surlon.survival.outcome import CAUSE_NAMES, Cause
 
 COLUMNS = ["term", "cause", "baseline", "beta", "se", "hr", "lower", "upper", "p"]
 _BASELINES: dict[Stratum, tuple[str, Colour]] = {
     "pooled": ("Pooled baseline", "blue"),
     "site": ("Site baselines", "orange"),
 }
-_CAUSES: dict[Cause, str] = {"event": "the event", "competing": "the competing event"}
 _TITLE = "Hazard ratios"
 _MOST_NAMED, _EVENTS_FOR_A_TERM, _LEVEL = 3, 10, 0.05
 
@@ -81,7 +80,7 @@ def _ratios_section(study: Study, found: HazardRatios) -> Section:
     present = {row.baseline for row in found.coefficients}
     baselines = sorted(present, key=lambda own: own != study.model.baseline)
     causes = [
-        cause for cause in _CAUSES if any(row.cause == cause and not isnan(row.beta) for row in found.coefficients)
+        cause for cause in CAUSE_NAMES if any(row.cause == cause and not isnan(row.beta) for row in found.coefficients)
     ]
     forests = [_forest(found, cause, baselines) for cause in causes]
     tests = pd.DataFrame([test.model_dump() | {"input": test.input or "GLOBAL", "p": test.p} for test in found.tests])
@@ -114,7 +113,7 @@ def _shown(found: HazardRatios) -> list[ModelTest]:
 
 def _departures(found: HazardRatios, baseline: Stratum) -> Iterator[str]:
     """Inputs are named only if the test of all of them together says that there is something to find."""
-    for cause, words in _CAUSES.items():
+    for cause, words in CAUSE_NAMES.items():
         own = [
             each
             for each in _shown(found)
@@ -157,7 +156,7 @@ def _ratios(study: Study, found: HazardRatios, cause: Cause, baselines: list[Str
         is_spline = any(name == row.input for name, _ in splined)
         return Cell(text=term, detail=f"against {row.reference}" if row.reference else "a spline" * is_spline)
 
-    first = f"Term, for {_CAUSES[cause]}" if study.data.has_competing else "Term"
+    first = f"Term, for {CAUSE_NAMES[cause]}" if study.data.has_competing else "Term"
     return Table(
         header=(first, *(_BASELINES[own][0] if len(baselines) > 1 else "Hazard ratio" for own in baselines)),
         rows=tuple(
@@ -173,7 +172,7 @@ def _tests(study: Study, found: HazardRatios, baselines: list[Stratum]) -> Table
     for baseline in baselines:
         for cause, tests in groupby((own for own in _shown(found) if own.baseline == baseline), lambda own: own.cause):
             values = {(own.input, str(own.test)): _p(own.p) for own in tests}
-            model = ", ".join([_CAUSES[cause]] * study.data.has_competing + [_BASELINES[baseline][0].lower()])
+            model = ", ".join([CAUSE_NAMES[cause]] * study.data.has_competing + [_BASELINES[baseline][0].lower()])
             for name in dict.fromkeys(name for name, _ in values):
                 rows.append(
                     (Cell(text=name or "All together", detail=model), *(values.get((name, own), "") for own in kinds))
@@ -202,7 +201,7 @@ def _forest(found: HazardRatios, cause: Cause, baselines: list[Stratum]) -> Char
             ratio, *bounds = interval(beta[places], se[places]).tolist()
             series.append(_series(baselines, baseline, x=ratio, y=places.tolist(), bounds=bounds, style="points"))
     return Chart(
-        title=f"Hazard ratios for {_CAUSES[cause]}",
+        title=f"Hazard ratios for {CAUSE_NAMES[cause]}",
         name="forest" if cause == "event" else "forest_competing",
         x_label="Hazard ratio",
         y_label="",
@@ -220,7 +219,7 @@ def _curves(found: HazardRatios, baselines: list[Stratum]) -> list[Chart]:
         for own in (own for own in found.curves if (own.input, own.cause) == (name, cause)):
             ratio, *bounds = interval(np.array(own.beta), np.array(own.se)).tolist()
             series.append(_series(baselines, own.baseline, x=own.values, y=ratio, bounds=bounds))
-        title, y_label = f"Hazard ratio for {_CAUSES[cause]} by {name}", f"Hazard ratio against {reference:g}"
+        title, y_label = f"Hazard ratio for {CAUSE_NAMES[cause]} by {name}", f"Hazard ratio against {reference:g}"
         charts.append(Chart(title=title, x_label=name, y_label=y_label, series=tuple(series), log="y", reference=1))
     return charts
 
@@ -230,6 +229,6 @@ def _footnotes(found: HazardRatios, causes: list[Cause]) -> Iterator[str]:
         terms = sum(not isnan(rows["pooled"].beta) for rows in _by_term(found, cause).values())
         if found.distinct_events[cause] < _EVENTS_FOR_A_TERM * terms:
             yield (
-                f"For {_CAUSES[cause]} there are fewer than {_EVENTS_FOR_A_TERM} events for each term, so the ratios "
-                "may lie too far from 1."
+                f"For {CAUSE_NAMES[cause]} there are fewer than {_EVENTS_FOR_A_TERM} events for each term, so the "
+                "ratios may lie too far from 1."
             )

@@ -11,6 +11,7 @@ from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
 Cause = Literal["event", "competing"]
+CAUSE_NAMES: dict[Cause, str] = {"event": "the event", "competing": "the competing event"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,11 @@ class Outcome:
         if cause is None or self.competing is None:
             return self
         return replace(self, event=self.competing if cause == "competing" else self.event, competing=None)
+
+    @property
+    def either_event(self) -> NDArray[np.bool_]:
+        """Whether they left by the event or by a competing one, and not by censoring."""
+        return self.event if self.competing is None else self.event | self.competing
 
     def at_risk(self, at: ArrayLike) -> NDArray[np.bool_]:
         """Who is free of both events, and followed at some time, after `at`. Some may enter only later."""

@@ -49,7 +49,7 @@ def with_competing(visits: Visits, clock: Clock, outcome: Outcome) -> Outcome:
             f"({overtaken.sum():,}) only the competing event counts."
         )
 
-    censored, gap = ~outcome.event & ~outcome.competing, snap(at - outcome.time)
+    censored, gap = ~outcome.either_event, snap(at - outcome.time)
     if (earlier := censored & (gap < 0)).any():
         visits.findings.note(
             f"{column.place(visits.starts[earlier][0])}: '{column.name}' is before the end of follow-up. For such "
@@ -99,8 +99,8 @@ def _times(visits: Visits, clock: Clock, outcome: Outcome) -> NDArray[np.float64
     column.refuse(positions == UNLISTED, "which is not 1 or 0, yes or no, or dead or alive. Correct it, or recode it.")
     if re.search("cens|alive|living|survived", column.name.lower()) and not names_death(column.name):
         flags = column.positions((*EVENT_CODES, *CENSORED_CODES)) >= 0
-        column.refuse(
-            flags & (np.cumsum(flags) == 1),
+        column.refuse_first(
+            flags,
             "and by its name a 1 means that there was no competing event. Say which is which, as in [data] recode = "
             f'{{ {data.competing_event} = {{ 1 = "alive", 0 = "dead" }} }}.',
         )

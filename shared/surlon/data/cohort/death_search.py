@@ -30,7 +30,7 @@ _NEAR = 0.1
 def censoring_doubts(visits: Visits, clock: Clock, outcome: Outcome, source: "TableSource | None") -> list[Doubt]:
     """Deaths come first. `outcome` has an entry for each patient of the visits."""
     data = visits.data
-    censored = np.isfinite(outcome.time) & ~outcome.event & ~outcome.of("competing").event
+    censored = np.isfinite(outcome.time) & ~outcome.either_event
     if not censored.any():
         return []
     events = data.outcome.to if data.outcome else data.event_values or ()

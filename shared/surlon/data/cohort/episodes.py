@@ -38,7 +38,7 @@ def with_time_at_risk(visits: Visits, clock: Clock) -> Visits:
         lambda at: f"which is before the row's start: '{start.name}' is {quoted(start.cell(at))}. Correct one.",
     )
     if (empty := episodes.time == visits.time).any():
-        ends = episodes.event | episodes.of("competing").event
+        ends = episodes.either_event
         visits.findings.note(
             f"{visits.place(int(empty.argmax()))}: '{stop.name}' equals '{start.name}', so the row has no time at "
             f"risk. Such rows ({empty.sum():,}, of which {ends[empty].sum():,} with an event) are left out. To keep "

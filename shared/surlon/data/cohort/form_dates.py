@@ -10,7 +10,6 @@ from surlon.data.cohort.merging import comparable
 from surlon.data.cohort.timeline import Clock
 from surlon.data.cohort.undated import ExportRows
 from surlon.data.cohort.visits import Visits, with_more_columns
-from surlon.data.tables.column import BLANK
 from surlon.data.tables.reading import TableSource
 from surlon.survival.grid import snap
 
@@ -23,7 +22,7 @@ def refuse_later_forms(
     if not (name and clock.dated and rows.is_export):
         return
     assert visits.time is not None
-    borrowed = rows.repeats & (visits.column(name).positions(()) == BLANK)
+    borrowed = rows.repeats & ~visits.column(name).filled
     borrowed &= np.any([comparable(visits, each) > -np.inf for each in names], axis=0)
     if visits.aside is not None:
         borrowed &= ~visits.aside[visits.rows]
@@ -35,7 +34,7 @@ def refuse_later_forms(
     ]
     wider = with_more_columns(visits, source, titles)
     dated = [column for column in map(wider.column, titles) if column.holds_dates and column.table is wider.table]
-    dated = [column for column in dated if (column.positions(()) == BLANK)[~rows.repeats].all()]
+    dated = [column for column in dated if not column.filled[~rows.repeats].any()]
     if not dated:
         return
     times = np.array([clock.elapsed(wider, column, column.dates(clock.date_order)) for column in dated])

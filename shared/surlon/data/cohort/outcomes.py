@@ -63,8 +63,8 @@ def statuses(visits: Visits) -> Floats:
     )
     if (unlisted := positions == UNLISTED).any():
         held = ", ".join(f"{quoted(code)} ({count:,} rows)" for code, count in list(column.counts().items())[:12])
-        column.refuse(
-            unlisted & (np.cumsum(unlisted) == 1),
+        column.refuse_first(
+            unlisted,
             f"and it is not clear whether that is the event. The column holds {held}. List every code in [data] "
             "event_values, censored_values or competing_values. The last is for what rules the event out, such as "
             "death.",

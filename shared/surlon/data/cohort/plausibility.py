@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from surlon.core.spelling import quoted, words
 from surlon.data.cohort.day_counts import day, seeming_dates, today
 from surlon.data.cohort.visits import Visits
-from surlon.data.tables.column import BLANK, Column
+from surlon.data.tables.column import Column
 from surlon.study.data import DAYS_IN
 
 Floats = NDArray[np.float64]
@@ -26,12 +26,7 @@ _TRUST = "If it is right as it is, list the column in [data] trusted."
 
 def _own(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Without the rows that have their time from another."""
-    return rows & (column.positions(()) != BLANK) if rows.any() else rows
-
-
-def _first(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    rows = _own(column, rows)
-    return rows & (np.cumsum(rows) == 1)
+    return rows & column.filled if rows.any() else rows
 
 
 def _apart(days: Floats, late: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -63,8 +58,8 @@ def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Fl
         if "seconds" not in seems and "month" not in seems:
             remedy += ', or, if all times are counted alike, set time_unit = "days" and an origin'
     if seems:
-        column.refuse(
-            _first(column, known), f"and the column seems to hold {seems}, not {unit} that have passed. {remedy}."
+        column.refuse_first(
+            _own(column, known), f"and the column seems to hold {seems}, not {unit} that have passed. {remedy}."
         )
     return bool(seems)
 
@@ -72,8 +67,8 @@ def refuse_day_counts(visits: Visits, column: Column, values: Floats, origin: Fl
 def refuse_numbered_origin(column: Column, values: Floats, seen: Floats) -> None:
     """Beside times that are dates. `seen` is the date of each patient's first visit, or NaN."""
     if seems := seeming_dates(values, _EARLIEST_BIRTH, np.fmin(seen + _YEAR, today()), latest_first=True):
-        column.refuse(
-            _first(column, ~np.isnan(values)), f"and the column seems to hold {seems}, beside true dates. {_AS_DATES}."
+        column.refuse_first(
+            _own(column, ~np.isnan(values)), f"and the column seems to hold {seems}, beside true dates. {_AS_DATES}."
         )
 
 
@@ -86,8 +81,8 @@ def refuse_distant_ends(visits: Visits, column: Column, values: Floats, silence:
         return False
     if not (seems := seeming_dates(values, _EARLIEST_STUDY, today() + _YEAR)):
         return False
-    column.refuse(
-        _first(column, known),
+    column.refuse_first(
+        _own(column, known),
         f"so every follow-up goes on for decades after the last visit. The column seems to hold {seems}. {_AS_DATES}. "
         f"{_TRUST}",
     )

@@ -229,7 +229,7 @@ def _measured(visits: Visits, scanner: str | None, outcomes: bool) -> list[str]:
 def _sites(all_visits: Visits, visits: Visits) -> NDArray[Any]:
     """For every id. Rows beyond those of `visits` are asked only where these do not name the site."""
     if visits is not all_visits:
-        named = visits.owner[visits.column(visits.data.site or "").positions(()) != BLANK]
+        named = visits.owner[visits.column(visits.data.site or "").filled]
         visits = all_visits.take(np.isin(all_visits.rows, visits.rows) | ~np.isin(all_visits.owner, named))
     return _spread(visits, patient_sites(visits), NO_SITE)
 

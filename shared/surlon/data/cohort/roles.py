@@ -78,6 +78,10 @@ class Selection(Bundle):
         """The set of which this may be an inner fold or a batch."""
         return Selection(role=self.role, fold=self.fold, cause=self.cause)
 
+    def has_competing(self, study: Study) -> bool:
+        """Whether the outcomes keep both causes. For one cause's hazard, the other one censors."""
+        return study.data.has_competing and self.cause is None
+
     def mask(self, records: Records, study: Study) -> NDArray[np.bool_]:
         def part(purpose: Purpose, parts: int) -> NDArray[np.int64]:
             keys = records.keys if purpose == Purpose.TEST else training_keys(records, study)

@@ -12,7 +12,7 @@ from surlon.core.spelling import MISSING, value_key, words
 from surlon.data.cohort import redcap
 from surlon.data.cohort.merging import comparable
 from surlon.data.cohort.visits import Visits
-from surlon.data.tables.column import BLANK, Column
+from surlon.data.tables.column import Column
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -135,7 +135,7 @@ def place_undated(
         return visits, written, blank, blank
 
     everyone = ExportRows(cohort)
-    dated = cohort.column(data.visit_time or "").positions(()) != BLANK
+    dated = cohort.column(data.visit_time or "").filled
     is_visit = np.isin(rows.kind, everyone.kind[dated])
     too_early = rows.named(_BASELINE) & (everyone.named(_ENROLMENT) & dated).any()
     opens, closes = blank & ~is_visit & rows.opens & ~too_early, blank & ~is_visit & rows.named(_END)
@@ -188,9 +188,8 @@ def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
         _refuse_scattered(visits, holds)
     elif len({kind for filled in holds.values() for kind in np.unique(rows.kind[filled])}) > 1:
         for name, filled in holds.items():
-            later = filled & ~rows.opens
-            visits.column(name).refuse(
-                later & (np.cumsum(later) == 1),
+            visits.column(name).refuse_first(
+                filled & ~rows.opens,
                 "in an event or a repeating form that may come after the start. Set [data] visit_time, so that each "
                 "value counts from its own visit.",
             )
@@ -201,8 +200,8 @@ def _refuse_scattered(visits: Visits, holds: dict[str, Mask]) -> None:
     counts = np.logical_or.reduce([np.diff(visits.owner, prepend=-1) != 0, *holds.values()])
     for name, filled in holds.items():
         apart = filled & np.logical_or.reduceat(counts & ~filled, visits.starts)[visits.group]
-        visits.column(name).refuse(
-            apart & (np.cumsum(apart) == 1),
+        visits.column(name).refuse_first(
+            apart,
             "but another row of the patient lacks it, so it may be of a later visit. Set [data] visit_time, so that "
             'each value counts from its own visit. If all rows are of the start, set same_time = "last".',
         )

@@ -17,7 +17,7 @@ from surlon.core.spelling import MISSING, column_key, listed, nearest, quoted
 from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_decimals
 from surlon.data.cohort.redcap import ROW_LABELS, without_absent_boxes
 from surlon.data.cohort.wide import as_visits, wide_titles
-from surlon.data.tables.column import BLANK, Column
+from surlon.data.tables.column import Column
 from surlon.data.tables.dates import is_blank_even_if_trusted, was_blank_in_first_release
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.reading import TableSource, read_patient_table, read_table
@@ -108,7 +108,7 @@ class Visits:
 
     def filled(self, column: Column) -> NDArray[np.int64]:
         """The position of each patient's first row that has the column."""
-        return self.first_where(column.positions(()) != BLANK)
+        return self.first_where(column.filled)
 
     def refuse_patients(self, column: Column, wrong: NDArray[np.bool_], remedy: str | Callable[[int], str]) -> None:
         """Report these patients, each at the row that has the column."""

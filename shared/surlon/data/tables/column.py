@@ -69,6 +69,15 @@ class Column:
 
         self.findings.problem_at_each(np.flatnonzero(wrong)[first], describe)
 
+    def refuse_first(self, wrong: NDArray[np.bool_], remedy: str | Callable[[int], str]) -> None:
+        """Where one change settles all these cells, one example is enough."""
+        self.refuse(wrong & (np.cumsum(wrong) == 1), remedy)
+
+    @cached_property
+    def filled(self) -> NDArray[np.bool_]:
+        """Which rows have a value, be it readable or not."""
+        return self.positions(()) != BLANK
+
     @cached_property
     def spellings(self) -> tuple[NDArray[np.int64], list[str]]:
         """Each row's position in a list of tidied and recoded values."""
@@ -242,6 +251,5 @@ class Column:
     def _checked(self, read: Numbers, unreadable: str | Callable[[int], str], ambiguous: str) -> NDArray[np.float64]:
         values, wrong, unclear = read.values[self.rows], read.unreadable[self.rows], read.ambiguous[self.rows]
         self.refuse(wrong, unreadable)
-        # One setting settles them all, so one example is enough.
-        self.refuse(unclear & (np.cumsum(unclear) == 1), ambiguous)
+        self.refuse_first(unclear, ambiguous)
         return np.where(unclear, np.nan, values)
