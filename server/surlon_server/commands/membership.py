@@ -1,4 +1,4 @@
-"""`surlon server …`"""
+"""Setting a coordinator up, and who may connect to it."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from surlon.cli import command_app
-from surlon.commands.options import Evaluate, Recalibrate
 from surlon.core.errors import UserError
+from surlon_server.commands.options import Folder
 
 if TYPE_CHECKING:
     from surlon.protocol.roster import FederationFile
     from surlon_server.enrolment import OwnCertificate
 
-app = command_app("Coordinate studies between hospitals.")
+app = command_app()
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
 Certificate = Annotated[Path | None, typer.Option(help="The institution's PEM certificate, with its intermediates.")]
 Key = Annotated[Path | None, typer.Option(help="That certificate's unencrypted PEM key.")]
 Root = Annotated[Path | None, typer.Option(help="The PEM root that signed it. The sites will trust only this.")]
@@ -86,61 +85,3 @@ def renew(folder: Folder, certificate: Certificate = None, key: Key = None, ca: 
     if new_root:
         typer.echo("Its root has changed, so no site can connect until it has joined again.")
         _announce(folder, ServerFolder(folder).federation())
-
-
-@app.command()
-def start(folder: Folder) -> None:
-    """Run the Flower SuperLink behind nginx. Stays in the foreground."""
-    from surlon_server.supervisor import start_server
-
-    start_server(folder)
-
-
-@app.command()
-def run(
-    folder: Folder,
-    study: Annotated[Path, typer.Argument(help="The study file that the sites have approved.")],
-    out: Annotated[Path, typer.Option(help="A new folder for the results, or that of the run to resume.")],
-    start_from: Annotated[
-        Path | None, typer.Option(help="The folder of an earlier run, whose last weights this one starts from.")
-    ] = None,
-    evaluate: Evaluate = None,
-    recalibrate: Recalibrate = False,
-) -> None:
-    """Train and evaluate a study on the sites. It waits for them; run again, it resumes."""
-    from surlon.core.terminal import console, progress_bars
-    from surlon.reports.closing import print_summary
-    from surlon_server.deployed import run_deployed
-
-    with progress_bars() as watch:
-        tell = lambda notice: console(stderr=True).print(notice, soft_wrap=True)  # noqa: E731
-        finished = run_deployed(
-            folder,
-            study,
-            out,
-            start_from=start_from,
-            evaluate=evaluate,
-            recalibrate=recalibrate,
-            watch=watch,
-            tell=tell,
-        )
-    if finished:
-        print_summary(finished.summary)
-    typer.echo(f"The run has finished. Report: {out / 'report.html'}")
-
-
-@app.command()
-def status(folder: Folder) -> None:
-    """Show the service, the certificate, which sites are connected, and each run's progress."""
-    from surlon_server.status import server_status
-
-    typer.echo(server_status(folder))
-
-
-@app.command()
-def health(folder: Folder) -> None:
-    """Exit with 0 if the running coordinator is ready for sites, and with 1 if not."""
-    from surlon.service.monitoring import is_healthy
-    from surlon_server.folder import ServerFolder
-
-    raise typer.Exit(0 if is_healthy(ServerFolder.existing(folder).endpoints) else 1)

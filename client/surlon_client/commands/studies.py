@@ -1,0 +1,55 @@
+"""Approving studies, and ending them."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon_client.commands.options import Folder, Yes, asking
+
+app = command_app()
+
+
+@app.command()
+def approve(
+    folder: Folder,
+    study: Annotated[Path, typer.Argument(help="The study file from the coordinator.")],
+    data_set: Annotated[str | None, typer.Option(help="Which data set of site.toml, if it has several.")] = None,
+    yes: Yes = False,
+    trust_coordinator: Annotated[
+        bool,
+        typer.Option(
+            "--trust-coordinator",
+            help="Accept a study without epsilon. A coordinator that alters its software can then work out records.",
+        ),
+    ] = False,
+) -> None:
+    """Check the local data, say what will leave the site, and approve a study."""
+    from surlon.core.terminal import progress_bars
+    from surlon_client.approval import approve as approve_study
+
+    with ExitStack() as bars:
+        watch, ask = bars.enter_context(progress_bars()), asking("Approve this study?", yes)
+
+        def confirm(text: str) -> bool:
+            bars.close()
+            return ask(text)
+
+        approved = approve_study(
+            folder, study, confirm, trust_coordinator=trust_coordinator, data_set=data_set, watch=watch
+        )
+        if not approved:
+            raise typer.Abort
+    typer.echo(f"\nApproved. `surlon site withdraw {folder} {approved[:12]}` ends it.")
+
+
+@app.command()
+def withdraw(
+    folder: Folder, study: Annotated[str, typer.Argument(help="The study file, or the hash that `status` shows.")]
+) -> None:
+    """Stop answering for a study, at once."""
+    from surlon_client.approval import withdraw as withdraw_study
+
+    typer.echo(f"Study {withdraw_study(folder, study)[:12]} is withdrawn, and its runs are closed.")

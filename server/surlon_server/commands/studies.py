@@ -1,0 +1,45 @@
+"""Running studies at the sites."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surlon.cli import command_app
+from surlon.commands.options import Evaluate, Recalibrate
+from surlon_server.commands.options import Folder
+
+app = command_app()
+
+
+@app.command()
+def run(
+    folder: Folder,
+    study: Annotated[Path, typer.Argument(help="The study file that the sites have approved.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the results, or that of the run to resume.")],
+    start_from: Annotated[
+        Path | None, typer.Option(help="The folder of an earlier run, whose last weights this one starts from.")
+    ] = None,
+    evaluate: Evaluate = None,
+    recalibrate: Recalibrate = False,
+) -> None:
+    """Train and evaluate a study on the sites. It waits for them; run again, it resumes."""
+    from surlon.core.terminal import console, progress_bars
+    from surlon.reports.closing import print_summary
+    from surlon_server.deployed import run_deployed
+
+    with progress_bars() as watch:
+        tell = lambda notice: console(stderr=True).print(notice, soft_wrap=True)  # noqa: E731
+        finished = run_deployed(
+            folder,
+            study,
+            out,
+            start_from=start_from,
+            evaluate=evaluate,
+            recalibrate=recalibrate,
+            watch=watch,
+            tell=tell,
+        )
+    if finished:
+        print_summary(finished.summary)
+    typer.echo(f"The run has finished. Report: {out / 'report.html'}")
