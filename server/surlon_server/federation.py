@@ -28,6 +28,7 @@ _MENDABLE = {
     Code.POLICY,
     Code.QUOTA,
     Code.DATA_CHANGED,
+    Code.IMPLAUSIBLE,
     Code.BUDGET,
 }
 

@@ -16,6 +16,8 @@ class Code(StrEnum):
     MASK_USED = "mask_used"
     CLOSED = "closed"
     DATA_CHANGED = "data_changed"
+    RESTORED = "restored"
+    IMPLAUSIBLE = "implausible"
     BUDGET = "budget"
     NON_FINITE = "non_finite"
     OVERFLOW = "overflow"
@@ -39,6 +41,9 @@ MEANINGS = {
     Code.CLOSED: f"it has closed this run or this question's number. {_START_AGAIN}",
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
+    Code.RESTORED: "it has been restored from a backup, and needs fresh masks. The same command resumes the run.",
+    Code.IMPLAUSIBLE: "its data are far from the other sites', as if in another unit. Its operator finds the column "
+    "and the remedy with `surlon site status`.",
     Code.BUDGET: "its privacy ledger refuses: the study would pass the site's cap, or has already spent this part of "
     "its plan on another question or roster. Its operator finds which in the site's log. Under a new name a study "
     "is charged again, and starts afresh.",

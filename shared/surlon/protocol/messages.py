@@ -27,7 +27,8 @@ HOLD_SECONDS = 5
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
-Kind = Literal["greet", "question", "figures", "model", "close"]
+Epoch = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+Kind = Literal["offer", "greet", "question", "figures", "model", "close"]
 Fields = dict[str, str | bytes]
 Body = TypeVar("Body", bound=Bundle)
 
@@ -50,6 +51,8 @@ class Header(Bundle):
     """The question's place in its run. Each number has one mask."""
     settled: int = Field(0, ge=0, lt=2**62)
     """No number below this one will be asked again."""
+    epochs: tuple[Epoch, ...] = ()
+    """Of the sites that have been restored from a backup."""
 
 
 class Greeting(Bundle):
@@ -63,6 +66,10 @@ class Greeting(Bundle):
     """Whether 0.1.0 charged the study, so that the site's stored answers belong to that release's method."""
     scan_method: Method = "intensity"
     """How the site's scans are prepared."""
+    epoch: Epoch | None = None
+    """Begun when the site was last restored from a backup."""
+    unused: int = Field(0, ge=0, lt=2**61)
+    """The site has neither answered nor closed this number of the run, or any higher."""
 
 
 @dataclass(frozen=True)
@@ -115,10 +122,9 @@ class Request:
     @property
     def binding(self) -> bytes:
         """What a mask is derived from. It holds the question, so sites that are asked different ones send noise."""
-        terms = self.header.terms
-        return (
-            f"{PROTOCOL_VERSION} {terms.study} {terms.roster} {terms.run} {self.header.number} {self.digest}".encode()
-        )
+        header, terms = self.header, self.header.terms
+        parts = PROTOCOL_VERSION, terms.study, terms.roster, terms.run, header.number, self.digest, *header.epochs
+        return " ".join(map(str, parts)).encode()
 
 
 @dataclass(frozen=True)
@@ -168,6 +174,6 @@ def _split(fields: Mapping[str, object]) -> tuple[str, str, bytes]:
     head, description, blob = (fields.get(name) for name in ("head", "description", "blob"))
     if not (isinstance(head, str) and isinstance(description, str) and isinstance(blob, bytes)):
         raise Refusal(Code.MALFORMED, "a field is missing or of the wrong type")
-    if len(head) > 2**12 or len(description) + len(blob) > MAX_BYTES:
+    if len(head) > 2**15 or len(description) + len(blob) > MAX_BYTES:
         raise Refusal(Code.TOO_LARGE)
     return head, description, blob
