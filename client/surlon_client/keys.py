@@ -1,6 +1,7 @@
 """A site's two private keys. They are made here and never leave."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Self
 
@@ -8,11 +9,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from pydantic import Field, model_validator
 
+from surlon.core.settings import Section
+from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.roster import Member
 from surlon.service.documents import Document
 
 
-class SiteKeys(Document):
+class Secrets(Section):
+    """One key to sign calls with, and one to derive masks from."""
+
     node_secret: str = Field(repr=False)
     mask_secret: str = Field(repr=False)
 
@@ -38,5 +43,22 @@ class SiteKeys(Document):
         try:
             self.public("site")
         except ValueError:
-            raise ValueError("the keys are damaged. Make a new site with `surlon site init`, and enrol it.") from None
+            raise ValueError("the keys are damaged. Restore them from a backup.") from None
         return self
+
+
+class SiteKeys(Secrets, Document):
+    earlier: tuple[Secrets, ...] = Field((), exclude_if=lambda secrets: not secrets)
+    """From before a renewal, the latest first. They are kept while the coordinator or an approval may need them."""
+
+    @property
+    def newest_first(self) -> tuple[Secrets, ...]:
+        return Secrets(node_secret=self.node_secret, mask_secret=self.mask_secret), *self.earlier
+
+    def mask_for(self, roster: Iterable[Member]) -> X25519PrivateKey:
+        """The key with which this site stands in an approved roster."""
+        for member in roster:
+            for secrets in self.newest_first:
+                if secrets.public(member.name) == member:
+                    return secrets.mask
+        raise Refusal(Code.ROSTER_CHANGED, "the study was approved with keys that this site no longer has")

@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from surlon.core.errors import UserError
 from surlon.core.settings import Section
@@ -111,6 +111,9 @@ class FederationFile(_ProtocolDocument):
     sites: tuple[Member, ...] = ()
     """In the order of their enrolment."""
     revoked: tuple[Member, ...] = ()
+    replaced: tuple[Member, ...] = Field((), exclude_if=lambda members: not members)
+    """The earlier keys of sites that have renewed theirs. They open no connection, and serve only to finish the
+    studies that were approved with them. Left out while empty, so that a file from 0.1.0 keeps its fingerprint."""
 
     @field_validator("ca")
     @classmethod
@@ -136,6 +139,10 @@ class FederationFile(_ProtocolDocument):
     @property
     def fingerprint(self) -> str:
         return _readable(hashlib.sha256(self.model_dump_json().encode()).hexdigest())
+
+    def vouches_for(self, member: Member) -> bool:
+        """Whether a study that was approved with these keys may go on."""
+        return member in self.sites or member in self.replaced
 
     def roster(self, names: Sequence[str]) -> tuple[Member, ...]:
         """The sites that a study names, or all if it names none, in the order of their names."""
