@@ -31,6 +31,7 @@ from google.protobuf.message import Message as Protobuf
 
 from surlon.core.errors import UserError
 from surlon.protocol.messages import HOLD_SECONDS, MAX_HTTP_BYTES, MESSAGE_TYPE
+from surlon.protocol.roster import REVOKED
 from surlon_client.folder import SiteFolder
 
 Response = TypeVar("Response", bound=Protobuf)
@@ -55,6 +56,10 @@ class LinkProblem(Exception):
         self.stage, self.status = stage, status
 
 
+class Revoked(LinkProblem):
+    """The one problem that no waiting mends. Flower's own refusals have passing causes too, so it is never inferred."""
+
+
 class Fleet:
     """May be used from several threads, each of which then has a connection of its own."""
 
@@ -65,7 +70,9 @@ class Fleet:
         self.node = 0
         self.clock_ahead = 0.0
         """Seconds by which this clock was ahead of the coordinator's at the last call, give or take one."""
-        self._folder, self._key, self._public = folder, folder.keys().node, folder.member().node_pem
+        self._folder = folder
+        self._keys = [(keys.node, keys.public("site").node_pem) for keys in folder.keys().newest_first]
+        self._key = self._keys[0]
         trusted = ssl.create_default_context(cadata=federation.ca)
         if network.ca_bundle:
             try:
@@ -90,14 +97,13 @@ class Fleet:
     def probe(self) -> None:
         """Get past every stage and change nothing: Flower looks the key up before it rejects an interval of 0."""
         try:
-            self._call("activate-node", calls.ActivateNodeRequest(public_key=self._public), calls.ActivateNodeResponse)
+            self._activate(0)
         except LinkProblem as problem:
             if problem.status != httpx.codes.BAD_REQUEST:
                 raise
 
     def connect(self) -> None:
-        call = calls.ActivateNodeRequest(public_key=self._public, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
-        self.node = self._call("activate-node", call, calls.ActivateNodeResponse).node_id
+        self.node = self._activate(HEARTBEAT_MIN_INTERVAL)
 
     def disconnect(self) -> None:
         self._call("deactivate-node", calls.DeactivateNodeRequest(node_id=self.node), calls.DeactivateNodeResponse, 2)
@@ -123,19 +129,32 @@ class Fleet:
         )
         self._call("push-messages", call, calls.PushMessagesResponse)
 
+    def _activate(self, interval: float) -> int:
+        """Until the coordinator has enrolled renewed keys, it knows the site by earlier ones."""
+        refusals = []
+        for self._key in self._keys:  # noqa: B020
+            call = calls.ActivateNodeRequest(public_key=self._key[1], heartbeat_interval=interval)
+            try:
+                return self._call("activate-node", call, calls.ActivateNodeResponse).node_id
+            except LinkProblem as problem:
+                if problem.stage is not Stage.ENROLMENT:
+                    raise
+                refusals.append(problem)
+        raise refusals[0]
+
     def _call(self, path: str, call: Protobuf, kind: type[Response], timeout: Any = _TIMEOUT) -> Response:
-        now = datetime.now(UTC).isoformat()
+        sent, (key, public) = datetime.now(UTC), self._key
         headers = {
             "content-type": PROTOBUF_MEDIA_TYPE,
             "accept-encoding": "identity",
-            TIMESTAMP_HEADER: now,
-            FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self._public).decode(),
-            FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, now.encode())).decode(),
+            TIMESTAMP_HEADER: sent.isoformat(),
+            FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(public).decode(),
+            FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(key, sent.isoformat().encode())).decode(),
         }
         try:
             content = call.SerializeToString()
             with self._client.stream("POST", path, content=content, headers=headers, timeout=timeout) as response:
-                self._compare_clocks(response)
+                self._compare_clocks(sent, response)
                 body = bytearray()
                 for part in response.iter_raw():
                     body += part
@@ -143,21 +162,32 @@ class Fleet:
                         raise LinkProblem(Stage.SUPERLINK, f"{self.address} sent a message over the size limit.")
         except httpx.TransportError as error:
             raise self._transport_problem(error) from error
+        except RuntimeError as error:
+            if not self._client.is_closed:
+                raise
+            raise LinkProblem(Stage.CONNECTION, "The connection was closed, for new settings or keys.") from error
         if response.status_code != httpx.codes.OK:
-            raise self._status_problem(path, response.status_code)
+            raise self._status_problem(path, response.status_code, bytes(body))
         try:
             return kind.FromString(bytes(body))
         except DecodeError as error:
             raise LinkProblem(Stage.SUPERLINK, f"{self.address} does not answer as a SuperLink does.") from error
 
-    def _compare_clocks(self, response: httpx.Response) -> None:
+    def _compare_clocks(self, sent: datetime, response: httpx.Response) -> None:
+        """The coordinator read its clock at some moment during the call, and a freeze can make a call long."""
         try:
-            theirs = parsedate_to_datetime(response.headers.get("date", ""))
-            self.clock_ahead = datetime.now(UTC).timestamp() - theirs.timestamp() - 0.5
+            theirs = parsedate_to_datetime(response.headers.get("date", "")).timestamp() + 0.5
+            self.clock_ahead = max(sent.timestamp() - theirs, min(datetime.now(UTC).timestamp() - theirs, 0))
         except ValueError:
             self.clock_ahead = 0.0
 
-    def _status_problem(self, path: str, status: int) -> LinkProblem:
+    def _status_problem(self, path: str, status: int, body: bytes) -> LinkProblem:
+        if status == httpx.codes.GONE and REVOKED.encode() in body:
+            text = (
+                f"This site has been revoked at {self.address}. To come back, run `surlon site renew-keys "
+                f"{self._folder.path}`, which keeps its privacy ledger, and have the new request enrolled."
+            )
+            return Revoked(Stage.ENROLMENT, text, status)
         if (
             status == httpx.codes.UNAUTHORIZED
             and not -TIMESTAMP_TOLERANCE < self.clock_ahead < SYSTEM_TIME_TOLERANCE - 1
@@ -170,8 +200,8 @@ class Fleet:
             return LinkProblem(Stage.CLOCK, text, status)
         if path == "activate-node" and status == httpx.codes.PRECONDITION_FAILED:
             text = (
-                f"{self.address} refuses this site's key: it is not enrolled, or has been revoked. "
-                f"The coordinator enrols {self._folder.request_file}; a revoked site needs new keys."
+                f"{self.address} does not know this site's key: it is not enrolled. "
+                f"Send {self._folder.request_file} to the coordinator, for `surlon server enrol`."
             )
             return LinkProblem(Stage.ENROLMENT, text, status)
         hint = " The coordinator's SuperLink is not running." if status >= httpx.codes.BAD_GATEWAY else ""

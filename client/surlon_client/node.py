@@ -18,7 +18,7 @@ from surlon.protocol.messages import HOLD_SECONDS
 from surlon.service.logs import log, running_as_service
 from surlon.service.monitoring import monitored
 from surlon_client.app import client_app
-from surlon_client.fleet import Fleet, LinkProblem, Stage
+from surlon_client.fleet import Fleet, LinkProblem, Revoked
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
@@ -61,18 +61,13 @@ class Node:
         self._files, self._fleet = self._stamps(), Fleet(folder)
         self._inbox: Queue[Message | Exception] = Queue()
         self._closed, self._reply_lost = threading.Event(), threading.Event()
-        self._is_connected, self._ever_connected, self._complaint = False, False, ""
+        self._is_connected, self._complaint = False, ""
 
     def serve(self, app: ClientApp) -> None:
         for work in (self._listen, self._keep_lease):
             threading.Thread(target=work, daemon=True).start()
         while isinstance(item := self._inbox.get(), Message):
-            reply = app(item, Context(item.metadata.run_id, item.metadata.dst_node_id, {}, RecordDict(), {}))
-            try:
-                self._fleet.push(reply)
-            except LinkProblem as problem:
-                log.warning("A reply was not delivered, and will be sent when it is asked for again. %s", problem)
-                self._reply_lost.set()
+            self._answer(app, item)
         raise item
 
     def close(self) -> None:
@@ -80,6 +75,20 @@ class Node:
         if self._is_connected:
             with suppress(LinkProblem):
                 self._fleet.disconnect()
+        self._fleet.close()
+
+    def _answer(self, app: ClientApp, message: Message) -> None:
+        context = Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
+        try:
+            self._fleet.push(app(message, context))
+        except LinkProblem as problem:
+            log.warning("A reply was not delivered, and will be sent when it is asked for again. %s", problem)
+            self._reply_lost.set()
+        except (OSError, UserError) as error:
+            # The gate lets out only the audit log's errors. Each new connection brings the request again.
+            log.error("A reply is held back until it can be written in the audit log: %s", error)
+            self._closed.wait(HOLD_SECONDS)
+            self._reply_lost.set()
 
     def _keep_lease(self) -> None:
         """In a thread of its own, because a large message on a slow link can take longer than a lease."""
@@ -107,7 +116,8 @@ class Node:
         if (files := self._stamps()) != self._files:
             self._files = files
             try:
-                self._fleet = Fleet(self._folder)
+                earlier, self._fleet = self._fleet, Fleet(self._folder)
+                earlier.close()
             except UserError as error:
                 log.error("The earlier network settings stay in use. %s", error)
         self._reply_lost.clear()
@@ -124,8 +134,7 @@ class Node:
     def _complain(self, problem: LinkProblem) -> None:
         self._connected(False)
         self._metrics.link_errors.labels(problem.stage.value).inc()
-        # What waiting will not mend ends a node that is being set up. One that has worked outlasts all but revocation.
-        if problem.stage is Stage.ENROLMENT or (not self._ever_connected and problem.stage in (Stage.TLS, Stage.CLOCK)):
+        if isinstance(problem, Revoked):
             log.error("%s", problem)
             raise UserError(str(problem)) from problem
         if str(problem) != self._complaint:
@@ -134,9 +143,10 @@ class Node:
 
     def _connected(self, connected: bool) -> None:
         self._is_connected = connected
-        self._ever_connected |= connected
         self._metrics.connected.set(connected)
         self._set_health(connected)
 
     def _stamps(self) -> object:
-        return stamp(self._folder.settings_file), stamp(self._folder.federation_file)
+        return [
+            stamp(file) for file in (self._folder.settings_file, self._folder.federation_file, self._folder.keys_file)
+        ]

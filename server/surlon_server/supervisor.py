@@ -87,8 +87,12 @@ def start_server(path: Path | str) -> None:
         )
 
         children = {nginx: restarts.labels("nginx"), link: restarts.labels("superlink")}
-        certificate, serving = stamp(folder.identity), False
+        certificate, database, serving = stamp(folder.identity), stamp(folder.link_database)[:1], False
         while True:
+            opened, database = database, stamp(folder.link_database)[:1]
+            if opened and opened != database:
+                log.error("%s has been removed or replaced, so the SuperLink starts anew.", folder.link_database)
+                link.close()
             for child, counter in children.items():
                 if child.process.poll() is not None:
                     set_health(serving := False)

@@ -58,16 +58,21 @@ class LinkState(SqlLinkState):
     def sync_nodes(self) -> dict[str, int]:
         """Make the nodes the sites in federation.json, and return each site's node."""
         with locked(self._folder.state):
-            enrolled = self.get_node_info(statuses=[NodeStatus.REGISTERED, NodeStatus.ONLINE, NodeStatus.OFFLINE])
-            known = {node.public_key: node.node_id for node in enrolled}
-            nodes = {
-                site.name: known.pop(site.node_pem, 0)
+            federation = self._folder.federation()
+            with self._sql() as sql:
+                # A site keeps its node when it renews its keys, so a run that is under way need not notice.
+                for site in federation.sites:
+                    renewals = [(site.node_pem, old.node_pem) for old in federation.replaced if old.name == site.name]
+                    sql.executemany("UPDATE OR IGNORE node SET public_key = ? WHERE public_key = ?", renewals)
+                # Flower would keep the row, and never take its key again, not even after a restore.
+                keys = [site.node_pem for site in federation.sites]
+                unlisted = f"public_key NOT IN ({', '.join('?' * len(keys))})"
+                sql.execute(f"DELETE FROM node WHERE status = ? OR {unlisted}", [NodeStatus.UNREGISTERED, *keys])
+            return {
+                site.name: self.get_node_id_by_public_key(site.node_pem)
                 or self.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, site.node_pem, 0)
-                for site in self._folder.federation().sites
+                for site in federation.sites
             }
-            for revoked in known.values():
-                self.delete_node(NOOP_FLWR_AID, revoked)
-        return nodes
 
     def post(self, run_id: int, messages: Sequence[Message]) -> None:
         """They replace any that the run has not yet delivered to their nodes, so a slow link has no backlog."""
@@ -95,6 +100,11 @@ class LinkState(SqlLinkState):
         return replies
 
     # The rest is what Flower's own handlers call.
+
+    def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
+        """Flower refuses a node that it takes to be online, and in the words that it has for an unknown key."""
+        self.deactivate_node(node_id)
+        return super().activate_node(node_id, heartbeat_interval)
 
     def get_node_id_by_public_key(self, public_key: bytes) -> int | None:
         query = "SELECT node_id FROM node WHERE public_key = ? AND status != ?"

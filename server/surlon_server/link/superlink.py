@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 import time
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from typing import Any
 
 import anyio.to_thread
@@ -25,6 +25,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surlon.core.files import stamp
 from surlon.protocol.messages import HOLD_SECONDS, MAX_HTTP_BYTES
+from surlon.protocol.roster import REVOKED
 from surlon_server.folder import ServerFolder
 from surlon_server.link.state import LinkState
 from surlon_server.transport import poll_interval
@@ -43,10 +44,12 @@ class _RequestFilter:
     def __init__(self, app: ASGIApp, state: LinkState, folder: ServerFolder) -> None:
         self._app, self._state, self._folder = app, state, folder
         self._synced: tuple[int, ...] | None = None
+        self._revoked: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (current := stamp(self._folder.federation_file)) != self._synced:
             await run_in_threadpool(self._state.sync_nodes)
+            self._revoked = {b64encode(site.node_pem).decode() for site in self._folder.federation().revoked}
             self._synced = current
         # Flower's layers wrap `receive`. Once they have read the body, the plain one returns only on a hang-up.
         scope[_HANG_UP] = receive
@@ -56,6 +59,8 @@ class _RequestFilter:
         headers = Headers(scope=scope)
         if scope["path"] not in _CALLS:
             return _refuse(403, "Only the calls of a surlon site are served.")
+        if headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER) in self._revoked:
+            return _refuse(410, REVOKED)
         if "content-length" not in headers:
             return _refuse(411, "A call must state its length.")
         if (length := int(headers["content-length"])) > MAX_HTTP_BYTES:
@@ -101,13 +106,8 @@ class _FleetMiddleware:
             if not _is_own_reply(call):
                 respond = _refuse(403, "A site may send only its own reply.")
         elif isinstance(call, ActivateNodeRequest) and call.heartbeat_interval >= HEARTBEAT_MIN_INTERVAL:
-            await self._end_lease(call.public_key)
+            self._release(self._state.get_node_id_by_public_key(call.public_key) or 0, False)
         await respond(scope, receive, send)
-
-    async def _end_lease(self, public_key: bytes) -> None:
-        if node := self._state.get_node_id_by_public_key(public_key):
-            self._release(node, False)
-            await run_in_threadpool(self._state.deactivate_node, node)
 
     async def _hold(self, node: int, hang_up: Receive) -> bool:
         """Whether a message came for `node` in time. An older call may be on a dead connection, so it is let go."""
@@ -178,6 +178,6 @@ async def _serve(folder: ServerFolder, listener: socket.socket) -> None:
 
 if __name__ == "__main__":
     logging.getLogger("flwr").setLevel(logging.WARNING)
-    # `surlon site test` succeeds by being refused for this.
-    logging.getLogger("flwr").addFilter(lambda record: "Heartbeat interval 0.0 " not in record.getMessage())
+    # `surlon site test` succeeds by being refused this call, and a site that is not enrolled repeats it without end.
+    logging.getLogger("flwr").addFilter(lambda record: "[/v1/fleet/activate-node][ApiError" not in record.getMessage())
     uvloop.run(_serve(ServerFolder(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))))

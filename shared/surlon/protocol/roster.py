@@ -23,6 +23,8 @@ from surlon.study.federation import SiteName
 
 FEWEST_SITES_TO_HIDE_AMONG = 3
 """Of two sites, each can subtract its own answer from the sum."""
+REVOKED = "This surlon site has been revoked."
+"""What the coordinator answers to a call with revoked keys."""
 
 
 def _host(name: str) -> str:
