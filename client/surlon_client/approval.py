@@ -3,21 +3,29 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.study_file import StudySource, load_study
+from surlon.protocol.codes import Refusal
 from surlon.protocol.roster import roster_hash
 from surlon.service.database import databases_in
 from surlon.study.hashing import shared_settings, study_hash
 from surlon.study.schema import Study
+from surlon_client import term
 from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy, SiteSettings, is_masked
 from surlon_client.store import Approval, Store
+from surlon_client.study_roster import roster_for
 from surlon_client.trust import require_trust, require_uncharged, what_trust_means
+
+if TYPE_CHECKING:
+    from surlon.data.cohort.records import Records
 
 
 def approve(
@@ -27,6 +35,8 @@ def approve(
     *,
     trust_coordinator: bool = False,
     data_set: str | None = None,
+    approver: str | None = None,
+    expires: term.Expiry | None = None,
     watch: Watcher = unwatched,
 ) -> str | None:
     """Check the site's data and policy against a study, and approve it if `confirm` agrees.
@@ -38,6 +48,9 @@ def approve(
         trust_coordinator: Accept a study without `[privacy] epsilon`. Its sums carry no noise, so a coordinator that
             alters its software can work out single patients' records.
         data_set: Which of the site's data sets to use, if it has several.
+        approver: Who approves, for the audit log. By default, the name of the account.
+        expires: When the site stops answering: a date, a time or a duration, also as text such as "2030-12-31" or
+            "90d". By default after the policy's `max_approval_days`, or else never.
         watch: Told how far the reading has come.
 
     Returns:
@@ -47,18 +60,21 @@ def approve(
         >>> approve("site", "study.toml", lambda text: input(text + "\\nApprove? ") == "yes")  # doctest: +SKIP
     """
     from surlon.models.conformance import check_plugin
+    from surlon.questions.allocation import worst_epsilon
     from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
     from surlon_client.snapshot import write_snapshot
 
     folder, study = SiteFolder.existing(path), load_study(study)
-    settings, roster = folder.settings(), folder.federation().roster(study.federation.sites)
+    settings, roster = folder.settings(), roster_for(folder, study)
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
     study.privacy.honest_sites(len(roster))
     data_set = _chosen_data_set(folder, settings, data_set)
+    approver, ends = term.approver_named(approver), term.end_of_term(expires, settings.policy.max_approval_days)
     if not study.is_private:
         require_trust(folder, settings, study, data_set, given=trust_coordinator)
-    records, _ = read_data(_as_first_read(folder, study), settings.data[data_set], watch)
+    copy, data = _charged_copy(folder, study, data_set) or (None, None)
+    records = read_data(_as_first_read(folder, study), settings.data[data_set], watch)[0] if copy is None else copy
     study, patients = study.with_scans_found(records.scan_method), patients_in_study(study, records)
     check_plugin(study)
     if objections := settings.policy.objections(study, len(roster), patients):
@@ -69,18 +85,24 @@ def approve(
         settings=shared_settings(study),
         roster=roster,
         data_set=data_set,
-        data=data_hash(records),
+        data=data or data_hash(records),
         path=str(settings.data[data_set].path.resolve()),
         scan_method=records.scan_method,
         encoder=study.scans.encoder,
+        approver=approver,
+        given=term.now(),
+        expires=ends,
     )
     if not study.is_private:
         require_uncharged(folder, settings, data_set, approval.data)
     with databases_in(folder.state), closing(Store(folder.database)) as store:
+        source = settings.data[data_set].path if copy is None else "the copy on which the study has spent its budget"
         lines = [
             f"Study {study.name!r}, hash {approval.study[:12]}",
             f"Sites: {', '.join(approval.sites)}",
-            f"Data: {settings.data[data_set].path}, where {patients} of {len(records)} patients reach a landmark",
+            f"Data: {source}, where {patients} of {len(records)} patients reach a landmark",
+            f"Approver: {approver}",
+            f"Expires: {term.shown(ends) if ends else 'never'}",
             *(f"Note: {note}" for note in records.notes),
             *(f"Note: {note}" for note in (outside_bounds(study, records) if study.is_private else ())),
             *_in_plain_words(study, len(roster), settings.policy),
@@ -91,10 +113,14 @@ def approve(
             return None
         terms: dict[str, object] = {"trust_coordinator": True}
         if study.is_private:
-            write_snapshot(records, folder.snapshot(approval.study))
+            if copy is None:
+                write_snapshot(records, folder.snapshot(approval.study))
             terms = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
+            terms["colluding_sites"] = study.privacy.colluding_sites
+            terms["worst_epsilon"] = worst_epsilon(study, len(roster))
         if records.scan_failed is not None:
             terms["failed_scans"] = int(records.scan_failed.sum())
+        terms |= {"approver": approver, "account": term.account(), "expires": ends and ends.isoformat()}
         folder.audit.append(
             "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **terms
         )
@@ -128,8 +154,24 @@ def withdraw(path: Path | str, study: StudySource) -> str:
         # The copy goes first: after a crash in between, the same command still finds the study.
         shutil.rmtree(folder.snapshot(matches[0]), ignore_errors=True)
         store.withdraw(matches[0])
-    folder.audit.append("withdrawn", study=matches[0])
+    folder.audit.append("withdrawn", study=matches[0], account=term.account())
     return matches[0]
+
+
+def _charged_copy(folder: SiteFolder, study: Study, data_set: str) -> "tuple[Records, str] | None":
+    """The records of a private study that has spent, and their hash. It is renewed on those, whatever the export."""
+    from surlon_client.snapshot import read_snapshot
+
+    hashed = study_hash(study)
+    with databases_in(folder.state), closing(Store(folder.database)) as store, closing(Ledger(folder.ledger)) as ledger:
+        earlier = next((each for each in store.approvals() if (each.study, each.data_set) == (hashed, data_set)), None)
+        if earlier is None or all(charge.study != hashed for charge in ledger.charges()):
+            return None
+    with suppress(Refusal):
+        return replace(
+            read_snapshot(folder.snapshot(hashed), earlier.data), scan_method=earlier.scan_method
+        ), earlier.data
+    return None
 
 
 def _as_first_read(folder: SiteFolder, study: Study) -> Study:
@@ -197,7 +239,7 @@ def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: 
     if (worst := worst_epsilon(study, len(approval.roster))) > epsilon:
         counted = policy.counted(epsilon, study.privacy.colluding_sites, worst)
         yield f"By this site's policy, ε = {counted:g} counts against max_epsilon. Once charged, the roster is fixed."
-    yield f"The study uses a copy of today's records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
+    yield f"The study uses a copy of the records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
 
 
 def _differences(approval: Approval, earlier: list[Approval]) -> Iterator[str]:

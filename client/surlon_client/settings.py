@@ -22,6 +22,7 @@ device = "auto"                     # or cpu, cuda, cuda:N
 {path}
 # time_unit = "days"                # if this table's is not the study's
 # columns = {{ age = "AGE_AT_SCAN" }} # for a column of the study, its name here
+# confirmed = ["age"]               # columns that are right, although they are unlike the other sites'
 
 [network]
 # proxy = "http://proxy.example:3128"
@@ -36,6 +37,7 @@ max_epsilon = 10                    # the most that all private studies together
 max_delta = 1e-4
 # colluding_sites = 1               # the most other sites that could side with the coordinator; by default all
 share_metrics = false               # let the coordinator see this site's own metrics
+# max_approval_days = 365           # the longest term of an approval; by default it need not expire
 
 [monitoring]
 listen = "{monitoring}"
@@ -51,6 +53,8 @@ def is_masked(study: Study, sites: int) -> bool:
 
 class DataSet(LocalColumns):
     path: Path
+    confirmed: tuple[str, ...] = ()
+    """Columns of the study that the operator has checked, and that are right although they look wrong."""
 
 
 class NetworkSettings(Section):
@@ -76,6 +80,7 @@ class Policy(Section):
     max_delta: float = Field(1e-4, ge=0, lt=1)
     colluding_sites: NonNegativeInt | None = None
     share_metrics: bool = False
+    max_approval_days: int | None = Field(None, ge=1, le=36_500)
 
     def counted(self, epsilon: float, colluding_sites: int | None, worst_epsilon: float) -> float:
         """What a study takes from `max_epsilon`. The site's own belief decides, so that no study can weaken the cap."""

@@ -16,6 +16,7 @@ from surlon.protocol.roster import Member
 from surlon.service.database import open_database
 from surlon.study.scans import Method
 from surlon.study.schema import Study
+from surlon_client import term
 
 _VERSION = 2
 _SINCE_VERSION_2 = (
@@ -74,6 +75,21 @@ class Approval(Section):
     """How their scans were prepared."""
     encoder: str | None = None
     """Where this site found the study's encoder."""
+    approver: str | None = None
+    given: datetime | None = None
+    """0.1.0 noted neither by whom nor when."""
+    expires: datetime | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        return _has_passed(self.expires)
+
+    @property
+    def term_in_words(self) -> str:
+        by = f" by {self.approver} on {term.shown(self.given)}" if self.given else ""
+        if self.expires is None:
+            return f"Approved{by}, without expiry"
+        return f"Approved{by}, {'EXPIRED' if self.has_expired else 'until'} {term.shown(self.expires)}"
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -99,6 +115,10 @@ class SiteRun:
     closed: bool
 
 
+def _has_passed(moment: datetime | None) -> bool:
+    return moment is not None and moment <= term.now()
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self._database = open_database(
@@ -121,11 +141,13 @@ class Store:
             self._close_runs("study", study)
 
     def approval(self, study: str) -> str | None:
-        """As JSON, which is quicker to compare with what is cached than to parse."""
-        row = self._database.execute("SELECT approval FROM approvals WHERE study = ? AND in_force", (study,)).fetchone()
-        return row[0] if row else None
+        """Unless it has expired. As JSON, which is quicker to compare with what is cached than to parse."""
+        query = "SELECT approval, json_extract(approval, '$.expires') FROM approvals WHERE study = ? AND in_force"
+        text, expires = self._database.execute(query, (study,)).fetchone() or (None, None)
+        return None if expires and _has_passed(datetime.fromisoformat(expires)) else text
 
     def approvals(self, *, ended_too: bool = False) -> list[Approval]:
+        """One that has expired has not ended: its runs and its copy of the records wait for the next approval."""
         rows = self._database.execute("SELECT approval FROM approvals WHERE in_force OR ? ORDER BY rowid", (ended_too,))
         return [Approval.model_validate_json(text) for (text,) in rows]
 
@@ -144,8 +166,12 @@ class Store:
         rows = self._database.execute("SELECT run, study, began, answered, closed FROM runs ORDER BY rowid")
         return [SiteRun(*row) for row in rows]
 
-    def enter_run(self, terms: Terms, data: str) -> None:
-        """Begin the run, or check that it is open and still has the terms and the data with which it began."""
+    def enter_run(self, terms: Terms, data: str, *, any_roster: bool = False) -> None:
+        """Begin the run, or check that it is open and still has the terms and the data with which it began.
+
+        A private run may go on with `any_roster`: each site's answers are private by themselves, and the ledger guards
+        shared noise.
+        """
         query = "SELECT study, roster, data, closed FROM runs WHERE run = ?"
         row = self._database.execute(query, (terms.run,)).fetchone()
         if row is None:
@@ -156,10 +182,16 @@ class Store:
                 )
         elif row[3] or row[0] != terms.study:
             raise Refusal(Code.CLOSED, "the run is closed, or belongs to another study")
-        elif row[1] != terms.roster:
+        elif row[1] != terms.roster and not any_roster:
             raise Refusal(Code.ROSTER_CHANGED, "the run began with another roster")
         elif row[2] != data:
             raise Refusal(Code.DATA_CHANGED, "the run began on other data than are approved now")
+
+    def unused_number(self, run: str) -> int:
+        """The lowest number of the run from which none has been answered or closed."""
+        answered = "SELECT coalesce(max(number) + 1, 0) FROM answers WHERE answers.run = runs.run"
+        query = f"SELECT max(settled, ({answered})) FROM runs WHERE run = ?"
+        return int((self._database.execute(query, (run,)).fetchone() or (0,))[0])
 
     def close_run(self, run: str) -> None:
         with self._database:

@@ -17,6 +17,12 @@ def approve(
     folder: Folder,
     study: Annotated[Path, typer.Argument(help="The study file from the coordinator.")],
     data_set: Annotated[str | None, typer.Option(help="Which data set of site.toml, if it has several.")] = None,
+    approver: Annotated[
+        str | None, typer.Option(help="Who approves, for the audit log. By default, the account's name.")
+    ] = None,
+    expires: Annotated[
+        str | None, typer.Option(help="The last day, as 2030-12-31, or a duration such as 12h, 90d or 26w.")
+    ] = None,
     yes: Yes = False,
     trust_coordinator: Annotated[
         bool,
@@ -38,7 +44,14 @@ def approve(
             return ask(text)
 
         approved = approve_study(
-            folder, study, confirm, trust_coordinator=trust_coordinator, data_set=data_set, watch=watch
+            folder,
+            study,
+            confirm,
+            trust_coordinator=trust_coordinator,
+            data_set=data_set,
+            approver=approver,
+            expires=expires,
+            watch=watch,
         )
         if not approved:
             raise typer.Abort
