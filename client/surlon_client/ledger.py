@@ -6,10 +6,13 @@ and not to a run, so a second run gets the first one's answers, or none.
 
 Answers that hold only a share of the noise are bound to the roster that shares it. Summed with other sites' answers,
 they could be told apart from the first total.
+
+Each charge and each answer is also noted in the audit log beside the ledger. A ledger that is behind those notes, such
+as an old copy, takes the charges from them. The answers are gone, so their studies get no more.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import fsum
@@ -20,19 +23,29 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.errors import UserError
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.roster import Member, roster_hash
 from surlon.service.database import open_database
 from surlon.study.hashing import shared_settings, stored_study, study_hash
 from surlon.study.schema import Study
+from surlon_client.audit import AuditLog
 from surlon_client.settings import Policy
+from surlon_client.spending import Cost, Spending, spending_in
 
 if TYPE_CHECKING:
     from surlon.privacy.budget import Budget
     from surlon.questions.bounded import BoundedQuestion
 
 _VERSION = 2
-_SCHEMA = """
+_SINCE_VERSION_2 = (
+    """CREATE TABLE IF NOT EXISTS lost (  -- studies that have had answers which this ledger lacks
+    study TEXT PRIMARY KEY,
+    presumed INTEGER NOT NULL  -- 1 if it is known only that they may have
+)""",
+    "CREATE TABLE IF NOT EXISTS unsettled (since TEXT PRIMARY KEY)  /* any amount may have been spent since then */",
+)
+_SCHEMA = f"""{";".join(_SINCE_VERSION_2)};
 CREATE TABLE IF NOT EXISTS charges (
     study TEXT PRIMARY KEY,
     name TEXT NOT NULL,
@@ -57,16 +70,25 @@ CREATE TABLE IF NOT EXISTS answers (
     PRIMARY KEY (study, stage, step)
 );
 CREATE UNIQUE INDEX IF NOT EXISTS unanswered ON answers (study) WHERE noisy IS NULL"""
-"""`first_method` is 1 if 0.1.0 made the charge. The three columns after it are NULL unless the noise is shared."""
+"""`first_method` is 1 if 0.1.0 made the charge. The three columns after it are NULL unless the noise is shared.
+
+A charge that is known only from the audit log has no settings and no plan."""
 _ANY_QUESTION = "format 1"
 _IF_LOST = (
-    "The site no longer knows what it has spent, and would spend it again. Move the file back. Failing that, make a "
-    "new site, and lower its max_epsilon and max_delta by what the audit log's approvals come to."
+    "The site no longer knows what it has spent, and would spend it again. Move the file back, or run "
+    "`surlon site restore`. Failing both, make a new site, and lower its max_epsilon and max_delta by what the audit "
+    "log's approvals come to."
+)
+UNSETTLED = (
+    "the ledger lacks what was spent after {since}. Run `surlon site settle` with the audit log from your log server, "
+    "or with the amount."
 )
 _WORST_CASE_COUNTS = (
     " That is its ε if all other sites collude. Its own counts if the policy's colluding_sites is at most the study's."
 )
 _AT = "WHERE study = ? AND stage = ? AND step = ?"
+_ANSWERED = "SELECT count(*) FROM answers WHERE typeof(noisy) = 'blob' AND answers.study"
+"""typeof does not read the blob."""
 _ROUNDING = 1 + 1e-9
 
 
@@ -84,6 +106,10 @@ class Charge:
     """How many `epsilon` allows for, if the noise is shared."""
     worst_epsilon: float
     """If all other sites collude."""
+    lost: bool
+    """The study has had answers that the ledger lacks, so it gets no more."""
+    presumed: bool
+    """It is known only that it may have, because it was approved while the ledger's last records were lost."""
 
 
 class Ledger:
@@ -91,17 +117,81 @@ class Ledger:
         self._database = open_database(
             path, _VERSION, _SCHEMA, upgrades={1: _from_version_1}, if_lost=None if new else _IF_LOST
         )
+        self._audit = AuditLog(path.with_name("audit.jsonl"))
+        try:
+            spending = spending_in(self._audit.path)
+            self.catch_up(spending)
+        except BaseException:
+            self.close()
+            raise
+        self._noted = dict(spending.answers)
 
     def close(self) -> None:
         self._database.close()
 
     def charges(self) -> list[Charge]:
-        answered = "SELECT count(noisy) FROM answers WHERE answers.study = charges.study"
+        answered = f"{_ANSWERED} = charges.study"
         sharing = "colluding_sites, coalesce(worst_epsilon, epsilon)"
         query = (
-            f"SELECT study, name, epsilon, delta, began, planned, ({answered}), {sharing} FROM charges ORDER BY rowid"
+            f"SELECT study, name, epsilon, delta, began, planned, ({answered}), {sharing}, "
+            "presumed IS NOT NULL, presumed IS 1 FROM charges LEFT JOIN lost USING (study) ORDER BY charges.rowid"
         )
         return [Charge(*row) for row in self._database.execute(query)]
+
+    def unsettled_since(self) -> str | None:
+        """The time after which the site may have spent any amount, if it lost its ledger and was restored."""
+        since: str | None = self._database.execute("SELECT min(since) FROM unsettled").fetchone()[0]
+        return since
+
+    def require_settled(self) -> None:
+        if since := self.unsettled_since():
+            raise UserError(f"Any data may have been charged for a private study: {UNSETTLED.format(since=since)}")
+
+    def is_in_doubt(self) -> bool:
+        return bool(self.unsettled_since()) or any(charge.presumed for charge in self.charges())
+
+    def catch_up(self, spending: Spending) -> None:
+        """Take on every charge that an audit log knows of and this ledger does not."""
+        with self._database:
+            self._catch_up(spending)
+            if spending.in_doubt_since and not self.is_in_doubt():
+                self._database.execute("INSERT INTO unsettled VALUES (?)", (spending.in_doubt_since,))
+
+    def take_in(self, other: Path) -> None:
+        """Add the charges and answers that another copy of this site's ledger has, and this one lacks."""
+        open_database(other, _VERSION, _SCHEMA, upgrades={1: _from_version_1}).close()
+        self._database.execute("ATTACH ? AS other", (str(other),))
+        self._database.executescript("""BEGIN IMMEDIATE;
+            INSERT OR IGNORE INTO charges SELECT * FROM other.charges
+                WHERE study NOT IN (SELECT study FROM other.lost WHERE presumed AND plan = '');
+            REPLACE INTO answers SELECT * FROM other.answers AS theirs WHERE noisy IS NOT NULL AND NOT EXISTS (
+                SELECT 1 FROM main.answers WHERE noisy IS NOT NULL
+                    AND (study, stage, step) = (theirs.study, theirs.stage, theirs.step));
+            INSERT OR IGNORE INTO answers SELECT * FROM other.answers WHERE noisy IS NULL;
+            REPLACE INTO lost SELECT * FROM other.lost WHERE NOT presumed;
+            COMMIT; DETACH other""")
+
+    def unsettle(self, since: str) -> None:
+        with self._database:
+            self._database.execute("INSERT OR IGNORE INTO unsettled VALUES (?)", (since,))
+
+    def presume(self, approved: Iterable[Cost]) -> None:
+        """Count these studies as run to their end, until `settle` says otherwise."""
+        finished = {charge.study for charge in self.charges() if 0 < charge.planned <= charge.answered}
+        with self._database:
+            for cost in (cost for cost in approved if cost.study not in finished):
+                self._add(cost)
+                self._database.execute("INSERT OR IGNORE INTO lost VALUES (?, 1)", (cost.study,))
+
+    def settle(self, spending: Spending) -> None:
+        """Put what was really spent in the place of all doubts and presumptions."""
+        with self._database:
+            self._database.execute(
+                "DELETE FROM charges WHERE plan = '' AND study IN (SELECT study FROM lost WHERE presumed)"
+            )
+            self._database.execute("DELETE FROM lost WHERE presumed")
+            self._database.execute("DELETE FROM unsettled")
+            self._catch_up(spending)
 
     def has_first_method(self, study: str) -> bool:
         query = "SELECT 1 FROM charges WHERE study = ? AND first_method"
@@ -114,6 +204,8 @@ class Ledger:
         return fsum(policy.counted(row[0], *row[2:]) for row in rows), fsum(row[1] for row in rows)
 
     def left(self, policy: Policy) -> tuple[float, float]:
+        if self.unsettled_since():
+            return 0, 0
         epsilon, delta = self.spent(policy)
         return max(policy.max_epsilon - epsilon, 0), max(policy.max_delta - delta, 0)
 
@@ -122,6 +214,14 @@ class Ledger:
         from surlon.questions.allocation import budget_of, worst_epsilon
 
         plan, hashed, colluding = budget_of(study), study_hash(study), study.privacy.colluding_sites
+        if since := self.unsettled_since():
+            return UNSETTLED.format(since=since)
+        if lost := self._database.execute("SELECT presumed FROM lost WHERE study = ?", (hashed,)).fetchone():
+            return (
+                f"this study {'may have' if lost[0] else 'has'} had answers that the ledger has lost, and new noise "
+                "for the same steps would break its guarantee. Under a new name it is a new study, which is charged "
+                f"again.{' If it had none, say so with `surlon site settle`.' if lost[0] else ''}"
+            )
         query = "SELECT data, settings, plan, roster FROM charges WHERE study = ?"
         row = self._database.execute(query, (hashed,)).fetchone()
         if row and not (row[0] == data and stored_study(json.loads(row[1]), hashed) and _is_plan(row[2], plan)):
@@ -174,6 +274,7 @@ class Ledger:
             raise Refusal(Code.BUDGET, f"step {slot[2]} of the plan's {slot[1]} was spent on another question")
         if noisy is not None and study.privacy.colluding_sites is not None:
             self._require_no_objection(study, data, policy, roster)
+        (answers,) = self._database.execute(f"{_ANSWERED} = ?", slot[:1]).fetchone()
         if noisy is None:
             with self._database:
                 self._database.execute("BEGIN IMMEDIATE")
@@ -181,10 +282,43 @@ class Ledger:
                 if asked is None:
                     self._charge(study, slot[0], data, roster)
                     self._take_step(slot, digest)
-            noisy = draw().astype("<f8").tobytes()
+            self._note(slot[0], answers)
+            noisy, answers = draw().astype("<f8").tobytes(), answers + 1
             with self._database:
                 self._database.execute(f"UPDATE answers SET noisy = ? {_AT}", (noisy, *slot))
+        self._note(slot[0], answers)
         return question.restored(np.frombuffer(noisy, "<f8"), study)
+
+    def _note(self, study: str, answers: int) -> None:
+        """After the ledger's commit and before the reply, so the log is never ahead and covers all that has left."""
+        if study not in self._noted:
+            query = "SELECT name, epsilon, delta, colluding_sites, worst_epsilon FROM charges WHERE study = ?"
+            name, epsilon, delta, colluding, worst = self._database.execute(query, (study,)).fetchone()
+            terms = {"epsilon": epsilon, "delta": delta, "colluding_sites": colluding, "worst_epsilon": worst}
+            self._audit.append("charged", study=study, name=name, **terms)
+            self._noted[study] = 0
+        if answers > self._noted[study]:
+            self._audit.append("noised", study=study, answers=answers)
+            self._noted[study] = answers
+
+    def _catch_up(self, spending: Spending) -> None:
+        held = {charge.study: charge for charge in self.charges()}
+        for study in spending.closed.intersection(held):
+            if held[study].presumed or not held[study].lost:
+                self._database.execute("REPLACE INTO lost VALUES (?, 0)", (study,))
+        for study, cost in spending.costs.items():
+            charge = held.get(study)
+            if charge and charge.lost and not charge.presumed:
+                continue
+            if not (charge and charge.planned and charge.answered >= min(spending.given(study), charge.planned)):
+                self._add(cost)
+                self._database.execute("REPLACE INTO lost VALUES (?, 0)", (study,))
+
+    def _add(self, cost: Cost) -> None:
+        self._database.execute(
+            "INSERT OR IGNORE INTO charges VALUES (?, ?, ?, ?, ?, 0, '', '', '', 0, NULL, ?, ?)",
+            (cost.study, cost.name, cost.epsilon, cost.delta, cost.time, cost.colluding_sites, cost.worst_epsilon),
+        )
 
     def _require_no_objection(self, study: Study, data: str, policy: Policy, roster: Sequence[Member]) -> None:
         if objection := self.objection(study, data, policy, roster):
@@ -246,3 +380,5 @@ def _from_version_1(database: Connection) -> None:
     ):
         database.execute(f"ALTER TABLE charges ADD COLUMN {column}")
     database.execute("UPDATE charges SET first_method = 1")
+    for table in _SINCE_VERSION_2:
+        database.execute(table)

@@ -1,4 +1,6 @@
 import os
+import re
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
@@ -288,3 +290,30 @@ def test_a_site_killed_at_any_statement_never_has_an_answer_without_its_charge(t
         if not was_killed:
             break
     assert seen == {0, 1, 2}
+
+
+def test_a_copy_of_a_running_sites_folder_without_side_files_remembers_what_was_spent(site, tmp_path):
+    site.ask(FLOW)
+    copy = shutil.copytree(site.north.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.sqlite-*", "audit*"))
+    with pytest.raises(UserError, match="of which 6 is spent"):
+        approve(copy, STUDY.with_settings(name="second"), lambda _: True)
+
+
+@pytest.mark.parametrize("answered", [0, 1], ids=["before the charge", "after the first answer"])
+@pytest.mark.parametrize("first_release", [False, True], ids=["", "with the log of 0.1.0"])
+def test_an_old_ledger_gives_back_no_budget_and_no_step(site, answered, first_release):
+    gate, terms = site.start(), site.new_run()
+    for number, question in enumerate((FLOW, RESIDUALS)):
+        if number == answered:
+            old = site.north.ledger.read_bytes()
+        header = Header(terms=terms, kind="question", question=type(question).__name__, number=number)
+        assert gate.handle(Request(header, *question.pack()).fields()).code is Code.OK
+    site.close()
+    site.north.ledger.write_bytes(old)
+    if first_release:
+        lines = site.north.audit.path.read_text().replace('"version": 2', '"version": 1').splitlines(keepends=True)
+        site.north.audit.path.write_text("".join(line for line in lines if not re.search('"(charged|noised)"', line)))
+    with pytest.raises(UserError, match="of which 6 is spent"):
+        site.folders.approve(STUDY.with_settings(name="second"))
+    assert site.ask(RESIDUALS).code is Code.BUDGET
+    assert site.charges() == [(6, answered)]
