@@ -45,21 +45,27 @@ class Searches(Bundle):
     steps: int = 0
     unsized: tuple[float, ...] = ()
     """At each step, in units of noise: the patients with a value whose magnitude was yet to be found."""
+    first_total: Array | None = None
+    """The first step's answer, until the second has shown it to the sites."""
 
 
 def find_ranges(job: Job) -> tuple[Floats, int]:
     """(inputs without a range, 2), and the steps spent. An input with hardly a value but 0 and 1 gets that range."""
     noise = job.noise("normalisation")
     most = private_plan(job.study).release("normalisation", job.training).answers - _STEPS_FOR_MOMENTS
+    # Where the noise is shared, a site that took its own answer from the total would count as a colluder.
+    compares = job.sites > 1 and job.study.privacy.honest_sites(job.sites) == 1
 
     def look(state: Searches) -> Searches:
         job.begin("ranges", state.steps, most)
         low, high = np.array([each.window for each in state.inputs]).T.copy()
         mode = np.array([each.mode for each in state.inputs], np.int64)
-        answer = job.ask(RangeCounts(selection=job.training, step=state.steps, mode=mode, low=low, high=high))
+        question = RangeCounts(selection=job.training, step=state.steps, mode=mode, low=low, high=high)
+        answer = job.ask(question.replace(first_total=state.first_total))
         histograms = answer[:-1].reshape(len(mode), -1) / noise
         inputs = tuple(map(_advanced, state.inputs, histograms))
-        return Searches(inputs=inputs, steps=state.steps + 1, unsized=(*state.unsized, answer[-1] / noise))
+        unsized, shown = (*state.unsized, answer[-1] / noise), answer if compares and not state.steps else None
+        return Searches(inputs=inputs, steps=state.steps + 1, unsized=unsized, first_total=shown)
 
     def done(state: Searches) -> bool:
         modes = {each.mode for each in state.inputs}

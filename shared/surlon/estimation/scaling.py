@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from surlon.core.bundle import Bundle
 from surlon.core.errors import UserError
-from surlon.data.cohort.roles import Selection
+from surlon.data.cohort.roles import EVERYONE, Selection
 from surlon.estimation.knots import find_histograms, rank_knots
 from surlon.estimation.rare_values import common_enough
 from surlon.estimation.splines import counted_splines
@@ -17,9 +17,10 @@ from surlon.features.history import VIEWS
 from surlon.features.levels import DoubtfulLevels
 from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts
 from surlon.features.patches import Patching
-from surlon.features.question import Ask, Question
+from surlon.features.question import Ask, Question, split_answer
 from surlon.features.rounding import rounded_gain, rounded_mean
 from surlon.features.scaling import Scaling, gain_of
+from surlon.features.site_profile import SiteProfile
 from surlon.features.table import column_names
 from surlon.models.adapter import refusal
 from surlon.models.conformance import check_features
@@ -41,7 +42,7 @@ def fit_scaling(
 
     The more `events` they have, the more knots a spline gets.
     """
-    inputs, notes, levels = fit_inputs(ask, study, training, events)
+    inputs, notes, levels = fit_inputs(ask, study, training, events, compare=True)
     if study.data.stop:  # The hazard ratios choose their own columns, from all the rows.
         whose = " is not used by the prediction model, which takes its inputs at the landmark:"
         notes = tuple(note.replace(" is not used:", whose) for note in notes)
@@ -105,19 +106,35 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
     return not 0 < ask(spans.replace(usual=ask(spans)[1] / patients))[2:].min() < min_cell
 
 
+def compare_sites(ask: Ask, study: Study) -> None:
+    """Let each site see whether it is plainly unlike the others, in a run that sums no inputs."""
+    ask(InputCounts(selection=EVERYONE, profiles=_counts_and_profiles(ask, study, EVERYONE)[1]))
+
+
+def _counts_and_profiles(ask: Ask, study: Study, selection: Selection) -> list[Floats]:
+    question = InputCounts(selection=selection)
+    return split_answer(ask(question.replace(profiled=True)), [question.shape(study), SiteProfile.shape(study)])
+
+
 def fit_inputs(
-    ask: Ask, study: Study, training: Selection, events: float
+    ask: Ask, study: Study, training: Selection, events: float, *, compare: bool = False
 ) -> tuple[Scaling, tuple[str, ...], DoubtfulLevels]:
-    """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point."""
+    """Means first, then spreads about them in units of the values' own size: both stay exact in fixed point.
+
+    With `compare`, a site that is plainly unlike the others refuses before any input is summed.
+    """
     names, channels, min_cell = column_names(study), study.scan_channels, study.privacy.min_cell
-    patching, counts = Patching.of(study), ask(InputCounts(selection=training))
+    patching = Patching.of(study)
+    counts, profiles = (
+        _counts_and_profiles(ask, study, training) if compare else (ask(InputCounts(selection=training)), None)
+    )
     if channels and counts[-1] < min_cell:
         raise UserError(
             f"Fewer than [privacy] min_cell = {min_cell} training patients have a scan by the last landmark. "
             "Use later landmarks, or remove [data] image."
         )
     has_slopes = _slopes_are_safe(ask, study, training)
-    seen, total, size = ask(InputSums(selection=training, columns=counts[:-1] >= min_cell)).T
+    seen, total, size = ask(InputSums(selection=training, columns=counts[:-1] >= min_cell, profiles=profiles)).T
     (mean, patch_means), (size, patch_sizes) = (
         np.split(sums / np.maximum(seen, 1), [len(names)]) for sums in (total, size)
     )

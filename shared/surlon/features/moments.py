@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
-from surlon.core.bundle import Array
+from surlon.core.bundle import Array, form
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design, feature_groups
 from surlon.features.history import first_and_latest, slope_factor, view_count
@@ -16,29 +17,45 @@ from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.scanners import scan_shares, scanners_of
+from surlon.features.site_profile import SiteProfile
 from surlon.features.table import column_names, input_of_columns, table_values, table_views
 from surlon.features.workspace import Workspace
 from surlon.study.scans import CHANGE
 from surlon.study.schema import Study
 
 
-class InputCounts(Question):
-    """(columns + 1,) patients with a value in each column, and then with a scan."""
+class Comparing(Question):
+    """It can bring the total of the sites' profiles back to them. A site that is plainly unlike the rest refuses it."""
 
-    reveals: ClassVar[str] = "how many patients have each input"
+    profiles: Array | None = Field(None, exclude_if=lambda value: value is None)
+
+    def check(self, study: Study) -> None:
+        if self.profiles is not None and form(self.profiles) != form(np.zeros(SiteProfile.shape(study))):
+            raise ValueError("its profiles do not have the study's shape")
+
+
+class InputCounts(Comparing):
+    """(columns + 1,) patients with a value in each column, and then with a scan. With `profiled`, the profile too."""
+
+    reveals: ClassVar[str] = (
+        "how many patients have each input; and, so that another unit is noticed, this site's usual size of each input "
+        "and of follow-up in steps of 19%, and its share of events and of each level in steps of a tenth"
+    )
 
     selection: Selection
+    profiled: bool = Field(False, exclude_if=lambda value: not value)
 
     def shape(self, study: Study) -> tuple[int, ...]:
-        return (len(column_names(study)) + 1,)
+        return (len(column_names(study)) + 1 + self.profiled * prod(SiteProfile.shape(study)),)
 
-    def compute(self, site: Workspace) -> NDArray[np.int64]:
+    def compute(self, site: Workspace) -> NDArray[np.float64]:
         records, visits = site.records, site.selected_visits(self.selection)
         observed = np.column_stack([~np.isnan(table_values(site.study, records)), records.scan_index >= 0])[visits]
-        return np.array([np.count_nonzero(np.bincount(records.owner[visits[column]])) for column in observed.T])
+        counts = [np.count_nonzero(np.bincount(records.owner[visits[column]])) for column in observed.T]
+        return np.append(counts, SiteProfile.of(site.study, records).terms() if self.profiled else [])
 
 
-class InputSums(Question):
+class InputSums(Comparing):
     """(columns + patches · channels, 3) the count, the sum and the sum of absolute values, over the rows."""
 
     reveals: ClassVar[str] = "the total of each input, which for an image is patch by patch"

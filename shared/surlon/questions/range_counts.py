@@ -1,8 +1,9 @@
 """The histograms in which a private study looks for the ranges that it was not given."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+from pydantic import Field
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
@@ -45,6 +46,14 @@ class RangeCounts(BoundedQuestion):
     low: Array
     high: Array
     """(inputs,) each."""
+    first_total: Array | None = Field(None, exclude_if=lambda value: value is None)
+    """The noisy total of the `first` step, in which a site can see that its own part is unlike the rest."""
+
+    @classmethod
+    def first(cls, study: Study, selection: Selection) -> Self:
+        """The step with which every search begins."""
+        blank = np.zeros(lacks_range(study).sum())
+        return cls(selection=selection, mode=np.full(len(blank), BY_MAGNITUDE, np.int64), low=blank, high=blank + 1)
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
@@ -54,6 +63,8 @@ class RangeCounts(BoundedQuestion):
         super().check(study)
         blank = np.zeros(lacks_range(study).sum())
         require_form("ranges", (self.mode, self.low, self.high), (blank.astype(np.int64), blank, blank))
+        if self.first_total is not None:
+            require_form("first total", self.first_total, np.zeros(self.shape(study)))
 
     def shape(self, study: Study) -> tuple[int, ...]:
         return (len(self.mode) * (len(MAGNITUDES) + 1) + 1,)

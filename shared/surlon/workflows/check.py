@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surlon.core.errors import UserError
-from surlon.core.spelling import listed, quoted
+from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.flow import CohortFlow, count_flow
 from surlon.data.cohort.reading import read
 from surlon.data.cohort.records import Records
-from surlon.data.cohort.scale import scale_warnings
 from surlon.data.cohort.scan_files import VisitScans
 from surlon.data.study_file import StudySource, load_study
 from surlon.data.tables.findings import Findings
@@ -22,6 +21,7 @@ from surlon.study.schema import Study
 from surlon.survival.grid import time_grid
 from surlon.workflows.cohort_summary import Summary, summaries
 from surlon.workflows.scan_quality import ScanQuality
+from surlon.workflows.units.profiles import unlike_sites
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,7 +89,7 @@ def check_data(
     flow = CohortFlow.of(study, count_flow(records, study))
     if not findings.problems:
         _check_landmarks(study, records, flow, findings)
-        findings.notes += _sites_without_events(records) + _unlike_sites(study, records)
+        findings.notes += _sites_without_events(records) + unlike_sites(study, records)
     found = CheckedData(study, tuple(findings.problems), tuple(findings.notes), records, flow, scans=reading.scans)
     if not len(records):
         return replace(found, tables=(Summary("Cohort flow", flow.header(), flow.rows()),))
@@ -133,17 +133,4 @@ def _sites_without_events(records: Records) -> list[str]:
     return [
         f"No patient has the event at {'site' if len(names) == 1 else 'the sites'} {listed(names)}. Check that events "
         "were recorded there. With a baseline hazard for each site, such patients tell the model nothing."
-    ]
-
-
-def _unlike_sites(study: Study, records: Records) -> list[str]:
-    """What each simulated site would be told before training."""
-    if records.site is None or not study.data.numeric:
-        return []
-    pooled = np.ma.masked_invalid(records.numeric[records.offsets[:-1]])
-    mean, sd = pooled.mean(axis=0).filled(np.nan), pooled.std(axis=0).filled(np.nan)
-    return [
-        f"Site {quoted(name)}: {warning}"
-        for name, site in records.by_site().items()
-        for warning in scale_warnings(study, site, mean, sd)
     ]

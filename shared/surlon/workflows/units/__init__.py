@@ -1,0 +1,1 @@
+"""Whether a site records a column in another unit or coding than the study means."""
