@@ -1,5 +1,7 @@
 """A real federation on this machine: nginx, the SuperLink and one process for each site, all on loopback."""
 
+import os
+import re
 import socket
 import subprocess
 import sys
@@ -61,6 +63,11 @@ class LoopbackFederation:
         self.server = ServerFolder(root / "coordinator")
         self.sites = {name: SiteFolder(root / f"site-{index}") for index, name in enumerate(tables)}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.environment: dict[str, str] = {}
+        """What the processes get beside this one's environment."""
+        self._set_up(tables)
+
+    def _set_up(self, tables: Mapping[str, Path]) -> None:
         init_server(self.server.path, "127.0.0.1", self.port)
         for name, site in self.sites.items():
             init_site(site.path, name, tables[name])
@@ -74,11 +81,14 @@ class LoopbackFederation:
 
     def start(self) -> None:
         """Start the coordinator and every site, and wait until all are connected."""
-        self.spawn(SERVER, "server", "start", self.server.path)
+        self.start_server()
         for name in self.sites:
             self.start_site(name)
         for name in (SERVER, *self.sites):
             self.await_healthy(name)
+
+    def start_server(self) -> None:
+        self.spawn(SERVER, "server", "start", self.server.path)
 
     def start_site(self, name: str) -> None:
         self.spawn(name, "site", "start", self.sites[name].path)
@@ -98,8 +108,21 @@ class LoopbackFederation:
         """Run a `surlon` command, whose output is kept under `label`."""
         with self._output_file(label).open("ab") as output:
             command = [sys.executable, "-m", "surlon", *map(str, arguments)]
-            self.processes[label] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            self.processes[label] = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | self.environment
+            )
         return self.processes[label]
+
+    def command(self, *arguments: object, status: int = 0) -> str:
+        """What a `surlon` command prints. It must end with `status`."""
+        self._output_file("command").unlink(missing_ok=True)
+        if (found := self.spawn("command", *arguments).wait(600)) != status:
+            raise RunError(f"`surlon {' '.join(map(str, arguments))}` ended with {found}:\n{self.output('command')}")
+        return self.output("command")
+
+    def child(self, name: str) -> int:
+        """The process id of "nginx" or "The SuperLink", as the coordinator last logged it."""
+        return int(re.findall(rf"{name} runs as process (\d+)", self.output(SERVER))[-1])
 
     def output(self, label: str) -> str:
         return self._output_file(label).read_text(encoding="utf-8")
