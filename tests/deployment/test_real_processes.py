@@ -96,10 +96,6 @@ def scrape(folder):
     return httpx.get(Endpoints.read(folder.endpoints).metrics, trust_env=False, timeout=60).text
 
 
-def child(live, name):
-    return int(re.findall(rf"{name} runs as process (\d+)", live.output(SERVER))[-1])
-
-
 def test_three_sites_give_the_simulation_s_results_and_each_keeps_the_model(live, undisturbed):
     out, simulated = undisturbed[0], live.root / "simulated"
     surlon_sim.simulate(live.study, simulated)
@@ -146,7 +142,7 @@ def test_a_study_outlasts_every_fault_in_mid_training_and_ends_the_same(live, un
     live.start_site("north")
 
     train_a_little()
-    os.kill(child(live, "The SuperLink"), signal.SIGKILL)
+    os.kill(live.child("The SuperLink"), signal.SIGKILL)
 
     train_a_little()
     live.relay.cut()
