@@ -3,13 +3,14 @@
 import fcntl
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from surlon.core.errors import UserError
+
+_DRAFT = ".{}.partial"
 
 
 @contextmanager
@@ -23,16 +24,30 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with writing_to(path), os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            os.fchmod(descriptor, 0o600 if private else 0o644)
-            file.write(text)
-        _sync(Path(draft))
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    # One name for all of a file's drafts, so that the next writer takes over what a killed one has left.
+    draft = path.with_name(_DRAFT.format(path.name))
+    with _sole_writer(draft):
+        try:
+            with writing_to(path):
+                draft.chmod(0o600 if private else 0o644)
+                draft.write_text(text, encoding="utf-8")
+            _sync(draft)
+        except BaseException:
+            draft.unlink()
+            raise
+        draft.replace(path)
     _sync(path.parent)
+
+
+@contextmanager
+def _sole_writer(draft: Path) -> Iterator[None]:
+    while True:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # The writer before this one may have renamed the file while this one waited for it.
+            if stamp(draft)[:1] == (os.fstat(file.fileno()).st_ino,):
+                yield
+                return
 
 
 @contextmanager
@@ -69,7 +84,7 @@ def _sync(path: Path) -> None:
 
 def require_unused(out: Path) -> None:
     """Refuse to put results anywhere but in a new or empty folder."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out.exists() and (not out.is_dir() or any(not each.match(_DRAFT.format("*")) for each in out.iterdir())):
         raise UserError(f"{out} is in use already, and surlon never overwrites results. Give --out a new folder.")
 
 
