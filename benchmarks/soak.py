@@ -4,6 +4,7 @@ python -m benchmarks.soak --studies 40 --seed 0
 """
 
 import os
+import signal
 import sys
 import time
 from collections import Counter
@@ -144,6 +145,7 @@ def report(outcome: Outcome) -> None:
 
 def main(studies: int = 40, faults: int = 3, seed: int = 0, keep: Path | None = None) -> None:
     """`faults` are for each study. With `--keep FOLDER`, the federation is made there and stays."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     random = Random(seed)
     with TemporaryDirectory() as scratch:
         root = (keep or Path(scratch)).absolute()

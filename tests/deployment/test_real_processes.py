@@ -266,7 +266,7 @@ def test_a_fourth_hospital_breaks_nothing_and_is_refused_before_enrolment_and_af
     south, real = SiteFolder(live.root / "south"), live.server.federation()
     member = init_site(south.path, "south", live.tables["east"])
     real.model_copy(update={"sites": (*real.sites, member)}).write(south.federation_file)
-    assert "not enrolled, or has been revoked" in failure(south)
+    assert "it is not enrolled" in failure(south)
 
     enrol(live.server.path, [south.request_file])
     join(south.path, live.server.federation_file, lambda _: True)
