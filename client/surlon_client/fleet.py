@@ -32,6 +32,7 @@ from google.protobuf.message import Message as Protobuf
 from surlon.core.errors import UserError
 from surlon.protocol.messages import HOLD_SECONDS, MAX_HTTP_BYTES, MESSAGE_TYPE
 from surlon.protocol.roster import REVOKED
+from surlon.service.tls import trusting
 from surlon_client.folder import SiteFolder
 
 Response = TypeVar("Response", bound=Protobuf)
@@ -73,7 +74,7 @@ class Fleet:
         self._folder = folder
         self._keys = [(keys.node, keys.public("site").node_pem) for keys in folder.keys().newest_first]
         self._key = self._keys[0]
-        trusted = ssl.create_default_context(cadata=federation.ca)
+        trusted = trusting(federation.ca)
         if network.ca_bundle:
             try:
                 trusted.load_verify_locations(network.ca_bundle)

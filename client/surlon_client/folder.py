@@ -1,18 +1,21 @@
 """A site's folder: making it, and joining a federation."""
 
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import tomli_w
 
 from surlon.core.errors import UserError
-from surlon.core.files import write_atomically
+from surlon.core.files import locked, write_atomically
 from surlon.core.settings import validate
-from surlon.protocol.roster import EnrolmentRequest, FederationFile, Member
+from surlon.protocol.roster import FederationFile, Member
+from surlon.service.database import databases_in
 from surlon_client.audit import AuditLog
 from surlon_client.keys import SiteKeys
 from surlon_client.ledger import Ledger
 from surlon_client.settings import TEMPLATE, SiteSettings, load_settings
+from surlon_client.store import Store
 
 Confirm = Callable[[str], bool]
 """Shown what is about to happen, and says whether to go ahead."""
@@ -28,8 +31,10 @@ class SiteFolder:
         self.state = self.path / "state"
         """Like `results`, readable by its owner alone."""
         self.keys_file = self.state / "keys.json"
+        self.keys_lock = self.state / "keys.lock"
         self.database = self.state / "site.sqlite"
         self.ledger = self.state / "ledger.sqlite"
+        self.exclusions = self.state / "excluded.json"
         self.log_file = self.state / "site.log"
         self.audit = AuditLog(self.state / "audit.jsonl")
         self.endpoints = self.state / "endpoints.json"
@@ -87,7 +92,10 @@ def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_liste
     folder, data = SiteFolder(path), Path(data).expanduser().absolute()
     for file in (folder.settings_file, folder.keys_file):
         if file.exists():
-            raise UserError(f"{file} exists, and new keys would end this site's studies. Choose another folder.")
+            raise UserError(
+                f"{file} exists. For new keys, run `surlon site renew-keys {path}`: a new site on the same patients "
+                "would not know what they have spent. For other patients, choose another folder."
+            )
     if not data.exists():
         raise UserError(f"--data: there is no {data}. Give the site's visit table, or its BIDS folder.")
     given = {"name": name, "data": {"main": {"path": data}}, "monitoring": {"listen": monitoring_listen}}
@@ -104,7 +112,7 @@ def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_liste
     Ledger(folder.ledger, new=True).close()
     keys = SiteKeys.generate()
     keys.write(folder.keys_file, private=True)
-    EnrolmentRequest(site=keys.public(name)).write(folder.request_file)
+    keys.request(name).write(folder.request_file)
     # It may come to hold a proxy's password.
     write_atomically(folder.settings_file, text, private=True)
     return keys.public(name)
@@ -143,19 +151,47 @@ def join(path: Path | str, federation_file: Path | str, confirm: Confirm) -> boo
         "Confirm this fingerprint by another channel, with the coordinator and with another hospital. "
         "A made-up site in this list would undo the masks.",
     ]
+    is_new = not (folder.federation_file.exists() or folder.keys().earlier)
+    if is_new and any(site.name == folder.settings().name for site in federation.revoked):
+        lines.append(
+            "WARNING: a site of this name has taken part before, and this folder may not hold its privacy ledger. If "
+            "its folder is still there, run `surlon site renew-keys` on that. If not, lower max_epsilon and max_delta "
+            "here by what it spent."
+        )
     if not confirm("\n".join(lines)):
         return False
     folder.audit.append("joined", coordinator=federation.address, fingerprint=federation.fingerprint)
     federation.write(folder.federation_file)
+    _delete_unused_keys(folder, federation)
     return True
 
 
+def _delete_unused_keys(folder: SiteFolder, federation: FederationFile) -> None:
+    """Whoever has recorded a site's answers and steals an old mask key can unmask them, so none is kept idle."""
+    with locked(folder.keys_lock):
+        name, keys = folder.settings().name, folder.keys()
+        if not keys.earlier or keys.public(name) not in federation.sites:
+            return
+        with databases_in(folder.state), closing(Store(folder.database)) as store:
+            finished = {run.study for run in store.runs() if folder.result_folder(run.study, run.run).exists()}
+            # A private study that was withdrawn half way can be approved again, with the keys that it began with.
+            begun = {run.study for run in store.runs()} - finished
+            resumable = [each for each in store.approvals(ended_too=True) if each.is_private and each.study in begun]
+            approved = {member for approval in (*store.approvals(), *resumable) for member in approval.roster}
+        needed = tuple(earlier for earlier in keys.earlier if earlier.public(name) in approved)
+        keys.model_copy(update={"earlier": needed}).write(folder.keys_file, private=True)
+
+
 def _require_member(federation: FederationFile, folder: SiteFolder, source: Path) -> None:
-    me = folder.member()
-    if me in federation.sites:
+    name = folder.settings().name
+    me, *earlier = (keys.public(name) for keys in folder.keys().newest_first)
+    if not {me, *earlier}.isdisjoint(federation.sites):
         return
-    if me in federation.revoked:
-        raise UserError(f"{source}: {me.name} has been revoked. Make a new site with `surlon site init`, and enrol it.")
+    if me in federation.revoked or me in federation.replaced:
+        raise UserError(
+            f"{source}: these keys of {name} have been {'revoked' if me in federation.revoked else 'replaced'}. Run "
+            f"`surlon site renew-keys {folder.path}`, which keeps the privacy ledger, and have the request enrolled."
+        )
     for site in federation.sites:
         if site.shares_a_key_with(me) and site.name != me.name:
             raise UserError(f"{source} knows this site as {site.name}. Put that name back in {folder.settings_file}.")

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from surlon.core.settings import Section
 from surlon.protocol.codes import Code, Refusal
-from surlon.protocol.roster import Member
+from surlon.protocol.roster import Endorsement, EnrolmentRequest, Member
 from surlon.service.documents import Document
 
 
@@ -54,6 +54,14 @@ class SiteKeys(Secrets, Document):
     @property
     def newest_first(self) -> tuple[Secrets, ...]:
         return Secrets(node_secret=self.node_secret, mask_secret=self.mask_secret), *self.earlier
+
+    def renewed(self) -> Self:
+        return self.generate().model_copy(update={"earlier": self.newest_first})
+
+    def request(self, name: str) -> EnrolmentRequest:
+        site = self.public(name)
+        endorsements = tuple(Endorsement.of(site, keys.public(name), keys.node) for keys in self.earlier)
+        return EnrolmentRequest(site=site, endorsements=endorsements)
 
     def mask_for(self, roster: Iterable[Member]) -> X25519PrivateKey:
         """The key with which this site stands in an approved roster."""

@@ -12,52 +12,71 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
 from surlon.core.errors import UserError
+from surlon.service.tls import trusting
 
+_AUTHORITY = "surlon federation authority"
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _CERTIFICATE_LIFE = timedelta(days=397)
 
 
-def new_authority() -> str:
-    """A certificate authority, as its certificate and its private key in one PEM text."""
+def new_authority(earlier: str | None = None) -> str:
+    """A certificate authority, as its certificate and its private key in one PEM text.
+
+    An `earlier` authority signs the new one's key too, so sites that trust only that stay connected. Those link
+    certificates follow the key. Their subject is their issuer, so they count against no path length.
+    """
     key = ec.generate_private_key(ec.SECP256R1())
-    certificate = (
-        _draft("surlon federation authority", key, _AUTHORITY_LIFE, signs_certificates=True)
-        .issuer_name(_name("surlon federation authority"))
-        .sign(key, SHA256())
-    )
-    return _pem(certificate, key)
+
+    def signed_by(issuer: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+        return _signed(_draft(_AUTHORITY, key, _AUTHORITY_LIFE, signs_certificates=True), issuer)
+
+    links = _text(signed_by(_key(earlier))) + _links(earlier) if earlier else ""
+    return _pem(signed_by(key), key) + links
+
+
+def root(authority: str) -> str:
+    """What sites are given to trust."""
+    return _text(x509.load_pem_x509_certificate(authority.encode()))
 
 
 def issue(authority: str, host: str) -> str:
     """A certificate for `host` and its new private key, in one PEM text."""
-    issuer = x509.load_pem_x509_certificate(authority.encode())
-    issuer_key = load_pem_private_key(authority.encode(), None)
-    assert isinstance(issuer_key, ec.EllipticCurvePrivateKey)
     subject: x509.GeneralName
     try:
         subject = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         subject = x509.DNSName(host)
     key = ec.generate_private_key(ec.SECP256R1())
-    certificate = (
+    draft = (
         _draft("surlon coordinator", key, _CERTIFICATE_LIFE, signs_certificates=False)
-        .issuer_name(issuer.subject)
         .add_extension(x509.SubjectAlternativeName([subject]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False)
-        .sign(issuer_key, SHA256())
     )
-    return _pem(certificate, key)
+    return _pem(_signed(draft, _key(authority)), key) + _links(authority)
 
 
 def expiry(pem: str) -> datetime:
     return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
 
 
-def require_accepted(identity: str, ca: str, host: str, source: str) -> None:
-    """Shake hands in memory, as a site will, with the certificate chain and key in `identity`."""
+def is_accepted(identity: str, ca: str, host: str) -> bool:
     try:
-        server_side, client_side = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cadata=ca)
+        require_accepted(identity, ca, host, "")
+    except UserError:
+        return False
+    return True
+
+
+def require_accepted(identity: str, ca: str, host: str, source: str, *, strictly: bool = True) -> None:
+    """Shake hands in memory, as a site will, with the certificate chain and key in `identity`.
+
+    A site on Python 3.13 or later checks `strictly`, whichever Python the coordinator has.
+    """
+    try:
+        server_side, client_side = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), trusting(ca)
+        client_side.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if strictly:
+            client_side.verify_flags |= ssl.VERIFY_X509_STRICT
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
             file.write(identity)
             file.flush()
@@ -68,6 +87,12 @@ def require_accepted(identity: str, ca: str, host: str, source: str) -> None:
             with suppress(ssl.SSLWantReadError):
                 end.do_handshake()
     except ssl.SSLCertVerificationError as error:
+        if strictly:
+            require_accepted(identity, ca, host, source, strictly=False)
+            raise UserError(
+                f"{source}: sites on Python 3.13 or later would refuse it: {error.verify_message}. "
+                "Ask for a certificate chain that follows RFC 5280."
+            ) from error
         raise UserError(
             f"{source}: the sites would refuse it for {host}: {error.verify_message}. "
             "Give the certificate with its intermediates, and in --ca the root that signed them."
@@ -108,6 +133,24 @@ def _draft(
     )
 
 
+def _signed(draft: x509.CertificateBuilder, issuer: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.public_key())
+    return draft.issuer_name(_name(_AUTHORITY)).add_extension(identifier, critical=False).sign(issuer, SHA256())
+
+
+def _key(authority: str) -> ec.EllipticCurvePrivateKey:
+    key = load_pem_private_key(authority.encode(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
+
+
+def _links(authority: str) -> str:
+    return "".join(map(_text, x509.load_pem_x509_certificates(authority.encode())[1:]))
+
+
+def _text(certificate: x509.Certificate) -> str:
+    return certificate.public_bytes(Encoding.PEM).decode()
+
+
 def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> str:
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return (certificate.public_bytes(Encoding.PEM) + private).decode()
+    return _text(certificate) + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()

@@ -100,12 +100,13 @@ def init_server(
     return federation
 
 
-def enrol(path: Path | str, requests: Iterable[Path | str]) -> FederationFile:
-    """Add sites to the federation: all of them, or on any error none.
+def enrol(path: Path | str, requests: Iterable[Path | str], *, new_ledger: bool = False) -> FederationFile:
+    """Add sites to the federation, or take their renewed keys: all of them, or on any error none.
 
     Args:
         path: The coordinator's folder.
         requests: The request.json of each site.
+        new_ledger: Let a revoked site come back from a new folder, whose privacy ledger is empty.
 
     Returns:
         What federation.json now holds. Every site joins with that file.
@@ -121,26 +122,43 @@ def enrol(path: Path | str, requests: Iterable[Path | str]) -> FederationFile:
     folder = ServerFolder.existing(path)
     with locked(folder.state):
         federation = folder.federation()
-        sites = list(federation.sites)
         for request in requests:
-            site = EnrolmentRequest.read(Path(request)).site
-            if site in sites:
-                continue
-            if any(site.shares_a_key_with(other) for other in federation.revoked):
-                raise UserError(f"{request}: these keys have been revoked. The site makes new ones with `site init`.")
-            for other in sites:
-                if site.shares_a_key_with(other):
-                    raise UserError(f"{request}: {other.name} has these keys. Each site runs its own `site init`.")
-                if site.name.casefold() == other.name.casefold():
-                    raise UserError(f"{request}: {other.name} is enrolled with other keys. To replace them, revoke it.")
-            sites.append(site)
-        federation = federation.model_copy(update={"sites": tuple(sites)})
+            federation = _with_site(federation, Path(request), new_ledger)
         federation.write(folder.federation_file)
     return federation
 
 
+def _with_site(federation: FederationFile, file: Path, new_ledger: bool) -> FederationFile:
+    request = EnrolmentRequest.read(file)
+    site, earlier = request.site, {endorsement.earlier for endorsement in request.endorsements}
+    if site in federation.sites:
+        return federation
+    for ended, how in ((federation.revoked, "revoked"), (federation.replaced, "replaced")):
+        if any(site.shares_a_key_with(other) for other in ended):
+            raise UserError(f"{file}: these keys have been {how}. The site makes new ones with `site renew-keys`.")
+    for other in federation.sites:
+        if site.shares_a_key_with(other):
+            raise UserError(f"{file}: {other.name} has these keys. Each site runs its own `site init`.")
+    for other in federation.sites:
+        if other in earlier and other.name == site.name:
+            sites = tuple(site if each == other else each for each in federation.sites)
+            return federation.model_copy(update={"sites": sites, "replaced": (*federation.replaced, other)})
+        if site.name.casefold() == other.name.casefold():
+            raise UserError(
+                f"{file}: {other.name} is enrolled with other keys. It renews them with `site renew-keys`. "
+                "If it has lost them, revoke it first."
+            )
+    namesakes = [other for other in federation.revoked if other.name.casefold() == site.name.casefold()]
+    if namesakes and earlier.isdisjoint(namesakes) and not new_ledger:
+        raise UserError(
+            f"{file}: {site.name} has taken part before, and this request comes from a new folder, whose privacy "
+            "ledger is empty. Have it run `site renew-keys` on its old folder. Only if that is lost, add --new-ledger."
+        )
+    return federation.model_copy(update={"sites": (*federation.sites, site)})
+
+
 def revoke(path: Path | str, name: str) -> FederationFile:
-    """Shut a site out for good. A running SuperLink refuses its next call.
+    """Shut out for good all keys that a site has had. A running SuperLink refuses its next call.
 
     Args:
         path: The coordinator's folder.
@@ -161,25 +179,30 @@ def revoke(path: Path | str, name: str) -> FederationFile:
     folder = ServerFolder.existing(path)
     with locked(folder.state):
         federation = folder.federation()
-        leaving = tuple(site for site in federation.sites if site.name == name)
+        leaving = tuple(site for site in (*federation.replaced, *federation.sites) if site.name == name)
         if not leaving:
             names = ", ".join(site.name for site in federation.sites) or "none"
             raise UserError(f"{folder.federation_file} has no site '{name}'. Its sites are: {names}.")
-        staying = tuple(site for site in federation.sites if site.name != name)
-        federation = federation.model_copy(update={"sites": staying, "revoked": federation.revoked + leaving})
+        changes = {
+            "sites": tuple(site for site in federation.sites if site not in leaving),
+            "replaced": tuple(site for site in federation.replaced if site not in leaving),
+            "revoked": federation.revoked + leaving,
+        }
+        federation = federation.model_copy(update=changes)
         federation.write(folder.federation_file)
     return federation
 
 
-def renew(path: Path | str, own: OwnCertificate | None = None) -> tuple[datetime, bool]:
+def renew(path: Path | str, own: OwnCertificate | None = None, *, authority: bool = False) -> tuple[datetime, bool]:
     """Replace the coordinator's certificate. A running coordinator takes up the new one.
 
     Args:
         path: The coordinator's folder.
         own: The institution's new certificate. By default the coordinator's own authority issues one.
+        authority: Replace the coordinator's own authority too. Sites stay connected, and join again when they can.
 
     Returns:
-        When it expires, and whether the root has changed, so that sites must join again.
+        When it expires, and whether the root has so changed that no site can connect until it has joined again.
 
     Example:
         >>> _ = init_server("coordinator", "localhost", 8443)
@@ -188,19 +211,51 @@ def renew(path: Path | str, own: OwnCertificate | None = None) -> tuple[datetime
         False
     """
     folder = ServerFolder.existing(path)
+    if own and authority:
+        raise UserError("--authority renews the coordinator's own authority, so it does not go with --certificate.")
     with locked(folder.state):
-        before = after = folder.federation()
+        before, issuer = folder.federation(), None
         if own:
             identity, ca = own.read()
-            after = validate(FederationFile, before.model_dump() | {"ca": ca}, own.ca)
         elif folder.authority.exists():
-            identity = certificates.issue(folder.authority.read_text("ascii"), before.host)
+            issuer, ca = folder.authority.read_text("ascii"), before.ca
+            if authority:
+                issuer = certificates.new_authority(issuer)
+                ca = certificates.root(issuer)
+            identity = certificates.issue(issuer, before.host)
         else:
             raise UserError(f"{path} uses the institution's certificate. Give the new --certificate, --key and --ca.")
+        after = validate(FederationFile, before.model_dump() | {"ca": ca}, own.ca if own else folder.authority)
         certificates.require_accepted(identity, after.ca, after.host, str(own.certificate if own else folder.authority))
+        # In this order, the sites stay connected after a crash between any two.
+        if issuer:
+            write_atomically(folder.authority, issuer, private=True)
         write_atomically(folder.identity, identity, private=True)
         after.write(folder.federation_file)
-    return certificates.expiry(identity), after.ca != before.ca
+    return certificates.expiry(identity), not certificates.is_accepted(identity, before.ca, before.host)
+
+
+def add_root(path: Path | str, root: Path | str) -> FederationFile:
+    """Have the sites trust a further root, so that none is cut off when `renew` moves to a certificate from it.
+
+    Args:
+        path: The coordinator's folder.
+        root: The PEM file of the institution's next root.
+
+    Returns:
+        What federation.json now holds. Every site joins with it before the certificate is renewed.
+
+    Example:
+        >>> add_root("coordinator", "next-root.pem").fingerprint  # doctest: +SKIP
+    """
+    folder = ServerFolder.existing(path)
+    with locked(folder.state):
+        federation = folder.federation()
+        given = federation.model_dump() | {"ca": Path(root).read_text("ascii", "ignore")}
+        if (added := validate(FederationFile, given, Path(root)).ca) not in federation.ca:
+            federation = federation.model_copy(update={"ca": federation.ca + added})
+            federation.write(folder.federation_file)
+    return federation
 
 
 def _interface(host: str) -> str:

@@ -1,4 +1,4 @@
-"""Setting a site up, and joining a federation."""
+"""Setting a site up, joining and leaving a federation, and renewing its keys."""
 
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +39,26 @@ def join(
     if not join_federation(folder, federation, asking("Is the fingerprint confirmed?", yes)):
         raise typer.Abort
     typer.echo(f"Joined. `surlon site test {folder}` tries the connection.")
+
+
+@app.command()
+def leave(folder: Folder, yes: Yes = False) -> None:
+    """Withdraw every study, and stop connecting. The privacy ledger and the audit log stay."""
+    from surlon_client import membership
+
+    if not membership.leave(folder, asking("Leave the federation?", yes)):
+        raise typer.Abort
+    typer.echo("This site has left. Tell the coordinator, who runs `surlon server revoke`. Keep the folder.")
+
+
+@app.command()
+def renew_keys(folder: Folder) -> None:
+    """Make new keys, and keep the name, the privacy ledger, the audit log and the approved studies."""
+    from surlon_client import membership
+
+    member = membership.renew_keys(folder)
+    typer.echo(f"Send {folder / 'request.json'} to the coordinator, and join with the federation.json that comes back.")
+    typer.echo(f"Its fingerprint is {member.fingerprint}.")
 
 
 @app.command()

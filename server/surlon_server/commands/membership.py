@@ -57,11 +57,17 @@ def init(
 
 
 @app.command()
-def enrol(folder: Folder, requests: Annotated[list[Path], typer.Argument(help="The sites' request.json.")]) -> None:
-    """Add sites to federation.json. Confirm each one's fingerprint with its operator."""
+def enrol(
+    folder: Folder,
+    requests: Annotated[list[Path], typer.Argument(help="The sites' request.json.")],
+    new_ledger: Annotated[
+        bool, typer.Option("--new-ledger", help="Take back a revoked site that has lost its folder and its ledger.")
+    ] = False,
+) -> None:
+    """Add sites to federation.json, or take their renewed keys. Confirm each fingerprint with its operator."""
     from surlon_server import enrolment
 
-    _announce(folder, enrolment.enrol(folder, requests))
+    _announce(folder, enrolment.enrol(folder, requests, new_ledger=new_ledger))
 
 
 @app.command()
@@ -75,13 +81,33 @@ def revoke(folder: Folder, name: Annotated[str, typer.Argument(help="The site's 
 
 
 @app.command()
-def renew(folder: Folder, certificate: Certificate = None, key: Key = None, ca: Root = None) -> None:
+def renew(
+    folder: Folder,
+    certificate: Certificate = None,
+    key: Key = None,
+    ca: Root = None,
+    authority: Annotated[bool, typer.Option("--authority", help="Replace the coordinator's authority too.")] = False,
+) -> None:
     """Replace the TLS certificate. A running coordinator takes it up without a restart."""
     from surlon_server import enrolment
     from surlon_server.folder import ServerFolder
 
-    expires, new_root = enrolment.renew(folder, _own(certificate, key, ca))
+    own, server = _own(certificate, key, ca), ServerFolder.existing(folder)
+    before = server.federation()
+    expires, cut_off = enrolment.renew(folder, own, authority=authority)
     typer.echo(f"The certificate is valid until {expires:%Y-%m-%d}.")
-    if new_root:
-        typer.echo("Its root has changed, so no site can connect until it has joined again.")
-        _announce(folder, ServerFolder(folder).federation())
+    if server.federation() != before:
+        if cut_off:
+            typer.echo("Its root has changed, so no site can connect until it has joined again.")
+        else:
+            typer.echo("The sites stay connected. Each trusts the earlier root until it has joined again.")
+        _announce(folder, server.federation())
+
+
+@app.command()
+def add_root(folder: Folder, root: Annotated[Path, typer.Argument(help="The institution's next PEM root.")]) -> None:
+    """Announce a further root, so that no site is cut off when `renew` moves to a certificate from it."""
+    from surlon_server import enrolment
+
+    _announce(folder, enrolment.add_root(folder, root))
+    typer.echo("Renew the certificate once every site has joined.")

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import Annotated, Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -101,8 +103,39 @@ class _ProtocolDocument(Document):
         return protocol
 
 
+class Endorsement(Section):
+    """A site's earlier keys, and their signature on its new ones: both are kept in one folder, with one ledger."""
+
+    earlier: Member
+    signature: str
+
+    @classmethod
+    def of(cls, site: Member, earlier: Member, key: ec.EllipticCurvePrivateKey) -> "Endorsement":
+        signature = key.sign(_succession(site, earlier), ec.ECDSA(SHA256()))
+        return Endorsement(earlier=earlier, signature=b64encode(signature).decode())
+
+    def holds_for(self, site: Member) -> bool:
+        try:
+            signed = _succession(site, self.earlier)
+            self.earlier.node_public.verify(b64decode(self.signature), signed, ec.ECDSA(SHA256()))
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+
+def _succession(site: Member, earlier: Member) -> bytes:
+    return f"surlon site {roster_hash([site])} succeeds {roster_hash([earlier])}".encode()
+
+
 class EnrolmentRequest(_ProtocolDocument):
     site: Member
+    endorsements: tuple[Endorsement, ...] = Field((), exclude_if=lambda endorsements: not endorsements)
+
+    @model_validator(mode="after")
+    def _truly_endorsed(self) -> Self:
+        if not all(endorsement.holds_for(self.site) for endorsement in self.endorsements):
+            raise ValueError(f"the earlier keys of {self.site.name} did not sign these. Get a new copy of the file.")
+        return self
 
 
 class FederationFile(_ProtocolDocument):
