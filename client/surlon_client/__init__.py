@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from surlon_client.folder import init_site as init_site
     from surlon_client.folder import join as join
     from surlon_client.node import start_site as start_site
+    from surlon_client.offers import open_offers as open_offers
     from surlon_client.status import site_status as site_status
 
 keep_flower_offline()
@@ -21,6 +22,7 @@ _EXPORTS = {
     "diagnose": "surlon_client.diagnosis",
     "init_site": "surlon_client.folder",
     "join": "surlon_client.folder",
+    "open_offers": "surlon_client.offers",
     "site_status": "surlon_client.status",
     "start_site": "surlon_client.node",
     "withdraw": "surlon_client.approval",

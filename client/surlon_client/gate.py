@@ -43,6 +43,9 @@ class Admission:
 class Site(Protocol):
     """What lies behind the gate: a hospital's folder, or a simulated site's memory."""
 
+    def offered(self, request: Request) -> None:
+        """Keep a study for the operator to review."""
+
     def greet(self, request: Request) -> Greeting:
         """Who the site is and with whom it approved the study, or a `Refusal`."""
 
@@ -93,6 +96,9 @@ class Gate:
 
     def _reply(self, request: Request) -> Reply:
         site, header = self._site, request.header
+        if header.kind == "offer":
+            site.offered(request)
+            return Reply(Code.OK)
         if header.kind == "greet":
             return Reply(Code.OK, *site.greet(request).pack())
         if header.kind == "close":

@@ -31,10 +31,12 @@ from surlon.service.logs import log
 from surlon.study.hashing import settings_digest, stored_study
 from surlon.study.schema import Study
 from surlon_client.data import ApprovedData, patients_in_study
+from surlon_client.epoch import epoch_of
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Admission
 from surlon_client.ledger import Ledger
 from surlon_client.metrics import SiteMetrics
+from surlon_client.offers import keep_offer
 from surlon_client.settings import Policy
 from surlon_client.snapshot import read_snapshot
 from surlon_client.store import Approval, Store
@@ -61,7 +63,7 @@ class Hospital:
     def __init__(self, folder: SiteFolder, metrics: SiteMetrics) -> None:
         self._folder, self._metrics = folder, metrics
         settings = folder.settings()
-        self._name = settings.name
+        self._name, self._epoch = settings.name, epoch_of(folder)
         self._ledger, self._store = Ledger(folder.ledger), Store(folder.database)
         self._warm: dict[str, _LoadedStudy] = {}
         self._show_budget(settings.policy)
@@ -69,6 +71,9 @@ class Hospital:
     def shut_down(self) -> None:
         self._store.close()
         self._ledger.close()
+
+    def offered(self, request: Request) -> None:
+        keep_offer(self._folder, request)
 
     def greet(self, request: Request) -> Greeting:
         approval, left = Approval.model_validate_json(self._approval(request.header.terms.study)), None
@@ -88,16 +93,20 @@ class Hospital:
             epsilon_left=left,
             first_method=first_method,
             scan_method=approval.scan_method,
+            epoch=self._epoch,
+            unused=self._store.unused_number(request.header.terms.run),
         )
 
     def admit(self, header: Header) -> Admission:
         terms = header.terms
+        if header.kind == "question" and self._epoch not in (None, *header.epochs):
+            raise Refusal(Code.RESTORED, "the masks are those from before the restore. The run goes on with new ones.")
         warm = self._warmed(terms.study)
         if terms.roster != warm.roster:
             raise Refusal(Code.ROSTER_CHANGED, f"the study was approved with {', '.join(warm.approval.sites)}")
         if warm.data:
             warm.data.require_unchanged(terms.run)
-        self._store.enter_run(terms, warm.approval.data)
+        self._store.enter_run(terms, warm.approval.data, any_roster=warm.approval.is_private)
         return warm.admission
 
     def notice(self, header: Header, question: Question) -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from surlon_server.enrolment import init_server as init_server
     from surlon_server.enrolment import renew as renew
     from surlon_server.enrolment import revoke as revoke
+    from surlon_server.offering import offer as offer
     from surlon_server.status import server_status as server_status
     from surlon_server.supervisor import start_server as start_server
 
@@ -21,6 +22,7 @@ _EXPORTS = {
     "OwnCertificate": "surlon_server.enrolment",
     "enrol": "surlon_server.enrolment",
     "init_server": "surlon_server.enrolment",
+    "offer": "surlon_server.offering",
     "renew": "surlon_server.enrolment",
     "revoke": "surlon_server.enrolment",
     "run_deployed": "surlon_server.deployed",

@@ -14,7 +14,7 @@ from surlon.core.files import locked, sync_tree
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.study_file import StudySource, load_study
 from surlon.estimation.checkpoint import Checkpoint
-from surlon.protocol.messages import Terms
+from surlon.protocol.messages import Greeting, Terms
 from surlon.protocol.roster import roster_hash
 from surlon.service.database import databases_in
 from surlon.service.documents import Document
@@ -25,7 +25,7 @@ from surlon_server.federation import Federation
 from surlon_server.folder import ServerFolder
 from surlon_server.link.grid import LinkGrid
 from surlon_server.progress import ProgressFile
-from surlon_server.retrying_transport import GOING_ON_WITHOUT, RetryingTransport
+from surlon_server.retrying_transport import GOING_ON_WITHOUT, RetryingTransport, to_invited_sites
 from surlon_server.roster_agreement import agree_on_roster, possible_rosters
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
@@ -40,6 +40,8 @@ class RunRecord(Document):
 
     terms: Terms
     sites: tuple[str, ...]
+    began_with: tuple[str, ...] = ()
+    """Empty unless sites have left a private run."""
     started_from: Terms | None = None
     split: str | None = None
     """The settings that say which patients are held out."""
@@ -93,20 +95,29 @@ def run_deployed(
         claim(out)
     with databases_in(folder.state), ExitStack() as stack:
         stack.enter_context(locked(out, f"Another `surlon server run` is writing to {out}."))
-        earlier = _resumed(folder, study, out, ancestor) if record_file.exists() else None
+        earlier = _resumed(study, out, ancestor) if record_file.exists() else None
         if earlier and not (task.continues(earlier.evaluates) if task else earlier.evaluates is None):
             raise UserError(f"The run in {out} had another --evaluate or --recalibrate. Choose another --out.")
         if earlier and earlier.state == "finished":
             return None
         grid = stack.enter_context(closing(LinkGrid(folder)))
-        record = earlier or _new_run(folder, study, grid, ancestor, tell).model_copy(update={"evaluates": evaluates})
+        if earlier:
+            record, greetings = _with_remaining_sites(folder, study, earlier, out, grid, tell), None
+        else:
+            greetings = _greet_roster(folder, study, grid, tell)
+            roster = roster_hash(folder.federation().roster(tuple(greetings)))
+            terms = Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
+            record = RunRecord(
+                terms=terms, sites=tuple(greetings), started_from=ancestor, split=_split(study), evaluates=evaluates
+            )
         tell(f"{'Resuming' if earlier else 'Starting'} run {record.terms.run[:12]} with {', '.join(record.sites)}.")
         progress = ProgressFile(folder, record.terms.run, study.name, out)
         record.write(record_file)
 
         def connect(grid_: Grid, _: Context) -> tuple[Federation, Checkpoint]:
             nodes = {site: grid.sites[site] for site in record.sites}
-            federation = Federation(study, record.terms, RetryingTransport(grid_, nodes, folder, tell, progress))
+            transport = RetryingTransport(grid_, nodes, folder, tell, progress)
+            federation = Federation(study, record.terms, transport, greetings, record.began_with)
             inherited = folder.checkpoint(record.started_from.run) if record.started_from else None
             checkpoint = StoredCheckpoint(folder.checkpoint(record.terms.run), federation, inherited)
             return federation, stack.enter_context(closing(checkpoint))
@@ -118,6 +129,8 @@ def run_deployed(
         def job(federation: Federation, checkpoint: Checkpoint) -> None:
             # A site that has closed the run answers no more, so after delivery only the closing may be repeated.
             if record.state == "training":
+                if earlier:
+                    federation.resume()
                 results.append((task.run if task else run_study)(study, federation, checkpoint, out, watched))
                 sync_tree(out)
                 record.model_copy(update={"state": "delivered"}).write(record_file)
@@ -132,34 +145,49 @@ def run_deployed(
     return results[0] if results else None
 
 
-def _new_run(
-    folder: ServerFolder, study: Study, grid: LinkGrid, ancestor: Terms | None, tell: Callable[[str], None]
-) -> RunRecord:
-    federation, named = folder.federation(), study.federation.sites
-    invited = [site.name for site in federation.roster(named)]
-    if not invited:
-        raise UserError(f"No site is enrolled. Run `surlon server enrol {folder.path}` on their request.json files.")
-    rosters = [frozenset(named)] if named else possible_rosters([site.name for site in federation.sites])
-    transport = RetryingTransport(grid, {site: grid.sites[site] for site in invited}, folder, tell)
-    sites = tuple(sorted(agree_on_roster(transport.greet(study), rosters)))
-    if later := sorted(set(invited).difference(sites)):
+def _greet_roster(
+    folder: ServerFolder, study: Study, grid: LinkGrid, tell: Callable[[str], None]
+) -> dict[str, Greeting]:
+    transport, named = to_invited_sites(grid, folder, study, tell), study.federation.sites
+    rosters = [frozenset(named)] if named else possible_rosters([site.name for site in folder.federation().sites])
+    greetings = agree_on_roster(transport.greet(study), rosters)
+    if later := sorted(set(transport.nodes).difference(greetings)):
         tell(f"Not taking part: {', '.join(later)}. The others approved this study without them.")
-    terms = Terms(study=study_hash(study), roster=roster_hash(federation.roster(sites)), run=secrets.token_hex(16))
-    return RunRecord(terms=terms, sites=sites, started_from=ancestor, split=_split(study))
+    return greetings
 
 
-def _resumed(folder: ServerFolder, study: Study, out: Path, ancestor: Terms | None) -> RunRecord:
-    record, named = RunRecord.read(out / RECORD_FILE), study.federation.sites
-    if record.terms.study != study_hash(study) or (named and set(named) != set(record.sites)):
-        raise UserError(f"{out} holds a run of another study, or with other sites. Choose another --out.")
+def _resumed(study: Study, out: Path, ancestor: Terms | None) -> RunRecord:
+    record = RunRecord.read(out / RECORD_FILE)
+    if record.terms.study != study_hash(study):
+        raise UserError(f"{out} holds a run of another study. Choose another --out.")
+    named, sites = set(study.federation.sites), set(record.began_with or record.sites)
+    if named and not (
+        named <= sites if study.is_private and record.state != "finished" else named == set(record.sites)
+    ):
+        raise UserError(f"{out} holds a run with other sites: {', '.join(record.sites)}. Choose another --out.")
     if ancestor not in (None, record.started_from):
         raise UserError(f"{out} holds a run that did not start from that one. Leave out --start-from to resume it.")
-    if record.state != "finished":
-        if not folder.progress_file(record.terms.run).exists():
-            raise UserError(f"The run in {out} was begun from another coordinator's folder than {folder.path}.")
-        if roster_hash(site for site in folder.federation().sites if site.name in record.sites) != record.terms.roster:
-            raise UserError(f"A site of the run in {out} has been revoked. {GOING_ON_WITHOUT}")
     return record
+
+
+def _with_remaining_sites(
+    folder: ServerFolder, study: Study, record: RunRecord, out: Path, grid: LinkGrid, tell: Callable[[str], None]
+) -> RunRecord:
+    """A private run may go on without a site, because each site's answers are private by themselves."""
+    federation, named = folder.federation(), study.federation.sites
+    members = [site for site in federation.sites if site.name in (named or record.sites)]
+    if roster_hash(members) == record.terms.roster:
+        if record.state == "training" and not folder.checkpoint(record.terms.run).exists():
+            tell(f"{folder.path} has no checkpoint of this run, so it repeats every step.")
+        return record
+    if not any(site.name in record.sites for site in (*federation.sites, *federation.revoked)) or not members:
+        raise UserError(f"The run in {out} was begun from another coordinator's folder than {folder.path}.")
+    if not study.is_private or study.privacy.colluding_sites is not None:
+        raise UserError(f"A site of the run in {out} has left, or has other keys. {GOING_ON_WITHOUT}")
+    remaining = study.with_settings(federation={"sites": named or [site.name for site in members]})
+    sites = tuple(_greet_roster(folder, remaining, grid, tell))
+    terms = record.terms.replace(roster=roster_hash(members))
+    return record.model_copy(update={"terms": terms, "sites": sites, "began_with": record.began_with or record.sites})
 
 
 def _split(study: Study) -> str:

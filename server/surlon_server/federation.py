@@ -1,7 +1,7 @@
 """The sites of a study as the coordinator sees them: something that answers a question with a sum."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -34,21 +34,44 @@ _MENDABLE = {
 
 
 class Federation:
-    def __init__(self, study: Study, terms: Terms, transport: Transport) -> None:
+    def __init__(
+        self,
+        study: Study,
+        terms: Terms,
+        transport: Transport,
+        greetings: Mapping[str, Greeting] | None = None,
+        began_with: Sequence[str] = (),
+    ) -> None:
+        """`greetings` that have just been heard save a round trip."""
         self._study = study.at_sites(transport.nodes)
         self._terms = terms
         self._transport = transport
         self.sites = tuple(transport.nodes)
+        self.began_with = tuple(began_with) or self.sites
+        """More than `sites`, if some have left a private run."""
         self.asked = 0
-        """How many questions the run has asked, and so the number of the next."""
+        """The number of the next question."""
         self.settled = 0
-        """How many of them a checkpoint covers. Sites forget those answers."""
+        """No lower number will be asked again. Sites forget those answers."""
+        self._greetings = dict(greetings or {})
+
+    def resume(self) -> None:
+        """Go on at a number that no site has used, whatever either end has forgotten."""
+        self._greet()
+        self.asked = self.settled = max(self.asked, *(said.unused for said in self._greetings.values()))
 
     def ask(self, question: Question, /) -> NDArray[np.float64]:
         """The sum of the sites' answers."""
         name, shape = type(question).__name__, question.shape(self._study)
         size = fixed_point.encoded_size(math.prod(shape), question.wide)
-        header = Header(terms=self._terms, kind="question", question=name, number=self.asked, settled=self.settled)
+        header = Header(
+            terms=self._terms,
+            kind="question",
+            question=name,
+            number=self.asked,
+            settled=self.settled,
+            epochs=self._epochs(),
+        )
         request = Request(header, *question.pack())
         if size > MAX_BYTES:
             raise _too_large(f"The answer to {name}", size)
@@ -56,6 +79,11 @@ class Federation:
             raise NonFiniteError(f"{name} holds a number that is not finite.")
         self.asked += 1
         replies = self._exchange(request)
+        if any(reply.code is Code.RESTORED for reply in replies.values()):
+            self._greet()
+            if self._epochs() != header.epochs:
+                return self.ask(question)
+        self._require_answers(request, replies)
         for site, reply in replies.items():
             if len(reply.blob) != size:
                 raise RunError(
@@ -79,13 +107,12 @@ class Federation:
 
     def epsilon_left(self) -> dict[str, float]:
         """What each real site's cap still allows, in a private study. A site that cannot pay for the study refuses."""
-        greetings = greet_all(self._transport, self._study)
-        return {site: said.epsilon_left for site, said in greetings.items() if said.epsilon_left is not None}
+        return {site: said.epsilon_left for site, said in self._greet().items() if said.epsilon_left is not None}
 
     def with_scans_found(self, study: Study) -> Study:
         """`study`, with `[scans] method = "auto"` standing for what the sites have found in their files."""
         if study.data.images and study.scans.is_undecided:
-            found = {site: said.scan_method for site, said in greet_all(self._transport, study).items()}
+            found = {site: said.scan_method for site, said in (self._greetings or self._greet()).items()}
             if len(set(found.values())) > 1:
                 raise UserError(
                     f"The sites hold unlike scans ({', '.join(f'{site}: {way}' for site, way in found.items())}). "
@@ -97,7 +124,7 @@ class Federation:
 
     def first_method(self) -> bool:
         """Whether 0.1.0 began this private study at any site. A site that cannot pay for the study refuses."""
-        return any(said.first_method for said in greet_all(self._transport, self._study).values())
+        return any(said.first_method for said in (self._greetings or self._greet()).values())
 
     def deliver(self, model: "FittedModel") -> None:
         """Give every site the final model."""
@@ -108,19 +135,33 @@ class Federation:
         self._send("close")
 
     def _send(self, kind: Kind, description: str = "", blob: bytes = b"") -> dict[str, Reply]:
-        return self._exchange(Request(Header(terms=self._terms, kind=kind), description, blob))
-
-    def _exchange(self, request: Request) -> dict[str, Reply]:
-        subject = request.header.question or f"The {request.header.kind} message"
-        if request.size > MAX_BYTES:
-            raise _too_large(subject, request.size)
-        replies = dict(self._transport.exchange(request))
-        raise_refusals({site: replies[site].code for site in self.sites}, subject)
+        request = Request(Header(terms=self._terms, kind=kind), description, blob)
+        replies = self._exchange(request)
+        self._require_answers(request, replies)
         return replies
 
+    def _exchange(self, request: Request) -> dict[str, Reply]:
+        if request.size > MAX_BYTES:
+            raise _too_large(_subject(request), request.size)
+        return dict(self._transport.exchange(request))
 
-def greet_all(transport: Transport, study: Study) -> dict[str, Greeting]:
-    heard = dict(transport.greet(study))
+    def _require_answers(self, request: Request, replies: Mapping[str, Reply]) -> None:
+        raise_refusals({site: replies[site].code for site in self.sites}, _subject(request))
+
+    def _greet(self) -> dict[str, Greeting]:
+        self._greetings = greet_all(self._transport, self._study, self._terms)
+        return self._greetings
+
+    def _epochs(self) -> tuple[str, ...]:
+        return tuple(said.epoch for said in self._greetings.values() if said.epoch)
+
+
+def _subject(request: Request) -> str:
+    return request.header.question or f"The {request.header.kind} message"
+
+
+def greet_all(transport: Transport, study: Study, terms: Terms | None = None) -> dict[str, Greeting]:
+    heard = dict(transport.greet(study, terms))
     raise_refusals({site: said for site, said in heard.items() if isinstance(said, Code)}, "The study")
     return {site: said for site in transport.nodes if isinstance(said := heard[site], Greeting)}
 

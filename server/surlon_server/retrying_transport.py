@@ -11,7 +11,9 @@ from flwr.serverapp import Grid
 from surlon.core.errors import UserError
 from surlon.core.files import is_locked
 from surlon.protocol.messages import Reply, Request
+from surlon.study.schema import Study
 from surlon_server.folder import ServerFolder
+from surlon_server.link.grid import LinkGrid
 from surlon_server.progress import ProgressFile
 from surlon_server.transport import Transport
 
@@ -81,8 +83,16 @@ class RetryingTransport(Transport):
                 self._progress.note(waiting_for=tuple(sorted(missing)), at_once=True)
 
 
+def to_invited_sites(grid: LinkGrid, folder: ServerFolder, study: Study, tell: Callable[[str], None]) -> Transport:
+    """To the sites that the study names, or else to all."""
+    invited = {site.name: grid.sites[site.name] for site in folder.federation().roster(study.federation.sites)}
+    if not invited:
+        raise UserError(f"No site is enrolled. Run `surlon server enrol {folder.path}` on their request.json files.")
+    return RetryingTransport(grid, invited, folder, tell)
+
+
 GOING_ON_WITHOUT = (
-    "Going on without it is a new study: list the others under [federation] sites, have them approve it, and run it "
-    "with another --out and --start-from. A private study needs a new name in place of --start-from, and is "
-    "charged again."
+    "To go on without it, list the others under [federation] sites, and have them approve the study again. The same "
+    "command then finishes a private study, at no new charge. One that shares its noise needs a new name, and is "
+    "charged again. An exact study needs another --out, and can --start-from this one."
 )

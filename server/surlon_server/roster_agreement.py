@@ -16,14 +16,17 @@ def possible_rosters(enrolled: Sequence[str]) -> list[frozenset[str]]:
 
 def agree_on_roster(
     greetings: Iterable[tuple[str, Greeting | Code]], rosters: Sequence[frozenset[str]]
-) -> frozenset[str]:
-    """The one of `rosters` with which all its members have approved the study. It waits for no other site."""
+) -> dict[str, Greeting]:
+    """The greetings of the one of `rosters` with which all its members approved the study. It waits for no other."""
     heard: dict[str, frozenset[str] | Code] = {}
+    said_by: dict[str, Greeting] = {}
     for site, said in greetings:
         heard[site] = said if isinstance(said, Code) else frozenset(said.sites)
+        if isinstance(said, Greeting):
+            said_by[site] = said
         for roster in rosters:
             if all(heard.get(member) == roster for member in roster):
-                return roster
+                return {member: said_by[member] for member in sorted(roster)}
         if all(_objections(heard, roster) for roster in rosters):
             break
     likeliest = max(rosters, key=list(heard.values()).count)

@@ -95,10 +95,11 @@ def run_study(
     study = federation.with_scans_found(study).at_sites(federation.sites)
     if study.is_private:
         check_plugin(study)
-        require_enough_budget(study, len(federation.sites))
+        require_enough_budget(study, len(federation.began_with))
     # A site that cannot pay refuses now, before any other is charged.
     first_method = study.is_private and federation.first_method()
-    whole = Job(study, federation.ask, len(federation.sites), checkpoint, watch, first_method=first_method)
+    ask = checkpoint.keeping_totals(federation.ask) if study.is_private else federation.ask
+    whole = Job(study, ask, len(federation.began_with), checkpoint, watch, first_method=first_method)
     if not study.is_private:
         changes = whole.remember(
             "changes since earlier runs", lambda: changes_since_earlier_runs(federation.ask, trains=True)
@@ -131,7 +132,7 @@ def run_study(
     model = Model.of(final.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
     lacks_scans = study.kind.without_scans and not study.scan_channels
     notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise), *_untested(study, left_out)
-    notes = *notes, *_of_the_folds(jobs), *_without_a_baseline(model, federation.sites)
+    notes = *notes, *_of_the_folds(jobs), *_without_a_baseline(model, federation.sites), *_departed(federation)
     sections = (
         *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),
         table1_section(study, _characteristics(whole, model, flow)),
@@ -227,6 +228,14 @@ def _untested(study: Study, left_out: Sequence[str]) -> tuple[str, ...]:
         f"These sites trained every model and were not tested: {listed(others, 20)}. Their sums, alone or "
         f"by difference, would rest on fewer than [privacy] min_cell = {study.privacy.min_cell} patients.",
     )
+
+
+def _departed(federation: Federation) -> Iterator[str]:
+    if left := [site for site in federation.began_with if site not in federation.sites]:
+        yield (
+            f"{listed(left, 20)} left while the study ran. The sums until then include those patients, as the "
+            "cohort's counts may, and the later sums do not."
+        )
 
 
 def _of_the_folds(jobs: Sequence[Job]) -> Iterator[str]:

@@ -4,13 +4,19 @@ from contextlib import closing
 from pathlib import Path
 from sqlite3 import Connection
 
+import numpy as np
+from numpy.typing import NDArray
+
 from surlon.core.errors import UserError
 from surlon.estimation.checkpoint import B, Checkpoint, Entry
+from surlon.estimation.job import Stored
+from surlon.features.question import Ask, Question
 from surlon.service.database import open_database
 from surlon_server.checkpoint_upgrade import EARLIER, upgrade_version_1
 from surlon_server.federation import Federation
 
 _VERSION = 2
+_TOTAL = "total of "
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS steps (
     key TEXT PRIMARY KEY,
@@ -28,6 +34,24 @@ class StoredCheckpoint(Checkpoint):
         self._federation, self._ancestor = federation, ancestor
         (asked,) = self._database.execute("SELECT coalesce(max(asked), 0) FROM steps").fetchone()
         federation.asked = federation.settled = asked
+        self._latest_total: tuple[str, Stored] | None = None
+
+    def keeping_totals(self, ask: Ask) -> Ask:
+        """A private step is answered once, so the question that follows from its total must not change."""
+
+        def keeping(question: Question, /) -> NDArray[np.float64]:
+            key = _TOTAL + question.digest()
+            if kept := _read(self._database, key, Stored).state:
+                return kept.array
+            # Written only when a further question rests on it. Most steps have one.
+            if self._latest_total:
+                with self._database:
+                    self._write(self._latest_total[0], Entry(self._latest_total[1]))
+            total = ask(question)
+            self._latest_total = key, Stored(array=total.copy())
+            return total
+
+        return keeping
 
     def inherited(self, key: str, kind: type[B]) -> B | None:
         earlier = _read(self._database, EARLIER + key, kind).state
@@ -45,12 +69,15 @@ class StoredCheckpoint(Checkpoint):
         return _read(self._database, key, kind)
 
     def _store(self, key: str, entry: Entry[B]) -> None:
-        packed = (None, None) if entry.state is None else entry.state.pack()
         with self._database:
-            self._database.execute(
-                "REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", (key, self._federation.asked, entry.failure, *packed)
-            )
-        self._federation.settled = self._federation.asked
+            self._write(key, entry)
+            self._database.execute("DELETE FROM steps WHERE key GLOB ?", (_TOTAL + "*",))
+        self._federation.settled, self._latest_total = self._federation.asked, None
+
+    def _write(self, key: str, entry: Entry[B]) -> None:
+        packed = (None, None) if entry.state is None else entry.state.pack()
+        row = key, self._federation.asked, entry.failure, *packed
+        self._database.execute("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
 
 
 def _opened(path: Path) -> Connection:

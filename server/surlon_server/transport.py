@@ -11,7 +11,7 @@ from surlon.core.bundle import Bundle
 from surlon.core.errors import RunError
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Greeting, Header, Reply, Request, Terms
-from surlon.study.hashing import settings_digest, study_hash
+from surlon.study.hashing import settings_digest
 from surlon.study.schema import Study
 
 Body = TypeVar("Body", bound=Bundle)
@@ -46,10 +46,10 @@ class Transport:
                 sent |= self._post(fields, lost)
             time.sleep(poll_interval(waited))
 
-    def greet(self, study: Study) -> Iterator[tuple[str, Greeting | Code]]:
-        """Each site's greeting or refusal, as they arrive. It belongs to no run."""
-        terms = Terms(study=study_hash(study), roster="0" * 64, run="0" * 32)
-        for site, reply in self.exchange(Request(Header(terms=terms, kind="greet"), settings_digest(study))):
+    def greet(self, study: Study, terms: Terms | None = None) -> Iterator[tuple[str, Greeting | Code]]:
+        """Each site's greeting or refusal, as they arrive. Without `terms`, it belongs to no run."""
+        header = Header(terms=terms or Terms.before_a_run(study), kind="greet")
+        for site, reply in self.exchange(Request(header, settings_digest(study))):
             yield site, body_of(site, reply, Greeting) if reply.code in (Code.OK, Code.WITHHELD) else reply.code
 
     def _post(self, fields: Fields, sites: Collection[str]) -> dict[str, str]:

@@ -41,6 +41,9 @@ class SimulatedSite:
     admission: Admission
     asked: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
+    def offered(self, request: Request) -> None:
+        pass
+
     def greet(self, request: Request) -> Greeting:
         method = self.admission.workspace.study.scans.prepared_as
         return Greeting(site=self.name, sites=self.admission.sites, scan_method=method)

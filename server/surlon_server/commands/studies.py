@@ -12,6 +12,21 @@ from surlon_server.commands.options import Folder
 app = command_app()
 
 
+def _tell(notice: str) -> None:
+    from surlon.core.terminal import console
+
+    console(stderr=True).print(notice, soft_wrap=True)
+
+
+@app.command()
+def offer(folder: Folder, study: Annotated[Path, typer.Argument(help="The study file.")]) -> None:
+    """Send a study to the sites for review, and show who has approved it."""
+    from surlon_server.offering import offer as offer_study
+
+    for site, approved in offer_study(folder, study, tell=_tell).items():
+        typer.echo(f"{site} has {'approved the study' if approved else 'the offer, and has not approved it yet'}.")
+
+
 @app.command()
 def run(
     folder: Folder,
@@ -24,12 +39,11 @@ def run(
     recalibrate: Recalibrate = False,
 ) -> None:
     """Train and evaluate a study on the sites. It waits for them; run again, it resumes."""
-    from surlon.core.terminal import console, progress_bars
+    from surlon.core.terminal import progress_bars
     from surlon.reports.closing import print_summary
     from surlon_server.deployed import run_deployed
 
     with progress_bars() as watch:
-        tell = lambda notice: console(stderr=True).print(notice, soft_wrap=True)  # noqa: E731
         finished = run_deployed(
             folder,
             study,
@@ -38,7 +52,7 @@ def run(
             evaluate=evaluate,
             recalibrate=recalibrate,
             watch=watch,
-            tell=tell,
+            tell=_tell,
         )
     if finished:
         print_summary(finished.summary)

@@ -1,8 +1,7 @@
 """The steps of a run, each done once.
 
 Every question is asked inside one `compute` or `step`, and follows from the state alone. A resumed run therefore
-skips what is stored and repeats the unfinished step's questions under the same numbers, and the sites replay their
-stored answers.
+skips what is stored and repeats the unfinished step's questions, to which a private study's sites replay their answers.
 """
 
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Generic, TypeVar
 
 from surlon.core.bundle import Bundle
 from surlon.core.errors import NonFiniteError
+from surlon.features.question import Ask
 
 B = TypeVar("B", bound=Bundle)
 
@@ -48,6 +48,10 @@ class Checkpoint:
         """The state stored under `key` by the run that this one starts from, if there is one."""
         return None
 
+    def keeping_totals(self, ask: Ask) -> Ask:
+        """`ask`, such that a step that is repeated gets the totals that it got before, even from fewer sites."""
+        return ask
+
     def _advance(self, key: str, entry: Entry[B], compute: Callable[[], B]) -> B:
         if self._busy:
             raise RuntimeError(f"checkpoint steps do not nest, but '{key}' began inside another")
@@ -57,7 +61,7 @@ class Checkpoint:
         try:
             state = compute()
         except NonFiniteError as error:
-            # The run may go on, and the sites then close these questions, so a resumed run cannot ask them again.
+            # The run may go on without this work, and a resumed run must take the same way.
             self._store(key, Entry(entry.state, str(error)))
             raise
         finally:

@@ -24,21 +24,19 @@ class Code(StrEnum):
     SITE_ERROR = "site_error"
 
 
-_START_AGAIN = "Start a new run with another --out, and --start-from this one."
-
 MEANINGS = {
     Code.VERSION: "it has another protocol or other defaults. Install the same release of surlon at both ends.",
     Code.MALFORMED: "the message was malformed, or held a number that is not finite.",
     Code.TOO_LARGE: "the message or its answer is over the size limit. Use a smaller model or a coarser time grid.",
-    Code.NOT_APPROVED: "this study is not approved there: it never was, it has been altered since, or approval was "
-    "withdrawn. Its operator runs `surlon site approve` on this very study file.",
+    Code.NOT_APPROVED: "this study is not approved there: it never was, it has been altered since, or approval has "
+    "expired or been withdrawn. Send it with `surlon server offer`, and its operator runs `surlon site approve`.",
     Code.ROSTER_CHANGED: "it approved this study with other sites or other keys. A changed roster needs a new "
     "approval at every site, after `surlon site join` with the current federation.json.",
     Code.POLICY: "the request is outside its policy. Its operator finds the rule in the site's log.",
     Code.QUOTA: "it has answered all the questions of this kind that the study can need. Its operator can "
     "approve the study again, which starts the count anew.",
-    Code.MASK_USED: f"it has already answered another question under this mask. {_START_AGAIN}",
-    Code.CLOSED: f"it has closed this run or this question's number. {_START_AGAIN}",
+    Code.MASK_USED: "it has already answered another question under this mask. The same command resumes the run.",
+    Code.CLOSED: "it has closed this run. Start a new one with another --out. An exact study can --start-from this one.",
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
     Code.RESTORED: "it has been restored from a backup, and needs fresh masks. The same command resumes the run.",

@@ -14,7 +14,9 @@ from pydantic import Field, ValidationError
 
 from surlon.core.bundle import Bundle
 from surlon.protocol.codes import Code, Refusal
+from surlon.study.hashing import study_hash
 from surlon.study.scans import Method
+from surlon.study.schema import Study
 
 PROTOCOL_VERSION = 1
 MESSAGE_TYPE = "query"
@@ -39,6 +41,10 @@ class Terms(Bundle):
     study: Digest
     roster: Digest
     run: RunId
+
+    @classmethod
+    def before_a_run(cls, study: Study) -> Self:
+        return cls(study=study_hash(study), roster="0" * 64, run="0" * 32)
 
 
 class Header(Bundle):
