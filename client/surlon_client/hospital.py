@@ -90,6 +90,7 @@ class Hospital:
         return Greeting(
             site=self._name,
             sites=approval.sites,
+            roster=roster_hash(approval.roster),
             epsilon_left=left,
             first_method=first_method,
             scan_method=approval.scan_method,
@@ -208,7 +209,8 @@ class Hospital:
 
     def _load(self, approval: Approval, source: object) -> _LoadedStudy:
         settings, study = self._folder.settings(), _approved_study(approval)
-        if gone := set(approval.roster).difference(self._folder.federation().sites):
+        federation = self._folder.federation()
+        if gone := [member for member in approval.roster if not federation.vouches_for(member)]:
             names = ", ".join(sorted(member.name for member in gone))
             raise Refusal(Code.ROSTER_CHANGED, f"federation.json no longer lists the approved keys of {names}")
         if approval.data_set not in settings.data:
@@ -228,7 +230,8 @@ class Hospital:
         )
         masks = None
         if study.federation.secure_aggregation:
-            masks = Masks(self._name, self._folder.keys().mask, {m.name: m.mask_public for m in approval.roster})
+            key = self._folder.keys().mask_for(approval.roster)
+            masks = Masks(self._name, key, {m.name: m.mask_public for m in approval.roster})
         log.info("Study %r (%s) is loaded on %s.", study.name, approval.study[:12], workspace.device)
         admission = Admission(workspace, approval.sites, masks, settings.policy.share_metrics)
         return _LoadedStudy(source, approval, roster_hash(approval.roster), data, admission, settings.policy)

@@ -16,26 +16,24 @@ def roster_for(folder: SiteFolder, study: Study) -> tuple[Member, ...]:
     """The sites that the study names, or else all. A private study that has begun keeps its sites, or loses some.
 
     Each of its steps is answered once. With a further site the totals would change, and with them every later
-    question, so the study could never finish and its budget would be lost.
+    question, so the study could never finish and its budget would be lost. An open run also keeps the keys with
+    which it began.
     """
-    federation, named = folder.federation(), study.federation.sites
-    if not (earlier := _rosters_once_charged(folder, study)):
-        return federation.roster(named)
-    if not named:
-        return federation.roster([site.name for site in federation.sites if site.name in earlier[-1]])
-    if not any(set(named) <= set(sites) for sites in earlier):
-        raise UserError(
-            f"[federation] sites: this private study has begun with {', '.join(earlier[-1])}, and no site can be added "
-            "to it. Name those sites to finish it. Under a new name it is a new study, which is charged again."
-        )
-    return federation.roster(named)
-
-
-def _rosters_once_charged(folder: SiteFolder, study: Study) -> list[tuple[str, ...]]:
-    if not study.is_private:
-        return []
-    hashed = study_hash(study)
+    federation, named, hashed = folder.federation(), study.federation.sites, study_hash(study)
     with databases_in(folder.state), closing(Ledger(folder.ledger)) as ledger, closing(Store(folder.database)) as store:
-        if all(charge.study != hashed for charge in ledger.charges()):
-            return []
-        return [approval.sites for approval in store.approvals(ended_too=True) if approval.study == hashed]
+        earlier = [approval for approval in store.approvals(ended_too=True) if approval.study == hashed]
+        is_charged = bool(earlier) and any(charge.study == hashed for charge in ledger.charges())
+        is_running = bool(earlier) and any(run.study == hashed and not run.closed for run in store.runs())
+    if is_charged and not named:
+        named = tuple(site.name for site in federation.sites if site.name in earlier[-1].sites)
+    if is_charged and not any(set(named) <= set(approval.sites) for approval in earlier):
+        raise UserError(
+            f"[federation] sites: this private study has begun with {', '.join(earlier[-1].sites)}, and no site can be "
+            "added to it. Name those sites to finish it. Under a new name it is a new study, which is charged again."
+        )
+    roster = federation.roster(named)
+    if is_charged or is_running:
+        last = earlier[-1]
+        if last.sites == tuple(site.name for site in roster) and all(map(federation.vouches_for, last.roster)):
+            return last.roster
+    return roster

@@ -1,7 +1,7 @@
 """`server run`: one study on the real sites, begun or resumed."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +15,6 @@ from surlon.core.terminal import Watcher, unwatched
 from surlon.data.study_file import StudySource, load_study
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.protocol.messages import Greeting, Terms
-from surlon.protocol.roster import roster_hash
 from surlon.service.database import databases_in
 from surlon.service.documents import Document
 from surlon.study.hashing import study_hash
@@ -41,13 +40,17 @@ class RunRecord(Document):
     terms: Terms
     sites: tuple[str, ...]
     began_with: tuple[str, ...] = ()
-    """Empty unless sites have left a private run."""
     started_from: Terms | None = None
     split: str | None = None
     """The settings that say which patients are held out."""
     evaluates: str | None = None
     """The trained model that the run tests, if it trains none."""
     state: Literal["training", "delivered", "finished"] = "training"
+
+    @property
+    def first_sites(self) -> tuple[str, ...]:
+        """More than `sites`, if some have left a private run."""
+        return self.began_with or self.sites
 
 
 def run_deployed(
@@ -102,11 +105,10 @@ def run_deployed(
             return None
         grid = stack.enter_context(closing(LinkGrid(folder)))
         if earlier:
-            record, greetings = _with_remaining_sites(folder, study, earlier, out, grid, tell), None
+            record, greetings = _rejoined(folder, study, earlier, out, grid, tell)
         else:
             greetings = _greet_roster(folder, study, grid, tell)
-            roster = roster_hash(folder.federation().roster(tuple(greetings)))
-            terms = Terms(study=study_hash(study), roster=roster, run=secrets.token_hex(16))
+            terms = Terms(study=study_hash(study), roster=_roster(greetings), run=secrets.token_hex(16))
             record = RunRecord(
                 terms=terms, sites=tuple(greetings), started_from=ancestor, split=_split(study), evaluates=evaluates
             )
@@ -117,7 +119,7 @@ def run_deployed(
         def connect(grid_: Grid, _: Context) -> tuple[Federation, Checkpoint]:
             nodes = {site: grid.sites[site] for site in record.sites}
             transport = RetryingTransport(grid_, nodes, folder, tell, progress)
-            federation = Federation(study, record.terms, transport, greetings, record.began_with)
+            federation = Federation(study, record.terms, transport, greetings, record.first_sites)
             inherited = folder.checkpoint(record.started_from.run) if record.started_from else None
             checkpoint = StoredCheckpoint(folder.checkpoint(record.terms.run), federation, inherited)
             return federation, stack.enter_context(closing(checkpoint))
@@ -129,8 +131,6 @@ def run_deployed(
         def job(federation: Federation, checkpoint: Checkpoint) -> None:
             # A site that has closed the run answers no more, so after delivery only the closing may be repeated.
             if record.state == "training":
-                if earlier:
-                    federation.resume()
                 results.append((task.run if task else run_study)(study, federation, checkpoint, out, watched))
                 sync_tree(out)
                 record.model_copy(update={"state": "delivered"}).write(record_file)
@@ -146,48 +146,54 @@ def run_deployed(
 
 
 def _greet_roster(
-    folder: ServerFolder, study: Study, grid: LinkGrid, tell: Callable[[str], None]
+    folder: ServerFolder, study: Study, grid: LinkGrid, tell: Callable[[str], None], terms: Terms | None = None
 ) -> dict[str, Greeting]:
     transport, named = to_invited_sites(grid, folder, study, tell), study.federation.sites
     rosters = [frozenset(named)] if named else possible_rosters([site.name for site in folder.federation().sites])
-    greetings = agree_on_roster(transport.greet(study), rosters)
+    greetings = agree_on_roster(transport.greet(study, terms), rosters)
     if later := sorted(set(transport.nodes).difference(greetings)):
         tell(f"Not taking part: {', '.join(later)}. The others approved this study without them.")
     return greetings
+
+
+def _roster(greetings: Mapping[str, Greeting]) -> str:
+    return next(iter(greetings.values())).roster
 
 
 def _resumed(study: Study, out: Path, ancestor: Terms | None) -> RunRecord:
     record = RunRecord.read(out / RECORD_FILE)
     if record.terms.study != study_hash(study):
         raise UserError(f"{out} holds a run of another study. Choose another --out.")
-    named, sites = set(study.federation.sites), set(record.began_with or record.sites)
-    if named and not (
-        named <= sites if study.is_private and record.state != "finished" else named == set(record.sites)
-    ):
-        raise UserError(f"{out} holds a run with other sites: {', '.join(record.sites)}. Choose another --out.")
+    named = set(study.federation.sites or record.sites)
+    if named != set(record.sites) and not (_may_lose_sites(study, record) and named <= set(record.first_sites)):
+        raise UserError(f"{out} holds a run with other sites: {', '.join(record.sites)}. {GOING_ON_WITHOUT}")
     if ancestor not in (None, record.started_from):
         raise UserError(f"{out} holds a run that did not start from that one. Leave out --start-from to resume it.")
     return record
 
 
-def _with_remaining_sites(
+def _may_lose_sites(study: Study, record: RunRecord) -> bool:
+    """Only where each site's answers are private by themselves."""
+    return study.is_private and study.privacy.colluding_sites is None and record.state == "training"
+
+
+def _rejoined(
     folder: ServerFolder, study: Study, record: RunRecord, out: Path, grid: LinkGrid, tell: Callable[[str], None]
-) -> RunRecord:
-    """A private run may go on without a site, because each site's answers are private by themselves."""
-    federation, named = folder.federation(), study.federation.sites
-    members = [site for site in federation.sites if site.name in (named or record.sites)]
-    if roster_hash(members) == record.terms.roster:
-        if record.state == "training" and not folder.checkpoint(record.terms.run).exists():
-            tell(f"{folder.path} has no checkpoint of this run, so it repeats every step.")
-        return record
-    if not any(site.name in record.sites for site in (*federation.sites, *federation.revoked)) or not members:
+) -> tuple[RunRecord, dict[str, Greeting]]:
+    """The record of an unfinished run with the sites that remain, and what they say of it."""
+    wanted = study.federation.sites or record.sites
+    remaining = tuple(site for site in sorted(wanted) if site in grid.sites)
+    if record.state == "delivered":
+        return record.model_copy(update={"sites": remaining}), {}
+    if not remaining:
         raise UserError(f"The run in {out} was begun from another coordinator's folder than {folder.path}.")
-    if not study.is_private or study.privacy.colluding_sites is not None:
-        raise UserError(f"A site of the run in {out} has left, or has other keys. {GOING_ON_WITHOUT}")
-    remaining = study.with_settings(federation={"sites": named or [site.name for site in members]})
-    sites = tuple(_greet_roster(folder, remaining, grid, tell))
-    terms = record.terms.replace(roster=roster_hash(members))
-    return record.model_copy(update={"terms": terms, "sites": sites, "began_with": record.began_with or record.sites})
+    if (gone := sorted(set(wanted).difference(remaining))) and not _may_lose_sites(study, record):
+        raise UserError(f"{gone[0]}, a site of the run in {out}, has been revoked. {GOING_ON_WITHOUT}")
+    greetings = _greet_roster(folder, study.with_settings(federation={"sites": remaining}), grid, tell, record.terms)
+    if not folder.checkpoint(record.terms.run).exists():
+        tell(f"{folder.path} has no checkpoint of this run, so it repeats every step.")
+    terms = record.terms.replace(roster=_roster(greetings)) if _may_lose_sites(study, record) else record.terms
+    return record.model_copy(update={"terms": terms, "sites": remaining, "began_with": record.first_sites}), greetings
 
 
 def _split(study: Study) -> str:

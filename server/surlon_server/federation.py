@@ -42,23 +42,18 @@ class Federation:
         greetings: Mapping[str, Greeting] | None = None,
         began_with: Sequence[str] = (),
     ) -> None:
-        """`greetings` that have just been heard save a round trip."""
+        """Real sites must just have given their `greetings`, for this run if it has begun."""
         self._study = study.at_sites(transport.nodes)
         self._terms = terms
         self._transport = transport
         self.sites = tuple(transport.nodes)
         self.began_with = tuple(began_with) or self.sites
         """More than `sites`, if some have left a private run."""
-        self.asked = 0
-        """The number of the next question."""
-        self.settled = 0
-        """No lower number will be asked again. Sites forget those answers."""
         self._greetings = dict(greetings or {})
-
-    def resume(self) -> None:
-        """Go on at a number that no site has used, whatever either end has forgotten."""
-        self._greet()
-        self.asked = self.settled = max(self.asked, *(said.unused for said in self._greetings.values()))
+        self.asked = max((said.unused for said in self._greetings.values()), default=0)
+        """The number of the next question. No site has used it, whatever the coordinator has forgotten."""
+        self.settled = self.asked
+        """No lower number will be asked again. Sites forget those answers."""
 
     def ask(self, question: Question, /) -> NDArray[np.float64]:
         """The sum of the sites' answers."""

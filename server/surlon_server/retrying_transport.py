@@ -5,6 +5,7 @@ Sending twice is harmless: a site replays its stored answer.
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from itertools import filterfalse
 
 from flwr.serverapp import Grid
 
@@ -52,7 +53,7 @@ class RetryingTransport(Transport):
         if waited < self._next_look:
             return []
         self._next_look = waited + _LOOK_EVERY
-        for site in self._enrolled.difference(self._folder.federation().sites):
+        for site in filterfalse(self._folder.federation().vouches_for, self._enrolled):
             raise UserError(f"{site.name} has been revoked. {GOING_ON_WITHOUT}")
         before, self._sessions = self._sessions, self._current_sessions()
         self._report(missing, waited)

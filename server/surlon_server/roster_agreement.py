@@ -1,6 +1,7 @@
 """Finding out, before a run, that every site is there and has approved the study with the same roster."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import mode
 
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting
@@ -26,12 +27,18 @@ def agree_on_roster(
             said_by[site] = said
         for roster in rosters:
             if all(heard.get(member) == roster for member in roster):
-                return {member: said_by[member] for member in sorted(roster)}
+                return _with_the_same_keys({member: said_by[member] for member in sorted(roster)})
         if all(_objections(heard, roster) for roster in rosters):
             break
     likeliest = max(rosters, key=list(heard.values()).count)
     raise_refusals(_objections(heard, likeliest), "The study")
     raise AssertionError("every site answered, so each roster is either agreed or objected to")
+
+
+def _with_the_same_keys(greetings: dict[str, Greeting]) -> dict[str, Greeting]:
+    usual = mode(said.roster for said in greetings.values())
+    raise_refusals({site: Code.ROSTER_CHANGED for site, said in greetings.items() if said.roster != usual}, "The study")
+    return greetings
 
 
 def _objections(heard: Mapping[str, frozenset[str] | Code], roster: frozenset[str]) -> dict[str, Code]:

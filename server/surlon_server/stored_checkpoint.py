@@ -33,7 +33,7 @@ class StoredCheckpoint(Checkpoint):
         self._database = _opened(path)
         self._federation, self._ancestor = federation, ancestor
         (asked,) = self._database.execute("SELECT coalesce(max(asked), 0) FROM steps").fetchone()
-        federation.asked = federation.settled = asked
+        federation.asked = federation.settled = max(asked, federation.asked)
         self._latest_total: tuple[str, Stored] | None = None
 
     def keeping_totals(self, ask: Ask) -> Ask:

@@ -36,7 +36,7 @@ MEANINGS = {
     Code.QUOTA: "it has answered all the questions of this kind that the study can need. Its operator can "
     "approve the study again, which starts the count anew.",
     Code.MASK_USED: "it has already answered another question under this mask. The same command resumes the run.",
-    Code.CLOSED: "it has closed this run. Start a new one with another --out. An exact study can --start-from this one.",
+    Code.CLOSED: "it has closed this run. Start a new one with another --out. An exact study can --start-from it.",
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
     Code.RESTORED: "it has been restored from a backup, and needs fresh masks. The same command resumes the run.",

@@ -66,6 +66,8 @@ class Greeting(Bundle):
 
     site: str
     sites: tuple[str, ...]
+    roster: Digest = "0" * 64
+    """Of those sites, with the keys that were approved."""
     epsilon_left: float | None = None
     """Under the site's cap, for a private study."""
     first_method: bool = False
