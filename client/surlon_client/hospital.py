@@ -1,5 +1,6 @@
 """What lies behind a real site's gate: its approvals, its policy, its data, its stored answers and its audit log."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -46,7 +47,7 @@ _STUDIES_KEPT_WARM = 2
 
 @dataclass
 class _LoadedStudy:
-    source: object
+    source: tuple[object, ...]
     """The approval and the files from which this was made."""
     approval: Approval
     roster: str
@@ -71,6 +72,12 @@ class Hospital:
     def shut_down(self) -> None:
         self._store.close()
         self._ledger.close()
+
+    def drop_stale(self) -> None:
+        """An idle node must not keep in memory a study that has ended, or a patient who has withdrawn."""
+        for study in [study for study, warm in self._warm.items() if self._store.approval(study) != warm.source[0]]:
+            del self._warm[study]
+            gc.collect()
 
     def offered(self, request: Request) -> None:
         keep_offer(self._folder, request)
@@ -179,6 +186,7 @@ class Hospital:
             asked = {"kind": header.kind, "study": header.terms.study, "run": header.terms.run}
             if header.kind == "question":
                 asked |= {"question": header.question, "number": header.number}
+                asked |= {"epochs": header.epochs} if header.epochs else {}
             asked["request_sha256"] = request.digest
         sent = hashlib.sha256(reply.description.encode() + reply.blob).hexdigest()
         self._folder.audit.append("reply", **asked, code=reply.code.value, bytes=reply.size, reply_sha256=sent)
@@ -192,7 +200,9 @@ class Hospital:
     def _approval(self, study: str) -> str:
         if (approval := self._store.approval(study)) is None:
             self._warm.pop(study, None)
-            raise Refusal(Code.NOT_APPROVED, f"no approved study has the hash {study[:12]}")
+            raise Refusal(
+                Code.NOT_APPROVED, f"no approved study has the hash {study[:12]}, or its approval has expired"
+            )
         return approval
 
     def _warmed(self, study: str) -> _LoadedStudy:
@@ -207,7 +217,7 @@ class Hospital:
         self._warm[study] = warm
         return warm
 
-    def _load(self, approval: Approval, source: object) -> _LoadedStudy:
+    def _load(self, approval: Approval, source: tuple[object, ...]) -> _LoadedStudy:
         settings, study = self._folder.settings(), _approved_study(approval)
         federation = self._folder.federation()
         if gone := [member for member in approval.roster if not federation.vouches_for(member)]:

@@ -28,7 +28,7 @@ from surlon_server.retrying_transport import GOING_ON_WITHOUT, RetryingTransport
 from surlon_server.roster_agreement import agree_on_roster, possible_rosters
 from surlon_server.run import Run, run_study
 from surlon_server.run_folder import claim
-from surlon_server.stored_checkpoint import StoredCheckpoint
+from surlon_server.stored_checkpoint import StoredCheckpoint, keep_only_networks
 from surlon_server.validation import ValidationTask
 
 RECORD_FILE = "deployment.json"
@@ -140,6 +140,7 @@ def run_deployed(
         except BaseException:
             progress.note(state="stopped", at_once=True)
             raise
+        keep_only_networks(folder.checkpoint(record.terms.run), keep=not study.is_private)
         record.model_copy(update={"state": "finished"}).write(record_file)
         progress.note(state="finished", at_once=True)
     return results[0] if results else None
@@ -209,6 +210,6 @@ def _ancestor(folder: ServerFolder, study: Study, run: Path) -> Terms:
                 f"--start-from: {run} held out other patients, so its network has trained on this study's test "
                 "patients. Keep its seed, [evaluation], and [data] patient and split, or leave out --start-from."
             )
-        if folder.checkpoint(record.terms.run).exists():
+        if record.state == "finished" or folder.checkpoint(record.terms.run).exists():
             return record.terms
     raise UserError(f"--start-from: {folder.path} has no checkpoint for {run}. Give the --out of an earlier run.")

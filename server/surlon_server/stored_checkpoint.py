@@ -9,8 +9,12 @@ from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.estimation.checkpoint import B, Checkpoint, Entry
+from surlon.estimation.descent import Descent
+from surlon.estimation.ensemble import STAGE
 from surlon.estimation.job import Stored
 from surlon.features.question import Ask, Question
+from surlon.models.optimisers import Adam
+from surlon.questions.bounded import BoundedQuestion
 from surlon.service.database import open_database
 from surlon_server.checkpoint_upgrade import EARLIER, upgrade_version_1
 from surlon_server.federation import Federation
@@ -40,7 +44,8 @@ class StoredCheckpoint(Checkpoint):
         """A private step is answered once, so the question that follows from its total must not change."""
 
         def keeping(question: Question, /) -> NDArray[np.float64]:
-            key = _TOTAL + question.digest()
+            assert isinstance(question, BoundedQuestion)
+            key = _TOTAL + question.identity()
             if kept := _read(self._database, key, Stored).state:
                 return kept.array
             # Written only when a further question rests on it. Most steps have one.
@@ -55,7 +60,7 @@ class StoredCheckpoint(Checkpoint):
 
     def inherited(self, key: str, kind: type[B]) -> B | None:
         earlier = _read(self._database, EARLIER + key, kind).state
-        if earlier is not None or self._ancestor is None:
+        if earlier is not None or self._ancestor is None or not self._ancestor.exists():
             return earlier
         with closing(_opened(self._ancestor)) as database:
             return _read(database, key, kind).state
@@ -78,6 +83,24 @@ class StoredCheckpoint(Checkpoint):
         packed = (None, None) if entry.state is None else entry.state.pack()
         row = key, self._federation.asked, entry.failure, *packed
         self._database.execute("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
+
+
+def keep_only_networks(path: Path, *, keep: bool) -> None:
+    """A finished run is read only by `--start-from`, which takes its networks' best weights."""
+    if not path.exists():
+        return
+    with closing(_opened(path)) as database:
+        query = "SELECT key FROM steps WHERE key GLOB ? AND description NOT NULL AND ?"
+        keys = [key for (key,) in database.execute(query, (f"*: {STAGE}", keep))]
+        best = {key: state.validated_weights for key in keys if (state := _read(database, key, Descent).state)}
+        with database:
+            database.execute("DELETE FROM steps")
+            rows = ((key, *Descent(optimiser=Adam.start(np.empty(0)), best=best[key]).pack()) for key in best)
+            database.executemany("INSERT INTO steps VALUES (?, 0, NULL, ?, ?)", rows)
+        database.execute("VACUUM")
+    if not best:
+        for file in path.parent.glob(f"{path.name}*"):
+            file.unlink()
 
 
 def _opened(path: Path) -> Connection:

@@ -4,7 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from privacy.made_up import table
-from surlon.protocol.messages import RECORD, Reply, Request
+from surlon.protocol.messages import Request
 from surlon_client import approve, init_site, join
 from surlon_client.app import client_app
 from surlon_client.folder import SiteFolder

@@ -67,7 +67,7 @@ def test_a_private_study_finishes_without_a_site_that_has_left(linked, until, re
         revoke(linked.server.path, "zoo")
     run = linked.run(PRIVATE if revoked else rest)
     assert run.summary.sites == NAMES
-    assert any(note.startswith("'zoo' left") or note.startswith("zoo left") for note in run.summary.notes)
+    assert any(note.startswith("'zoo' left") for note in run.summary.notes)
     assert spent(linked) == {name: epsilon + 6 for name, epsilon in before.items()}
     assert weights(run)[0] > 0 > weights(run)[1]
 
@@ -122,6 +122,7 @@ def test_a_run_goes_on_by_itself_when_a_site_is_restored_in_the_middle(linked, s
     assert [reply.code for *_, reply in linked.exchanged].count(Code.RESTORED) == 1
     linked.before = lambda site, request: None
     np.testing.assert_array_equal(weights(disturbed), weights(linked.run(study, "undisturbed")))
+    assert list(linked.server.runs.glob("*.sqlite*")) == []
 
 
 @pytest.mark.parametrize("study", [EXACT, PRIVATE])

@@ -40,6 +40,10 @@ class BoundedQuestion(Question):
     def total(self, site: Workspace, release: Release) -> Floats:
         """Before noise. Under a private plan, one patient added or removed moves it by at most the sensitivity."""
 
+    def identity(self) -> str:
+        """A hash of what is asked. A model's study is known by its own hash, and its text varies with the roster."""
+        return self.digest(exclude={"model": {"study"}})
+
     def planned_stage(self) -> Stage:
         """The stage that pays for it."""
         return self.stage
