@@ -52,8 +52,8 @@ class Site(Protocol):
     def admit(self, header: Header) -> Admission:
         """The study that `header` names, or a `Refusal`."""
 
-    def notice(self, header: Header, question: Question) -> None:
-        """Learn from a question: what to tell the operator, and whom a run has trained on."""
+    def notice(self, request: Request, question: Question) -> None:
+        """Learn from a question whom a run trains on, and whether these data fit the others'; if not, a `Refusal`."""
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         """The reply stored under the request's number; failing that, `answer()`, stored before it is returned."""
@@ -107,7 +107,7 @@ class Gate:
         admission = site.admit(header)
         if header.kind == "question":
             question = self._screen.permitted(request, admission.workspace.study)
-            site.notice(header, question)
+            site.notice(request, question)
             return site.once(request, lambda: _answer(site, request, question, admission))
         if header.kind == "figures":
             return _own_figures(site, request, admission)

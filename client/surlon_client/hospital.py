@@ -3,7 +3,8 @@
 import gc
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,8 @@ from numpy.typing import NDArray
 from surlon.core.devices import resolve_device
 from surlon.core.files import drafting, stamp
 from surlon.data.cohort.roles import at_a_site
-from surlon.data.cohort.scale import scale_warnings
-from surlon.features.moments import FeatureSums, InputSums
+from surlon.features.moments import InputSums
 from surlon.features.question import Question
-from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
@@ -24,10 +23,8 @@ from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.protocol.roster import roster_hash
 from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.characteristics import CharacteristicOverlaps
-from surlon.questions.cox import RiskSums
 from surlon.questions.differences import ChangedPatients, fingerprint_of
 from surlon.questions.evaluation import ScoreCounts
-from surlon.questions.scorers import ModelScorer
 from surlon.service.logs import log
 from surlon.study.hashing import settings_digest, stored_study
 from surlon.study.schema import Study
@@ -41,6 +38,7 @@ from surlon_client.offers import keep_offer
 from surlon_client.settings import Policy
 from surlon_client.snapshot import read_snapshot
 from surlon_client.store import Approval, Store
+from surlon_client.units import UnitCheck
 
 _STUDIES_KEPT_WARM = 2
 
@@ -55,7 +53,7 @@ class _LoadedStudy:
     """None for a private study, which never looks at the site's files again."""
     admission: Admission
     policy: Policy
-    scales_compared: bool = False
+    units: UnitCheck
 
 
 class Hospital:
@@ -117,8 +115,11 @@ class Hospital:
         self._store.enter_run(terms, warm.approval.data, any_roster=warm.approval.is_private)
         return warm.admission
 
-    def notice(self, header: Header, question: Question) -> None:
+    def notice(self, request: Request, question: Question) -> None:
+        header = request.header
         warm = self._warm[header.terms.study]
+        # Before the fingerprint, which would keep a run on mended data from following a refused one.
+        warm.units.inspect(request, question)
         site = warm.admission.workspace
         compares = isinstance(question, ChangedPatients | CharacteristicOverlaps)
         site.earlier = self._store.fingerprints(warm.approval.sites) if compares else {}
@@ -126,13 +127,6 @@ class Hospital:
             # The first one noted stands, and a run that trains sums its inputs before it counts any score.
             own = fingerprint_of(site) if isinstance(question, InputSums) else fingerprint_of(site).without_tests()
             self._store.note_fingerprint(header.terms.run, warm.approval.sites, own)
-        if not warm.scales_compared and (scaling := _pooled_scaling(question)):
-            warm.scales_compared = True
-            # An input that the model leaves out has no gain, and is not compared.
-            gain = np.where(scaling.table_gain[0] > 0, scaling.table_gain[0], np.nan)
-            used = ~np.isnan(gain[: site.records.numeric.shape[1]])
-            records = replace(site.records, numeric=np.where(used, site.records.numeric, np.nan))
-            self._warn(header, "scales", scale_warnings(site.study, records, scaling.table_mean, 1 / gain))
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:
         with self._metrics.answer_seconds.time():
@@ -200,9 +194,7 @@ class Hospital:
     def _approval(self, study: str) -> str:
         if (approval := self._store.approval(study)) is None:
             self._warm.pop(study, None)
-            raise Refusal(
-                Code.NOT_APPROVED, f"no approved study has the hash {study[:12]}, or its approval has expired"
-            )
+            raise Refusal(Code.NOT_APPROVED, f"the study {study[:12]} is not approved, or its approval has expired")
         return approval
 
     def _warmed(self, study: str) -> _LoadedStudy:
@@ -244,7 +236,8 @@ class Hospital:
             masks = Masks(self._name, key, {m.name: m.mask_public for m in approval.roster})
         log.info("Study %r (%s) is loaded on %s.", study.name, approval.study[:12], workspace.device)
         admission = Admission(workspace, approval.sites, masks, settings.policy.share_metrics)
-        return _LoadedStudy(source, approval, roster_hash(approval.roster), data, admission, settings.policy)
+        units = UnitCheck(workspace, settings.data[approval.data_set], self, partial(self._store.warn, approval.study))
+        return _LoadedStudy(source, approval, roster_hash(approval.roster), data, admission, settings.policy, units)
 
     def _warn(self, header: Header, topic: str, warnings: list[str]) -> None:
         for warning in warnings:
@@ -265,12 +258,3 @@ def _with_own_encoder(model: FittedModel, approved: Study) -> FittedModel:
     """Where the coordinator keeps the encoder means nothing here."""
     scans = model.study.scans.model_copy(update={"encoder": approved.scans.encoder})
     return model.replace(study=model.study.model_copy(update={"scans": scans}))
-
-
-def _pooled_scaling(question: Question) -> Scaling | None:
-    """The means and spreads over all sites, in the first questions that carry them finished."""
-    if isinstance(question, FeatureSums):
-        return question.scaling
-    if isinstance(question, RiskSums) and isinstance(question.scorer, ModelScorer):
-        return question.scorer.predictor.scaling
-    return None

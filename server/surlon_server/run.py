@@ -40,6 +40,7 @@ from surlon.reports.table1 import table1_of, table1_section
 from surlon.study.schema import Study
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
+from surlon.workflows.units.profiles import unlike_sites
 from surlon_server.effects import effects_of
 from surlon_server.federation import Federation
 from surlon_server.run_folder import MODEL
@@ -130,8 +131,15 @@ def run_study(
     final = fit.model.replace(levels=fit.estimator.levels)
     # Sites that a simulation has made up could not be told apart afterwards.
     model = Model.of(final.at_sites(simulated, baselines=bool(study.data.site) or len(federation.sites) == 1))
+    unlike = [note for everyone in simulated if not study.is_private for note in unlike_sites(study, everyone.records)]
     lacks_scans = study.kind.without_scans and not study.scan_channels
-    notes = *fit.notes, *_unsupported_horizons(model), *unexpected_size(study, flow, noise), *_untested(study, left_out)
+    notes = (
+        *unlike,
+        *fit.notes,
+        *_unsupported_horizons(model),
+        *unexpected_size(study, flow, noise),
+        *_untested(study, left_out),
+    )
     notes = *notes, *_of_the_folds(jobs), *_without_a_baseline(model, federation.sites), *_departed(federation)
     sections = (
         *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),

@@ -51,7 +51,7 @@ class SimulatedSite:
     def admit(self, header: Header) -> Admission:
         return self.admission
 
-    def notice(self, header: Header, question: Question) -> None:
+    def notice(self, request: Request, question: Question) -> None:
         pass
 
     def once(self, request: Request, answer: Callable[[], Reply]) -> Reply:

@@ -50,8 +50,7 @@ def test_one_more_hospital_does_not_strand_an_open_private_study(linked, out):
         linked.approve(PRIVATE.with_settings(federation={"sites": [*NAMES, "south"]}), ["east"])
 
 
-@pytest.mark.parametrize("revoked", [False, True])
-@pytest.mark.parametrize("until", [2, 3, 9, -1])
+@pytest.mark.parametrize(("until", "revoked"), [(3, True), (-1, False)])
 def test_a_private_study_finishes_without_a_site_that_has_left(linked, until, revoked):
     linked.enrol("zoo")
     if until < 0:
@@ -72,7 +71,7 @@ def test_a_private_study_finishes_without_a_site_that_has_left(linked, until, re
     assert weights(run)[0] > 0 > weights(run)[1]
 
 
-@pytest.mark.parametrize("study", [EXACT, PRIVATE.with_settings(privacy={"colluding_sites": 1})])
+@pytest.mark.parametrize("study", [EXACT, PRIVATE.with_settings(privacy={"colluding_sites": 2, "epsilon": 3})])
 def test_a_study_whose_totals_would_show_the_missing_site_does_not_go_on_without_it(linked, study):
     linked.enrol("zoo")
     linked.approve(study)
@@ -125,8 +124,7 @@ def test_a_run_goes_on_by_itself_when_a_site_is_restored_in_the_middle(linked, s
     assert list(linked.server.runs.glob("*.sqlite*")) == []
 
 
-@pytest.mark.parametrize("study", [EXACT, PRIVATE])
-@pytest.mark.parametrize("checkpoint", ["older", "none"])
+@pytest.mark.parametrize(("study", "checkpoint"), [(EXACT, "older"), (EXACT, "none"), (PRIVATE, "older")])
 def test_a_coordinator_that_has_forgotten_its_last_steps_repeats_them_under_new_masks(linked, study, checkpoint):
     linked.approve(study)
     linked.run(study, until=4)

@@ -40,8 +40,9 @@ MEANINGS = {
     Code.DATA_CHANGED: "its data have changed since approval. Its operator restores them and the run goes on, "
     "or approves the study again for a new run.",
     Code.RESTORED: "it has been restored from a backup, and needs fresh masks. The same command resumes the run.",
-    Code.IMPLAUSIBLE: "its data are far from the other sites', as if in another unit. Its operator finds the column "
-    "and the remedy with `surlon site status`.",
+    Code.IMPLAUSIBLE: "its data are plainly unlike the other sites', as if in another unit or coding. Its operator "
+    "finds the column and the remedy with `surlon site status`. If the data are right, the run can then be resumed. "
+    "Mended data need a new approval and a new run.",
     Code.BUDGET: "its privacy ledger refuses: the study would pass the site's cap, or has already spent this part of "
     "its plan on another question or roster. Its operator finds which in the site's log. Under a new name a study "
     "is charged again, and starts afresh.",
