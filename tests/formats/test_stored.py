@@ -204,7 +204,7 @@ def test_the_audit_chain_is_whole_and_goes_on(site):
 
 
 def test_the_checkpoint_resumes_after_its_last_step(stored):
-    federation = SimpleNamespace()
+    federation = SimpleNamespace(asked=0)
     with closing(StoredCheckpoint(stored / "checkpoint.sqlite", federation)) as checkpoint:
         flow = checkpoint.remember("cohort flow", CohortFlow, pytest.fail)
     assert federation.asked == federation.settled > 1  # The sites have answered number 1.
