@@ -1,5 +1,6 @@
 """Federated survival models on repeated scans and clinical histories."""
 
+import os
 from typing import TYPE_CHECKING
 
 from surlon.core.lazy import lazy_exports
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from surlon.study.schema import Study as Study
     from surlon.workflows.drafting.draft import draft_study as draft_study
     from surlon.workflows.prediction import predict as predict
+
+# Otherwise PyTorch's CUDA build compiles some kernels at their first use, which fails without a C compiler.
+# It reads this when it is imported.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 _EXPORTS = {
     "Batch": "surlon.features.batches",

@@ -1,7 +1,13 @@
+import logging
+import os
+import subprocess
+import sys
 import weakref
 from collections import Counter
 from contextlib import nullcontext
+from importlib.util import find_spec
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,6 +34,57 @@ def _fresh_memory_limits(monkeypatch):
 def test_an_absent_device_is_named():
     with pytest.raises(UserError, match="no device 'cuda:99'"):
         devices.resolve_device("cuda:99")
+
+
+def with_gpus(monkeypatch, *working):
+    """GPUs that torch counts. One that does not work fails as a card too old for the build does."""
+    ones = torch.ones
+
+    def launch(*shape, device):
+        if not working[torch.device(device).index or 0]:
+            raise torch.AcceleratorError("CUDA error: no kernel image is available for execution on the device\nAdvice")
+        return ones(*shape)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(working))
+    monkeypatch.setattr(torch, "ones", launch)
+
+
+@pytest.mark.parametrize(
+    ("working", "taken"), [([True, True], "cuda"), ([False], "cpu"), ([False, True], "cuda:1")], ids=str
+)
+def test_auto_passes_over_a_gpu_that_cannot_compute_and_says_why(working, taken, monkeypatch):
+    with_gpus(monkeypatch, *working)
+    with mock.patch.object(logging.getLogger("surlon"), "warning") as warn:
+        assert devices.resolve_device("auto") == taken
+    assert ["no kernel image" in str(call) for call in warn.call_args_list] == [True] * working.count(False)
+
+
+def test_a_named_gpu_that_cannot_compute_is_refused_with_the_cause(monkeypatch):
+    with_gpus(monkeypatch, False, True)
+    assert devices.resolve_device("cuda:1") == "cuda:1"
+    with pytest.raises(UserError, match=r"cannot use cuda: CUDA error: no kernel image .* device\. "):
+        devices.resolve_device("cuda")
+
+
+TRITON_KERNELS = """
+import torch
+from packaging.version import Version
+from torch._native import registry, triton_utils
+from torch._native.ops.bmm_outer_product import triton_impl
+triton_utils._check_runtime_available = lambda: (True, Version("3.7"))  # as in the CUDA build
+triton_utils._version_is_sufficient.cache_clear()
+triton_impl.register_to_dispatch()
+print(registry.get_dsl_operations("triton"))
+"""
+
+
+@pytest.mark.skipif(find_spec("torch._native") is None, reason="this PyTorch has no kernels that it compiles")
+@pytest.mark.parametrize(("first", "compiled"), [("pass", "['bmm']"), ("import surlon_client", "[]")])
+def test_pytorch_takes_no_kernel_that_needs_a_compiler(first, compiled):
+    environment = {key: value for key, value in os.environ.items() if key != "TORCH_DISABLE_NATIVE_JIT"}
+    command = [sys.executable, "-c", first + TRITON_KERNELS]
+    assert subprocess.check_output(command, env=environment, text=True).strip() == compiled
 
 
 def test_chunks_halve_until_they_fit(monkeypatch):

@@ -1,6 +1,7 @@
 """Choosing a device, and how much to put on it at once."""
 
 import gc
+import logging
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -31,13 +32,32 @@ _kept: Counter[str] = Counter()
 
 
 def resolve_device(name: str) -> str:
-    """`auto` is CUDA where there is one. Otherwise `cpu`, `cuda` or `cuda:N`, checked to exist."""
+    """`auto` is the first GPU that works, or else the CPU. Otherwise `cpu`, `cuda` or `cuda:N`, checked to work."""
+    if name == "cpu":
+        return name
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    found = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if ("cuda:0" if name == "cuda" else name) not in found:
-        raise UserError(f"There is no device '{name}' here. Use auto, or one of: {', '.join(found)}.")
+        for gpu in ["cuda", *gpus[1:]] if gpus else []:
+            if not (fault := _fault(gpu)):
+                return gpu
+            logging.getLogger("surlon").warning("%s It is passed over.", fault)
+        return "cpu"
+    if ("cuda:0" if name == "cuda" else name) not in gpus:
+        raise UserError(f"There is no device '{name}' here. Use auto, or one of: {', '.join(['cpu', *gpus])}.")
+    if fault := _fault(name):
+        raise UserError(f"{fault} Use cpu, or a driver and a build of PyTorch that fit this GPU.")
     return name
+
+
+def _fault(gpu: str) -> str | None:
+    """torch also counts a GPU that its build has no kernels for, that is full, or that another program has reserved."""
+    try:
+        square = torch.ones(2, 2, device=gpu)
+        (square @ square).sum().item()
+    except Exception as error:  # CUDA's failures to start have no narrower class in common.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot use {gpu}: {cause}."
+    return None
 
 
 def chunk_floats(device: str) -> int:
