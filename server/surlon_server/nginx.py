@@ -1,13 +1,18 @@
 """The public face of the coordinator: nginx serves TLS, and passes on only Flower's fleet API."""
 
 import os
+import re
 import shutil
+import subprocess
 
 from surlon.core.errors import UserError
 from surlon.core.files import write_atomically
 from surlon.protocol.messages import MAX_HTTP_BYTES
 from surlon.service.monitoring import address
 from surlon_server.folder import ServerFolder, ServerSettings
+
+_OLDEST = "1.19.10"
+"""It brought `keepalive_time`. The option `-e` came with 1.19.5."""
 
 # Only numbers and IP addresses are filled in. Every path is relative to the state folder, whatever that is called.
 _CONFIGURATION = """\
@@ -65,8 +70,7 @@ def nginx_program() -> str | None:
 
 def configure_nginx(folder: ServerFolder, settings: ServerSettings, link_port: int) -> list[str]:
     """Write the configuration, and return the command that runs it in the state folder."""
-    if (program := nginx_program()) is None:
-        raise UserError("The coordinator needs nginx, and there is none here. On Debian: apt-get install nginx-light.")
+    program = _fit_program()
     text = _CONFIGURATION.format(
         link_port=link_port,
         listen=address(str(settings.listen).partition("%")[0], settings.port),
@@ -75,3 +79,21 @@ def configure_nginx(folder: ServerFolder, settings: ServerSettings, link_port: i
     )
     write_atomically(folder.state / "nginx.conf", text)
     return [program, "-p", "./", "-c", "nginx.conf", "-e", "stderr"]
+
+
+def _fit_program() -> str:
+    if (program := nginx_program()) is None:
+        raise UserError("The coordinator needs nginx, and there is none here. On Debian: apt-get install nginx-light.")
+    about = subprocess.run([program, "-V"], capture_output=True, encoding="utf-8", errors="replace").stderr
+    if not (version := re.search(r"nginx version: \S+/(\d+\.\d+\.\d+)", about)):
+        fault = f"does not tell its version: {about.strip()!r}"
+    elif [*map(int, version[1].split("."))] < [*map(int, _OLDEST.split("."))]:
+        fault = f"is {version[1]}"
+    elif "--with-http_ssl_module" not in about:
+        fault = "was built without TLS"
+    else:
+        return program
+    raise UserError(
+        f"The coordinator needs nginx {_OLDEST} or later, with http_ssl_module, and {program} {fault}. "
+        "Install a current one, or use the container image."
+    )
