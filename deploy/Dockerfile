@@ -1,26 +1,27 @@
-# Build from the project's root:
+# See docs/installing.md. Build from the project's root:
 #   docker build -f deploy/Dockerfile --target coordinator -t surlon-coordinator .
 #   docker build -f deploy/Dockerfile --target site -t surlon-site .
-#   docker build -f deploy/Dockerfile --target site --build-arg UV_TORCH_BACKEND=cu130 -t surlon-site:cuda .
+#   docker build -f deploy/Dockerfile --target site --build-arg SURLON_TORCH=cuda -t surlon-site:cuda .
 
-FROM python:3.11-slim-bookworm AS build
-# PyTorch's CUDA builds carry their own CUDA libraries, so one base image serves both.
-ARG UV_TORCH_BACKEND=cpu
-WORKDIR /source
-COPY . .
-RUN python -m venv /tmp/uv && /tmp/uv/bin/pip install --no-cache-dir uv
-RUN python -m venv --without-pip /opt/surlon \
-    && /tmp/uv/bin/uv pip install --no-cache --compile-bytecode --python /opt/surlon/bin/python ".[encoder]"
+# Any Debian with Python 3.11 or later and its venv module. PyTorch's CUDA builds carry their own CUDA libraries.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
-FROM python:3.11-slim-bookworm AS base
-RUN useradd --uid 10001 --create-home --home-dir /var/lib/surlon surlon
-COPY --from=build /opt/surlon /opt/surlon
-ENV PATH=/opt/surlon/bin:$PATH
+FROM $BASE AS bundle
+ARG SURLON_TORCH=cpu
+COPY . /source
+# The secret is an optional pip.conf, for a mirror. Its password stays out of every layer.
+RUN --mount=type=secret,id=pip,target=/etc/pip.conf PIP_NO_CACHE_DIR=1 /source/deploy/wheelhouse /bundle
+
+FROM $BASE AS installed
+RUN --mount=type=bind,from=bundle,source=/bundle,target=/bundle /bundle/install /opt/surlon
+RUN useradd --uid 10001 surlon --home-dir /var/lib/surlon && install -d -o surlon -g surlon -m 700 /var/lib/surlon
+# The caches of scans, fonts and encoders lie under HOME, in the volume. There is no compiler for PyTorch to call.
+ENV PATH=/opt/surlon/bin:$PATH HOME=/var/lib/surlon PYTHONUTF8=1 TORCH_DISABLE_NATIVE_JIT=1
 WORKDIR /var/lib/surlon
 VOLUME /var/lib/surlon
 ENTRYPOINT ["surlon"]
 
-FROM base AS coordinator
+FROM installed AS coordinator
 RUN apt-get update && apt-get install --yes --no-install-recommends nginx-light && rm -rf /var/lib/apt/lists/*
 USER 10001
 EXPOSE 8443
@@ -28,13 +29,13 @@ HEALTHCHECK --start-period=60s CMD ["surlon", "server", "health", "coordinator"]
 CMD ["server", "start", "coordinator"]
 
 # Plays every operator's part once, for compose.trial.yaml. New volumes take their owner from these folders.
-FROM base AS trial
+FROM installed AS trial
 RUN install -d -o 10001 /trial/coordinator /trial/a /trial/b /trial/c /trial/data-a /trial/data-b /trial/data-c
-COPY deploy/trial/set_up.py /opt/set_up.py
+COPY --chmod=644 deploy/trial/set_up.py /opt/set_up.py
 USER 10001
 ENTRYPOINT ["python", "/opt/set_up.py"]
 
-FROM base AS site
+FROM installed AS site
 USER 10001
 HEALTHCHECK --start-period=60s CMD ["surlon", "site", "health", "site"]
 CMD ["site", "start", "site"]

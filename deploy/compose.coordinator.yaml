@@ -1,8 +1,9 @@
-# See docs/coordinator.md. SURLON_INBOX is a folder for the sites' requests and the study files.
+# See docs/installing.md. SURLON_INBOX is a folder for the sites' requests and the study files.
 name: surlon-coordinator
 services:
   coordinator:
     extends: { file: services.yaml, service: coordinator }
+    image: surlon-coordinator:0.2.0
     ports:
       - "8443:8443"
       - "127.0.0.1:9470:9470"

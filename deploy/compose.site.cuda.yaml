@@ -1,9 +1,10 @@
 # Give it after compose.site.yaml. The host needs the NVIDIA Container Toolkit.
 services:
   site:
+    image: surlon-site:0.2.0-${SURLON_CUDA:-cuda}
     build:
       args:
-        UV_TORCH_BACKEND: ${SURLON_CUDA:-cu130}
+        SURLON_TORCH: ${SURLON_CUDA:-cuda}
     deploy:
       resources:
         reservations:

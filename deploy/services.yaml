@@ -6,6 +6,12 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    # A core dump would hold keys, and at a site patients' records.
+    ulimits: { core: 0 }
+    # Docker's default log grows without limit.
+    logging: { driver: local }
+    # The images are built or loaded here. One of the same name in a registry would be a stranger's.
+    pull_policy: never
 
   coordinator:
     extends: confined
