@@ -18,6 +18,7 @@ from surlon.study.hashing import shared_settings, study_hash
 from surlon.study.schema import Study
 from surlon_client import term
 from surlon_client.folder import Confirm, SiteFolder
+from surlon_client.journal import update_journal
 from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy, SiteSettings, is_masked
 from surlon_client.store import Approval, Store
@@ -113,6 +114,7 @@ def approve(
             return None
         terms: dict[str, object] = {"trust_coordinator": True}
         if study.is_private:
+            update_journal(folder)
             if copy is None:
                 write_snapshot(records, folder.snapshot(approval.study))
             terms = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
@@ -124,6 +126,8 @@ def approve(
         folder.audit.append(
             "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **terms
         )
+        if study.is_private:
+            update_journal(folder)
         store.approve(approval)
         store.warn(approval.study, "failed scans", records.scan_failures)
     return approval.study
@@ -155,6 +159,7 @@ def withdraw(path: Path | str, study: StudySource) -> str:
         shutil.rmtree(folder.snapshot(matches[0]), ignore_errors=True)
         store.withdraw(matches[0])
     folder.audit.append("withdrawn", study=matches[0], account=term.account())
+    update_journal(folder, done=True)
     return matches[0]
 
 

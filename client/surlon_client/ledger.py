@@ -261,8 +261,7 @@ class Ledger:
             private_plan(study).release(question.planned_stage(), question.selection).name,
             question.step,
         )
-        # A model's study has been checked to have this hash, and its text varies with paths and releases.
-        digest = question.digest(exclude={"model": {"study"}})
+        digest = question.identity()
         asked, noisy = self._database.execute(f"SELECT question, noisy FROM answers {_AT}", slot).fetchone() or (
             None,
             None,

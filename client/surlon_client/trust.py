@@ -39,6 +39,7 @@ def require_trust(folder: SiteFolder, settings: SiteSettings, study: Study, data
 def require_uncharged(folder: SiteFolder, settings: SiteSettings, data_set: str, data: str | None = None) -> None:
     """A charge counts unless its study is known to have used another file, and other records than the hash `data`."""
     with closing(Ledger(folder.ledger)) as ledger:
+        ledger.require_settled()
         if not (charges := ledger.charges()):
             return
     with closing(Store(folder.database)) as store:

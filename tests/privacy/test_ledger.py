@@ -27,6 +27,7 @@ from surlon.study.hashing import study_hash
 from surlon_client.app import client_app
 from surlon_client.approval import approve, withdraw
 from surlon_client.data import data_hash
+from surlon_client.epoch import epoch_of
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
 from surlon_client.ledger import Ledger
@@ -72,7 +73,8 @@ class Sites:
 
     def ask(self, question, study=STUDY, kind="question"):
         """In a new run, at a node that has just started."""
-        header = Header(terms=self.new_run(study), kind=kind, question=type(question).__name__)
+        epochs = tuple(filter(None, [epoch_of(self.north)]))
+        header = Header(terms=self.new_run(study), kind=kind, question=type(question).__name__, epochs=epochs)
         return self.start().handle(Request(header, *question.pack()).fields())
 
     def run(self, study=STUDY):
@@ -246,6 +248,7 @@ def test_no_code_depends_on_the_data_after_approval(site):
 
 def test_a_study_that_has_spent_cannot_be_approved_on_other_data(site):
     site.ask(FLOW)
+    withdraw(site.north.path, STUDY)
     table(201).to_csv(site.tables["north"], index=False)
     with pytest.raises(UserError, match="already spent its budget, on other data"):
         site.folders.approve(STUDY)

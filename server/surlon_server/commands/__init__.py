@@ -1,9 +1,10 @@
 """`surlon server …`"""
 
 from surlon.cli import command_app
-from surlon_server.commands import membership, service, studies
+from surlon_server.commands import backups, membership, service, studies
 
 app = command_app("Coordinate studies between hospitals.")
 app.add_typer(membership.app)
 app.add_typer(studies.app)
 app.add_typer(service.app)
+app.add_typer(backups.app)

@@ -73,6 +73,13 @@ def sync_tree(folder: Path) -> None:
         _sync(path)
 
 
+def replace_durably(draft: Path, path: Path) -> None:
+    """After a power cut, `path` is the old file or the whole new one."""
+    _sync(draft)
+    draft.replace(path)
+    _sync(path.parent)
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
