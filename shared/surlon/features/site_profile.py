@@ -39,6 +39,8 @@ class SiteProfile:
     """The mean of a column of 0 and 1, or of 1 and 2; the share of patients with the event."""
     known: NDArray[np.int64]
     """How many patients each share rests on."""
+    events_come_late: bool
+    """Whether follow-up is usually no shorter with the event than without. It stays at the site."""
     fewest: int
     """A figure of fewer patients stays at the site."""
 
@@ -51,6 +53,7 @@ class SiteProfile:
         logs = np.log2(np.abs(np.where((values == 0) | two_codes, np.nan, values)))
         sized, trimmed = np.count_nonzero(~np.isnan(logs), axis=0), _winsorised(logs)
         size, times = _mean(trimmed), outcome.time[outcome.time > 0]
+        ended, censored = outcome.time[outcome.event], outcome.time[~outcome.event]
         return cls(
             values=values,
             size=np.append(size, np.log2(np.quantile(times, _LONG_FOLLOW_UP)) if len(times) else np.nan),
@@ -58,6 +61,7 @@ class SiteProfile:
             sized=np.append(sized, len(times)),
             share=np.append(share, _mean(outcome.event[:, None].astype(np.float64))),
             known=np.append(known, len(records)),
+            events_come_late=bool(len(ended) and len(censored) and np.median(ended) >= np.median(censored)),
             fewest=max(study.privacy.min_cell, _FEWEST_TO_COUNT),
         )
 

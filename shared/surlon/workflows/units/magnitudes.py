@@ -13,8 +13,8 @@ from surlon.questions.range_counts import MAGNITUDES, Floats
 from surlon.study.schema import Study
 from surlon.workflows.units.doubt import Doubt, scale_remedy
 
-_SURE = 4.5
-"""Standard deviations of noise, which one of some fifty cells seldom reaches by chance."""
+_SURE = 5.5
+"""Standard deviations of noise. Every site looks at some fifty cells of each input, and a false stop holds up all."""
 _PLAIN_CELLS = 1.5
 """A cell spans a factor of 4, so this is a factor of 8."""
 _MOST_OVERLAP = 0.25

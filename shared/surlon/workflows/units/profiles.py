@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from surlon.core.spelling import quoted
+from surlon.core.spelling import quoted, words
 from surlon.data.cohort.records import Records
 from surlon.features.site_profile import Floats, SiteProfile
 from surlon.features.table import column_terms
@@ -19,6 +19,8 @@ _ERRORS = 3
 _PLAIN_FACTOR, _ODD_FACTOR = 2, 1.5
 _PLAIN_SDS, _ODD_SDS = 2.5, 1.5
 _ALWAYS_PLAIN_FACTOR = 10
+_PLAIN_FOR_AGES = 9
+"""Hospitals for the young and for the old differ a lot, and two units of age differ by more."""
 _LARGEST_SCORE = 20
 """Whole numbers up to this are often scores, on which a ward's patients can all sit at one end."""
 _PLAIN_FOLLOW_UP, _ODD_FOLLOW_UP = 6, 3.5
@@ -44,8 +46,9 @@ def profile_doubts(study: Study, own: SiteProfile, pooled: Floats) -> list[Doubt
     for at in np.flatnonzero(apart[:-1] & (2 * sites[:-1] >= sites[-1])).tolist():
         doubts += _of_two_codes(*terms[at], own, at, share[at], share_sd[at])
     if apart[-1] and _is_mirrored(own.share[-1], share[-1], own.known[-1]):
-        # A centre that has only just begun has few events too.
-        doubts.append(_of_the_event(study, own.share[-1], share[-1], plain=bool(gap[-1] < 1)))
+        # A centre that has only just begun has few events too, and a hospice many. But their events come early.
+        plain = bool(gap[-1] < 1) and own.events_come_late
+        doubts.append(_of_the_event(study, own.share[-1], share[-1], plain=plain))
     return doubts
 
 
@@ -71,7 +74,8 @@ def _of_a_size(name: str, own: SiteProfile, at: int, others: float) -> Iterator[
         sd = max(sd, 1)
     error = _ERRORS * sd / np.sqrt(own.sized[at] - 1)
     if gap >= min(_ODD_SDS * sd, np.log2(_ALWAYS_PLAIN_FACTOR)) + error:
-        needed = max(np.log2(_PLAIN_FACTOR), min(_PLAIN_SDS * sd, np.log2(_ALWAYS_PLAIN_FACTOR)) + error)
+        factor = _PLAIN_FOR_AGES if "age" in words(name).split() else _PLAIN_FACTOR
+        needed = max(np.log2(factor), min(_PLAIN_SDS * sd, np.log2(_ALWAYS_PLAIN_FACTOR)) + error)
         yield Doubt(
             name,
             f"'{name}' is usually about {2 ** own.size[at]:.3g} here, and {2**others:.2g} at the other sites, as if in "
