@@ -1,6 +1,6 @@
 """How often the check of units stops a site that is right, and how often one that is wrong.
 
-python -m benchmarks.units exact|private development|report FOLDER
+python -m benchmarks.units exact|private|warnings development|report FOLDER
 
 FOLDER holds the public tables that `_tables` names. The rules were chosen on the `development` tables.
 """
@@ -20,16 +20,22 @@ from sksurv.datasets import load_flchain, load_whas500
 from benchmarks.real_tables import tcga_study
 from benchmarks.tables import Purpose
 from surlon import read_records
-from surlon.core.terminal import print_table
+from surlon.core.terminal import print_table, unwatched
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import trainings
 from surlon.data.study_file import load_study
+from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.fit import fit_model
+from surlon.estimation.job import Job
+from surlon.features.question import Question
 from surlon.features.site_profile import SiteProfile
 from surlon.features.workspace import Workspace
+from surlon.questions.gradients import Gradient
 from surlon.questions.range_counts import RangeCounts
 from surlon.study.schema import Study
 from surlon.workflows.units.doubt import Doubt
 from surlon.workflows.units.magnitudes import magnitude_doubts
+from surlon.workflows.units.noisy_pool import noisy_pool_doubts
 from surlon.workflows.units.profiles import profile_doubts
 from surlon.workflows.units.values import missing_codes
 from surlon_sim.partitions import skewed_sites
@@ -113,6 +119,15 @@ def _report(folder: Path) -> Iterator[Table]:
 def _tables(purpose: Purpose, folder: Path) -> Iterator[tuple[Table, Study, Records]]:
     for table in (_development if purpose == Purpose.DEVELOPMENT else _report)(folder):
         yield table, *table.read()
+
+
+def _narrowed(purpose: Purpose, folder: Path) -> Iterator[tuple[Table, Study, Records]]:
+    """Each table without its sites, and with at most eight inputs, as a private study of this size would have."""
+    for table, study, _ in _tables(purpose, folder):
+        inputs = list(dict.fromkeys([*table.conversions, *study.data.numeric]))[:8]
+        conversions = {name: factors for name, factors in table.conversions.items() if name in inputs}
+        narrow = Table(table.name, table.frame[[*inputs, "time", "event"]], conversions)
+        yield narrow, *narrow.read()
 
 
 def _partitions(study: Study, records: Records) -> Iterator[tuple[str, list[Records]]]:
@@ -210,14 +225,7 @@ def exact(purpose: Purpose, folder: Path, show: bool = False) -> None:
 def private(purpose: Purpose, folder: Path) -> None:
     """3 to 6 random sites of equal size, with up to eight inputs, no public range, and each site's full noise."""
     counts, random = defaultdict[str, Counter[str]](Counter), np.random.default_rng(0)
-    for table, study, _ in _tables(purpose, folder):
-        inputs = list(dict.fromkeys([*table.conversions, *study.data.numeric]))[:8]
-        table = Table(
-            table.name,
-            table.frame[[*inputs, "time", "event"]],
-            {k: v for k, v in table.conversions.items() if k in inputs},
-        )
-        study, records = table.read()
+    for table, study, records in _narrowed(purpose, folder):
         units = [
             each
             for each in _faults(table, study, records)
@@ -242,6 +250,42 @@ def private(purpose: Purpose, folder: Path) -> None:
         ("Fault at the first site", "Trials", "It stops", "Another site stops"),
         _rows(counts, "stops", "blamed"),
     )
+
+
+@app.command()
+def warnings(purpose: Purpose, folder: Path) -> None:
+    """What a private study at ε = 8 tells the operators of four random sites, from a whole run's pooled figures."""
+    counts, random = defaultdict[str, Counter[str]](Counter), np.random.default_rng(0)
+    for table, study, records in _narrowed(purpose, folder):
+        records = records.take(np.sort(random.permutation(len(records))[:1200]))
+        plan = study.with_settings(privacy={"epsilon": 8, "expected_patients": len(records)})
+        faults = [each for each in _faults(table, study, records) if "Unit" in each[0] or "Follow-up" in each[0]]
+        for label, _, fault in [("None", None, lambda own: own)] * 4 + faults:
+            first, *others = records.by_site(random.integers(4, size=len(records))).values()
+            sites = [Workspace(plan, own) for own in (fault(first), *others)]
+            question = _first_gradient(sites)
+            warned = [bool(noisy_pool_doubts(site, question)) for site in sites]
+            counts[label].update(all=1, warns=warned[0], blamed=any(warned[1:]))
+    header = "Fault at the first site", "Trials", "It warns", "Another site warns"
+    print_table("Private studies", header, _rows(counts, "warns", "blamed"))
+
+
+class _Training(Exception):
+    """Carries the first question of training."""
+
+
+def _first_gradient(sites: list[Workspace]) -> Gradient:
+    def ask(question: Question) -> np.ndarray:
+        if isinstance(question, Gradient):
+            raise _Training(question)
+        return np.sum([site.ask(question) for site in sites], axis=0)
+
+    study = sites[0].study
+    try:
+        fit_model(Job(study, ask, len(sites), Checkpoint(), unwatched, trainings(study)[0]))
+    except _Training as began:
+        return began.args[0]
+    raise AssertionError("the run asked for no gradient")
 
 
 if __name__ == "__main__":

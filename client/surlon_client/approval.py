@@ -64,6 +64,7 @@ def approve(
     from surlon.questions.allocation import worst_epsilon
     from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
     from surlon_client.snapshot import write_snapshot
+    from surlon_client.units import require_plausible
 
     folder, study = SiteFolder.existing(path), load_study(study)
     settings, roster = folder.settings(), roster_for(folder, study)
@@ -81,6 +82,8 @@ def approve(
     if objections := settings.policy.objections(study, len(roster), patients):
         lines = [f"{folder.settings_file}, policy: {objection}" for objection in objections]
         raise UserError("\n".join([*lines, "Have the coordinator change the study, or relax the policy."]))
+    if copy is None:
+        require_plausible(study, records, settings.data[data_set], folder.settings_file)
     approval = Approval(
         study=study_hash(study),
         settings=shared_settings(study),

@@ -18,25 +18,31 @@ from surlon.features.site_profile import SiteProfile
 from surlon.features.workspace import Workspace
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import Request
-from surlon.questions.bounded import BoundedQuestion, Floats
+from surlon.questions.bounded import Floats
 from surlon.questions.cox import RiskSums
+from surlon.questions.gradients import Gradient
 from surlon.questions.range_counts import RangeCounts
 from surlon.questions.scorers import ModelScorer
 from surlon.service.logs import log
 from surlon.study.schema import Study
 from surlon.workflows.units.doubt import Doubt
 from surlon.workflows.units.magnitudes import magnitude_doubts
+from surlon.workflows.units.noisy_pool import noisy_pool_doubts
 from surlon.workflows.units.profiles import profile_doubts
 from surlon.workflows.units.values import beyond_ranges, missing_codes
 from surlon_client.gate import Site
 from surlon_client.screening import quota_of
 from surlon_client.settings import DataSet
 
+_SPENT = (
+    " Its budget is spent on the data as they are, so with mended data it needs another name, and is charged again."
+)
+
 
 def require_plausible(study: Study, records: Records, data_set: DataSet, settings_file: Path) -> None:
     """Refuse to approve data that are plainly wrong on their own. Nothing has been spent or sent by then."""
     doubts = [*missing_codes(study, records), *(beyond_ranges(study, records) if study.is_private else ())]
-    if doubts := _unconfirmed(doubts, data_set):
+    if doubts := _unconfirmed(doubts, data_set.confirmed):
         raise UserError(
             "\n".join([f"{data_set.path} does not fit the study, as {settings_file} reads it.", *map(str, doubts)])
         )
@@ -51,7 +57,7 @@ class UnitCheck:
         """`warn` replaces the warnings on a topic, which `status` shows."""
         self._workspace, self._data_set, self._site, self._warn = workspace, data_set, site, warn
         self._doubted: set[str] = set()
-        self._scales_compared = False
+        self._pool_compared = False
 
     def inspect(self, request: Request, question: Question) -> None:
         """Raise a `Refusal` if the pooled figures in `question` show this site's data to be plainly wrong."""
@@ -63,13 +69,12 @@ class UnitCheck:
             self._decide([*missing_codes(study, records), *unlike])
         elif isinstance(question, RangeCounts) and question.first_total is not None:
             self._compare_magnitudes(request, question.first_total, RangeCounts.first(study, question.selection))
-        elif not self._scales_compared and (scaling := _pooled_scaling(question)):
-            self._scales_compared = True
-            try:
-                self._compare_scales(scaling)
-            except Exception:
-                # It reads the exact data, so in a private study not even its failure may show outside.
-                log.exception("The inputs could not be compared with the other sites'.")
+        elif not self._pool_compared and (gradient := next(parts_of(question, Gradient), None)):
+            self._pool_compared = True
+            self._compare_with_noisy_pool(gradient)
+        elif not self._pool_compared and (scaling := _pooled_scaling(question)):
+            self._pool_compared = True
+            self._compare_scales(scaling)
 
     def _compare_magnitudes(self, request: Request, total: Floats, first: RangeCounts) -> None:
         """From the ledger's noisy answer alone. One with only a share of the noise is not safe to act on."""
@@ -79,21 +84,31 @@ class UnitCheck:
             sites = len(self._site.admit(request.header).sites)
             self._decide(magnitude_doubts(workspace.study, own, total, first.release(workspace.study).noise, sites))
 
+    def _compare_with_noisy_pool(self, gradient: Gradient) -> None:
+        try:
+            doubts = _unconfirmed(noisy_pool_doubts(self._workspace, gradient), self._data_set.confirmed)
+            self._tell("scales", list(map(str, doubts)))
+        except Exception:
+            # It reads the exact data, so not even its failure may show outside.
+            log.exception("The data could not be compared with the other sites'.")
+
     def _compare_scales(self, scaling: Scaling) -> None:
+        """For what a profile does not show: a shift, another spread, or the unit of a model that is only tested."""
         study, records = self._workspace.study, self._workspace.records
+        settled = set(map(column_key, [*self._doubted, *self._data_set.confirmed]))
         # An input that the model leaves out has no gain, and is not compared.
         gain = np.where(scaling.table_gain[0] > 0, scaling.table_gain[0], np.nan)
-        settled = self._doubted | set(map(column_key, self._data_set.confirmed))
-        used = [
-            column_key(name) not in settled and each > 0 for name, each in zip(study.data.numeric, gain, strict=False)
-        ]
+        used = [column_key(name) not in settled and gain[at] > 0 for at, name in enumerate(study.data.numeric)]
         records = replace(records, numeric=np.where(used, records.numeric, np.nan))
         self._tell("scales", scale_warnings(study, records, scaling.table_mean, 1 / gain))
 
     def _decide(self, doubts: Iterable[Doubt]) -> None:
-        doubts = _unconfirmed(doubts, self._data_set)
-        self._doubted = {column_key(doubt.column) for doubt in doubts}
-        self._tell("units", ["The study is stopped. " * doubt.plain + str(doubt) for doubt in doubts])
+        doubts = _unconfirmed(doubts, self._data_set.confirmed)
+        self._doubted = {doubt.column for doubt in doubts}
+        spent = _SPENT if self._workspace.study.is_private else ""
+        self._tell(
+            "units", [f"The study is stopped. {doubt}{spent}" if doubt.plain else str(doubt) for doubt in doubts]
+        )
         if plain := [repr(doubt.column) for doubt in doubts if doubt.plain]:
             raise Refusal(Code.IMPLAUSIBLE, f"the values of {', '.join(dict.fromkeys(plain))} are plainly wrong")
 
@@ -103,9 +118,9 @@ class UnitCheck:
         self._warn(topic, warnings)
 
 
-def _unconfirmed(doubts: Iterable[Doubt], data_set: DataSet) -> list[Doubt]:
-    confirmed = set(map(column_key, data_set.confirmed))
-    return [doubt for doubt in doubts if column_key(doubt.column) not in confirmed]
+def _unconfirmed(doubts: Iterable[Doubt], confirmed: Sequence[str]) -> list[Doubt]:
+    keys = set(map(column_key, confirmed))
+    return [doubt for doubt in doubts if column_key(doubt.column) not in keys]
 
 
 def _pooled_scaling(question: Question) -> Scaling | None:
@@ -114,6 +129,4 @@ def _pooled_scaling(question: Question) -> Scaling | None:
         return question.scaling
     if isinstance(question, RiskSums) and isinstance(question.scorer, ModelScorer):
         return question.scorer.predictor.scaling
-    if isinstance(question, BoundedQuestion) and question.planned_stage() != "normalisation":
-        return next(parts_of(question, Scaling), None)
     return None

@@ -13,6 +13,7 @@ from surlon.core.terminal import Watcher
 from surlon.data.cohort.roles import EVERYONE
 from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.overlaps import changes_since_earlier_runs, require_enough_change
+from surlon.estimation.scaling import compare_sites
 from surlon.estimation.site_figures import FiguresRequest, shown
 from surlon.estimation.validation import require_same_inputs
 from surlon.features.workspace import Workspace
@@ -72,6 +73,8 @@ class ValidationTask:
         def compute() -> Validation:
             ask, sites = federation.ask, federation.sites
             require_enough_change(study, changes_since_earlier_runs(ask, trains=False))
+            if len(sites) > 1:
+                compare_sites(ask, study)
             found = validate_model(ask, study, self.model, sites, recalibrate=self.recalibrate, at_hand=simulated)
             if len(sites) == 1:
                 return found

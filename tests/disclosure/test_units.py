@@ -84,7 +84,7 @@ def test_an_answer_with_only_a_share_of_the_noise_stops_nothing(tmp_path, monkey
 def test_a_failure_of_the_local_warning_does_not_show(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr("surlon.reports.site.write_site_report", lambda *arguments: None)
-    monkeypatch.setattr("surlon_client.units.scale_warnings", lambda *arguments: calls.append(1) or 1 / 0)
+    monkeypatch.setattr("surlon_client.units.noisy_pool_doubts", lambda *arguments: calls.append(1) or 1 / 0)
     sites = Sites(tmp_path)
     sites.write(RIGHT)
     sites.approve(PRIVATE)

@@ -118,6 +118,13 @@ def test_with_shared_noise_the_site_only_warns_its_operator(sites):
     assert "'creatinine' is" in sites.status()
 
 
+def test_so_it_does_of_its_follow_up_in_a_private_study(sites):
+    sites.write(at_first_site(cohort(1500), "days", lambda values: values / 30.4))
+    sites.approve(PRIVATE)
+    sites.run(PRIVATE)
+    assert "`time_unit`" in sites.status() and "WARNING" not in sites.status("b")
+
+
 @pytest.mark.parametrize(
     ("study", "change", "words", "mending"),
     [

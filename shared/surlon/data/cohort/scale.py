@@ -23,7 +23,8 @@ def scale_warnings(study: Study, records: Records, mean: ArrayLike, sd: ArrayLik
             warnings.append(
                 f"'{name}' is {values.mean():.4g} ± {values.std():.3g} here, but {centre:.4g} ± {spread:.3g} over all "
                 "sites. One site may record it in another unit, or have a code for missing in it. If that is this "
-                "site, correct the table, or convert the column with `scale` in the site's settings."
+                "site, correct the table, or convert the column with `scale` in the site's settings. If it is "
+                "right, add it to `confirmed` there."
             )
     return warnings
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from surlon.study.schema import Study
+
 
 @dataclass(frozen=True)
 class Doubt:
@@ -22,3 +24,8 @@ class Doubt:
 
 def scale_remedy(column: str) -> str:
     return f'`scale = {{ "{column}" = FACTOR }}`'
+
+
+def time_column(study: Study) -> str:
+    """The one that `confirmed` names for follow-up."""
+    return study.data.time or study.data.stop or study.data.visit_time or "time"

@@ -9,7 +9,7 @@ from surlon.data.cohort.records import Records
 from surlon.features.site_profile import Floats, SiteProfile
 from surlon.features.table import column_terms
 from surlon.study.schema import Study
-from surlon.workflows.units.doubt import Doubt, scale_remedy
+from surlon.workflows.units.doubt import Doubt, scale_remedy, time_column
 from surlon.workflows.units.values import missing_codes
 
 _FEWEST_PATIENTS = 5
@@ -55,7 +55,7 @@ def profile_doubts(study: Study, own: SiteProfile, pooled: Floats) -> list[Doubt
 def unlike_sites(study: Study, records: Records) -> list[str]:
     """What each site of a pooled table would find in an exact study, for the researcher who holds that table."""
     if records.site is None or study.simulation.makes_sites:
-        return []
+        return [f"{doubt.finding} If so, list it in [data] missing." for doubt in missing_codes(study, records)]
     sites = records.by_site()
     profiles = {name: SiteProfile.of(study, own) for name, own in sites.items()}
     pooled = np.sum([profile.terms() for profile in profiles.values()], axis=0)
@@ -87,7 +87,7 @@ def _of_a_size(name: str, own: SiteProfile, at: int, others: float) -> Iterator[
 
 def _of_follow_up(study: Study, own: SiteProfile, others: float) -> Doubt:
     return Doubt(
-        study.data.time or study.data.visit_time or "time",
+        time_column(study),
         f"Four in five follow-ups end by {2 ** own.size[-1]:.3g} {study.data.time_unit} here, and by {2**others:.2g} "
         "at the other sites, as if times were in another unit.",
         "`time_unit`",

@@ -65,6 +65,6 @@ def _leading_codes(different: Floats) -> Iterator[float]:
 def _stands_apart(code: float, rest: Floats) -> bool:
     """A change can be negative, and then has values near the code. So has a scale with a step at −1."""
     low, high = rest.min(), rest.max()
-    if code < 0 <= low and low - code > _STEPS_BELOW * np.diff(np.unique(rest)[:_LOWEST]).max(initial=0):
-        return bool(high > low)
+    if code < 0 <= low < high and low - code > _STEPS_BELOW * np.median(np.diff(np.unique(rest)[:_LOWEST])):
+        return True
     return bool(max(code - high, low - code) > high - low > 0 and abs(code) > 2 * max(-low, high))
