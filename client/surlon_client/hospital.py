@@ -82,7 +82,7 @@ class Hospital:
 
     def greet(self, request: Request) -> Greeting:
         approval, left = Approval.model_validate_json(self._approval(request.header.terms.study)), None
-        study = _approved_study(approval)
+        study = approved_study(approval)
         if request.description != settings_digest(study):
             raise Refusal(Code.VERSION, "the coordinator's release gives the study other keys or other defaults")
         if study.is_private:
@@ -210,7 +210,7 @@ class Hospital:
         return warm
 
     def _load(self, approval: Approval, source: tuple[object, ...]) -> _LoadedStudy:
-        settings, study = self._folder.settings(), _approved_study(approval)
+        settings, study = self._folder.settings(), approved_study(approval)
         federation = self._folder.federation()
         if gone := [member for member in approval.roster if not federation.vouches_for(member)]:
             names = ", ".join(sorted(member.name for member in gone))
@@ -245,7 +245,7 @@ class Hospital:
         self._store.warn(header.terms.study, topic, warnings)
 
 
-def _approved_study(approval: Approval) -> Study:
+def approved_study(approval: Approval) -> Study:
     if (study := stored_study(approval.settings, approval.study)) is None:
         raise Refusal(
             Code.NOT_APPROVED, "the study was approved under a release with other defaults. Approve it again."
