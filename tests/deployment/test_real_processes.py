@@ -31,10 +31,10 @@ from surlon.protocol.roster import roster_hash
 from surlon.questions.follow_up import FollowUpCounts, FollowUpReach
 from surlon.service.monitoring import Endpoints, is_healthy
 from surlon.study.hashing import study_hash
-from surlon_client import diagnose, init_site, join, site_status
+from surlon_client import approve, diagnose, init_site, join, open_offers, site_status
 from surlon_client.fleet import Fleet, LinkProblem, Stage
 from surlon_client.folder import SiteFolder
-from surlon_server import certificates, enrol, renew, revoke, run_deployed, server_status
+from surlon_server import certificates, enrol, offer, renew, revoke, run_deployed, server_status
 from surlon_server.link.grid import LinkGrid
 from surlon_sim.loopback import SERVER, LoopbackFederation, edit_toml, wait_until
 
@@ -175,6 +175,16 @@ def test_an_unapproved_or_altered_study_is_refused_and_no_run_is_overwritten(liv
         run_deployed(live.server.path, altered, live.root / "altered")
     with pytest.raises(UserError, match="holds a run of another study"):
         run_deployed(live.server.path, altered, undisturbed[0])
+
+
+def test_a_study_is_offered_over_the_link_and_runs_nowhere_until_it_is_approved(live):
+    study = write_study(live.root / "offered.toml", name="offered")
+    assert offer(live.server.path, study) == dict.fromkeys(SITES, False)
+    (file,) = open_offers(west := live.sites["west"].path)
+    approve(west, file, lambda _: True, trust_coordinator=True)
+    assert offer(live.server.path, study) == {"east": False, "north": False, "west": True}
+    with pytest.raises(UserError, match=r"east \(not_approved\)"):
+        run_deployed(live.server.path, study, live.root / "offered")
 
 
 def test_a_changed_roster_needs_approval_and_may_start_from_the_last_checkpoint(live, undisturbed):
