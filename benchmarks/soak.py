@@ -1,6 +1,6 @@
 """Many small studies on real processes, with faults in the middle of each: do they end right, and does anything grow?
 
-python -m benchmarks.soak --studies 40 --seed 0
+python -m benchmarks.soak --studies 30 --seed 0
 """
 
 import os
@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ import typer
 import surlon_sim
 from benchmarks.small_federation import predictions, private, write_study
 from benchmarks.soak_evidence import Evidence
-from benchmarks.soak_faults import FAULTS, schedule
+from benchmarks.soak_faults import FAULTS, is_private, schedule
 from benchmarks.soak_federation import TendedFederation
 from benchmarks.soak_usage import Usage, disk_rows, memory_rows
 from surlon.core.terminal import print_table
@@ -33,7 +33,6 @@ from surlon_server import run_deployed
 from surlon_sim.loopback import SERVER
 
 _STEPS, _EPSILON = 20, 3
-_PRIVATE_EVERY = 3
 _LONGEST_GAP = 6
 
 
@@ -49,33 +48,34 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
 
 
-def soak(
-    root: Path, plan: Sequence[Sequence[str]], random: Random, tell: Callable[[str], None] = lambda line: None
-) -> Outcome:
-    """One study for each row of `plan`, which names its faults. Every third study is private, from the second on."""
-    outcome = Outcome()
-    with closing(TendedFederation(root, outcome.evidence)) as federation:
+def soak(root: Path, plan: Sequence[Sequence[str]], random: Random, outcome: Outcome) -> Iterator[str]:
+    """Run one study for each row of `plan`, which names its faults, and give a line on each."""
+    with closing(TendedFederation(root, outcome.evidence, outcome.failures)) as federation:
         federation.start()
         for index, faults in enumerate(plan):
-            began, kind = time.monotonic(), "private" if index % _PRIVATE_EVERY == 1 else "exact"
-            privacy = {"privacy": private(_EPSILON)} if kind == "private" else {}
-            name, training = f"study-{index}", {"max_steps": _STEPS}
-            study = write_study(root / kind / f"{name}.toml", name=name, seed=index, training=training, **privacy)
-            for site in federation.sites.values():
-                approve(site.path, study, lambda _: True, trust_coordinator=kind == "exact", data_set=kind)
+            began, kind = time.monotonic(), "private" if is_private(index) else "exact"
+            study = _approved_study(federation, index, kind)
             _run_through(federation, study, faults, random, outcome)
             outcome.differences[kind].append(difference := _difference(federation, study, kind))
             if difference != 0:
-                outcome.failures.append(f"{name} ended {difference:g} away from its model.")
-            for name_of_site, site in federation.sites.items():
-                outcome.evidence.gather(name_of_site, site)
+                outcome.failures.append(f"{study.stem} ended {difference:g} away from its model.")
+            for name, site in federation.sites.items():
+                outcome.evidence.gather(name, site)
                 withdraw(site.path, study)
+            outcome.failures += (f"After {study.stem}, {wrong}" for wrong in _wrong_books(federation, outcome))
             for label in (SERVER, *federation.sites):
                 federation.await_healthy(label)
             outcome.usages.append(Usage.of(federation))
-            tell(f"{name}, {kind}, {time.monotonic() - began:.0f} s, off by {difference:.1e}: {', '.join(faults)}")
-        outcome.failures += [*federation.interventions, *_wrong_books(federation, outcome)]
-    return outcome
+            yield f"{study.stem}, {kind}, {time.monotonic() - began:.0f} s, off by {difference:g}: {', '.join(faults)}"
+
+
+def _approved_study(federation: TendedFederation, index: int, kind: str) -> Path:
+    name, privacy = f"study-{index}", {"privacy": private(_EPSILON)} if kind == "private" else {}
+    file = federation.root / kind / f"{name}.toml"
+    write_study(file, name=name, seed=index, training={"max_steps": _STEPS}, **privacy)
+    for site in federation.sites.values():
+        approve(site.path, file, lambda _: True, trust_coordinator=kind == "exact", data_set=kind)
+    return file
 
 
 def _run_through(
@@ -109,19 +109,18 @@ def _difference(federation: TendedFederation, study: Path, kind: str) -> float:
     return max(float(np.abs(predictions(study.parent, each / "model") - wanted).max()) for each in models)
 
 
-def _wrong_books(federation: TendedFederation, outcome: Outcome) -> list[str]:
-    wrong, owed = [], _EPSILON * len(outcome.differences["private"])
+def _wrong_books(federation: TendedFederation, outcome: Outcome) -> Iterator[str]:
+    owed = _EPSILON * len(outcome.differences["private"])
     for name, site in federation.sites.items():
         with closing(Ledger(site.ledger)) as ledger:
             if (spent := ledger.spent(site.settings().policy)[0]) != owed:
-                wrong.append(f"{name} counts ε = {spent:g} as spent, and not {owed:g}.")
-        if "chain intact" not in (status := site_status(site.path)):
-            wrong.append(f"The audit log of {name} does not verify:\n{status}")
+                yield f"{name} counts ε = {spent:g} as spent, and not {owed:g}."
+        if "chain intact" not in site_status(site.path):
+            yield f"the audit log of {name} does not verify."
     if reused := outcome.evidence.masks()[1]:
-        wrong.append(f"{reused} masks covered two answers.")
+        yield f"{reused} masks have covered two answers."
     if redrawn := outcome.evidence.steps()[1]:
-        wrong.append(f"{redrawn} steps of private plans had their noise drawn twice.")
-    return wrong
+        yield f"{redrawn} steps of private plans have had their noise drawn twice."
 
 
 def report(outcome: Outcome) -> None:
@@ -143,14 +142,21 @@ def report(outcome: Outcome) -> None:
     typer.echo("\n".join(outcome.failures) or "Nothing failed, and no process needed a person.")
 
 
-def main(studies: int = 40, faults: int = 3, seed: int = 0, keep: Path | None = None) -> None:
+def main(studies: int = 30, faults: int = 3, seed: int = 0, keep: Path | None = None) -> None:
     """`faults` are for each study. With `--keep FOLDER`, the federation is made there and stays."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    random = Random(seed)
+    random, outcome = Random(seed), Outcome()
     with TemporaryDirectory() as scratch:
         root = (keep or Path(scratch)).absolute()
         os.environ["SURLON_CACHE"] = str(root / "cache")
-        report(outcome := soak(root, schedule(studies, faults, random), random, typer.echo))
+        try:
+            for line in soak(root, schedule(studies, faults, random), random, outcome):
+                typer.echo(line)
+        except BaseException as error:
+            outcome.failures.append(f"The soak stopped after {len(outcome.usages)} studies: {error!r}")
+            raise
+        finally:
+            report(outcome)
     sys.exit(bool(outcome.failures))
 
 

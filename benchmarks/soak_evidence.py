@@ -26,12 +26,12 @@ class Evidence:
     """Everything that the sites have ever given out. It is kept here too, because a site can lose its folder."""
 
     def __init__(self) -> None:
-        self._masked = defaultdict[tuple[str, str, int], set[str]](set)
+        self._masked = defaultdict[tuple[object, ...], set[str]](set)
         self._noisy = defaultdict[tuple[str, str, str, int], set[bytes]](set)
 
     def gather(self, name: str, site: SiteFolder) -> None:
         for entry in audited_answers(site.audit.path.read_bytes()):
-            self._masked[name, entry["run"], entry["number"]].add(entry["reply_sha256"])
+            self._masked[name, entry["run"], entry["number"], *entry.get("epochs", ())].add(entry["reply_sha256"])
         for step, noisy in noisy_answers(site).items():
             self._noisy[name, *step].add(noisy)
 

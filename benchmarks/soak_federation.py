@@ -13,18 +13,18 @@ from surlon_sim.loopback import SERVER, LoopbackFederation, edit_toml, wait_unti
 RUN = "run"
 WITNESS = "east"
 """The site that is never killed or restored, so that its memory and its audit log span every study."""
-_DELAY = 0.01
+_DELAY = 0.02
 _HUNG_AFTER = 600
 
 
 class TendedFederation(LoopbackFederation):
-    def __init__(self, root: Path, evidence: Evidence) -> None:
+    def __init__(self, root: Path, evidence: Evidence, interventions: list[str]) -> None:
         """Exact and private studies have other patients, because a site refuses to mix the two on one table."""
         tables = {kind: write_cohort(root / kind, seed=seed) for seed, kind in enumerate(("exact", "private"))}
         super().__init__(root, tables["exact"])
         self.evidence = evidence
         self.relays = {name: Relay(self.port, _DELAY) for name in self.sites}
-        self.interventions: list[str] = []
+        self._interventions = interventions
         """Each time that a process stopped by itself, where a person would have had to step in."""
         self._commands: dict[str, tuple[object, ...]] = {}
         self._log_start = 0
@@ -76,7 +76,7 @@ class TendedFederation(LoopbackFederation):
             if status is None or (name == RUN and status == 0):
                 continue
             if status != -signal.SIGKILL:
-                self.interventions.append(f"{name} exited with {status}: {self.output(name).splitlines()[-1]}")
+                self._interventions.append(f"{name} exited with {status}: {self.output(name).splitlines()[-1]}")
                 time.sleep(1)
             if name == RUN:
                 self.spawn(RUN, *self._commands[RUN])

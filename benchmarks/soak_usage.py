@@ -56,7 +56,7 @@ def _kind(file: Path) -> str:
 
 def memory_rows(usages: Sequence[Usage]) -> Iterator[tuple[object, ...]]:
     """Over each process's longest life, once it is warm."""
-    for name in usages[0].processes:
+    for name in usages[0].processes if usages else ():
         lives = (list(life) for _, life in groupby((usage.processes[name] for usage in usages), lambda each: each.pid))
         if len(warm := max(lives, key=len)[_WARM_UP:]) > 2:
             resident, files = [each.resident / 2**20 for each in warm], [each.open_files for each in warm]
