@@ -3,20 +3,19 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.study_file import StudySource, load_study
-from surlon.protocol.codes import Refusal
 from surlon.protocol.roster import roster_hash
 from surlon.service.database import databases_in
 from surlon.study.hashing import shared_settings, study_hash
 from surlon.study.schema import Study
 from surlon_client import term
+from surlon_client.cover import Grouping
 from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.journal import update_journal
 from surlon_client.ledger import Ledger
@@ -26,7 +25,7 @@ from surlon_client.study_roster import roster_for
 from surlon_client.trust import require_trust, require_uncharged, what_trust_means
 
 if TYPE_CHECKING:
-    from surlon.data.cohort.records import Records
+    from surlon_client.proposal import Proposal
 
 
 def approve(
@@ -61,9 +60,9 @@ def approve(
         >>> approve("site", "study.toml", lambda text: input(text + "\\nApprove? ") == "yes")  # doctest: +SKIP
     """
     from surlon.models.conformance import check_plugin
-    from surlon.questions.allocation import worst_epsilon
-    from surlon_client.data import data_hash, outside_bounds, patients_in_study, read_data
-    from surlon_client.snapshot import write_snapshot
+    from surlon_client.data import outside_bounds, patients_in_study
+    from surlon_client.erasure import exclusively, finish_exclusions
+    from surlon_client.proposal import propose
     from surlon_client.units import require_plausible
 
     folder, study = SiteFolder.existing(path), load_study(study)
@@ -75,36 +74,41 @@ def approve(
     approver, ends = term.approver_named(approver), term.end_of_term(expires, settings.policy.max_approval_days)
     if not study.is_private:
         require_trust(folder, settings, study, data_set, given=trust_coordinator)
-    copy, data = _charged_copy(folder, study, data_set) or (None, None)
-    records = read_data(_as_first_read(folder, study), settings.data[data_set], watch)[0] if copy is None else copy
-    study, patients = study.with_scans_found(records.scan_method), patients_in_study(study, records)
+    finish_exclusions(folder)
+    export, exclusions = settings.data[data_set], settings.data[data_set].exclusions()
+    proposal = propose(folder, study, data_set, export.heeding(exclusions.ids), watch)
+    records, reading = proposal.records, proposal.reading
+    study, patients = study.with_scans_found(records.scan_method), patients_in_study(study, proposal.taking_part)
     check_plugin(study)
     if objections := settings.policy.objections(study, len(roster), patients):
         lines = [f"{folder.settings_file}, policy: {objection}" for objection in objections]
         raise UserError("\n".join([*lines, "Have the coordinator change the study, or relax the policy."]))
-    if copy is None:
-        require_plausible(study, records, settings.data[data_set], folder.settings_file)
+    if reading:
+        require_plausible(study, records, export, folder.settings_file)
     approval = Approval(
         study=study_hash(study),
         settings=shared_settings(study),
         roster=roster,
         data_set=data_set,
-        data=data or data_hash(records),
-        path=str(settings.data[data_set].path.resolve()),
+        data=proposal.pinned,
+        path=str(export.path.resolve()),
         scan_method=records.scan_method,
         encoder=study.scans.encoder,
         approver=approver,
         given=term.now(),
         expires=ends,
+        exclusions=exclusions.ids,
     )
     if not study.is_private:
-        require_uncharged(folder, settings, data_set, approval.data)
+        for data in (proposal.held, *(copy.approved for copy in exclusions.copies_holding(proposal.held))):
+            require_uncharged(folder, settings, data_set, data)
     with databases_in(folder.state), closing(Store(folder.database)) as store:
-        source = settings.data[data_set].path if copy is None else "the copy on which the study has spent its budget"
+        source = export.path if reading else "the copy on which the study has spent its budget"
         lines = [
             f"Study {study.name!r}, hash {approval.study[:12]}",
             f"Sites: {', '.join(approval.sites)}",
             f"Data: {source}, where {patients} of {len(records)} patients reach a landmark",
+            *exclusions.in_words(),
             f"Approver: {approver}",
             f"Expires: {term.shown(ends) if ends else 'never'}",
             *(f"Note: {note}" for note in records.notes),
@@ -115,25 +119,42 @@ def approve(
         ]
         if not confirm("\n".join(lines)):
             return None
-        terms: dict[str, object] = {"trust_coordinator": True}
-        if study.is_private:
-            update_journal(folder)
-            if copy is None:
-                write_snapshot(records, folder.snapshot(approval.study))
-            terms = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
-            terms["colluding_sites"] = study.privacy.colluding_sites
-            terms["worst_epsilon"] = worst_epsilon(study, len(roster))
-        if records.scan_failed is not None:
-            terms["failed_scans"] = int(records.scan_failed.sum())
-        terms |= {"approver": approver, "account": term.account(), "expires": ends and ends.isoformat()}
-        folder.audit.append(
-            "approved", study=approval.study, name=study.name, roster=roster_hash(roster), data=approval.data, **terms
-        )
-        if study.is_private:
-            update_journal(folder)
-        store.approve(approval)
-        store.warn(approval.study, "failed scans", records.scan_failures)
+        with exclusively(folder):
+            if export.exclusions() != exclusions:
+                raise UserError("A patient was excluded meanwhile, so nothing was approved. Run the command again.")
+            _put_in_force(folder, store, study, approval, proposal)
     return approval.study
+
+
+def _put_in_force(folder: SiteFolder, store: Store, study: Study, approval: Approval, proposal: "Proposal") -> None:
+    from surlon.questions.allocation import worst_epsilon
+    from surlon_client.erasure import drop_unused_copies
+    from surlon_client.snapshot import write_snapshot
+
+    records = proposal.records
+    terms: dict[str, object] = {"trust_coordinator": True}
+    if study.is_private:
+        update_journal(folder)
+        terms = {"epsilon": study.privacy.epsilon, "delta": study.privacy.delta}
+        terms["colluding_sites"] = study.privacy.colluding_sites
+        terms["worst_epsilon"] = worst_epsilon(study, len(approval.roster))
+    if proposal.reading:
+        drop_unused_copies(folder, store)
+        if study.is_private:
+            write_snapshot(records, folder.snapshot(approval.study), approval.data)
+        grouping = None if study.is_private else Grouping.of(study.at_sites(approval.sites), records)
+        number = store.note_reading(approval.data_set, proposal.reading, grouping)
+        approval = approval.model_copy(update={"grouping": number})
+    if records.scan_failed is not None:
+        terms["failed_scans"] = int(records.scan_failed.sum())
+    expires = approval.expires and approval.expires.isoformat()
+    terms |= {"approver": approval.approver, "account": term.account(), "expires": expires}
+    roster = roster_hash(approval.roster)
+    folder.audit.append("approved", study=approval.study, name=study.name, roster=roster, data=approval.data, **terms)
+    if study.is_private:
+        update_journal(folder)
+    store.approve(approval)
+    store.warn(approval.study, "failed scans", records.scan_failures)
 
 
 def withdraw(path: Path | str, study: StudySource) -> str:
@@ -149,10 +170,12 @@ def withdraw(path: Path | str, study: StudySource) -> str:
     Example:
         >>> withdraw("site", "study.toml")  # doctest: +SKIP
     """
+    from surlon_client.erasure import exclusively
+
     folder = SiteFolder.existing(path)
     is_hash = isinstance(study, str) and re.fullmatch("[0-9a-f]{8,64}", study) and not Path(study).exists()
     start = str(study) if is_hash else study_hash(load_study(study))
-    with databases_in(folder.state), closing(Store(folder.database)) as store:
+    with exclusively(folder), databases_in(folder.state), closing(Store(folder.database)) as store:
         matches = [approval.study for approval in store.approvals() if approval.study.startswith(start)]
         if len(matches) != 1:
             raise UserError(
@@ -164,31 +187,6 @@ def withdraw(path: Path | str, study: StudySource) -> str:
     folder.audit.append("withdrawn", study=matches[0], account=term.account())
     update_journal(folder, done=True)
     return matches[0]
-
-
-def _charged_copy(folder: SiteFolder, study: Study, data_set: str) -> "tuple[Records, str] | None":
-    """The records of a private study that has spent, and their hash. It is renewed on those, whatever the export."""
-    from surlon_client.snapshot import read_snapshot
-
-    hashed = study_hash(study)
-    with databases_in(folder.state), closing(Store(folder.database)) as store, closing(Ledger(folder.ledger)) as ledger:
-        earlier = next((each for each in store.approvals() if (each.study, each.data_set) == (hashed, data_set)), None)
-        if earlier is None or all(charge.study != hashed for charge in ledger.charges()):
-            return None
-    with suppress(Refusal):
-        return replace(
-            read_snapshot(folder.snapshot(hashed), earlier.data), scan_method=earlier.scan_method
-        ), earlier.data
-    return None
-
-
-def _as_first_read(folder: SiteFolder, study: Study) -> Study:
-    """A private study's budget is spent on its scans as they were prepared when it was first approved."""
-    if not (study.is_private and study.data.images):
-        return study
-    with databases_in(folder.state), closing(Store(folder.database)) as store:
-        earlier = [each for each in store.approvals(ended_too=True) if each.study == study_hash(study)]
-    return earlier[0].as_it_was_read(study).with_scans_found(earlier[0].scan_method) if earlier else study
 
 
 def _chosen_data_set(folder: SiteFolder, settings: SiteSettings, name: str | None) -> str:

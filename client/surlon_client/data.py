@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.core.files import stamp
 from surlon.core.terminal import Watcher, unwatched
-from surlon.data.cohort.reading import read
+from surlon.data.cohort.reading import Reading, read
 from surlon.data.cohort.records import Records
 from surlon.data.tables.findings import Findings
 from surlon.protocol.codes import Code, Refusal
 from surlon.study.schema import Study
+from surlon_client.exclusions import names_of
 from surlon_client.settings import DataSet
 
 _LEAST_SECONDS_BETWEEN_READS = 30
@@ -31,9 +33,29 @@ def read_data(
     study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, legacy: bool = False
 ) -> tuple[Records, list[Path]]:
     """The records, and the files of their scans."""
-    reading = read(study, data_set.path, Findings(), local=data_set, approved=approved, legacy=legacy, watch=watch)
-    files = [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
-    return reading.checked(), files
+    reading = reading_of(study, data_set, watch, approved=approved, legacy=legacy)
+    return reading.checked(), _scan_files(reading)
+
+
+def reading_of(
+    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, legacy: bool = False
+) -> Reading:
+    """Without the patients who have withdrawn, whose scans are not opened."""
+    if not reads_ids(study.data.patient, data_set.path) and data_set.exclusions().entries:
+        raise UserError(
+            f"Patients have withdrawn from {data_set.path}, and the study reads no ids by which to leave them out. "
+            "Have the coordinator set [data] patient."
+        )
+    return read(study, data_set.path, Findings(), local=data_set, approved=approved, legacy=legacy, watch=watch)
+
+
+def reads_ids(patient_column: str | None, export: Path) -> bool:
+    """A BIDS folder has them by itself."""
+    return bool(patient_column) or export.is_dir()
+
+
+def _scan_files(reading: Reading) -> list[Path]:
+    return [Path(path) for visit in (reading.scans.files if reading.scans else ()) for path in visit.paths]
 
 
 def outside_bounds(study: Study, records: Records) -> Iterator[str]:
@@ -86,13 +108,56 @@ def data_hash(records: Records) -> str:
     return digest.hexdigest()
 
 
+def without_cover(records: Records, data_set: DataSet) -> Records:
+    """Whom an exact study sums. Its inner folds are dealt anew, because a cover is not spread over those."""
+    exclusions = data_set.exclusions()
+    if not exclusions.entries or not (aside := exclusions.set_aside(names_of(records.patients))).any():
+        return records
+    draw = int.from_bytes(hashlib.sha256(records.keys[aside].tobytes()).digest()[:8])
+    return replace(records.without(aside), draw=draw)
+
+
+def pinned_hash(records: Records, data_set: DataSet) -> str:
+    """What an exact study's approval and runs are bound to: the records, and which of them are set aside."""
+    hashed, draw = data_hash(records), without_cover(records, data_set).draw
+    return hashlib.sha256(f"{hashed} {draw}".encode()).hexdigest() if draw else hashed
+
+
+def read_as_approved(study: Study, data_set: DataSet, approved: str, watch: Watcher = unwatched) -> Reading:
+    """An exact study's data, if they have the `pinned_hash` that was approved. Otherwise a `Refusal`."""
+
+    def attempt(*, legacy: bool) -> Reading:
+        try:
+            reading = reading_of(study, data_set, watch, approved=True, legacy=legacy)
+            records = reading.checked()
+        except UserError as error:
+            raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
+        if pinned_hash(records, data_set) != approved:
+            changed = f"{data_set.path} no longer holds the data that were approved"
+            raise Refusal(Code.DATA_CHANGED, "\n".join([changed, *records.scan_failures]))
+        return reading
+
+    try:
+        return attempt(legacy=False)
+    except Refusal as refusal:
+        try:
+            # What was approved under release 0.1.0 stays as it was, so that its runs can go on.
+            return attempt(legacy=True)
+        except Refusal:
+            raise refusal from refusal.__cause__
+
+
 class ApprovedData:
-    """The records that the operator approved, kept in memory for as long as the files still hold them."""
+    """The records that an exact study sums, kept in memory for as long as the files still hold what was approved."""
 
     def __init__(self, study: Study, data_set: DataSet, approved: str) -> None:
         self._study, self._data_set, self._approved = study, data_set, approved
         self._run: str | None = None
         self.records = self._read()
+
+    @property
+    def scan_files(self) -> list[Path]:
+        return [path for path, _ in self._scans]
 
     def require_unchanged(self, run: str) -> None:
         """A file's stamp shows most changes. For the rest, all is read again for each run, and now and then."""
@@ -102,7 +167,7 @@ class ApprovedData:
         self._run = run
 
     def _table_stamps(self) -> list[tuple[int, ...]]:
-        return [stamp(value) for _, value in self._data_set if isinstance(value, Path)]
+        return list(map(stamp, self._data_set.files))
 
     def _a_scan_has_changed(self) -> bool:
         """The files take turns, so that a large cohort does not slow every answer."""
@@ -116,24 +181,9 @@ class ApprovedData:
     def _read(self) -> Records:
         began, tables = time.monotonic(), self._table_stamps()
         self._next_read = -math.inf
-        try:
-            records, files = self._as_approved(legacy=False)
-        except Refusal as refusal:
-            try:
-                # What was approved under release 0.1.0 stays as it was, so that its runs can go on.
-                records, files = self._as_approved(legacy=True)
-            except Refusal:
-                raise refusal from refusal.__cause__
-        self._tables, self._scans = tables, deque((path, stamp(path)) for path in files)
+        # One list for the hash and for the cover, should `site exclude` add to it meanwhile.
+        data_set = self._data_set.heeding(self._data_set.exclusions().ids)
+        reading = read_as_approved(self._study, data_set, self._approved)
+        self._tables, self._scans = tables, deque((path, stamp(path)) for path in _scan_files(reading))
         self._next_read = began + max(_LEAST_SECONDS_BETWEEN_READS, (time.monotonic() - began) / _READING_SHARE)
-        return records
-
-    def _as_approved(self, *, legacy: bool) -> tuple[Records, list[Path]]:
-        try:
-            records, files = read_data(self._study, self._data_set, approved=True, legacy=legacy)
-        except UserError as error:
-            raise Refusal(Code.DATA_CHANGED, f"the data can no longer be read: {error}") from error
-        if data_hash(records) != self._approved:
-            changed = f"{self._data_set.path} no longer holds the data that were approved"
-            raise Refusal(Code.DATA_CHANGED, "\n".join([changed, *records.scan_failures]))
-        return records, files
+        return without_cover(reading.checked(), data_set)

@@ -1,17 +1,20 @@
 """site.toml: the site's data sets, its device, its way out to the coordinator, and its policy."""
 
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, PrivateAttr, field_validator
 
-from surlon.core.settings import Section, read_toml, validate
+from surlon.core.settings import Section, Settings, read_toml, validate
 from surlon.protocol.roster import FEWEST_SITES_TO_HIDE_AMONG
 from surlon.service.documents import Versioned
 from surlon.service.monitoring import MonitoringSettings
 from surlon.study.federation import SiteName
 from surlon.study.local import LocalColumns
 from surlon.study.schema import Study
+from surlon_client.exclusions import FILE, Exclusions, names_of
 
 TEMPLATE = """\
 version = 1
@@ -55,6 +58,34 @@ class DataSet(LocalColumns):
     path: Path
     confirmed: tuple[str, ...] = ()
     """Columns of the study that the operator has checked, and that are right although they look wrong."""
+    _name: str = PrivateAttr("")
+    _exclusions_file: Path | None = PrivateAttr(None)
+    _heeded: Collection[str] | None = PrivateAttr(None)
+
+    def of_site(self, folder: Path, name: str) -> Self:
+        """Whatever reads it then passes over the patients who have withdrawn at that site."""
+        own = self.model_copy()
+        own._name, own._exclusions_file = name, folder / FILE
+        return own
+
+    def heeding(self, exclusions: Collection[str]) -> Self:
+        """As it was read when the list had only these entries."""
+        earlier = self.model_copy()
+        earlier._heeded = exclusions
+        return earlier
+
+    @property
+    def files(self) -> list[Path]:
+        """All that a reading depends on, except the scans."""
+        return [value for value in (*dict(self).values(), self._exclusions_file) if isinstance(value, Path)]
+
+    def exclusions(self) -> Exclusions:
+        own = Exclusions.at(self._exclusions_file).of(self._name) if self._exclusions_file else Exclusions()
+        return own if self._heeded is None else own.only(self._heeded)
+
+    def withdrawn(self, ids: Sequence[str]) -> list[int]:
+        exclusions = self.exclusions()
+        return exclusions.lists("names", names_of(ids)).nonzero()[0].tolist() if exclusions.entries else []
 
 
 class NetworkSettings(Section):
@@ -127,9 +158,9 @@ def load_settings(path: Path) -> SiteSettings:
     """Paths in the file are relative to it."""
     settings = validate(SiteSettings, read_toml(path), path)
 
-    def located(section: Section) -> Section:
+    def located(section: Settings) -> Settings:
         paths = {key: path.parent / value.expanduser() for key, value in section if isinstance(value, Path)}
         return section.model_copy(update=paths)
 
-    data = {name: located(data_set) for name, data_set in settings.data.items()}
+    data = {name: located(data_set).of_site(path.parent, name) for name, data_set in settings.data.items()}
     return settings.model_copy(update={"data": data, "network": located(settings.network)})

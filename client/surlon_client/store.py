@@ -4,9 +4,9 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from surlon.core.settings import Section
 from surlon.data.cohort.fingerprint import Fingerprint
@@ -14,24 +14,25 @@ from surlon.protocol.codes import Code, Refusal, require_within_quota
 from surlon.protocol.messages import Reply, Request, Terms
 from surlon.protocol.roster import Member
 from surlon.service.database import open_database
+from surlon.study.hashing import stored_study
 from surlon.study.scans import Method
 from surlon.study.schema import Study
-from surlon_client import term
+from surlon_client import register, term
+from surlon_client.cover import Grouping
+from surlon_client.exclusions import Exclusions
+
+if TYPE_CHECKING:
+    from surlon.data.cohort.reading import Reading
 
 _VERSION = 2
 _SINCE_VERSION_2 = (
     """CREATE TABLE IF NOT EXISTS asked (  -- the different questions of each exact study, since it was last approved
-    study TEXT NOT NULL,
+    study BLOB NOT NULL,  -- the start of each hash: a network asks thousands
     kind TEXT NOT NULL,
-    question TEXT NOT NULL,
+    question BLOB NOT NULL,
     PRIMARY KEY (study, kind, question)
 ) WITHOUT ROWID""",
-    """CREATE TABLE IF NOT EXISTS fingerprints (  -- of each exact run's patients
-    run TEXT PRIMARY KEY,
-    sites TEXT NOT NULL,
-    description TEXT NOT NULL,
-    arrays BLOB NOT NULL
-)""",
+    *register.TABLES,
 )
 _SCHEMA = f"""{";".join(_SINCE_VERSION_2)};
 CREATE TABLE IF NOT EXISTS approvals (
@@ -59,6 +60,11 @@ CREATE TABLE IF NOT EXISTS answers (
     masked BLOB NOT NULL,
     PRIMARY KEY (run, number)
 )"""
+_IS_CURRENT = "approvals.study = runs.study AND in_force AND json_extract(approval, '$.data') = runs.data"
+_RENEWED_ALIKE = " AND ".join(
+    f"json_extract(approval, '$.{key}') IS json_extract(:new, '$.{key}')"
+    for key in ("roster", "data_set", "data", "path", "scan_method", "settings")
+)
 
 
 class Approval(Section):
@@ -79,6 +85,10 @@ class Approval(Section):
     given: datetime | None = None
     """0.1.0 noted neither by whom nor when."""
     expires: datetime | None = None
+    exclusions: tuple[str, ...] = ()
+    """The entries of the list of exclusions that it has taken in. A private study keeps its `data` through them."""
+    grouping: int | None = None
+    """The number of an exact study's `Grouping`."""
 
     @property
     def has_expired(self) -> bool:
@@ -98,6 +108,14 @@ class Approval(Section):
     @property
     def is_private(self) -> bool:
         return self.settings["privacy"]["epsilon"] is not None
+
+    def approved_study(self) -> Study:
+        if (study := stored_study(self.settings, self.study)) is None:
+            raise Refusal(
+                Code.NOT_APPROVED, "the study was approved under a release with other defaults. Approve it again."
+            )
+        scans = study.scans.model_copy(update={"encoder": self.encoder})
+        return study.model_copy(update={"scans": scans}).with_scans_found(self.scan_method)
 
     def as_it_was_read(self, study: Study) -> Study:
         """An approval from 0.1.0 covers the scans as that release registered them."""
@@ -124,6 +142,7 @@ class Store:
         self._database = open_database(
             path, _VERSION, _SCHEMA, upgrades={1: lambda earlier: list(map(earlier.execute, _SINCE_VERSION_2))}
         )
+        self.register = register.Register(self._database)
 
     def close(self) -> None:
         self._database.close()
@@ -131,14 +150,19 @@ class Store:
     def approve(self, approval: Approval) -> None:
         with self._database:
             self._end(approval.study)
-            self._database.execute(
-                "INSERT INTO approvals (study, approval) VALUES (?, ?)", (approval.study, approval.model_dump_json())
-            )
+            given = {"study": approval.study, "new": approval.model_dump_json()}
+            # A renewal says all that the approval before it did, and takes its row. The audit log has both.
+            latest = "rowid = (SELECT max(rowid) FROM approvals WHERE study = :study)"
+            renew = f"UPDATE approvals SET approval = :new, in_force = 1 WHERE {latest} AND {_RENEWED_ALIKE}"
+            if not self._database.execute(renew, given).rowcount:
+                self._database.execute("INSERT INTO approvals (study, approval) VALUES (:study, :new)", given)
+            self._drop_unused_groupings()
 
     def withdraw(self, study: str) -> None:
         with self._database:
             self._end(study)
             self._close_runs("study", study)
+            self._drop_unused_groupings()
 
     def approval(self, study: str) -> str | None:
         """Unless it has expired. As JSON, which is quicker to compare with what is cached than to parse."""
@@ -178,8 +202,11 @@ class Store:
             with self._database:
                 self._database.execute(
                     "INSERT INTO runs (run, study, roster, data, began) VALUES (?, ?, ?, ?, ?)",
-                    (terms.run, terms.study, terms.roster, data, datetime.now(UTC).isoformat(timespec="seconds")),
+                    (terms.run, terms.study, terms.roster, data, term.now().isoformat()),
                 )
+                query = "SELECT json_extract(approval, '$.grouping') FROM approvals WHERE study = ? AND in_force"
+                for (grouping,) in self._database.execute(query, (terms.study,)).fetchall():
+                    self.register.mark_summed(grouping)
         elif row[3] or row[0] != terms.study:
             raise Refusal(Code.CLOSED, "the run is closed, or belongs to another study")
         elif row[1] != terms.roster and not any_roster:
@@ -211,9 +238,12 @@ class Store:
             return Reply(Code(row[1]), blob=row[2])
         reply = answer()
         with self._database:
-            update = "UPDATE runs SET settled = ?, answered = answered + 1 WHERE run = ? AND NOT closed"
+            update = (
+                "UPDATE runs SET settled = ?, answered = answered + 1 "
+                f"WHERE run = ? AND NOT closed AND EXISTS (SELECT 1 FROM approvals WHERE {_IS_CURRENT})"
+            )
             if not self._database.execute(update, (settled, run)).rowcount:
-                raise Refusal(Code.NOT_APPROVED, "approval was withdrawn while the answer was being computed")
+                raise Refusal(Code.NOT_APPROVED, "the approval ended or changed while the answer was computed")
             self._database.execute("DELETE FROM answers WHERE run = ? AND number < ?", (run, settled))
             self._database.execute(
                 "INSERT INTO answers VALUES (?, ?, ?, ?, ?)",
@@ -223,8 +253,8 @@ class Store:
 
     def count(self, request: Request, quota: int) -> None:
         """The same question tells nothing new, so a run that is repeated or resumed uses up no more."""
-        kind = request.header.terms.study, request.header.question or request.header.kind
-        question = hashlib.sha256(request.description.encode() + request.blob).hexdigest()
+        kind = _shortened(request.header.terms.study), request.header.question or request.header.kind
+        question = hashlib.sha256(request.description.encode() + request.blob).digest()[:16]
         with self._database:
             if self._database.execute("INSERT OR IGNORE INTO asked VALUES (?, ?, ?)", (*kind, question)).rowcount:
                 query = "SELECT count(*) FROM asked WHERE study = ? AND kind = ?"
@@ -233,21 +263,76 @@ class Store:
     def has_fingerprint(self, run: str) -> bool:
         return self._database.execute("SELECT 1 FROM fingerprints WHERE run = ?", (run,)).fetchone() is not None
 
+    def last_fingerprinted(self) -> str | None:
+        """When the latest exact run that summed anything began."""
+        query = "SELECT max(began) FROM runs JOIN fingerprints USING (run)"
+        return cast(str | None, self._database.execute(query).fetchone()[0])
+
     def note_fingerprint(self, run: str, sites: tuple[str, ...], fingerprint: Fingerprint) -> None:
         with self._database:
-            row = run, json.dumps(sorted(sites)), *fingerprint.pack()
-            self._database.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?, ?, ?)", row)
+            self._database.execute("BEGIN IMMEDIATE")
+            query = (
+                f"SELECT json_extract(approval, '$.data_set') FROM runs JOIN approvals ON {_IS_CURRENT} WHERE run = ?"
+            )
+            # Otherwise a patient has withdrawn meanwhile, and the run answers no more.
+            if current := self._database.execute(query, (run,)).fetchone():
+                row = run, json.dumps(sorted(sites)), self.register.note(current[0], fingerprint, summed=True)
+                self._database.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?, ?)", row)
 
     def fingerprints(self, sites: tuple[str, ...]) -> dict[str, Fingerprint]:
-        """Of the runs with these very sites. Any other's totals differ by a whole site."""
-        query = "SELECT run, description, arrays FROM fingerprints WHERE sites = ?"
-        rows = self._database.execute(query, (json.dumps(sorted(sites)),))
-        return {run: Fingerprint.unpack(*packed) for run, *packed in rows}
+        """Of the runs with these very sites. Any other's totals differ by a whole site. Equal ones are one object."""
+        query = "SELECT run, cohort FROM fingerprints WHERE sites = ?"
+        runs = dict(self._database.execute(query, (json.dumps(sorted(sites)),)))
+        distinct = {number: self.register.fingerprint(number) for number in set(runs.values())}
+        return {run: distinct[number] for run, number in runs.items()}
+
+    def note_reading(
+        self, data_set: str, reading: "Reading", grouping: Grouping | None, *, summed: bool = False
+    ) -> int | None:
+        """Remember whom a study has read. Returns the number of its `grouping`, which an exact study has."""
+        with self._database:
+            self.register.note_patients(data_set, reading)
+            return None if grouping is None else self.register.note(data_set, grouping, summed=summed)
+
+    def amend(self, approval: Approval, amended: Approval) -> None:
+        """With other data, the study's runs are closed, and a new one has the whole of each quota."""
+        with self._database:
+            update = "UPDATE approvals SET approval = ? WHERE study = ? AND in_force"
+            self._database.execute(update, (amended.model_dump_json(), approval.study))
+            if amended.data != approval.data:
+                self._forget_questions(approval.study)
+                self._close_runs("study", approval.study)
+            self._drop_unused_groupings()
+
+    def forget(self, exclusions: Exclusions, naming: Callable[[list[str]], list[bool]]) -> None:
+        """Remove the listed patients, and the warnings that `naming` picks, also from the file's free pages."""
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self.register.forget(exclusions)
+            for row, text in self._database.execute("SELECT rowid, warnings FROM approvals").fetchall():
+                kept = {
+                    topic: [line for line, names in zip(lines, naming(lines), strict=True) if not names]
+                    for topic, lines in json.loads(text).items()
+                }
+                self._database.execute("UPDATE approvals SET warnings = ? WHERE rowid = ?", (json.dumps(kept), row))
+        self._database.executescript("PRAGMA temp_store = MEMORY; VACUUM")
 
     def _end(self, study: str) -> None:
-        self._database.execute("DELETE FROM asked WHERE study = ?", (study,))
-        self._database.execute("UPDATE approvals SET in_force = 0 WHERE study = ?", (study,))
+        self._forget_questions(study)
+        self._database.execute("UPDATE approvals SET in_force = 0, warnings = '{}' WHERE study = ?", (study,))
+
+    def _forget_questions(self, study: str) -> None:
+        self._database.execute("DELETE FROM asked WHERE study = ?", (_shortened(study),))
+
+    def _drop_unused_groupings(self) -> None:
+        in_use = "SELECT coalesce(json_extract(approval, '$.grouping'), 0) FROM approvals WHERE in_force"
+        self._database.execute(f"DELETE FROM cohorts WHERE NOT summed AND id NOT IN ({in_use})")
 
     def _close_runs(self, column: str, value: str) -> None:
-        self._database.execute(f"UPDATE runs SET closed = 1 WHERE {column} = ?", (value,))
-        self._database.execute("DELETE FROM answers WHERE run IN (SELECT run FROM runs WHERE closed)")
+        """A closed run's name stays for good, so that its masks are never used again."""
+        self._database.execute(f"UPDATE runs SET closed = 1, roster = '', data = '' WHERE {column} = ?", (value,))
+        self._database.execute(f"DELETE FROM answers WHERE run IN (SELECT run FROM runs WHERE {column} = ?)", (value,))
+
+
+def _shortened(study: str) -> bytes:
+    return bytes.fromhex(study[:16])

@@ -14,7 +14,7 @@ from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
 from surlon.features.history import latest_values
 from surlon.features.question import Question, split_answer
 from surlon.features.workspace import Workspace
-from surlon.questions.differences import SLOTS, fingerprint_of, slot_of
+from surlon.questions.differences import SLOTS, earlier_runs, fingerprint_of
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
@@ -90,9 +90,9 @@ class CharacteristicOverlaps(_AboutTheCohort):
         parts, cohorts = self.split(site.study, answer), [site.cohort(each) for each in self.selections]
         for own, selection, cohort in zip(parts, self.selections, cohorts, strict=True):
             own["patients"][0] = cohort[:, 0].sum()
-            for run, earlier in site.earlier.items():
+            for earlier, slots in earlier_runs(site):
                 rival = selection if selection.role == "test" else earlier.final
-                own["runs"][slot_of(run)] += fingerprint_of(site).differences(earlier, selection, rival)
+                np.add.at(own["runs"], slots, np.array([fingerprint_of(site).differences(earlier, selection, rival)]))
         members = [cohort.any(axis=1) for cohort in cohorts]
         last = site.at_risk.shape[1] - 1 - site.at_risk[:, ::-1].argmax(axis=1)
         for at, rows in enumerate(_each_input(site)):

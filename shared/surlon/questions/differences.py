@@ -1,7 +1,8 @@
 """Two runs, or two columns, that differ in a few patients would show those few in the difference between their sums."""
 
+from collections.abc import Iterator
+from hashlib import blake2b
 from typing import ClassVar
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,9 @@ from surlon.features.table import column_names, table_values, table_views
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
-SLOTS = 1024
+_BANDS, _SLOTS_IN_A_BAND = 3, 700
+SLOTS = _BANDS * _SLOTS_IN_A_BAND
+"""Runs that share a slot add up, and a small count could hide behind a large one. So each has one in every band."""
 MOST_COLUMNS_COMPARED = 200
 _PATIENTS_IN_A_BLOCK = 64
 
@@ -27,12 +30,21 @@ def fingerprint_of(site: Workspace) -> Fingerprint:
     return site.keep("fingerprint", None, build)
 
 
-def slot_of(run: str) -> int:
-    return crc32(run.encode()) % SLOTS
+def slots_of(run: str) -> list[int]:
+    draws = np.frombuffer(blake2b(run.encode(), digest_size=4 * _BANDS).digest(), "<u4").tolist()
+    return [band * _SLOTS_IN_A_BAND + draw % _SLOTS_IN_A_BAND for band, draw in enumerate(draws)]
+
+
+def earlier_runs(site: Workspace) -> Iterator[tuple[Fingerprint, list[int]]]:
+    """Each fingerprint once, with the slots of all the runs that share it."""
+    alike: dict[int, tuple[Fingerprint, list[int]]] = {}
+    for run, earlier in site.earlier.items():
+        alike.setdefault(id(earlier), (earlier, []))[1].extend(slots_of(run))
+    return iter(alike.values())
 
 
 class ChangedPatients(Question):
-    """(slots, selections, 1 + parts) `Fingerprint.differences` from each earlier run, in a slot that its name gives."""
+    """(slots, selections, 1 + parts) `Fingerprint.differences` from each earlier run, in slots that its name gives."""
 
     reveals: ClassVar[str] = "how many patients are new, gone or changed since each earlier run of the same sites"
 
@@ -49,10 +61,10 @@ class ChangedPatients(Question):
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         counts = np.zeros(self.shape(site.study))
-        for run, earlier in site.earlier.items():
+        for earlier, slots in earlier_runs(site):
             own = fingerprint_of(site)
             pairs = [(each, each) for each in self.selections(site.study)] + [(own.final, earlier.final)] * self.trains
-            counts[slot_of(run)] += [own.differences(earlier, *pair) for pair in pairs]
+            np.add.at(counts, slots, np.array([own.differences(earlier, *pair) for pair in pairs])[None])
         return counts
 
 

@@ -1,5 +1,6 @@
 """How one site's data differs from the study's description of it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import Field, PositiveFloat
@@ -30,6 +31,10 @@ class LocalColumns(TableFormat):
 
     def factor(self, name: str) -> float:
         return next((factor for key, factor in self.scale.items() if column_key(key) == column_key(name)), 1.0)
+
+    def withdrawn(self, ids: Sequence[str]) -> list[int]:
+        """The positions of the patients whose rows are passed over, as if the tables did not have them."""
+        return []
 
     def unused(self, data: DataSettings) -> list[str]:
         """Notes, not errors: one data set may serve several studies."""

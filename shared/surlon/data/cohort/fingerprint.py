@@ -43,10 +43,7 @@ class Fingerprint(Bundle):
         for field, values in by_visit.items():
             hashes[field] = np.zeros(len(records), np.uint64)
             np.add.at(hashes[field], records.owner, _hashed(rank, values))
-        test_set = np.full(len(records), -1)
-        for fold in range(study.held_out_folds):
-            test_set[Selection(role="test", fold=fold).mask(records, study)] = fold
-        stacked = np.array(list(hashes.values())).astype(np.uint32)
+        test_set, stacked = test_sets(study, records), np.array(list(hashes.values())).astype(np.uint32)
         return cls(
             patients=records.keys, test_set=test_set, final=trainings(study)[-1], fields=tuple(hashes), hashes=stacked
         )
@@ -54,6 +51,15 @@ class Fingerprint(Bundle):
     def without_tests(self) -> Self:
         """Of a run that evaluates a model on everyone."""
         return self.replace(test_set=np.full(len(self.patients), -1), final=EVERYONE)
+
+    def forgetting(self, patients: NDArray[np.bool_]) -> Self:
+        """Of these patients it keeps only that their test set had one more, who is in no later run."""
+        nobody = np.random.default_rng().integers(2**64, size=patients.sum(), dtype=np.uint64)
+        return self.replace(
+            patients=np.append(self.patients[~patients], nobody),
+            test_set=np.append(self.test_set[~patients], self.test_set[patients]),
+            hashes=np.pad(self.hashes[:, ~patients], ((0, 0), (0, len(nobody)))),
+        )
 
     def differences(self, other: Self, selection: Selection, of_other: Selection) -> list[int]:
         """Patients in only one of the two selections, plus those changed: in the least changed input, and in each part.
@@ -72,6 +78,14 @@ class Fingerprint(Bundle):
 
     def _holds(self, selection: Selection) -> NDArray[np.bool_]:
         return ((self.test_set == selection.fold) == (selection.role == "test")) | (selection.role == "all")
+
+
+def test_sets(study: Study, records: Records) -> NDArray[np.int64]:
+    """(n,) the one that each patient is in, or -1."""
+    test_set = np.full(len(records), -1)
+    for fold in range(study.held_out_folds):
+        test_set[Selection(role="test", fold=fold).mask(records, study)] = fold
+    return test_set
 
 
 def _follow_up(records: Records) -> NDArray[np.uint64]:

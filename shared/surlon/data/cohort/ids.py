@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from hashlib import blake2b
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, quoted
 from surlon.data.tables.column import Column
@@ -16,6 +18,11 @@ _CUT = re.compile(r"[1-9]\d{14}0+")
 _ENOUGH_TO_BE_NO_CHANCE = 6
 _PADDING = re.compile(r"(?<!\d)(?<!\d[.,])0+(?=\d)")
 """Not after a decimal mark: a spreadsheet shows 1.10 as 1.1, which is not 1.01."""
+
+
+def id_keys(ids: Iterable[bytes]) -> NDArray[np.uint64]:
+    """A hash of each."""
+    return np.frombuffer(b"".join([blake2b(each).digest()[:8] for each in ids]), "<u8").astype(np.uint64)
 
 
 def without_decimals(name: str) -> str:

@@ -1,7 +1,6 @@
 """From a table, a folder or a data frame to `Records`."""
 
 from dataclasses import dataclass, replace
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from surlon.data.cohort.death_search import censoring_doubts
 from surlon.data.cohort.deaths import Doubt, report_doubts
 from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
 from surlon.data.cohort.form_dates import refuse_later_forms
+from surlon.data.cohort.ids import id_keys
 from surlon.data.cohort.later_inputs import later_inputs
 from surlon.data.cohort.leakage import find_leaks
 from surlon.data.cohort.merging import one_row_a_visit
@@ -334,4 +334,4 @@ def _keys(records: Records, has_ids: bool, scans: VisitScans | None) -> NDArray[
         parsed = np.where(np.isnan(parsed), np.inf, parsed + 0.0).astype("<f8")
         names = [scans.names[at] for at in first] if scans else [""] * len(parsed)
         contents = [row.tobytes() + name.encode() for row, name in zip(parsed, names, strict=True)]
-    return np.frombuffer(b"".join([blake2b(content).digest()[:8] for content in contents]), "<u8").astype(np.uint64)
+    return id_keys(contents)

@@ -106,6 +106,8 @@ class Records:
     """(n,) from `[data] split`."""
     own_fold: int | None = None
     """Under `[evaluation] leave_site_out`: the fold that tests these patients, if any does."""
+    draw: int = 0
+    """Another number deals the patients anew into inner folds and batches. Test sets stay as they are."""
     left_out: LeftOut = field(default_factory=LeftOut)
     """Patients who are in the table but not here. `take` drops them; `by_site` shares them out."""
     notes: tuple[str, ...] = ()
@@ -175,6 +177,12 @@ class Records:
             if (column := getattr(self, name)) is not None:
                 subset[name] = column[patients]
         return replace(self, offsets=offsets, left_out=LeftOut(), **subset)
+
+    def without(self, patients: NDArray[np.bool_]) -> Self:
+        """As if the table had never had these patients."""
+        rest = self.take(np.flatnonzero(~patients))
+        has_failed = rest.scan_failed is not None and rest.scan_failed.any()
+        return replace(rest, left_out=self.left_out, scan_failed=rest.scan_failed if has_failed else None)
 
     def by_site(self, site: NDArray[Any] | None = None) -> dict[str, Self]:
         """The records of each site, by `[data] site` or by one label for each patient.

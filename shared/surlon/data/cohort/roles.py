@@ -49,7 +49,7 @@ def training_keys(records: Records, study: Study) -> NDArray[np.uint64]:
         return records.keys
     # In a unit of the study's own, and with steps that no round number lies on.
     steps = np.floor(records.time / study.prediction.horizons[0] * 2**12 + np.pi).astype(np.int64)
-    return scramble(records.keys ^ scramble(steps.view(np.uint64)))
+    return scramble(records.keys ^ scramble(steps.view(np.uint64)) ^ np.uint64(records.draw))
 
 
 class Selection(Bundle):

@@ -237,6 +237,7 @@ def open_visits(
             )
     if not len(ids):
         findings.raise_problems()
+        raise UserError(f"{table.name} has no patient left who has not withdrawn.")
     rows = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
     patient_rows = (
         np.full(len(ids), -1) if patient_table is None else _join(ids, patient_table, data, local, findings, approved)
@@ -277,7 +278,7 @@ def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
 def read_ids(
     table: Table, data: DataSettings, local: LocalColumns, findings: Findings, *, approved: bool = False
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The sorted ids, and each row's position among them; -1 for a row without one."""
+    """The sorted ids, and each row's position among them; -1 for a row without one, or of one who has withdrawn."""
     name = data.patient or ""
     column = Column(table, local.title(name), np.arange(len(table)), findings, data.replacements(name))
     if column.absent:
@@ -304,7 +305,10 @@ def read_ids(
     if not approved and column_key(name) not in map(column_key, data.trusted):
         refuse_twins(column, ids, "patient")
         column.refuse_changed_ids()
-    return np.array(ids, object), owner
+    kept = np.delete(np.arange(len(ids)), local.withdrawn(ids))
+    renumbered = np.full(len(ids) + 1, -1)
+    renumbered[kept] = np.arange(len(kept))
+    return np.array(ids, object)[kept], renumbered[owner]
 
 
 def _in_full(column: Column) -> Column:

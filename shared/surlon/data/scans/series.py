@@ -67,9 +67,9 @@ class Series:
         except OSError as error:
             raise ScanError(path, "cannot be opened", f": {error.strerror}.") from error
         key = f"{self.recipe.whole} {bool(contrast)} {mark} {self.first and self.first[1]}"
-        if (content := self.cache.get(key)) is None:
+        if (content := self.cache.get(path, key)) is None:
             content = self._work_out(path, mark, contrast).to_bytes()
-            self.cache.put(key, content)
+            self.cache.put(path, key, content)
         scan = Prepared.from_bytes(content)
         # A scan that failed would take all later ones with it.
         if (
@@ -143,7 +143,7 @@ class Series:
         from surlon.data.scans.alignment import Placement, place_as_it_lies, place_first, place_later
 
         key = f"{self.recipe.placing} {mark} {first and first[1]}"
-        if content := self.cache.get(key):
+        if content := self.cache.get(path, key):
             return Placement.from_bytes(content)
         scan = scan or _opened_volume(path)
         # A change is measured in fractions of a voxel, which no other program's placement is good for.
@@ -152,7 +152,7 @@ class Series:
         if placement is None:
             settings = self.settings
             placement = place_later(scan, self._first_target, settings) if first else place_first(scan, settings)
-        self.cache.put(key, placement.to_bytes())
+        self.cache.put(path, key, placement.to_bytes())
         return placement
 
     @cached_property

@@ -1,0 +1,110 @@
+"""Whom exact studies set aside together with a patient who withdraws, so that no difference of sums is that patient.
+
+Each withdrawal takes patients who have never been cover. Any mix of runs that tells the latest from the earlier ones
+then holds them all, so an earlier cover can take part again wherever the new one stands in for it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surlon.core.bundle import Array, Bundle
+from surlon.data.cohort.fingerprint import test_sets
+from surlon.data.cohort.records import Records
+from surlon.study.schema import Study
+from surlon_client.exclusions import Hashes, names_of
+
+_ENDINGS = 3
+Flags = NDArray[np.bool_]
+
+
+class Grouping(Bundle):
+    """The smallest sets of a site's patients over which a study's sums, or their differences, are taken."""
+
+    names: Array
+    """(n,)"""
+    groups: Array
+    """(2, n) by test set and by how follow-up ends; by test set and by the landmarks reached."""
+    measured: Array
+    """(inputs that some lack, n)"""
+    min_cell: int
+
+    @classmethod
+    def of(cls, study: Study, records: Records) -> Self:
+        at_risk = np.stack([records.at_risk(start) for start in study.prediction.starts], axis=1)
+        cohort = records.take(np.flatnonzero(at_risk.any(axis=1)))
+        fold, outcome = test_sets(study, cohort) + 1, cohort.outcome
+        ending = outcome.event + 2 * (outcome.competing is not None and outcome.competing)
+        landmarks = np.unique(np.column_stack([fold, at_risk[at_risk.any(axis=1)]]), axis=0, return_inverse=True)[1]
+        by_visit = np.column_stack([~np.isnan(cohort.numeric), cohort.categorical >= 0, cohort.scan_index >= 0])
+        measured = np.logical_or.reduceat(by_visit, cohort.offsets[:-1]).T
+        return cls(
+            names=names_of(cohort.patients),
+            groups=np.stack([_ENDINGS * fold + ending, landmarks.ravel()]).astype(np.int32),
+            measured=measured[measured.any(axis=1) & ~measured.all(axis=1)],
+            min_cell=study.privacy.min_cell,
+        )
+
+    def take(self, kept: Flags) -> Self:
+        return self.replace(names=self.names[kept], groups=self.groups[:, kept], measured=self.measured[:, kept])
+
+
+@dataclass(frozen=True)
+class Cover:
+    fresh: Hashes
+    returned: Hashes
+
+
+def choose_cover(groupings: Sequence[Grouping], withdrawn: Hashes, used: Hashes, aside: Hashes) -> Cover | None:
+    """With `withdrawn`, it makes up none or `min_cell` of every group. None if there are too few patients for that.
+
+    `used` have been cover, and `aside` still are. Every way of ending in the patient's test set gives its `min_cell`,
+    if it has so many, because the counts would otherwise tell the patient's outcome.
+    """
+    names = np.unique(np.concatenate([withdrawn, *(grouping.names for grouping in groupings)]))
+    leaving = np.isin(names, withdrawn)
+    groups, needed, wanted, measured = _side_by_side(groupings, names, leaving)
+
+    def sizes(patients: Flags) -> NDArray[np.int64]:
+        return np.bincount(groups[:, patients].ravel(), minlength=len(needed))
+
+    usable = leaving | ~np.isin(names, used)
+    while (in_short_group := usable & (sizes(usable) < needed)[groups].any(axis=0)).any():
+        usable &= ~in_short_group
+    if (leaving & ~usable).any():
+        return None
+    wanted &= sizes(usable) > 0
+    chosen, lot = leaving.copy(), np.random.default_rng().random(len(names))
+    while (short := (begun := wanted | ((size := sizes(chosen)) > 0) | (needed == 0)) & (size < needed)).any():
+        fills = short[groups].sum(axis=0)
+        able = np.flatnonzero(usable & ~chosen & (fills > 0))
+        # A group that is begun must be filled. Then a value that few of the chosen have would stand out in its sum.
+        scarce = measured[measured[:, chosen].sum(axis=1) < needed.max()]
+        order = lot[able], -scarce[:, able].sum(axis=0), -fills[able], (~begun)[groups[:, able]].sum(axis=0)
+        chosen[able[np.lexsort(order)[0]]] = True
+    replaced = (sizes(chosen) >= needed)[groups].all(axis=0)
+    return Cover(names[chosen & ~leaving], names[np.isin(names, aside) & replaced & ~leaving])
+
+
+def _side_by_side(
+    groupings: Sequence[Grouping], names: Hashes, leaving: Flags
+) -> tuple[NDArray[np.int64], NDArray[np.int64], Flags, Flags]:
+    """Each patient's groups, numbered through all groupings, with 0 for none; each group's `min_cell`; whether it is
+    another ending in the test set of one who leaves; and who has each input that those who leave have."""
+    groups, needed, wanted = np.zeros((2 * len(groupings), len(names)), np.int64), [0], [False]
+    measured = [np.zeros((0, len(names)), bool)]
+    for at, grouping in enumerate(groupings):
+        place = np.searchsorted(names, grouping.names)
+        theirs = grouping.groups[0, leaving[place]] // _ENDINGS
+        for row, own in enumerate(grouping.groups):
+            count = own.max(initial=0) + 1
+            groups[2 * at + row, place] = len(needed) + own
+            needed += [grouping.min_cell] * count
+            wanted += list(np.isin(np.arange(count) // _ENDINGS, theirs) & (row == 0 and grouping.min_cell > 1))
+        inputs = grouping.measured[grouping.measured[:, leaving[place]].any(axis=1)]
+        measured.append(np.zeros((len(inputs), len(names)), bool))
+        measured[-1][:, place] = inputs
+    return groups, np.array(needed), np.array(wanted), np.vstack(measured)
