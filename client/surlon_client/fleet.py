@@ -71,6 +71,8 @@ class Fleet:
         self.node = 0
         self.clock_ahead = 0.0
         """Seconds by which this clock was ahead of the coordinator's at the last call, give or take one."""
+        self.certificate_expiry: datetime | None = None
+        """Of the certificate that was shown at the last call to connect, or the last heartbeat."""
         self._folder = folder
         self._keys = [(keys.node, keys.public("site").node_pem) for keys in folder.keys().newest_first]
         self._key = self._keys[0]
@@ -156,6 +158,8 @@ class Fleet:
             content = call.SerializeToString()
             with self._client.stream("POST", path, content=content, headers=headers, timeout=timeout) as response:
                 self._compare_clocks(sent, response)
+                if path in ("activate-node", "send-node-heartbeat"):
+                    self.certificate_expiry = _certificate_expiry(response)
                 body = bytearray()
                 for part in response.iter_raw():
                     body += part
@@ -232,6 +236,12 @@ class Fleet:
             "runs, and that the firewall or [network] proxy lets this machine out."
         )
         return LinkProblem(Stage.CONNECTION, text)
+
+
+def _certificate_expiry(response: httpx.Response) -> datetime | None:
+    """None if another thread has just closed the connection."""
+    tls = response.extensions["network_stream"].get_extra_info("ssl_object")
+    return tls and datetime.fromtimestamp(ssl.cert_time_to_seconds(tls.getpeercert()["notAfter"]), UTC)
 
 
 def _readable(wire: WireMessage) -> Message:

@@ -10,6 +10,7 @@ from surlon.core.errors import UserError
 from surlon.core.files import locked, write_atomically
 from surlon.core.settings import validate
 from surlon.protocol.roster import FederationFile, Member
+from surlon.service.backups import require_whole
 from surlon.service.database import databases_in
 from surlon_client.audit import AuditLog
 from surlon_client.keys import SiteKeys
@@ -42,6 +43,7 @@ class SiteFolder:
 
     @classmethod
     def existing(cls, path: Path | str) -> "SiteFolder":
+        require_whole(Path(path), "site")
         folder = cls(path)
         if not folder.settings_file.is_file():
             raise UserError(f"{path} holds no site.toml. Make a site's folder with `surlon site init`.")

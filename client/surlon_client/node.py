@@ -1,12 +1,14 @@
 """`site start`: a long-lived Flower node that connects outward and runs the installed ClientApp, and nothing else."""
 
 import random
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from datetime import datetime
 from pathlib import Path
-from queue import Queue
+from queue import Empty, Queue
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -15,18 +17,22 @@ from surlon.core.devices import resolve_device
 from surlon.core.errors import UserError
 from surlon.core.files import locked, stamp
 from surlon.protocol.messages import HOLD_SECONDS
+from surlon.service.health import Health
 from surlon.service.logs import log, running_as_service
 from surlon.service.monitoring import monitored
 from surlon_client.app import client_app
-from surlon_client.fleet import Fleet, LinkProblem, Revoked
+from surlon_client.fleet import Fleet, LinkProblem, Revoked, Stage
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Gate
+from surlon_client.health import CHECKS, SiteChecks
 from surlon_client.hospital import Hospital
 from surlon_client.metrics import SiteMetrics
 
 _USUAL_METRICS_PORT = 9472
 _MOST_QUEUED = 4
 _LONGEST_PAUSE = 10
+_LONGEST_ANSWER, _LONGEST_CHECK = 1800, 120
+_IDLE_AFTER = 0.25
 
 
 def start_site(path: Path | str) -> None:
@@ -46,36 +52,65 @@ def start_site(path: Path | str) -> None:
         stack.enter_context(running_as_service(folder.log_file))
         hospital = Hospital(folder, metrics)
         stack.callback(hospital.shut_down)
-        set_health = stack.enter_context(
-            monitored(settings.monitoring, _USUAL_METRICS_PORT, metrics.registry, folder.endpoints)
+        health = Health(CHECKS, folder.state)
+        checks = stack.enter_context(closing(SiteChecks(folder, health, metrics)))
+        stack.enter_context(
+            monitored(settings.monitoring, _USUAL_METRICS_PORT, metrics.registry, health, folder.endpoints)
         )
-        gate = Gate(hospital)
-        stack.enter_context(closing(Node(folder, metrics, set_health))).serve(client_app(lambda _: gate))
+        gate, node = Gate(hospital), stack.enter_context(closing(Node(folder, metrics, health)))
+
+        def between_requests(is_idle: bool) -> None:
+            checks.run_if_due(node.certificate_expiry)
+            if is_idle:
+                # A database that fails here shows in the checks.
+                with suppress(sqlite3.DatabaseError):
+                    hospital.drop_stale()
+
+        node.serve(client_app(lambda _: gate), between_requests)
 
 
 class Node:
     """One thread keeps a call for messages open, so the next question need not wait for a reply's receipt."""
 
-    def __init__(self, folder: SiteFolder, metrics: SiteMetrics, set_health: Callable[[bool], None]) -> None:
-        self._folder, self._metrics, self._set_health = folder, metrics, set_health
+    def __init__(self, folder: SiteFolder, metrics: SiteMetrics, health: Health) -> None:
+        self._folder, self._metrics, self._health = folder, metrics, health
         self._files, self._fleet = self._stamps(), Fleet(folder)
         self._inbox: Queue[Message | Exception] = Queue()
         self._closed, self._reply_lost = threading.Event(), threading.Event()
-        self._is_connected, self._complaint = False, ""
+        self._is_connected = False
+        for stage in Stage:
+            metrics.link_errors.labels(stage.value)
 
-    def serve(self, app: ClientApp) -> None:
+    @property
+    def certificate_expiry(self) -> datetime | None:
+        return self._fleet.certificate_expiry
+
+    def serve(self, app: ClientApp, between_requests: Callable[[bool], None] = lambda is_idle: None) -> None:
         for work in (self._listen, self._keep_lease):
             threading.Thread(target=work, daemon=True).start()
-        while isinstance(item := self._inbox.get(), Message):
-            self._answer(app, item)
-        raise item
+        while not self._closed.is_set():
+            try:
+                item = self._inbox.get(timeout=_IDLE_AFTER)
+            except Empty:
+                item = None
+            if isinstance(item, Exception):
+                raise item
+            if item:
+                self._health.working_on("one request", _LONGEST_ANSWER)
+                self._answer(app, item)
+            self._health.working_on("its checks", _LONGEST_CHECK)
+            between_requests(item is None)
 
     def close(self) -> None:
         self._closed.set()
+        self._hang_up()
+        self._fleet.close()
+
+    def _hang_up(self) -> None:
         if self._is_connected:
+            self._is_connected = False
             with suppress(LinkProblem):
                 self._fleet.disconnect()
-        self._fleet.close()
 
     def _answer(self, app: ClientApp, message: Message) -> None:
         context = Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
@@ -113,7 +148,11 @@ class Node:
 
     def _session(self) -> None:
         """Each connection anew tells the coordinator to send again whatever this site has not answered."""
-        if (files := self._stamps()) != self._files:
+        files = self._stamps()
+        if not self._folder.federation_file.exists():
+            self._hang_up()
+            raise LinkProblem(Stage.ENROLMENT, "This site has left its federation. It connects once it joins again.")
+        if files != self._files:
             self._files = files
             try:
                 earlier, self._fleet = self._fleet, Fleet(self._folder)
@@ -122,8 +161,7 @@ class Node:
                 log.error("The earlier network settings stay in use. %s", error)
         self._reply_lost.clear()
         self._fleet.connect()
-        self._complaint = ""
-        self._connected(True)
+        self._note_link(None)
         log.info("Connected to %s.", self._fleet.address)
         while not (self._closed.is_set() or self._reply_lost.is_set() or self._stamps() != files):
             if self._inbox.qsize() >= _MOST_QUEUED:
@@ -132,19 +170,15 @@ class Node:
                 self._inbox.put(message)
 
     def _complain(self, problem: LinkProblem) -> None:
-        self._connected(False)
+        self._note_link(problem)
         self._metrics.link_errors.labels(problem.stage.value).inc()
         if isinstance(problem, Revoked):
-            log.error("%s", problem)
             raise UserError(str(problem)) from problem
-        if str(problem) != self._complaint:
-            self._complaint = str(problem)
-            log.warning("%s Trying again.", problem)
 
-    def _connected(self, connected: bool) -> None:
-        self._is_connected = connected
-        self._metrics.connected.set(connected)
-        self._set_health(connected)
+    def _note_link(self, problem: LinkProblem | None) -> None:
+        self._is_connected = problem is None
+        self._metrics.connected.set(self._is_connected)
+        self._health.note("link", [f"It is not connected. {problem}"] if problem else [])
 
     def _stamps(self) -> object:
         return [

@@ -5,9 +5,17 @@ from contextlib import closing
 from pathlib import Path
 
 from surlon.core.files import is_locked
-from surlon.service.monitoring import Endpoints, is_healthy
+from surlon.service.health import backup_in_words
+from surlon.service.monitoring import Endpoints, Report, report_of
+from surlon.service.tls import authority_expiry
+from surlon_client.audit import entries_in
+from surlon_client.erasure import unfinished_mark
+from surlon_client.exclusions import Exclusions
 from surlon_client.folder import SiteFolder
 from surlon_client.ledger import Ledger
+from surlon_client.notices import notices, unfinished
+from surlon_client.offers import open_offers
+from surlon_client.settling import doubts
 from surlon_client.store import Store
 
 
@@ -30,28 +38,46 @@ def site_status(path: Path | str) -> str:
         No study is approved.
     """
     folder = SiteFolder.existing(path)
-    return "\n".join([*_node(folder), *_budget(folder), *_studies(folder)])
+    parts = _identity, _node, _audit, _budget, doubts, _exclusions, _studies
+    return "\n".join(line for part in parts for line in part(folder))
+
+
+def _identity(folder: SiteFolder) -> Iterator[str]:
+    me = folder.member()
+    yield f"Site: {me.name}, keys {me.fingerprint}"
+    if not folder.federation_file.exists():
+        yield "Coordinator: none has been joined"
+        return
+    federation = folder.federation()
+    yield f"Coordinator: {federation.address}, fingerprint {federation.fingerprint}"
+    yield f"Its authority is valid until {authority_expiry(federation.ca):%Y-%m-%d}"
+    if me not in federation.sites:
+        yield f"The keys are new. Have {folder.request_file} enrolled, and join with the new federation.json."
 
 
 def _node(folder: SiteFolder) -> Iterator[str]:
-    me = folder.member()
-    yield f"Site: {me.name}, keys {me.fingerprint}"
-    if folder.federation_file.exists():
-        federation = folder.federation()
-        yield f"Coordinator: {federation.address}, fingerprint {federation.fingerprint}"
-    else:
-        yield "Coordinator: none has been joined"
+    report = Report([], [])
     if is_locked(folder.service_lock) and folder.endpoints.exists():
-        link = "connected" if is_healthy(folder.endpoints) else "NOT connected; `surlon site test` says why"
-        endpoints = Endpoints.read(folder.endpoints)
-        yield f"Node: running and {link}. Metrics at {endpoints.metrics}, health at {endpoints.health}"
+        endpoints, report = Endpoints.read(folder.endpoints), report_of(folder.endpoints)
+        state = "but NOT able to answer" if report.problems else "and connected"
+        yield f"Node: running {state}. Metrics at {endpoints.metrics}, health at {endpoints.health}"
     else:
         yield "Node: not running"
+        if folder.federation_file.exists():
+            with closing(Store(folder.database)) as store:
+                report.warnings.extend(notices(folder.federation(), unfinished(store.approvals(), store.runs())))
+    yield from report.lines()
+
+
+def _audit(folder: SiteFolder) -> Iterator[str]:
     audit = folder.audit.verify()
-    chain = "intact" if audit.broken_at is None else f"BROKEN at line {audit.broken_at}"
+    # A log that was deleted with its anchor begins anew, without the line that every member's log has.
+    is_anew = folder.federation_file.exists() and all(e["event"] != "joined" for e in entries_in(folder.audit.path))
+    chain = f"BROKEN at line {audit.broken_at or 1}" if audit.broken_at or is_anew else "intact"
     if audit.torn:
         chain += f", unfinished lines: {audit.torn}"
     yield f"Audit log: {folder.audit.path}, {audit.entries} entries, chain {chain}, head {audit.head[:16]}"
+    yield backup_in_words(folder.state)
 
 
 def _budget(folder: SiteFolder) -> Iterator[str]:
@@ -76,6 +102,12 @@ def _budget(folder: SiteFolder) -> Iterator[str]:
                 )
 
 
+def _exclusions(folder: SiteFolder) -> Iterator[str]:
+    yield from Exclusions.at(folder.exclusions).in_words()
+    if unfinished_mark(folder).exists():
+        yield "WARNING: `site exclude` was interrupted. Run it again."
+
+
 def _studies(folder: SiteFolder) -> Iterator[str]:
     with closing(Store(folder.database)) as store:
         approvals, runs = store.approvals(), store.runs()
@@ -83,9 +115,11 @@ def _studies(folder: SiteFolder) -> Iterator[str]:
             yield "No study is approved."
         for approval in approvals:
             yield f"\nStudy {approval.settings['name']!r}, hash {approval.study[:12]}, data set {approval.data_set!r}"
+            yield f"  {approval.term_in_words}"
             yield f"  Sites: {', '.join(approval.sites)}"
             for run in (run for run in runs if run.study == approval.study):
                 results = folder.result_folder(run.study, run.run)
                 state = f"results in {results}" if results.exists() else "closed" if run.closed else "open"
                 yield f"  Run {run.run[:12]}, begun {run.began}: {run.answered} answers, {state}"
             yield from (f"  WARNING: {warning}" for warning in store.warnings(approval.study))
+    yield from (f"\nOffered, and not approved: {offer}" for offer in open_offers(folder.path))

@@ -7,6 +7,7 @@ from pydantic import Field, IPvAnyAddress
 from surlon.core.errors import UserError
 from surlon.core.settings import read_toml, validate
 from surlon.protocol.roster import FederationFile
+from surlon.service.backups import require_whole
 from surlon.service.documents import Versioned
 from surlon.service.monitoring import MonitoringSettings, Port
 
@@ -35,6 +36,7 @@ class ServerFolder:
 
     @classmethod
     def existing(cls, path: Path | str) -> "ServerFolder":
+        require_whole(Path(path), "server")
         folder = cls(path)
         if not folder.settings_file.is_file():
             raise UserError(f"{path} holds no server.toml. Make a coordinator's folder with `surlon server init`.")

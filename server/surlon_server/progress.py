@@ -4,15 +4,19 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from surlon.core.errors import UserError
+from surlon.core.files import is_locked
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Reply, Request
 from surlon.service.documents import Document
 from surlon_server.folder import ServerFolder
 
 _WRITE_EVERY = 1.0
+_FINISHED_KEPT = 20
 
 
 class Progress(Document):
@@ -32,11 +36,18 @@ class Progress(Document):
     errors: dict[str, dict[str, int]] = {}  # noqa: RUF012
     """By site, then by code."""
 
+    @property
+    def has_process(self) -> bool:
+        """A `server run` that is killed cannot note it in `state`, but it lets go of its folder."""
+        return self.state == "running" and is_locked(Path(self.out))
+
 
 class ProgressFile:
     def __init__(self, folder: ServerFolder, run: str, study: str, out: Path) -> None:
         self._path = folder.progress_file(run)
         self._written = 0.0
+        for finished in [each for each in all_progress(folder) if each.state == "finished"][:-_FINISHED_KEPT]:
+            folder.progress_file(finished.run).unlink(missing_ok=True)
         resumed = self._path.exists()
         self._now = Progress.read(self._path) if resumed else Progress(run=run, study=study, out="", last_trip_at=0)
         self.note(state="running", out=str(out.resolve()), last_trip_at=time.time(), at_once=True)
@@ -69,4 +80,9 @@ class ProgressFile:
 
 
 def all_progress(folder: ServerFolder) -> list[Progress]:
-    return sorted((Progress.read(path) for path in folder.runs.glob("*.json")), key=lambda run: run.last_trip_at)
+    """The oldest first. One that is removed meanwhile, or damaged, must not hide the others or stop a new run."""
+    runs = []
+    for path in folder.runs.glob("*.json"):
+        with suppress(UserError):
+            runs.append(Progress.read(path))
+    return sorted(runs, key=lambda run: run.last_trip_at)

@@ -1,17 +1,17 @@
 """`server status`: the service, the certificate, the sites and the runs."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 from surlon.core.files import is_locked
-from surlon.service.monitoring import Endpoints, is_healthy
+from surlon.service.health import backup_in_words
+from surlon.service.monitoring import Endpoints, Report, report_of
+from surlon.service.tls import authority_expiry
 from surlon_server.certificates import expiry
 from surlon_server.folder import ServerFolder
+from surlon_server.health import certificate_warnings
 from surlon_server.link.presence import connected_sites
 from surlon_server.progress import Progress, all_progress
-
-_RENEW_WITHIN_DAYS = 30
 
 
 def server_status(path: Path | str) -> str:
@@ -36,14 +36,17 @@ def server_status(path: Path | str) -> str:
 def _lines(folder: ServerFolder) -> Iterator[str]:
     federation = folder.federation()
     yield f"Federation: {federation.address}, fingerprint {federation.fingerprint}"
+    problems = []
     if is_locked(folder.service_lock) and folder.endpoints.exists():
-        endpoints, state = Endpoints.read(folder.endpoints), "ready" if is_healthy(folder.endpoints) else "NOT ready"
+        endpoints, problems = Endpoints.read(folder.endpoints), report_of(folder.endpoints).problems
+        state = "NOT ready" if problems else "ready"
         yield f"Service: running and {state}. Metrics at {endpoints.metrics}, health at {endpoints.health}"
     else:
         yield "Service: not running"
     expires = expiry(folder.identity.read_text("ascii"))
-    soon = (expires - datetime.now(UTC)).days < _RENEW_WITHIN_DAYS
-    yield f"Certificate: valid until {expires:%Y-%m-%d}" + (". Run `surlon server renew`." if soon else "")
+    yield f"Certificate: valid until {expires:%Y-%m-%d}, its authority until {authority_expiry(federation.ca):%Y-%m-%d}"
+    yield from Report(problems, list(certificate_warnings(folder))).lines()
+    yield backup_in_words(folder.state)
     yield "\nSites:" if federation.sites or federation.revoked else "\nNo site is enrolled."
     connected = connected_sites(folder)
     for site in federation.sites:
@@ -58,6 +61,6 @@ def _state(run: Progress) -> str:
     if run.state == "finished":
         return f"finished after {run.trips} round trips"
     where = f"at '{run.stage}', step {run.step}"
-    if not is_locked(Path(run.out)):
+    if not run.has_process:
         return f"stopped {where}; `surlon server run` resumes it"
     return f"running, {where}" + (f"; waiting for {', '.join(run.waiting_for)}" if run.waiting_for else "")

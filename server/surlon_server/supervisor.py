@@ -1,6 +1,5 @@
 """`server start`: keeps the SuperLink and nginx running, and serves the coordinator's metrics and health."""
 
-import http.client
 import os
 import signal
 import socket
@@ -16,9 +15,11 @@ from prometheus_client import CollectorRegistry, Counter
 from surlon.core.errors import RunError, UserError
 from surlon.core.files import locked, stamp
 from surlon.protocol.offline import SWITCHES
+from surlon.service.health import Health
 from surlon.service.logs import log, running_as_service
 from surlon.service.monitoring import address, monitored, try_port
 from surlon_server.folder import ServerFolder, ServerSettings
+from surlon_server.health import CHECKS, run_checks
 from surlon_server.metrics import CoordinatorCollector
 from surlon_server.nginx import configure_nginx
 
@@ -82,33 +83,34 @@ def start_server(path: Path | str) -> None:
         stack.enter_context(closing(link))
         nginx = stack.enter_context(closing(_Child("nginx", nginx_command, folder)))
         registry.register(CoordinatorCollector(folder))
-        set_health = stack.enter_context(
-            monitored(settings.monitoring, _USUAL_METRICS_PORT, registry, folder.endpoints)
-        )
+        health = Health(CHECKS, folder.state)
+        stack.enter_context(monitored(settings.monitoring, _USUAL_METRICS_PORT, registry, health, folder.endpoints))
 
-        children = {nginx: restarts.labels("nginx"), link: restarts.labels("superlink")}
+        children = {"nginx": nginx, "superlink": link}
+        for name in children:
+            restarts.labels(name)
         certificate, database, serving = stamp(folder.identity), stamp(folder.link_database)[:1], False
         while True:
             opened, database = database, stamp(folder.link_database)[:1]
             if opened and opened != database:
                 log.error("%s has been removed or replaced, so the SuperLink starts anew.", folder.link_database)
                 link.close()
-            for child, counter in children.items():
+            for name, child in children.items():
                 if child.process.poll() is not None:
-                    set_health(serving := False)
-                    log.error("%s stopped with status %d.", child.name, child.process.returncode)
-                    counter.inc()
+                    health.note(name, [f"{child.name} stopped with status {child.process.returncode}."])
+                    restarts.labels(name).inc()
                     child.close()
                     child.start()
             if (renewed := stamp(folder.identity)) != certificate:
                 certificate = renewed
                 nginx.process.send_signal(signal.SIGHUP)
                 log.info("nginx takes up the renewed certificate.")
-            was_serving, serving = serving, _responds(link_port)
-            set_health(serving)
+            health.working_on("its checks", 60)
+            run_checks(folder, settings, link_port, health)
+            was_serving, serving = serving, not health.problems
             if serving and not was_serving:
                 log.info("Ready: sites connect to %s.", federation.address)
-            time.sleep(1 if serving else 0.1)
+            time.sleep(1 if serving else 0.25)
 
 
 def _require_free_port(folder: ServerFolder, settings: ServerSettings) -> None:
@@ -119,12 +121,3 @@ def _require_free_port(folder: ServerFolder, settings: ServerSettings) -> None:
             f"{folder.settings_file}: cannot listen on {address(settings.listen, settings.port)}: "
             f"{os.strerror(error.errno or 0)}. Stop what uses the port, or change `listen` or `port`."
         ) from error
-
-
-def _responds(link_port: int) -> bool:
-    with closing(http.client.HTTPConnection("127.0.0.1", link_port, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/")
-            return connection.getresponse().status < 500
-        except (OSError, http.client.HTTPException):
-            return False

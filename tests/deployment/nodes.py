@@ -6,6 +6,7 @@ from threading import Thread
 
 from flwr.app import Message, RecordDict
 
+from surlon.service.health import Health
 from surlon_client.metrics import SiteMetrics
 from surlon_client.node import Node
 from surlon_sim.loopback import wait_until
@@ -43,6 +44,6 @@ def serving(site, app=echo):
         except Exception as error:
             served.set_exception(error)
 
-    with closing(Node(site, served.metrics, lambda _: None)) as node:
+    with closing(Node(site, served.metrics, Health(["link"], site.state))) as node:
         Thread(target=serve, daemon=True).start()
         yield served

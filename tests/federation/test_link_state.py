@@ -1,5 +1,6 @@
 """The SuperLink's plain SQL, against Flower's own state on the same database."""
 
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -7,7 +8,8 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.server.superlink.linkstate.sql_linkstate import SqlLinkState
 
-from surlon_server.enrolment import revoke
+from surlon_client.membership import renew_keys
+from surlon_server.enrolment import enrol, revoke
 from surlon_server.link.grid import LinkGrid
 from surlon_server.link.grid_base import set_message_id
 from surlon_server.link.state import LinkState
@@ -95,3 +97,23 @@ def test_a_site_that_is_slow_to_collect_finds_only_the_latest_message(grid, stat
     grid.push_messages([question(east, b"new")])
     waiting = [[m.content["record"]["blob"] for m in state.get_message_ins(node, None)] for node in (east, west)]
     assert waiting == [[b"new"], [b"old"]]
+
+
+def test_finished_runs_leave_no_rows_behind(folders, grid):
+    def rows_after(runs):
+        for _ in range(runs):
+            with closing(LinkGrid(folders.server)) as another:
+                another.push_messages([question(another.sites["east"], b"")])
+        with closing(sqlite3.connect(folders.server.link_database)) as database:
+            tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+            return {table: database.execute(f"SELECT count(*) FROM {table}").fetchone() for (table,) in tables}
+
+    assert rows_after(2) == rows_after(3)
+
+
+def test_a_site_keeps_its_node_when_its_keys_are_renewed(folders, grid, state):
+    west = folders.sites["west"]
+    before, after = west.member(), renew_keys(west.path)
+    enrol(folders.server.path, [west.request_file])
+    assert state.sync_nodes() == grid.sites
+    assert [state.get_node_id_by_public_key(keys.node_pem) for keys in (before, after)] == [None, grid.sites["west"]]

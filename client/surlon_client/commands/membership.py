@@ -59,6 +59,7 @@ def renew_keys(folder: Folder) -> None:
     member = membership.renew_keys(folder)
     typer.echo(f"Send {folder / 'request.json'} to the coordinator, and join with the federation.json that comes back.")
     typer.echo(f"Its fingerprint is {member.fingerprint}.")
+    typer.echo("Make a new backup: earlier ones hold only the old keys.")
 
 
 @app.command()

@@ -26,8 +26,10 @@ def status(folder: Folder) -> None:
 
 @app.command()
 def health(folder: Folder) -> None:
-    """Exit with 0 if the running node is connected, and with 1 if not."""
-    from surlon.service.monitoring import is_healthy
+    """Exit with 0 if the running node could answer. If not, say why, and exit with 1."""
+    from surlon.service.monitoring import report_of
     from surlon_client.folder import SiteFolder
 
-    raise typer.Exit(0 if is_healthy(SiteFolder.existing(folder).endpoints) else 1)
+    report = report_of(SiteFolder.existing(folder).endpoints)
+    typer.echo("\n".join(report.lines()) or "The node could answer for every approved study.")
+    raise typer.Exit(1 if report.problems else 0)

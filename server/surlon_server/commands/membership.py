@@ -102,6 +102,7 @@ def renew(
         else:
             typer.echo("The sites stay connected. Each trusts the earlier root until it has joined again.")
         _announce(folder, server.federation())
+        typer.echo("Make a new backup: earlier ones hold only the old keys.")
 
 
 @app.command()

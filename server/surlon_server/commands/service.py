@@ -26,8 +26,10 @@ def status(folder: Folder) -> None:
 
 @app.command()
 def health(folder: Folder) -> None:
-    """Exit with 0 if the running coordinator is ready for sites, and with 1 if not."""
-    from surlon.service.monitoring import is_healthy
+    """Exit with 0 if the running coordinator is ready for sites. If not, say why, and exit with 1."""
+    from surlon.service.monitoring import report_of
     from surlon_server.folder import ServerFolder
 
-    raise typer.Exit(0 if is_healthy(ServerFolder.existing(folder).endpoints) else 1)
+    report = report_of(ServerFolder.existing(folder).endpoints)
+    typer.echo("\n".join(report.lines()) or "The coordinator is ready for sites.")
+    raise typer.Exit(1 if report.problems else 0)

@@ -49,8 +49,8 @@ class LinkGrid(PollingGrid):
     def _begin_run(self) -> Run:
         state = self._state
         # A run whose process was killed has expired, but its messages are still there.
-        for run in state.get_run_info(statuses=[Status.FINISHED], order_by="pending_at", ascending=False, limit=20):
-            state.cleanup_run(run.run_id)
+        for run in state.get_run_info(statuses=[Status.FINISHED]):
+            state.forget_run(run.run_id)
         run_id = state.create_run(None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP)
         (run,) = state.get_run_info(run_ids=[run_id])
         state.claim_task(run.primary_task_id or 0)

@@ -74,6 +74,16 @@ class LinkState(SqlLinkState):
                 for site in federation.sites
             }
 
+    def forget_run(self, run_id: int) -> None:
+        """Flower removes a finished run's messages, and keeps its other rows for ever."""
+        self.cleanup_run(run_id)
+        with self._sql() as sql:
+            for table in ("series_context", "run_series"):
+                series = "SELECT series_id FROM run WHERE run_id = ?"
+                sql.execute(f"DELETE FROM {table} WHERE series_id IN ({series})", [uint64_to_int64(run_id)])
+            for table in ("message_ins", "message_res", "task_event", "series_runs", "task", "run"):
+                sql.execute(f"DELETE FROM {table} WHERE run_id = ?", [uint64_to_int64(run_id)])
+
     def post(self, run_id: int, messages: Sequence[Message]) -> None:
         """They replace any that the run has not yet delivered to their nodes, so a slow link has no backlog."""
         with self._sql() as sql:
