@@ -19,12 +19,13 @@ from pydantic import Field
 from surlon.core.errors import UserError
 from surlon.core.files import locked, stamp
 from surlon.core.settings import Section
+from surlon.service.backups import is_whole
 from surlon.service.documents import Document
 from surlon_client.audit import Entry, entries_in
 from surlon_client.folder import SiteFolder
 
 PLACES = "journals.json"
-_DECISIONS = ("approved", "withdrawn", "charged", "settled", "excluded")
+_DECISIONS = ("approved", "withdrawn", "charged", "settled", "excluded", "joined", "left", "keys renewed")
 
 
 class Journal(Document):
@@ -130,9 +131,13 @@ def find_journal(backup: SiteFolder, file: Path) -> tuple[Place, Journal] | None
     return None
 
 
-def go_on_with(folder: SiteFolder, place: Place) -> None:
-    with _places(folder) as places:
-        places[:] = [*(other for other in places if other.name != place.name), place]
+def go_on_with(folder: SiteFolder, found: Place | None) -> None:
+    """A restored site keeps the journal that was found, and any that its folder still lists."""
+    if not is_whole(folder.state / PLACES):
+        (folder.state / PLACES).unlink(missing_ok=True)
+    if found:
+        with _places(folder) as places:
+            places[:] = [*(other for other in places if other.name != found.name), found]
 
 
 def in_order(*sources: Iterable[Entry]) -> list[Entry]:

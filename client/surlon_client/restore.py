@@ -56,15 +56,19 @@ def restore_site(file: Path | str, path: Path | str) -> str:
 
         restoration.begin()
         begin_epoch(folder)
-        if place:
-            go_on_with(folder, place)
+        go_on_with(folder, place)
         state = _restore_ledger(restoration, folder, entries, later, journal, log_survives)
         if not log_survives:
+            # An anchor that has survived stays, and shows that the backup's log lacks lines.
+            if not folder.audit.anchor.exists():
+                restoration.take(folder.audit.anchor)
             restoration.take(folder.audit.path)
         ended = _restore_approvals(restoration, folder, entries, later)
-        restoration.fill_gaps(but=[folder.state / PLACES])
+        memberships = [entry["event"] for entry in entries if entry["event"] in ("joined", "left")]
+        given_up = [folder.federation_file] if memberships[-1:] == ["left"] else []
+        restoration.fill_gaps(but=[folder.state / PLACES, folder.audit.anchor, *given_up])
         folder.results.mkdir(mode=0o700, exist_ok=True)
-        todo = list(_restore_copies(folder, entries))
+        todo = [*_restore_copies(folder, entries), *_outdated(restoration, folder, later)]
         time = restoration.manifest.time
         folder.audit.append("restored", backup_time=time, backup_head=head, ledger=state, ended=ended)
     if not (log_survives or journal):
@@ -73,6 +77,17 @@ def restore_site(file: Path | str, path: Path | str) -> str:
             "again each patient, that was withdrawn or excluded after the backup."
         )
     return "\n".join([*restoration.summary(), *doubts(folder), *todo])
+
+
+def _outdated(restoration: Restoration, folder: SiteFolder, later: Sequence[Entry]) -> Iterator[str]:
+    events, taken = {entry["event"] for entry in later}, {folder.path / name for name in restoration.taken}
+    if "keys renewed" in events and folder.keys_file in taken:
+        yield (
+            "The site renewed its keys after the backup, which has only the earlier ones. If the coordinator has "
+            "enrolled the new ones, restore a later backup into a new folder."
+        )
+    if "joined" in events and folder.federation_file in taken:
+        yield "The site joined again after the backup. Run `surlon site join` with the latest federation.json."
 
 
 def _holds(log: AuditLog, head: str) -> bool:
@@ -162,7 +177,7 @@ def _restore_copies(folder: SiteFolder, entries: Sequence[Entry]) -> Iterator[st
             shutil.rmtree(copy)
     for study, entry in last_decisions(entries).items():
         if entry["event"] == "approved" and study not in approvals:
-            yield f"The study {entry['name']!r} ({study[:12]}) was approved after the backup. Approve it again."
+            yield f"The study {entry['name']!r} ({study[:12]}) was approved after the backup, and no longer is."
     for study, approval in approvals.items():
         if approval.is_private and not folder.snapshot(study).exists() and not _rebuild_copy(folder, approval):
             yield (
