@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from surlon.core.errors import UserError
-from surlon.core.files import locked
 from surlon.protocol.roster import EnrolmentRequest
 from surlon.service.backups import Owner, files_under
 from surlon_client.audit import entries_in
+from surlon_client.erasure import exclusively
 from surlon_client.folder import SiteFolder
 from surlon_client.journal import begin_journal, end_journals
 
@@ -38,7 +38,7 @@ def back_up_site(path: Path | str, file: Path | str, *, journal: bool = True) ->
     folder, file = SiteFolder.existing(path), Path(file)
     settings = folder.settings()
     owner_of(folder).require_place(file)
-    with locked(folder.state / "exclude.lock"):
+    with exclusively(folder):
         unreached = [] if journal else end_journals(folder, but_beside=None)
         if journal:
             begin_journal(folder, file)

@@ -22,6 +22,7 @@ from surlon.core.settings import Section
 from surlon.service.backups import is_whole
 from surlon.service.documents import Document
 from surlon_client.audit import Entry, entries_in
+from surlon_client.exclusions import Exclusions
 from surlon_client.folder import SiteFolder
 
 PLACES = "journals.json"
@@ -31,6 +32,7 @@ _DECISIONS = ("approved", "withdrawn", "charged", "settled", "excluded", "joined
 class Journal(Document):
     entries: tuple[Entry, ...] = ()
     """As the audit log has them."""
+    exclusions: Exclusions = Field(default_factory=Exclusions)
 
 
 class _Seal(Document):
@@ -154,7 +156,8 @@ def _updated(folder: SiteFolder, place: Place) -> bool:
 
 def _joined(journal: Journal, folder: SiteFolder) -> Journal:
     decisions = (entry for entry in entries_in(folder.audit.path) if entry["event"] in _DECISIONS)
-    return Journal(entries=tuple(in_order(journal.entries, decisions)))
+    exclusions = journal.exclusions.merged(Exclusions.at(folder.exclusions))
+    return Journal(entries=tuple(in_order(journal.entries, decisions)), exclusions=exclusions)
 
 
 def _read(folder: SiteFolder) -> tuple[Place, ...]:

@@ -4,22 +4,25 @@ Three records can know what happened after the backup: the folder's ledger, its 
 only adds to what the site knows, and the ledger is placed first, so a restore that is killed can be run again.
 """
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import reduce
 from pathlib import Path
 
-from surlon.core.errors import UserError
-from surlon.service.backups import Restoration
+from surlon.protocol.codes import Refusal
+from surlon.service.backups import Restoration, is_whole
 from surlon.service.database import is_sound
 from surlon_client.audit import AuditLog, Entry, entries_in, line_hash
 from surlon_client.backup import needed_in, owner_of
 from surlon_client.epoch import begin_epoch
+from surlon_client.erasure import apply_exclusions, drop_unused_copies, rebuild_copy
+from surlon_client.exclusions import Exclusions
 from surlon_client.folder import SiteFolder
 from surlon_client.journal import PLACES, Journal, find_journal, go_on_with, in_order
 from surlon_client.ledger import Ledger
-from surlon_client.settling import doubts, end_approvals, last_decisions
-from surlon_client.spending import Cost, spending_in, spending_of
+from surlon_client.restored_budget import restore_ledger
+from surlon_client.settling import doubts, end_approvals, last_decisions, unlisted_exclusions
+from surlon_client.snapshot import read_snapshot
 from surlon_client.store import Approval, Store
 
 
@@ -57,19 +60,22 @@ def restore_site(file: Path | str, path: Path | str) -> str:
         restoration.begin()
         begin_epoch(folder)
         go_on_with(folder, place)
-        state = _restore_ledger(restoration, folder, entries, later, journal, log_survives)
+        state = restore_ledger(restoration, folder, entries, later, journal, log_survives)
         if not log_survives:
             # An anchor that has survived stays, and shows that the backup's log lacks lines.
             if not folder.audit.anchor.exists():
                 restoration.take(folder.audit.anchor)
             restoration.take(folder.audit.path)
-        ended = _restore_approvals(restoration, folder, entries, later)
+        before = {each.study for each in _approvals(backup.database)}
+        _restore_approvals(restoration, folder, entries, later)
+        unlisted = _restore_exclusions(restoration, folder, later, journal)
         memberships = [entry["event"] for entry in entries if entry["event"] in ("joined", "left")]
         given_up = [folder.federation_file] if memberships[-1:] == ["left"] else []
         restoration.fill_gaps(but=[folder.state / PLACES, folder.audit.anchor, *given_up])
         folder.results.mkdir(mode=0o700, exist_ok=True)
-        todo = [*_restore_copies(folder, entries), *_outdated(restoration, folder, later)]
-        time = restoration.manifest.time
+        todo = [*_restore_copies(folder), *_outdated(restoration, folder, later, unlisted)]
+        apply_exclusions(folder)
+        time, ended = restoration.manifest.time, sorted(before - {each.study for each in _approvals(folder.database)})
         folder.audit.append("restored", backup_time=time, backup_head=head, ledger=state, ended=ended)
     if not (log_survives or journal):
         todo.append(
@@ -79,7 +85,19 @@ def restore_site(file: Path | str, path: Path | str) -> str:
     return "\n".join([*restoration.summary(), *doubts(folder), *todo])
 
 
-def _outdated(restoration: Restoration, folder: SiteFolder, later: Sequence[Entry]) -> Iterator[str]:
+def _outdated(
+    restoration: Restoration, folder: SiteFolder, later: Sequence[Entry], unlisted: list[str]
+) -> Iterator[str]:
+    """What was decided after the backup, and cannot be brought back."""
+    if unlisted:
+        yield (
+            f"The exclusions of {', '.join(unlisted)} are lost, so every study has been withdrawn. Exclude those "
+            "patients again, and then approve the studies again."
+        )
+    in_force = {approval.study for approval in _approvals(folder.database)}
+    for study, entry in last_decisions(later).items():
+        if entry["event"] == "approved" and study not in in_force:
+            yield f"The study {entry['name']!r} ({study[:12]}) was approved after the backup, and no longer is."
     events, taken = {entry["event"] for entry in later}, {folder.path / name for name in restoration.taken}
     if "keys renewed" in events and folder.keys_file in taken:
         yield (
@@ -97,54 +115,6 @@ def _holds(log: AuditLog, head: str) -> bool:
         return any(line_hash(line) == head for line in lines)
 
 
-def _restore_ledger(
-    restoration: Restoration,
-    folder: SiteFolder,
-    entries: Sequence[Entry],
-    later: Sequence[Entry],
-    journal: Journal | None,
-    log_survives: bool,
-) -> str:
-    backup, survives = SiteFolder(restoration.unpacked), is_sound(folder.ledger)
-    log = folder.audit.verify()
-    is_intact = log.entries > 0 and log.broken_at is None
-    with closing(Ledger(backup.ledger)) as saved:
-        answered = {charge.study: charge.answered for charge in saved.charges() if charge.planned}
-    with closing(Ledger(folder.ledger if survives else backup.ledger)) as ledger:
-        held = {charge.study: charge.answered for charge in ledger.charges()}
-        is_current = survives and all(held.get(study, -1) >= count for study, count in answered.items())
-        if is_intact:
-            # A folder that is itself an old copy has an intact log too, but not the latest lines.
-            last = max(entry["time"] for entry in entries_in(folder.audit.path))
-            is_current = log_survives and all(cost.time <= last for cost in _private_approvals(later))
-        if not is_current:
-            open_since = _open_since(backup, later)
-            if journal is None or open_since is None:
-                ledger.unsettle(restoration.manifest.time)
-            else:
-                ledger.presume(open_since)
-        if survives:
-            ledger.take_in(backup.ledger)
-        for spending in (spending_of(entries), spending_in(backup.audit.path), spending_in(folder.audit.path)):
-            ledger.catch_up(spending)
-        state = "unsettled" if ledger.unsettled_since() else "presumed" if ledger.is_in_doubt() else "whole"
-    if not survives:
-        restoration.take(folder.ledger)
-    return state
-
-
-def _private_approvals(entries: Sequence[Entry]) -> list[Cost]:
-    return [Cost.of(entry) for entry in entries if entry["event"] == "approved" and "epsilon" in entry]
-
-
-def _open_since(backup: SiteFolder, later: Sequence[Entry]) -> list[Cost] | None:
-    """The private studies that could spend after the backup, the dearest terms first. None if one is not on record."""
-    costs = _private_approvals([*last_decisions(entries_in(backup.audit.path)).values(), *later])
-    if {each.study for each in _approvals(backup.database) if each.is_private} - {cost.study for cost in costs}:
-        return None
-    return sorted(costs, key=lambda cost: -(cost.worst_epsilon or cost.epsilon))
-
-
 def _approvals(database: Path, *, ended_too: bool = False) -> list[Approval]:
     with closing(Store(database)) as store:
         return store.approvals(ended_too=ended_too)
@@ -152,8 +122,8 @@ def _approvals(database: Path, *, ended_too: bool = False) -> list[Approval]:
 
 def _restore_approvals(
     restoration: Restoration, folder: SiteFolder, entries: Sequence[Entry], later: Sequence[Entry]
-) -> list[str]:
-    """Returns the studies that were ended, because a later decision on them is known."""
+) -> None:
+    """An approval ends if a later decision on its study is known."""
     backup = SiteFolder(restoration.unpacked)
     saved = [each.study for each in _approvals(backup.database, ended_too=True)]
     # A site that has lost this database begins a new one, which is sound and has none of the history.
@@ -163,39 +133,38 @@ def _restore_approvals(
     survives = history is not None and history[: len(saved)] == saved
     over = {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
     if survives:
-        return end_approvals(folder, over)
-    ended = end_approvals(backup, over | set(last_decisions(later)))
-    restoration.take(folder.database)
-    return ended
+        end_approvals(folder, over)
+    else:
+        end_approvals(backup, over | set(last_decisions(later)))
+        restoration.take(folder.database)
 
 
-def _restore_copies(folder: SiteFolder, entries: Sequence[Entry]) -> Iterator[str]:
-    """Make each private study's copy of the records again, and say which studies must be approved again."""
-    approvals = {each.study: each for each in _approvals(folder.database)}
-    for copy in folder.snapshot("").glob("*"):
-        if copy.name not in approvals:
-            shutil.rmtree(copy)
-    for study, entry in last_decisions(entries).items():
-        if entry["event"] == "approved" and study not in approvals:
-            yield f"The study {entry['name']!r} ({study[:12]}) was approved after the backup, and no longer is."
-    for study, approval in approvals.items():
-        if approval.is_private and not folder.snapshot(study).exists() and not _rebuild_copy(folder, approval):
-            yield (
-                f"The private study {approval.settings['name']!r} ({study[:12]}) needs the export that it was approved "
-                f"on. Put that back as the data set {approval.data_set!r}, and restore again."
-            )
+def _restore_exclusions(
+    restoration: Restoration, folder: SiteFolder, later: Sequence[Entry], journal: Journal | None
+) -> list[str]:
+    """Returns the times of exclusions that are on record, and in no list that has survived."""
+    survives = is_whole(folder.exclusions)
+    lists = [Exclusions.at(SiteFolder(restoration.unpacked).exclusions), (journal or Journal()).exclusions]
+    merged = reduce(Exclusions.merged, lists, Exclusions.at(folder.exclusions) if survives else Exclusions())
+    if unlisted := [] if survives else unlisted_exclusions(merged, later):
+        # Before the list is written: a restore that is run again would take that list for a survivor.
+        end_approvals(folder, [approval.study for approval in _approvals(folder.database)])
+    if merged.entries or folder.exclusions.exists():
+        merged.write(folder.exclusions, private=True)
+    return unlisted
 
 
-def _rebuild_copy(folder: SiteFolder, approval: Approval) -> bool:
-    from surlon_client.data import data_hash, read_data
-    from surlon_client.hospital import _approved_study
-    from surlon_client.snapshot import write_snapshot
-
-    try:
-        study = approval.as_it_was_read(_approved_study(approval))
-        records, _ = read_data(study, folder.settings().data[approval.data_set])
-    except (UserError, KeyError):
-        return False
-    if is_same := data_hash(records) == approval.data:
-        write_snapshot(records, folder.snapshot(approval.study))
-    return is_same
+def _restore_copies(folder: SiteFolder) -> Iterator[str]:
+    """Make each private study's copy of the records again, and say for which that cannot be done."""
+    with closing(Store(folder.database)) as store:
+        drop_unused_copies(folder, store)
+        private = [approval for approval in store.approvals() if approval.is_private]
+    for approval in private:
+        try:
+            read_snapshot(folder.snapshot(approval.study), approval.data)
+        except Refusal:
+            if not rebuild_copy(folder, approval):
+                yield (
+                    f"The private study {approval.settings['name']!r} ({approval.study[:12]}) needs the export that it "
+                    f"was approved on. Put that back as the data set {approval.data_set!r}, and restore again."
+                )

@@ -7,12 +7,14 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 
 from surlon.core.errors import UserError
 from surlon.service.database import databases_in
 from surlon_client import term
 from surlon_client.audit import Entry, entries_in, line_hash, link_of
+from surlon_client.exclusions import Exclusions
 from surlon_client.folder import Confirm, SiteFolder
 from surlon_client.journal import in_order, update_journal
 from surlon_client.ledger import UNSETTLED, Ledger
@@ -64,6 +66,8 @@ def settle_ledger(
         new = [cost for study, cost in spending.costs.items() if study not in firm]
         lines += [f"To be charged: ε = {cost.epsilon:g}, δ = {cost.delta:g} for {cost.name!r}" for cost in new]
         lines.append(f"Nothing{' else' if new else ''} was spent. If that is untrue, patients lose their guarantee.")
+        if unlisted := unlisted_exclusions(Exclusions.at(folder.exclusions), shipped):
+            lines.append(f"The exclusions of {', '.join(unlisted)} are lost. Exclude those patients again.")
         if not confirm("\n".join(lines)):
             return False
         over = {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
@@ -92,6 +96,12 @@ def doubts(folder: SiteFolder) -> Iterator[str]:
 def last_decisions(entries: Iterable[Entry]) -> dict[str, Entry]:
     """Each study's latest approval or withdrawal."""
     return {entry["study"]: entry for entry in entries if entry["event"] in ("approved", "withdrawn")}
+
+
+def unlisted_exclusions(exclusions: Exclusions, entries: Iterable[Entry]) -> list[str]:
+    """When each exclusion was made that is among the entries and not in the list. An entry cannot say of whom."""
+    excluded = (entry for entry in entries if entry["event"] == "excluded")
+    return [_shown(entry["time"]) for entry in excluded if entry["exclusion"] not in exclusions.ids]
 
 
 def end_approvals(folder: SiteFolder, studies: Collection[str]) -> list[str]:
@@ -144,8 +154,11 @@ def _shipped(folder: SiteFolder, own: list[Entry], log: Path) -> list[Entry]:
 
 
 def _last_before_restore(shipped: list[Entry]) -> str:
-    time: str = max(entry["time"] for entry in shipped if entry["event"] != "restored")
-    return time[:19].replace("T", " ") + " UTC"
+    return _shown(max(entry["time"] for entry in shipped if entry["event"] != "restored"))
+
+
+def _shown(time: str) -> str:
+    return term.shown(datetime.fromisoformat(time))
 
 
 def _record(folder: SiteFolder, spending: Spending, ended: list[str]) -> None:

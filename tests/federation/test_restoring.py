@@ -13,9 +13,12 @@ from surlon.protocol.codes import Code
 from surlon.study.hashing import study_hash
 from surlon_client import approve, withdraw
 from surlon_client.backup import back_up_site
+from surlon_client.exclusion import exclude
+from surlon_client.exclusions import Exclusions
 from surlon_client.ledger import Ledger
 from surlon_client.restore import restore_site
 from surlon_client.settling import settle_ledger
+from surlon_client.snapshot import snapshot_keys
 from surlon_client.store import Store
 from surlon_server import enrol, revoke
 from surlon_server.backup import back_up_server, restore_server
@@ -246,6 +249,32 @@ def test_a_withdrawn_study_stays_withdrawn(site, lost):
     site.lose(*lost)
     site.restore()
     assert site.approved() == [] and not site.north.snapshot(study_hash(STUDY)).exists()
+
+
+@pytest.mark.parametrize(
+    "lost", [("site.sqlite",), ("excluded.json",), ()], ids=["approvals", "the list", "the folder"]
+)
+def test_a_patient_who_was_excluded_before_or_after_the_backup_stays_out(site, lost):
+    everyone = set(snapshot_keys(copy := site.north.snapshot(study_hash(STUDY))))
+    exclude(site.north.path, "0-7", lambda _: True)
+    site.back_up()
+    exclude(site.north.path, "0-8", lambda _: True)
+    remaining, listed = set(snapshot_keys(copy)), Exclusions.at(site.north.exclusions)
+    site.lose(*lost)
+    site.restore()
+    assert set(snapshot_keys(copy)) == remaining and len(everyone - remaining) == 2
+    assert Exclusions.at(site.north.exclusions) == listed
+    if not lost:
+        site.settle(epsilon=0)
+    assert site.ask(FLOW).code is Code.OK
+
+
+def test_no_study_goes_on_if_an_exclusion_is_on_record_and_its_patients_are_not(site):
+    site.back_up(journal=False)
+    exclude(site.north.path, "0-7", lambda _: True)
+    site.lose("excluded.json")
+    assert "Exclude those patients again" in site.restore()
+    assert site.approved() == []
 
 
 def test_a_copy_of_the_records_is_made_again_only_from_the_approved_export(site):
