@@ -70,10 +70,11 @@ def settle_ledger(
             lines.append(f"The exclusions of {', '.join(unlisted)} are lost. Exclude those patients again.")
         if not confirm("\n".join(lines)):
             return False
+        update_journal(folder)
         over = {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
         _record(folder, spending, end_approvals(folder, over))
-        update_journal(folder)
         ledger.settle(spending)
+    update_journal(folder, done=True)
     return True
 
 
