@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from surlon_client.approval import withdraw as withdraw
     from surlon_client.backup import back_up_site as back_up_site
     from surlon_client.diagnosis import diagnose as diagnose
+    from surlon_client.exclusion import exclude as exclude
     from surlon_client.folder import init_site as init_site
     from surlon_client.folder import join as join
     from surlon_client.membership import leave as leave
@@ -26,6 +27,7 @@ _EXPORTS = {
     "approve": "surlon_client.approval",
     "back_up_site": "surlon_client.backup",
     "diagnose": "surlon_client.diagnosis",
+    "exclude": "surlon_client.exclusion",
     "init_site": "surlon_client.folder",
     "join": "surlon_client.folder",
     "leave": "surlon_client.membership",

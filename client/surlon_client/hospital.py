@@ -26,10 +26,11 @@ from surlon.questions.characteristics import CharacteristicOverlaps
 from surlon.questions.differences import ChangedPatients, fingerprint_of
 from surlon.questions.evaluation import ScoreCounts
 from surlon.service.logs import log
-from surlon.study.hashing import settings_digest, stored_study
+from surlon.study.hashing import settings_digest
 from surlon.study.schema import Study
 from surlon_client.data import ApprovedData, patients_in_study
 from surlon_client.epoch import epoch_of
+from surlon_client.erasure import finish_exclusions
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Admission
 from surlon_client.ledger import Ledger
@@ -61,6 +62,7 @@ class Hospital:
 
     def __init__(self, folder: SiteFolder, metrics: SiteMetrics) -> None:
         self._folder, self._metrics = folder, metrics
+        finish_exclusions(folder)
         settings = folder.settings()
         self._name, self._epoch = settings.name, epoch_of(folder)
         self._ledger, self._store = Ledger(folder.ledger), Store(folder.database)
@@ -82,7 +84,7 @@ class Hospital:
 
     def greet(self, request: Request) -> Greeting:
         approval, left = Approval.model_validate_json(self._approval(request.header.terms.study)), None
-        study = approved_study(approval)
+        study = approval.approved_study()
         if request.description != settings_digest(study):
             raise Refusal(Code.VERSION, "the coordinator's release gives the study other keys or other defaults")
         if study.is_private:
@@ -210,7 +212,7 @@ class Hospital:
         return warm
 
     def _load(self, approval: Approval, source: tuple[object, ...]) -> _LoadedStudy:
-        settings, study = self._folder.settings(), approved_study(approval)
+        settings, study = self._folder.settings(), approval.approved_study()
         federation = self._folder.federation()
         if gone := [member for member in approval.roster if not federation.vouches_for(member)]:
             names = ", ".join(sorted(member.name for member in gone))
@@ -243,15 +245,6 @@ class Hospital:
         for warning in warnings:
             log.warning("%s", warning)
         self._store.warn(header.terms.study, topic, warnings)
-
-
-def approved_study(approval: Approval) -> Study:
-    if (study := stored_study(approval.settings, approval.study)) is None:
-        raise Refusal(
-            Code.NOT_APPROVED, "the study was approved under a release with other defaults. Approve it again."
-        )
-    scans = study.scans.model_copy(update={"encoder": approval.encoder})
-    return study.model_copy(update={"scans": scans}).with_scans_found(approval.scan_method)
 
 
 def _with_own_encoder(model: FittedModel, approved: Study) -> FittedModel:
