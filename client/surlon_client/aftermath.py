@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from surlon.protocol.codes import Refusal
 from surlon_client.data import ApprovedData, patients_in_study
+from surlon_client.erasure import objection_to
 from surlon_client.exclusions import Exclusion
 from surlon_client.folder import SiteFolder
 from surlon_client.store import Approval, SiteRun, Store
@@ -56,7 +57,7 @@ def _effect(
     folder: SiteFolder, before: Approval, now: Approval | None, lost_runs: list[str], entry: Exclusion | None
 ) -> str:
     if now is None:
-        return "is withdrawn, because it reads no ids by which to leave a patient out. It needs [data] patient."
+        return f"is withdrawn, because it {objection_to(folder, before)}"
     if now.is_private and entry and all(copy.study != now.study for copy in entry.copies):
         return "is private, and its copy of the records had no patient with these ids."
     if now.is_private:
@@ -74,5 +75,5 @@ def _effect(
         return f"answers nothing, because its {patients} remaining patients are fewer than the policy's min_patients."
     if now.data == before.data:
         return "is unchanged, and does not use them."
-    lost = f" Its open runs cannot go on: {', '.join(lost_runs)}. Ask the coordinator to start a new one."
+    lost = f" Its open runs cannot go on: {', '.join(lost_runs)}. The coordinator starts anew, without --start-from."
     return f"stays approved, now with {patients} patients.{lost if lost_runs else ''}"

@@ -21,7 +21,8 @@ from surlon.data.cohort.records import Records
 from surlon.data.tables.findings import Findings
 from surlon.protocol.codes import Code, Refusal
 from surlon.study.schema import Study
-from surlon_client.exclusions import names_of
+from surlon_client.cover import seed_of_test_sets
+from surlon_client.exclusions import Exclusions, names_of
 from surlon_client.settings import DataSet
 
 _LEAST_SECONDS_BETWEEN_READS = 30
@@ -41,12 +42,21 @@ def reading_of(
     study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, legacy: bool = False
 ) -> Reading:
     """Without the patients who have withdrawn, whose scans are not opened."""
-    if not reads_ids(study.data.patient, data_set.path) and data_set.exclusions().entries:
-        raise UserError(
-            f"Patients have withdrawn from {data_set.path}, and the study reads no ids by which to leave them out. "
-            "Have the coordinator set [data] patient."
-        )
+    if objection := objection_of(data_set.exclusions(), study, data_set.path):
+        raise UserError(f"Patients have withdrawn from {data_set.path}. The study {objection}")
     return read(study, data_set.path, Findings(), local=data_set, approved=approved, legacy=legacy, watch=watch)
+
+
+def objection_of(exclusions: Exclusions, study: Study, export: Path) -> str | None:
+    """Why the study could not leave out those who have withdrawn, or could not hide that."""
+    if exclusions.entries and not reads_ids(study.data.patient, export):
+        return "reads no ids by which to leave them out. Have the coordinator set [data] patient."
+    if not study.is_private and seed_of_test_sets(study) in exclusions.retired_seeds:
+        return (
+            f"has seed = {study.seed}, whose test sets here are too small to hide who has left since they were "
+            f"summed. Have the coordinator use another, such as {max(exclusions.retired_seeds) + 1}."
+        )
+    return None
 
 
 def reads_ids(patient_column: str | None, export: Path) -> bool:

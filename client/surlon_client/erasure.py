@@ -13,7 +13,7 @@ from surlon.data.scans.cache import ScanCache
 from surlon.protocol.codes import Refusal
 from surlon.service.database import databases_in
 from surlon_client.cover import Grouping
-from surlon_client.data import data_hash, pinned_hash, read_as_approved, read_data, reading_of, reads_ids
+from surlon_client.data import data_hash, objection_of, pinned_hash, read_as_approved, read_data, reading_of
 from surlon_client.exclusions import Exclusions, names_of
 from surlon_client.folder import SiteFolder
 from surlon_client.settings import DataSet
@@ -52,9 +52,9 @@ def finish_exclusions(folder: SiteFolder) -> None:
 def erase(folder: SiteFolder, store: Store, watch: Watcher) -> None:
     if (exclusions := Exclusions.at(folder.exclusions)).entries:
         for approval in store.approvals():
-            if exclusions.of(approval.data_set).entries and not _reads_ids(folder, approval):
+            if objection_to(folder, approval):
                 store.withdraw(approval.study)
-                folder.audit.append("withdrawn", study=approval.study, cause="it reads no ids")
+                folder.audit.append("withdrawn", study=approval.study, cause="exclusion")
         drop_unused_copies(folder, store)
         # Private studies first: they need no reading, and go on with the patient until their turn.
         for approval in sorted(store.approvals(), key=lambda each: not each.is_private):
@@ -127,9 +127,13 @@ def _blank_lines(log: Path, exclusions: Exclusions) -> None:
         sync_tree(log)
 
 
-def _reads_ids(folder: SiteFolder, approval: Approval) -> bool:
+def objection_to(folder: SiteFolder, approval: Approval) -> str | None:
+    """Why the study cannot go on after the exclusions."""
     data_set = folder.settings().data.get(approval.data_set)
-    return reads_ids(approval.settings["data"]["patient"], data_set.path if data_set else Path(approval.path or "?"))
+    export = data_set.path if data_set else Path(approval.path or folder.settings_file)
+    with suppress(Refusal):
+        return objection_of(Exclusions.at(folder.exclusions).of(approval.data_set), approval.approved_study(), export)
+    return None
 
 
 def _amended(folder: SiteFolder, store: Store, approval: Approval, exclusions: Exclusions, watch: Watcher) -> Approval:

@@ -103,7 +103,8 @@ def _about_to_happen(found: list[Found], data_set: str | None) -> Iterator[str]:
     yield (
         "\nThey will be left out of every study, now and later, and erased from this site's copies, caches and logs. "
         "A study without epsilon that has summed them loses its open runs, and sets some other patients aside to hide "
-        "the change. A study that reads no patient ids is withdrawn. This cannot be undone."
+        "the change. A study is withdrawn if it reads no patient ids, or its test sets here are too small to hide "
+        "them. This cannot be undone."
     )
 
 
@@ -126,6 +127,7 @@ def _entry(
         keys=tags_of(keys, secret),
         cover=tags_of(cover.fresh if cover else _NOBODY, secret),
         returned=tags_of(cover.returned if cover else _NOBODY, secret),
+        retired_seeds=tuple(sorted(cover.retires if cover else ())),
         covered=cover is not None,
         copies=tuple(_copies(folder, store, keys, data_set)),
     )
@@ -142,7 +144,8 @@ def _cover(store: Store, earlier: Exclusions, names: Hashes, data_set: str | Non
     if any(not entry.covered and last_run <= entry.time for own, _ in summed for entry in own.entries):
         return None
     used = np.concatenate([each.names[earlier.lists("cover", each.names)] for _, each in summed])
-    return choose_cover([each for _, each in summed], leaving, used, np.concatenate(aside))
+    retired = set.intersection(*(own.retired_seeds for own, _ in summed))
+    return choose_cover([each for _, each in summed], leaving, used, np.concatenate(aside), retired)
 
 
 def _register_older_approvals(

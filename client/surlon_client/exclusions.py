@@ -54,6 +54,8 @@ class Exclusion(Section):
     """The patients whom exact studies set aside from now on."""
     returned: tuple[str, ...] = ()
     """Those of an earlier cover who take part again."""
+    retired_seeds: tuple[int, ...] = ()
+    """No exact study may deal its test sets by these again."""
     covered: bool = True
     """False if exact runs had summed the patients, and the site had too few others like them."""
     copies: tuple[Copy, ...] = ()
@@ -69,6 +71,10 @@ class Exclusions(Document):
     @property
     def ids(self) -> tuple[str, ...]:
         return tuple(entry.id for entry in self.entries)
+
+    @property
+    def retired_seeds(self) -> set[int]:
+        return {seed for entry in self.entries for seed in entry.retired_seeds}
 
     def merged(self, other: Self) -> Self:
         entries = {entry.id: entry for entry in (*self.entries, *other.entries)}
@@ -107,3 +113,5 @@ class Exclusions(Document):
                 f"Patients who have withdrawn: {len(withdrawn)}, the last on {term.shown(self.entries[-1].time)}. "
                 f"Others whom studies without epsilon set aside to hide them: {len(aside)}"
             )
+        if seeds := self.retired_seeds:
+            yield f"Seeds that a study without epsilon cannot use here: {', '.join(map(str, sorted(seeds)))}"

@@ -166,6 +166,23 @@ def test_a_site_with_too_few_like_the_patient_leaves_exact_runs_stopped(sites):
             sites.run(STUDY)
 
 
+def test_test_sets_that_are_too_small_are_never_summed_again_and_another_seed_goes_on(sites):
+    folds = folds_of(STUDY, surlon.read_records(STUDY, OWN))
+    first = np.array(sorted(OWN["id"], key=str))[folds == 0]
+    events = OWN[OWN["event"] & OWN["id"].isin(first)]["id"]
+    sites.write(TABLE[~TABLE["id"].isin(events[4:])])
+    sites.approve(STUDY)
+    sites.run(STUDY)
+    before = summed(sites)
+    assert "is withdrawn, because it has seed = 0" in withdraws(sites, events.iloc[0])
+    with pytest.raises(UserError, match="use another, such as 1"):
+        sites.approve(STUDY.with_settings(name="under another name"))
+    sites.approve(other := STUDY.with_settings(seed=1))
+    after = summed(sites)
+    assert (len(before) - len(after), before.event.sum() - after.event.sum()) == (20, 10)
+    sites.run(other)
+
+
 def test_nobody_is_set_aside_if_no_run_has_summed_the_patient(sites):
     withdraws(sites, OWN["id"].iloc[0])
     assert len(summed(sites)) == len(OWN) - 1

@@ -68,7 +68,7 @@ class Site:
         return exclude(self.folder.path, patients, lambda _: True, **options)
 
     def ask(self, study, question, number=0, run="a"):
-        terms = Terms(study=study_hash(study), roster=self.roster, run=run * 32)
+        terms = Terms(study=study_hash(study), roster=self.roster, run=(run * 32)[:32])
         if question is None:
             return Gate(self.hospital).handle(
                 Request(Header(terms=terms, kind="greet"), settings_digest(study)).fields()
