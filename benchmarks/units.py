@@ -161,12 +161,16 @@ def _faults(table: Table, study: Study, records: Records) -> Iterator[tuple[str,
         for code in (999, -9):
             yield f"{code} in a tenth", name, partial(changed, change=partial(_with_code, code))
     for factor in (12, 1 / 12, 30.4, 1 / 30.4, 365.25, 1 / 365.25):
-        yield "Follow-up's unit", "time", lambda own, factor=factor: replace(own, time=own.outcome.time * factor)
+        yield "Follow-up's unit", "time", partial(_with_times_multiplied, factor)
     yield "Event swapped", "event", lambda own: replace(own, event=~own.outcome.event)
     binary = [at for at, column in enumerate(records.numeric.T) if set(column[~np.isnan(column)]) == {0, 1}]
     for at in binary[:2]:
         yield "1 and 2 for 0 and 1", study.data.numeric[at], partial(_changed, at=at, change=partial(np.add, 1))
         yield "0 and 1 swapped", study.data.numeric[at], partial(_changed, at=at, change=partial(np.subtract, 1))
+
+
+def _with_times_multiplied(factor: float, records: Records) -> Records:
+    return replace(records, time=records.outcome.time * factor)
 
 
 def _with_code(code: float, column: np.ndarray) -> np.ndarray:
@@ -212,9 +216,9 @@ def exact(purpose: Purpose, folder: Path, show: bool = False) -> None:
                 faulty = fault(sites[at])
                 own = [*profiles[:at], SiteProfile.of(study, faulty), *profiles[at + 1 :]]
                 pooled = np.sum([each.terms() for each in own], axis=0)
-                doubts = [profile_doubts(study, each, pooled) for each in own]
-                here = [each for each in (*doubts.pop(at), *missing_codes(study, faulty)) if each.column == column]
-                blamed = any(_stops(each, column) for each in doubts)
+                by_site = [profile_doubts(study, each, pooled) for each in own]
+                here = [each for each in (*by_site.pop(at), *missing_codes(study, faulty)) if each.column == column]
+                blamed = any(_stops(each, column) for each in by_site)
                 wrong[label].update(all=1, stops=_stops(here), warns=bool(here) and not _stops(here), blamed=blamed)
     print_table("Unchanged data", ("Partition", "Sites", "Stop", "Only warn"), _rows(right, "stops", "warns"))
     header = "Fault", "Trials", "It stops", "It only warns", "Another site stops"

@@ -69,7 +69,7 @@ class UnitCheck:
             self._decide([*missing_codes(study, records), *unlike])
         elif isinstance(question, RangeCounts) and question.first_total is not None:
             self._compare_magnitudes(request, question.first_total, RangeCounts.first(study, question.selection))
-        elif not self._pool_compared and (gradient := next(parts_of(question, Gradient), None)):
+        elif not self._pool_compared and (gradient := next(parts_of(question, Gradient), None)):  # type: ignore[type-abstract]
             self._pool_compared = True
             self._compare_with_noisy_pool(gradient)
         elif not self._pool_compared and (scaling := _pooled_scaling(question)):

@@ -1,12 +1,14 @@
 """A site whose data are plainly wrong stops before training. Sites that merely differ do not."""
 
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import surlon
-from federation.unlike import UnlikeSites, at_first_site, cohort, study_of
+from federation.linked import Linked
+from federation.unlike import UnlikeSites, at_first_site, cohort, set_data, study_of
 from surlon.core.errors import UserError
 from surlon.features.site_profile import SiteProfile
 from surlon.workflows.units.profiles import profile_doubts
@@ -109,6 +111,36 @@ def test_once_the_operator_confirms_the_column_the_same_run_goes_on(sites, study
     sites.set(confirmed=["Creatinine"])
     sites.resume(study)
     assert "'creatinine'" not in sites.status()
+
+
+def test_the_coordinator_resumes_it_from_its_checkpoint(tmp_path, monkeypatch):
+    with closing(Linked(tmp_path, "abc", monkeypatch)) as linked:
+        for home, name in enumerate("abc"):
+            IN_MG_DL[IN_MG_DL["id"] % 3 == home].to_csv(tmp_path / f"{name}.csv", index=False)
+        linked.approve(STUDY)
+        for _ in range(2):
+            assert stopped(lambda: linked.run(STUDY))[0] == ["a"]
+            linked.stop()
+        set_data(linked.sites["a"], confirmed=["creatinine"])
+        linked.run(STUDY)
+        assert len({request.header.terms.run for _, request, _ in linked.exchanged if request.header.question}) == 1
+        assert not linked.masks_used_twice()
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "mending"),
+    [
+        ("days", lambda values: values / 30.4375, {"time_unit": "months"}),
+        ("died", lambda values: 1 - values, {"recode": {"died": {"0": 1, "1": 0}}}),
+    ],
+    ids=["time_unit", "recode"],
+)
+def test_the_other_remedies_let_the_study_run(sites, column, change, mending):
+    sites.write(at_first_site(cohort(), column, change))
+    sites.set(**mending)
+    sites.approve(STUDY)
+    sites.run(STUDY)
+    assert "WARNING" not in sites.status()
 
 
 def test_with_shared_noise_the_site_only_warns_its_operator(sites):

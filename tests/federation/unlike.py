@@ -32,10 +32,14 @@ def at_first_site(table, column, change):
     return table.assign(**{column: table[column].where(table["id"] % 3 > 0, change(table[column]))})
 
 
+def set_data(site, **settings):
+    given = tomllib.loads(site.settings_file.read_text())["data"]["main"]
+    edit_toml(site.settings_file, data={"main": given | settings})
+
+
 class UnlikeSites(Sites):
-    def set(self, name="a", **settings):
-        file = self.folders.sites[name].settings_file
-        edit_toml(file, data={"main": tomllib.loads(file.read_text())["data"]["main"] | settings})
+    def set(self, **settings):
+        set_data(self.folders.sites["a"], **settings)
 
     def resume(self, study):
         self.runs -= 1
