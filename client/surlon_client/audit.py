@@ -108,9 +108,10 @@ def entries_in(path: Path, *, first_replies: bool = False) -> Iterator[Entry]:
     with path.open("rb") as file:
         for line in file:
             if not _REPLY.match(line) or (first_replies and line.startswith(_FIRST_VERSION)):
+                # A damaged line is for `verify` to show, and must not keep the others from being read.
                 with suppress(ValueError):
-                    if link_of(line):
-                        yield json.loads(line)
+                    if link_of(line) and (entry := json.loads(line)).keys() >= {"time", "event"}:
+                        yield entry
 
 
 def link_of(line: bytes) -> str | None:

@@ -50,7 +50,9 @@ def restore_site(file: Path | str, path: Path | str) -> str:
     with owner_of(folder).restoring(file, needed_in(folder)) as restoration:
         backup = SiteFolder(restoration.unpacked)
         # What this release cannot read is refused before anything changes.
-        backup.member(), Ledger(backup.ledger).close(), Store(backup.database).close()
+        backup.member()
+        Ledger(backup.ledger).close()
+        before = {each.study for each in _approvals(backup.database)}
         place, journal = find_journal(backup, file) or (None, None)
         known, head = list(entries_in(backup.audit.path)), backup.audit.verify().head
         entries = in_order(known, entries_in(folder.audit.path), journal.entries if journal else ())
@@ -66,7 +68,6 @@ def restore_site(file: Path | str, path: Path | str) -> str:
             if not folder.audit.anchor.exists():
                 restoration.take(folder.audit.anchor)
             restoration.take(folder.audit.path)
-        before = {each.study for each in _approvals(backup.database)}
         _restore_approvals(restoration, folder, entries, later)
         unlisted = _restore_exclusions(restoration, folder, later, journal)
         memberships = [entry["event"] for entry in entries if entry["event"] in ("joined", "left")]

@@ -52,16 +52,18 @@ def spending_of(entries: Iterable[Entry]) -> Spending:
     answered = defaultdict[tuple[str, str], set[int]](set)
     for entry in entries:
         match entry:
-            case {"event": "approved", "study": study, "epsilon": float() | int()}:
+            case {"event": "approved", "study": study, "name": _, "epsilon": float() | int(), "delta": _}:
                 approved[study] = Cost.of(entry)
-            case {"event": "charged", "study": study}:
+            case {"event": "charged", "study": study, "name": _, "epsilon": _, "delta": _}:
                 spending.costs[study] = Cost.of(entry)
                 spending.answers.setdefault(study, 0)
             case {"event": "noised", "study": study, "answers": answers}:
                 spending.answers[study] = max(spending.answers.get(study, 0), answers)
-            case {"event": "reply", "kind": "question", "code": "ok", "study": study} if study in approved:
+            case {"event": "reply", "kind": "question", "code": "ok", "study": study, "run": run, "number": n} if (
+                study in approved
+            ):
                 spending.costs.setdefault(study, approved[study])
-                (numbers := answered[study, entry["run"]]).add(entry["number"])
+                (numbers := answered[study, run]).add(n)
                 spending.replies[study] = max(spending.replies.get(study, 0), len(numbers))
             case {"event": "restored", "ledger": "presumed" | "unsettled", "backup_time": time}:
                 spending.in_doubt_since = spending.in_doubt_since or time

@@ -265,3 +265,9 @@ def test_the_commands(site):
         2,
         f"Error: {site.file} is the backup of a site. Use `surlon site restore`.\n",
     )
+
+
+def test_a_checkpoint_that_was_never_begun_does_not_stop_backups(site):
+    site.folders.server.checkpoint("0" * 32).touch()
+    back_up_server(site.folders.server.path, site.root / "server #1?.backup")
+    assert not any("runs" in name for name in read_manifest(site.root / "server #1?.backup").files)

@@ -320,3 +320,11 @@ def test_an_old_ledger_gives_back_no_budget_and_no_step(site, answered, first_re
         site.folders.approve(STUDY.with_settings(name="second"))
     assert site.ask(RESIDUALS).code is Code.BUDGET
     assert site.charges() == [(6, answered)]
+
+
+def test_no_damaged_byte_in_the_audit_log_keeps_the_ledger_shut(site):
+    site.ask(FLOW)
+    whole = site.north.audit.path.read_bytes()
+    for at in range(0, len(whole), 3):
+        site.north.audit.path.write_bytes(whole[:at] + b"x" + whole[at + 1 :])
+        assert site.charges()[0] == (6, 1)

@@ -88,7 +88,7 @@ class Owner:
                 relative = path.relative_to(self.path).as_posix()
                 if _copied(path, copy := draft / "files" / relative):
                     files[relative] = checksum(copy)
-                elif path in required or path.exists():
+                elif path in required or _size(path):
                     raise UserError(
                         f"{path} is missing or damaged, so no backup was made, and any earlier one stays. "
                         f"`surlon {self.kind} restore` mends the folder."
@@ -163,7 +163,7 @@ class Restoration:
         name, stamp = path.relative_to(self.path).as_posix(), f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
         # SQLite would apply a side file to whichever database has its name.
         for ending in ("", *_SIDE_FILES):
-            if (old := path.with_name(path.name + ending)).exists() and old.stat().st_size:
+            if _size(old := path.with_name(path.name + ending)):
                 self.set_aside.append(old.rename(path.with_name(f"{path.name}.damaged-{stamp}{ending}")))
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         replace_durably(self.unpacked / name, path)
@@ -202,11 +202,17 @@ def is_whole(path: Path) -> bool:
         return False
 
 
+def _size(path: Path) -> int:
+    """0 for a file that a run has just deleted, as for a database that it has only begun to make."""
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
 def _copied(path: Path, copy: Path) -> bool:
     copy.parent.mkdir(parents=True, exist_ok=True)
     try:
         if path.suffix == ".sqlite":
-            path.stat()
             copy_database(path, copy)
             shutil.copymode(path, copy)
         else:
@@ -214,7 +220,7 @@ def _copied(path: Path, copy: Path) -> bool:
     except FileNotFoundError:
         return False
     except sqlite3.DatabaseError as error:
-        if isinstance(error, sqlite3.OperationalError):
+        if isinstance(error, sqlite3.OperationalError) and path.exists():
             raise
         return False
     return is_whole(copy)

@@ -65,7 +65,8 @@ def open_database(
 
 def copy_database(source: Path, target: Path) -> None:
     """Copy the database as it is at one moment, whoever else is using it. Its format stays as it is."""
-    with closing(sqlite3.connect(source, timeout=60)) as live, closing(sqlite3.connect(target)) as copy:
+    existing = f"{source.absolute().as_uri()}?mode=rw"
+    with closing(sqlite3.connect(existing, timeout=60, uri=True)) as live, closing(sqlite3.connect(target)) as copy:
         live.backup(copy)
         copy.execute("PRAGMA journal_mode = DELETE")
 
