@@ -12,6 +12,7 @@ as an old copy, takes the charges from them. The answers are gone, so their stud
 """
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -314,9 +315,10 @@ class Ledger:
                 self._database.execute("REPLACE INTO lost VALUES (?, 0)", (study,))
 
     def _add(self, cost: Cost) -> None:
+        began = re.sub(r"\.\d+", "", cost.time)  # In whole seconds, like the others.
         self._database.execute(
             "INSERT OR IGNORE INTO charges VALUES (?, ?, ?, ?, ?, 0, '', '', '', 0, NULL, ?, ?)",
-            (cost.study, cost.name, cost.epsilon, cost.delta, cost.time, cost.colluding_sites, cost.worst_epsilon),
+            (cost.study, cost.name, cost.epsilon, cost.delta, began, cost.colluding_sites, cost.worst_epsilon),
         )
 
     def _require_no_objection(self, study: Study, data: str, policy: Policy, roster: Sequence[Member]) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from surlon.core.errors import UserError
-from surlon.core.files import is_locked, locked
+from surlon.core.files import locked
 from surlon.service.backups import Owner, files_under, is_whole
 from surlon_server.folder import ServerFolder
 from surlon_server.progress import Progress
@@ -84,7 +84,7 @@ def restore_server(file: Path | str, path: Path | str) -> str:
 
 def _require_no_run(folder: ServerFolder) -> None:
     for file in filter(is_whole, folder.runs.glob("*.json")):
-        if (run := Progress.read(file)).state == "running" and is_locked(Path(run.out)):
+        if (run := Progress.read(file)).has_process:
             raise UserError(f"`surlon server run` is writing to {run.out}. Stop it first, and resume it afterwards.")
 
 

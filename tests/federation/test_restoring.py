@@ -9,6 +9,7 @@ from federation.linked import Linked
 from privacy.made_up import table_study
 from privacy.test_ledger import FLOW, RESIDUALS, STUDY, Sites
 from surlon.core.errors import UserError
+from surlon.core.files import locked
 from surlon.protocol.codes import Code
 from surlon.study.hashing import study_hash
 from surlon_client import approve, withdraw
@@ -22,6 +23,7 @@ from surlon_client.snapshot import snapshot_keys
 from surlon_client.store import Store
 from surlon_server import enrol, revoke
 from surlon_server.backup import back_up_server, restore_server
+from surlon_server.progress import ProgressFile
 
 LATER = STUDY.with_settings(name="later", privacy={"epsilon": 3})
 EXACT = table_study(privacy={"epsilon": None})
@@ -305,6 +307,15 @@ def test_an_exact_run_outlives_the_loss_of_a_site_and_of_the_coordinator(linked,
         asked for name, asked, reply in linked.exchanged if name == "north" and asked.header.question and reply.blob
     ]
     assert answered and before.isdisjoint(request.binding for request in answered)
+
+
+def test_the_coordinator_is_not_restored_under_a_run(site):
+    back_up_server(server := site.folders.server.path, site.file)
+    (out := site.root / "run").mkdir()
+    ProgressFile(site.folders.server, "0" * 32, "study", out)
+    with locked(out), pytest.raises(UserError, match="Stop it first"):
+        restore_server(site.file, server)
+    restore_server(site.file, server)
 
 
 @pytest.mark.parametrize("old_file", [False, True], ids=["after the backup", "before it, and an old file came back"])
