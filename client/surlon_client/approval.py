@@ -61,7 +61,7 @@ def approve(
     """
     from surlon.models.conformance import check_plugin
     from surlon_client.data import outside_bounds, patients_in_study
-    from surlon_client.erasure import exclusively, finish_exclusions
+    from surlon_client.erasure import erase, exclusively, finish_exclusions
     from surlon_client.proposal import propose
     from surlon_client.units import require_plausible
 
@@ -121,6 +121,10 @@ def approve(
             return None
         with exclusively(folder):
             if export.exclusions() != exclusions:
+                # The reading may have put the patient's scans back into the cache.
+                if reading:
+                    store.note_reading(data_set, reading, None)
+                erase(folder, store, watch)
                 raise UserError("A patient was excluded meanwhile, so nothing was approved. Run the command again.")
             _put_in_force(folder, store, study, approval, proposal)
     return approval.study

@@ -50,7 +50,7 @@ def exclude(
         patients: One id or several. Leading zeros, letter case and BIDS's `sub-` make no difference.
         confirm: Is shown where each patient was found, and says whether to go ahead.
         data_set: Only this data set, where the same id is another person in the others. By default, all.
-        id_column: The column in which to look for the ids, if no study has been approved on the table yet.
+        id_column: The column in which to look for the ids, if no study has read it and its name is unusual.
         watch: Told how far the reading has come.
 
     Returns:
@@ -63,7 +63,7 @@ def exclude(
         >>> from surlon_client import init_site
         >>> _ = Path("visits.csv").write_text("id,age\\n0412,71\\n0413,68\\n")
         >>> site = init_site("site", "St Mary", "visits.csv")
-        >>> print(exclude("site", "412", lambda text: True, id_column="id"))  # doctest: +ELLIPSIS
+        >>> print(exclude("site", "412", lambda text: True))  # doctest: +ELLIPSIS
         Excluded from every data set. ...
     """
     folder = SiteFolder.existing(path)

@@ -11,9 +11,14 @@ from surlon.core.errors import UserError
 from surlon.core.spelling import listed
 from surlon.data.cohort.ids import id_keys, without_decimals
 from surlon.data.cohort.visits import open_visits
+from surlon.data.tables.bids import PARTICIPANT
+from surlon.data.tables.column import Column
 from surlon.data.tables.findings import Findings
+from surlon.data.tables.reading import read_table
 from surlon.protocol.codes import Refusal
 from surlon.study.data import DataSettings
+from surlon.workflows.drafting.patient_ids import id_by_values
+from surlon.workflows.drafting.profile import Profile
 from surlon_client.data import reads_ids
 from surlon_client.exclusions import Exclusions, Hashes, names_of
 from surlon_client.folder import SiteFolder
@@ -75,17 +80,21 @@ def look_up(folder: SiteFolder, store: Store, ids: list[str], only: str | None, 
 
 
 def _ids_in(export: DataSet, approvals: list[Approval], id_column: str | None, causes: list[str]) -> list[str]:
-    """By each id column that a study has read. `causes` gets whatever kept the export from being searched."""
+    """By each id column that a study has read, or else by those that look like one. `causes` gets what failed."""
     ways = {}
     for approval in approvals:
         with suppress(Refusal):
             data = approval.approved_study().data
             ways[data.patient] = data
-    if id_column or not ways:
-        ways[id_column] = DataSettings.model_construct(patient=id_column, time_unit="days")
     ids, usable = set[str](), [data for data in ways.values() if reads_ids(data.patient, export.path)]
+    try:
+        titles = [id_column] if id_column else [] if usable else _likely_id_columns(export)
+    except UserError as error:
+        causes.append(f"{export.path} could not be searched: {error}")
+        return []
+    usable += [DataSettings.model_construct(patient=title, time_unit="days") for title in titles]
     if not usable:
-        causes.append(f"No study has read ids from {export.path}. Name their column with --id-column.")
+        causes.append(f"No column of {export.path} looks like one of ids. Name it with --id-column.")
     for data in usable:
         try:
             local = export.applied_to(data)
@@ -93,6 +102,22 @@ def _ids_in(export: DataSet, approvals: list[Approval], id_column: str | None, c
         except UserError as error:
             causes.append(f"{export.path} could not be searched: {error}")
     return sorted(ids)
+
+
+def _likely_id_columns(export: DataSet) -> list[str]:
+    """Not every column, or a mistyped id could pass for known because it is someone's age."""
+    if export.path.is_dir():
+        return [PARTICIPANT]
+    table = read_table(export.path, None, export, Findings())
+    columns = [Profile(Column(table, title, np.arange(len(table)), Findings())) for title in table.cells]
+    if named := [each.name for each in columns if each.rank("patient") is not None]:
+        return named
+    repeated = id_by_values(columns)
+    return [
+        each.name
+        for each in columns
+        if each is repeated or (each.kind == "text" and len(each.column.spellings[1]) > len(table) / 2)
+    ]
 
 
 def _spellings(typed: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ stands for the approved records.
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -75,19 +76,22 @@ def erase_from_snapshot(folder: Path, approved: str, exclusions: Exclusions) -> 
             # No study can use it, and the patient cannot be found in it.
             shutil.rmtree(folder)
             return
-        unused = np.setdiff1d(np.arange(0 if records.scans is None else len(records.scans)), records.scan_index)
         if gone.any():
             if records.descriptors is not None:
-                records.descriptors[unused] = 0
+                records.descriptors[_unused(records.descriptors, records)] = 0
             _write_table(draft := folder / f"new-{_TABLE}", records, approved, records.scan_index, records.descriptors)
             sync_tree(draft)
             draft.replace(folder / _TABLE)
             sync_tree(folder)
         if isinstance(scans := records.scans, np.memmap):
             with (folder / _SCANS).open("r+b") as file:
-                for row in unused.tolist():
+                for row in _unused(scans, records):
                     os.pwrite(file.fileno(), bytes(scans[row].nbytes), scans.offset + row * scans[row].nbytes)
                 os.fsync(file.fileno())
+
+
+def _unused(by_scan: NDArray[np.float32], records: Records) -> list[int]:
+    return sorted(set(range(len(by_scan))).difference(records.scan_index.tolist()))
 
 
 def _write_table(
@@ -100,7 +104,8 @@ def _write_table(
     columns = {name: getattr(records, name) for name in _COLUMNS} | further_outcomes(records)
     columns |= {"scan_index": scan_index, "descriptors": descriptors, "left_out": records.left_out.reason}
     columns["hashes"] = approved and np.array([approved, data_hash(records)])
-    np.savez(path, version=_VERSION, **{name: column for name, column in columns.items() if column is not None})
+    present: dict[str, Any] = {name: column for name, column in columns.items() if column is not None}
+    np.savez(path, version=_VERSION, **present)
 
 
 def _checked(records: Records, hashes: dict[str, str], approved: str) -> Records:

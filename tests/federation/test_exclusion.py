@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from surlon.core.errors import UserError
 from surlon.data.cohort.ids import id_keys
 from surlon.data.cohort.roles import Selection
 from surlon.data.scans.cache import ScanCache
+from surlon.data.scans.preparing import prepare_scans
 from surlon.features.moments import InputSums
 from surlon.protocol.codes import Code
 from surlon.protocol.messages import Header, Request, Terms
@@ -23,7 +25,7 @@ from surlon.questions.follow_up import CountCohort, LifeTable
 from surlon.study.hashing import settings_digest, study_hash
 from surlon_client import approve, withdraw
 from surlon_client.commands.consent import app
-from surlon_client.data import read_data
+from surlon_client.data import data_hash, read_data
 from surlon_client.erasure import apply_exclusions, naming, rebuild_copy
 from surlon_client.exclusion import exclude
 from surlon_client.exclusions import Exclusions, names_of
@@ -32,7 +34,7 @@ from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
 from surlon_client.ledger import Ledger
 from surlon_client.metrics import SiteMetrics
-from surlon_client.snapshot import read_snapshot
+from surlon_client.snapshot import erase_from_snapshot, read_snapshot, write_snapshot
 from surlon_client.store import Store
 from surlon_sim.loopback import LoopbackFederation, edit_toml
 
@@ -203,10 +205,17 @@ def test_bad_input_changes_nothing(site, patients, options, cause):
     assert site.stored() == before
 
 
-def test_without_any_study_the_id_column_is_asked_for(site):
+def test_an_id_column_with_an_unusual_name_is_found_by_its_text_or_asked_for(site):
+    site.table.write_text("zz,age\n1,61\n2,62\n3,62\n")
     with pytest.raises(UserError, match="--id-column"):
-        site.exclude(GONE)
-    result = CliRunner().invoke(app, [str(site.folder.path), "41207", "--id-column", "id", "--yes"])
+        site.exclude("61")
+    site.exclude("1", id_column="zz")
+    site.table.write_text("zz,age\nab1,61\nab2,62\nab3,62\n")
+    assert site.exclude("AB2")
+
+
+def test_the_command_needs_no_study_and_asks_no_script(site):
+    result = CliRunner().invoke(app, [str(site.folder.path), "41207"])
     assert f"as '{GONE}'" in result.output and "Excluded from every data set" in result.output
     line = json.loads(site.folder.audit.path.read_text().splitlines()[-1])
     assert (line["event"], len(line["patients"])) == ("excluded", 1)
@@ -244,6 +253,45 @@ def test_scans_leave_the_cache_under_every_setting_and_the_copy_although_the_exp
     assert site.ask(studies[0], CountCohort()).code is Code.OK
     rest = site.in_memory(studies[0])
     np.testing.assert_array_equal(rest.scans[rest.scan_index], np.delete(records.scans, 7, 0))
+
+
+def test_an_approval_that_was_reading_meanwhile_leaves_nothing_behind(site, monkeypatch):
+    monkeypatch.setattr("surlon.data.scans.series._SMALL_ARRAY_BYTES", 0)
+    site.write(ids := site.ids[:20])
+    for each in ids:
+        np.save(site.root / f"{each}.npy", np.random.default_rng(int(each)).random((8, 8)))
+
+    def excluding(*arguments):
+        site.exclude(GONE, id_column="id")
+        return prepare_scans(*arguments)
+
+    monkeypatch.setattr("surlon.data.cohort.scan_files.prepare_scans", excluding)
+    with pytest.raises(UserError, match="excluded meanwhile"):
+        site.approve(PRIVATE.with_settings(data={"image": "{id}.npy"}, scans={"size": [8, 8]}))
+    assert (len(list(ScanCache().folder.iterdir())), site.holding(*traces_of(GONE))) == (19, [])
+
+
+def test_a_copy_loses_the_descriptors_too(site):
+    records, _ = read_data(PRIVATE, site.folder.settings().data["main"])
+    described = np.random.default_rng(0).random((200, 6), np.float32)
+    records = replace(records, scan_index=np.arange(200), descriptors=described)
+    write_snapshot(records, copy := site.root / "copy")
+    site.exclude(GONE, id_column="id")
+    erase_from_snapshot(copy, data_hash(records), Exclusions.at(site.folder.exclusions))
+    assert described[7].tobytes() not in (copy / "records.npz").read_bytes()
+    rest = read_snapshot(copy, data_hash(records))
+    np.testing.assert_array_equal(rest.descriptors[rest.scan_index], np.delete(described, 7, 0))
+
+
+def test_a_bids_folder_needs_no_id_column(site):
+    subjects = ["sub-01", "sub-02", "sub-10"]
+    for subject in subjects:
+        (site.root / "bids" / subject / "anat").mkdir(parents=True)
+    rows = "".join(f"{subject}\t3\t{at % 2}\t60\n" for at, subject in enumerate(subjects))
+    (site.root / "bids" / "participants.tsv").write_text("participant_id\ttime\tevent\tage\n" + rows)
+    edit_toml(site.folder.settings_file, data={"main": {"path": str(site.root / "bids")}})
+    site.exclude("1")
+    assert site.read(EXACT.with_settings(data={"patient": None})) == subjects[1:]
 
 
 def test_logs_and_warnings_that_name_the_patient_are_blanked(site):

@@ -1,5 +1,6 @@
 """A patient's withdrawal of consent."""
 
+import sys
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -19,7 +20,7 @@ def exclude(
         str | None, typer.Option(help="Only this data set, if the same id is another person in the others.")
     ] = None,
     id_column: Annotated[
-        str | None, typer.Option(help="The table's id column, if no study has been approved on it yet.")
+        str | None, typer.Option(help="The table's id column, if no study has read it and its name is unusual.")
     ] = None,
     yes: Yes = False,
 ) -> None:
@@ -27,7 +28,8 @@ def exclude(
     from surlon.core.terminal import progress_bars
     from surlon_client.exclusion import exclude as exclude_patients
 
-    ask = asking("Exclude these patients?", yes)
+    # A script is not asked: a withdrawal that waits for an answer would leave the patient in.
+    ask = asking("Exclude these patients?", yes or not sys.stdin.isatty())
     with ExitStack() as bars:
         shown = []
 
