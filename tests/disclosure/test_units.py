@@ -1,5 +1,7 @@
 """What the check of units shows: in an exact study rough figures, and in a private one nothing without noise."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -50,11 +52,15 @@ def test_made_up_profiles_are_counted_against_the_quota_even_when_refused(tmp_pa
     sites.approve(EXACT)
     others = 3 * profile_of(cohort().eval("creatinine = creatinine * 1000"))
     probes = [InputCounts(selection=EVERYONE, profiles=others + n * 1e-6) for n in range(200)]
-    answered = 0
-    with pytest.raises(AssertionError, match="quota"):
-        for probe in probes:
-            answered += refuses(sites, EXACT, probe)
-    assert answered == quota_of(probes[0], EXACT)
+    quota = quota_of(probes[0], EXACT)
+
+    def refusal(federation, probe):
+        with pytest.raises(UserError) as error:
+            federation.ask(probe)
+        return re.search(r"Site a \((\w+)\)", str(error.value))[1]
+
+    codes = sites.do(lambda federation, _: [refusal(federation, probe) for probe in probes[: quota + 1]], EXACT)
+    assert codes == ["implausible"] * quota + ["quota"]
 
 
 def first_site_stops(root, monkeypatch, study, held, answered_from):
