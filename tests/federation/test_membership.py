@@ -71,16 +71,16 @@ def test_an_open_study_finishes_through_each_step_of_a_renewal(linked, study):
 
 def test_earlier_keys_are_kept_for_a_study_that_has_not_begun_and_deleted_after_it(linked):
     east, before = linked.sites["east"], linked.sites["east"].keys()
-    linked.approve(PRIVATE)
+    linked.approve(EXACT)
     renew(linked, "east")
     assert "The keys are new" in site_status(east.path)
     join_again(linked)
     assert "The keys are new" not in site_status(east.path)
-    assert linked.run(PRIVATE)
-    withdraw(east.path, PRIVATE)
+    assert linked.run(EXACT)
+    withdraw(east.path, EXACT)
     join_again(linked)
     assert before.mask_secret not in east.keys_file.read_text()
-    linked.approve(second := PRIVATE.with_settings(privacy={"epsilon": 4}))
+    linked.approve(second := EXACT.with_settings(seed=1))
     assert linked.run(second, "second")
 
 
