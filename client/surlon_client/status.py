@@ -89,9 +89,11 @@ def _budget(folder: SiteFolder) -> Iterator[str]:
             "for adding or removing one patient"
         )
         for charge in ledger.charges():
+            # A charge that is known only from the audit log has no plan.
+            answers = f", and has had {charge.answered} of {charge.planned} answers" if charge.planned else ""
             yield (
                 f"  {charge.name!r} ({charge.study[:12]}) was charged ε = {charge.epsilon:g}, δ = {charge.delta:g} on "
-                f"{charge.began}, and has had {charge.answered} of {charge.planned} answers"
+                f"{charge.began}{answers}"
             )
             if charge.colluding_sites is not None:
                 counted = policy.counted(charge.epsilon, charge.colluding_sites, charge.worst_epsilon)
