@@ -14,7 +14,8 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf PIP_NO_CACHE_DIR=1 /source/d
 
 FROM $BASE AS installed
 RUN --mount=type=bind,from=bundle,source=/bundle,target=/bundle /bundle/install /opt/surlon
-RUN useradd --uid 10001 surlon --home-dir /var/lib/surlon && install -d -o surlon -g surlon -m 700 /var/lib/surlon
+RUN useradd --uid 10001 surlon --home-dir /var/lib/surlon \
+    && install -d -o surlon -g surlon -m 700 /var/lib/surlon /backups
 # The caches of scans, fonts and encoders lie under HOME, in the volume. There is no compiler for PyTorch to call.
 ENV PATH=/opt/surlon/bin:$PATH HOME=/var/lib/surlon PYTHONUTF8=1 TORCH_DISABLE_NATIVE_JIT=1
 WORKDIR /var/lib/surlon

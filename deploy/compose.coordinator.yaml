@@ -9,6 +9,8 @@ services:
       - "127.0.0.1:9470:9470"
     volumes:
       - state:/var/lib/surlon
+      - ${SURLON_BACKUPS:-backups}:/backups
       - ${SURLON_INBOX:?set it to a folder}:/inbox:ro
 volumes:
   state:
+  backups:

@@ -9,7 +9,9 @@ services:
       - "127.0.0.1:9472:9472"
     volumes:
       - state:/var/lib/surlon
+      - ${SURLON_BACKUPS:-backups}:/backups
       - ${SURLON_DATA:?set it to a folder}:/data:ro
       - ${SURLON_INBOX:?set it to a folder}:/inbox:ro
 volumes:
   state:
+  backups:

@@ -61,28 +61,20 @@ class Network:
 
 
 class Container:
-    """The image's user, environment and commands. Only its volume and /tmp are writable, and it has no privileges."""
+    """The image's user, environment and commands. Only its volumes and /tmp are writable, and it has no privileges."""
 
     def __init__(self, image, network, volume, mounts):
         """`mounts` gives each folder of this machine that is to be read, under its path inside."""
         config, self.volume = image.config, volume
-        (inside,) = config["Volumes"]
-        # As Docker fills a new volume, with the image's owner and mode.
-        run("cp", "--archive", f"{image.files}{inside}", volume)
+        (state,) = config["Volumes"]
         self._config, self._log, self._service = config, volume.with_suffix(".log"), None
         self._inside = [*network.enter, "bwrap", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--clearenv"]
         self._inside += ["--ro-bind", image.files, "/", "--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
-        self._inside += [
-            "--perms",
-            "1777",
-            "--tmpfs",
-            "/tmp",
-            "--bind",
-            volume,
-            inside,
-            "--chdir",
-            config["WorkingDir"],
-        ]
+        self._inside += ["--perms", "1777", "--tmpfs", "/tmp", "--chdir", config["WorkingDir"]]
+        for target, source in {state: volume, "/backups": volume.with_suffix(".backups")}.items():
+            # As Docker fills a new volume, with the image's owner and mode.
+            run("cp", "--archive", f"{image.files}{target}", source)
+            self._inside += ["--bind", source, target]
         for target, source in mounts.items():
             (image.files / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
             self._inside += ["--ro-bind", source, target]

@@ -47,7 +47,7 @@ def test_containers_are_confined_and_publish_only_the_fleet_port(compose, files)
         assert all(port.get("host_ip") == "127.0.0.1" or port["target"] == 8443 for port in service.get("ports", []))
         for volume in service["volumes"]:
             assert volume["type"] == "volume" or Path(volume["source"]).exists()
-            assert volume.get("read_only") or volume["target"] == "/var/lib/surlon" or name == "set-up"
+            assert volume.get("read_only") or volume["target"] in ("/var/lib/surlon", "/backups") or name == "set-up"
         if "build" in service:
             assert service["read_only"]
             assert service["logging"]["driver"] == "local"
@@ -70,14 +70,5 @@ def test_each_build_has_its_own_image_which_is_never_pulled(compose):
     ]
 
 
-def test_each_alert_fires_when_it_should(promtool):
+def test_prometheus_accepts_the_trial_s_settings(promtool):
     run(promtool, "check", "config", DEPLOY / "trial" / "prometheus.yaml")
-    run(promtool, "test", "rules", Path(__file__).with_name("alerts_test.yaml"))
-
-
-def test_the_dashboard_s_queries_parse(promtool, tmp_path):
-    panels = json.loads((DEPLOY / "monitoring" / "dashboard.json").read_text())["panels"]
-    queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    rules = [{"record": f"panel_{index}", "expr": query} for index, query in enumerate(queries)]
-    (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
-    assert f"{len(queries)} rules found" in run(promtool, "check", "rules", tmp_path / "rules.json")

@@ -145,13 +145,23 @@ def test_three_sites_in_containers_give_the_simulation_s_model(federation, cohor
         assert each.is_healthy() and "Traceback" not in each.log()
 
 
-def test_the_containers_have_no_root_no_compiler_and_two_places_to_write(federation):
+def test_running_containers_are_backed_up_and_restored(federation):
+    server, sites = federation
+    for each, role, folder in [(server, "server", "coordinator"), (sites["north"], "site", "site")]:
+        each.run(role, "backup", folder, "/backups/first.backup")
+        each.close()
+        each.run(role, "restore", "/backups/first.backup", folder)
+        each.start()
+        wait_until(each.is_healthy, "a restored container's health check")
+
+
+def test_the_containers_have_no_root_no_compiler_and_write_only_to_volumes_and_tmp(federation):
     server, sites = federation
     for each in (server, sites["north"]):
         assert each.execute("id", "-u") == "10001"
         assert each.execute("sh", "-c", "for name in cc gcc clang; do command -v $name; done; true") == ""
         writable = each.execute("sh", "-c", "find / -path /proc -prune -o -type d -writable -prune -print; true")
-        assert sorted(writable.split()) == ["/tmp", "/var/lib/surlon"]
+        assert sorted(writable.split()) == ["/backups", "/tmp", "/var/lib/surlon"]
 
 
 def test_every_module_and_the_encoders_load_in_the_image(federation):
