@@ -1,6 +1,7 @@
 """Building and running the images with no container engine: buildah builds, and bubblewrap confines as Compose does."""
 
 import json
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ class Store:
     """buildah's storage, in a folder of its own."""
 
     def __init__(self, folder):
+        self._folder = folder
         self._command = ["buildah", "--storage-driver", "vfs", "--root", folder / "root", "--runroot", folder / "run"]
 
     def buildah(self, *arguments, under=()):
@@ -41,10 +43,13 @@ class Store:
         how = ["--isolation", "chroot", "--pull=never", "--format", "docker", "--file", ROOT / "deploy" / "Dockerfile"]
         self.buildah("build", *how, "--target", target, "--tag", name, *options, ROOT, under=under)
 
-    def unpack(self, name):
+    def unpack_and_close(self, name, files):
+        """Keep one image, with its files in `files`, and free the room of all the rest."""
         container = self.buildah("from", "--quiet", name, under=OFFLINE)
         config = json.loads(self.buildah("inspect", container))["Docker"]["config"]
-        return Image(Path(self.buildah("mount", container)), config)
+        Path(self.buildah("mount", container)).rename(files)
+        shutil.rmtree(self._folder)
+        return Image(files, config)
 
 
 class Network:

@@ -30,6 +30,15 @@ def scratch(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def memory(scratch):
+    """buildah's vfs copies a whole image for each layer. On a disk, that takes most of the time."""
+    (folder := scratch / "memory").mkdir()
+    run("mount", "--types", "tmpfs", "--options", "size=12g,mode=700", "tmpfs", folder)
+    yield folder
+    run("umount", "--lazy", folder)
+
+
+@pytest.fixture(scope="module")
 def bundle(scratch):
     """For Debian's Python, which the base has."""
     run(ROOT / "deploy/wheelhouse", scratch / "bundle", env=os.environ | {"PYTHON": "/usr/bin/python3"})
@@ -37,8 +46,8 @@ def bundle(scratch):
 
 
 @pytest.fixture(scope="module")
-def images(scratch, bundle):
-    store, mirror = Store(scratch), scratch / "mirror"
+def images(scratch, memory, bundle):
+    store, mirror = Store(memory / "builder"), scratch / "mirror"
     release = run("sh", "-c", ". /etc/os-release && echo $VERSION_CODENAME")
     run("mmdebstrap", "--variant=apt", "--include=python3-venv", release, scratch / "base.tar")
     store.add_base("base", scratch / "base.tar")
@@ -63,20 +72,14 @@ def images(scratch, bundle):
 
     # The stage that both share is built once.
     base += ["--build-context", "installed=container-image://localhost/installed"]
-
-    def site():
-        """It reaches the hospital's machine as the file that `docker save` writes."""
-        saved = f"docker-archive:{scratch / 'site.tar'}"
-        store.build("site", f"{saved}:surlon-site:test", *base, under=OFFLINE)
-        return Store(scratch / "hospital").unpack(saved)
-
-    def coordinator():
-        store.build("coordinator", "localhost/coordinator", *base)  # With the network, for nginx.
-        return store.unpack("localhost/coordinator")
-
-    with ThreadPoolExecutor() as pool:
-        building = {make.__name__: pool.submit(make) for make in (site, coordinator)}
-    return {name: job.result() for name, job in building.items()}
+    # The site's image reaches another machine's store as the file that `docker save` writes.
+    saved = f"docker-archive:{scratch / 'site.tar'}"
+    store.build("site", f"{saved}:surlon-site:test", *base, under=OFFLINE)
+    store.build("coordinator", "localhost/coordinator", *base)  # With the network, for nginx.
+    return {
+        "coordinator": store.unpack_and_close("localhost/coordinator", memory / "coordinator"),
+        "site": Store(memory / "hospital").unpack_and_close(saved, memory / "site"),
+    }
 
 
 @pytest.fixture(scope="module")
