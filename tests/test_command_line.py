@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import click
 import pytest
+import typer
 
 import surlon
+from surlon.cli import app
 from surlon.core.errors import UserError
 
 STUDY = """
@@ -26,6 +29,34 @@ def test_help_lists_every_command_without_importing_anything_heavy():
     assert all(f"\n  {name} " in result.stdout for name in ("demo", "simulate", "predict", "server", "site"))
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "numpy", "pandas", "flwr", "pydantic"}
+
+
+def commands_under(group, path=()):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        if isinstance(command, click.Group):
+            yield from commands_under(command, (*path, name))
+        else:
+            yield (*path, name), command
+
+
+COMMANDS = dict(commands_under(typer.main.get_command(app)))
+
+
+def test_the_first_help_says_what_surlon_is():
+    assert "Train survival models across hospitals" in run("-m", "surlon", "--help").stdout
+
+
+@pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
+def test_help_describes_every_argument_and_its_examples_parse(path):
+    command = COMMANDS[path]
+    shown = " ".join(command.get_help(click.Context(command, terminal_width=1000)).split())
+    assert [each.name for each in command.params if not each.help or shown.count(each.help) != 1] == []
+    assert not command.get_short_help_str(62).endswith("...")
+    for example in (command.epilog or "").splitlines()[2:]:
+        words = example.split()
+        assert words[: len(path) + 1] == ["surlon", *path]
+        command.make_context(path[-1], words[len(path) + 1 :])
 
 
 def test_a_mistake_exits_2_with_the_file_the_key_and_the_nearest_key(tmp_path):

@@ -10,7 +10,8 @@ from typing import Annotated
 
 import click
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperArgument, TyperGroup
+from typer.utils import get_params_from_function
 
 from surlon.core.errors import RunError, UserError
 
@@ -32,7 +33,18 @@ class _EntryPointGroup(TyperGroup):
             return None
         command = typer.main.get_command(_registered()[cmd_name].load())
         command.name = cmd_name
+        _describe_arguments(command)
         return command
+
+
+def _describe_arguments(command: click.Command) -> None:
+    """With the release of Typer that Flower allows, Click 8.5 blanks an argument's help, or else prints it twice."""
+    command.format_arguments = lambda ctx, formatter: None  # type: ignore[method-assign]
+    for inner in getattr(command, "commands", {}).values():
+        _describe_arguments(inner)
+    for argument in command.params:
+        if isinstance(argument, TyperArgument) and command.callback and argument.name:
+            argument.help = get_params_from_function(command.callback)[argument.name].default.help
 
 
 def command_app(help: str | None = None) -> typer.Typer:
@@ -41,7 +53,23 @@ def command_app(help: str | None = None) -> typer.Typer:
     return typer.Typer(help=help, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
-app = command_app()
+def examples(*lines: str) -> str:
+    """The end of a command's help. Click does not rewrap a paragraph that begins with a backspace."""
+    return "\n  ".join([f"\b\nExample{'s' * (len(lines) > 1)}:", *lines])
+
+
+app = command_app(
+    "Train survival models across hospitals, with no patient record leaving a site.\n\n"
+    "A study file describes the data, the model and what to predict. Try a study on one machine with `simulate`, and "
+    "then run it between hospitals with `server` and `site`. Every command has its own --help."
+)
+_FIRST_STUDY = examples(
+    "surlon demo",
+    "surlon init visits.csv --out study.toml",
+    "surlon check study.toml",
+    "surlon simulate study.toml --out run",
+    "surlon predict run/model visits.csv --out risks.csv",
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -50,11 +78,11 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(cls=_EntryPointGroup, no_args_is_help=True)
+@app.callback(cls=_EntryPointGroup, no_args_is_help=True, epilog=_FIRST_STUDY)
 def _root(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Train survival models across hospitals, with no patient record leaving a site."""
+    pass
 
 
 def main() -> None:

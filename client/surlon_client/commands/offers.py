@@ -12,7 +12,7 @@ app = command_app()
 
 @app.command()
 def offers(folder: Folder) -> None:
-    """List the studies that the coordinator has offered, and that are not approved."""
+    """List the offered studies that await your approval."""
     from surlon_client.offers import offered, open_offers
 
     files = open_offers(folder)

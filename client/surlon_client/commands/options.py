@@ -9,7 +9,7 @@ import typer
 
 from surlon.core.errors import UserError
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder, which `surlon site init` makes.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
 
 
@@ -21,6 +21,9 @@ def asking(question: str, yes: bool) -> Callable[[str], bool]:
         except typer.Abort:
             if sys.stdin.isatty():
                 raise
-            raise UserError("Nothing was changed, because nobody could be asked. To agree, add --yes.") from None
+            raise UserError(
+                "Nothing was changed, because this step needs a confirmation and no answer was given. To agree, add "
+                "--yes."
+            ) from None
 
     return confirm

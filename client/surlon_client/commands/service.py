@@ -10,7 +10,11 @@ app = command_app()
 
 @app.command()
 def start(folder: Folder) -> None:
-    """Connect to the coordinator and answer for approved studies. Stays in the foreground."""
+    """Run the site's service, which is called its node.
+
+    The node connects outward to the coordinator, and answers for the approved studies. It stays in the foreground, and
+    may be stopped at any moment: a study waits until it is back.
+    """
     from surlon_client.node import start_site
 
     start_site(folder)
@@ -18,7 +22,10 @@ def start(folder: Folder) -> None:
 
 @app.command()
 def status(folder: Folder) -> None:
-    """Show the connection, the approved studies, their runs and warnings, and the audit log's state."""
+    """Show the site's connection, studies and privacy budget.
+
+    This also shows each study's runs and warnings, and checks that the audit log is intact.
+    """
     from surlon_client.status import site_status
 
     typer.echo(site_status(folder))
@@ -26,7 +33,10 @@ def status(folder: Folder) -> None:
 
 @app.command()
 def health(folder: Folder) -> None:
-    """Exit with 0 if the running node could answer. If not, say why, and exit with 1."""
+    """Check that the running node is able to answer.
+
+    The exit code is 0 if it is. Otherwise the cause is printed, and the exit code is 1.
+    """
     from surlon.service.monitoring import report_of
     from surlon_client.folder import SiteFolder
 

@@ -6,33 +6,46 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon_client.commands.options import Folder, Yes, asking
 
 app = command_app()
 
 
-@app.command()
+@app.command(epilog=examples("surlon site approve site study.toml --expires 90d"))
 def approve(
     folder: Folder,
     study: Annotated[Path, typer.Argument(help="The study file from the coordinator.")],
-    data_set: Annotated[str | None, typer.Option(help="Which data set of site.toml, if it has several.")] = None,
+    data_set: Annotated[
+        str | None, typer.Option(help="The data set that the study may use, if site.toml lists several.")
+    ] = None,
     approver: Annotated[
-        str | None, typer.Option(help="Who approves, for the audit log. By default, the account's name.")
+        str | None,
+        typer.Option(
+            help="The name of the person who approves, for the audit log. By default, the user account's name."
+        ),
     ] = None,
     expires: Annotated[
-        str | None, typer.Option(help="The last day, as 2030-12-31, or a duration such as 12h, 90d or 26w.")
+        str | None,
+        typer.Option(
+            help="When the approval ends: its last day, such as 2030-12-31, or a duration such as 12h, 90d or 26w."
+        ),
     ] = None,
     yes: Yes = False,
     trust_coordinator: Annotated[
         bool,
         typer.Option(
             "--trust-coordinator",
-            help="Accept a study without epsilon. A coordinator that alters its software can then work out records.",
+            help="Accept a study without differential privacy. A coordinator that alters its software can then work "
+            "out single patients' records.",
         ),
     ] = False,
 ) -> None:
-    """Check the local data, say what will leave the site, and approve a study."""
+    """Review a study, and approve it.
+
+    This checks the site's data and policy against the study, says what would leave the hospital, and asks before it
+    approves. The site answers the coordinator only for approved studies.
+    """
     from surlon.core.terminal import progress_bars
     from surlon_client.approval import approve as approve_study
 
@@ -60,9 +73,13 @@ def approve(
 
 @app.command()
 def withdraw(
-    folder: Folder, study: Annotated[str, typer.Argument(help="The study file, or the hash that `status` shows.")]
+    folder: Folder,
+    study: Annotated[str, typer.Argument(help="The study file, or the study's hash as `surlon site status` shows it.")],
 ) -> None:
-    """Stop answering for a study, at once."""
+    """Withdraw the approval of a study.
+
+    The site stops answering for it at once, and its unfinished runs cannot be resumed.
+    """
     from surlon_client.approval import withdraw as withdraw_study
 
     typer.echo(f"Study {withdraw_study(folder, study)[:12]} is withdrawn, and its runs are closed.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.core.errors import UserError
 from surlon_server.commands.options import Folder
 
@@ -15,9 +15,14 @@ if TYPE_CHECKING:
 
 app = command_app()
 
-Certificate = Annotated[Path | None, typer.Option(help="The institution's PEM certificate, with its intermediates.")]
-Key = Annotated[Path | None, typer.Option(help="That certificate's unencrypted PEM key.")]
-Root = Annotated[Path | None, typer.Option(help="The PEM root that signed it. The sites will trust only this.")]
+Certificate = Annotated[
+    Path | None, typer.Option(help="A PEM file with your institution's TLS certificate and its intermediates.")
+]
+Key = Annotated[Path | None, typer.Option(help="A PEM file with that certificate's private key, unencrypted.")]
+Root = Annotated[
+    Path | None,
+    typer.Option(help="A PEM file with the root certificate that signed it. The sites will trust no other."),
+]
 
 
 def _own(certificate: Path | None, key: Path | None, ca: Path | None) -> "OwnCertificate | None":
@@ -37,18 +42,26 @@ def _announce(folder: Path, federation: "FederationFile") -> None:
     typer.echo(f"Tell them its fingerprint by another channel: {federation.fingerprint}")
 
 
-@app.command()
+@app.command(epilog=examples("surlon server init fed --host fl.example.org"))
 def init(
     folder: Folder,
     host: Annotated[str, typer.Option(help="The DNS name or IP address at which the sites reach this machine.")],
     port: Annotated[int, typer.Option(help="The one TCP port that the sites connect to.")] = 8443,
-    listen: Annotated[str | None, typer.Option(help="The address to listen on. By default, what --host needs.")] = None,
-    monitoring_listen: Annotated[str, typer.Option(help="The address for metrics and health checks.")] = "127.0.0.1",
+    listen: Annotated[
+        str | None, typer.Option(help="The local address to listen on. By default, it is chosen to suit --host.")
+    ] = None,
+    monitoring_listen: Annotated[
+        str, typer.Option(help="The local address on which to serve Prometheus metrics and health checks.")
+    ] = "127.0.0.1",
     certificate: Certificate = None,
     key: Key = None,
     ca: Root = None,
 ) -> None:
-    """Make a coordinator's folder, with a certificate authority of its own or the institution's certificate."""
+    """Set up the coordinator's folder.
+
+    This makes a certificate authority and a TLS certificate. To use your institution's certificate instead, give
+    --certificate, --key and --ca together.
+    """
     from surlon_server.enrolment import init_server
 
     own = _own(certificate, key, ca)
@@ -56,15 +69,24 @@ def init(
     typer.echo(f"Sites will connect to {federation.address}. Next: `surlon server enrol {folder} REQUEST.json...`.")
 
 
-@app.command()
+@app.command(epilog=examples("surlon server enrol fed north.json east.json west.json"))
 def enrol(
     folder: Folder,
-    requests: Annotated[list[Path], typer.Argument(help="The sites' request.json.")],
+    requests: Annotated[list[Path], typer.Argument(help="The request.json file that each hospital has sent you.")],
     new_ledger: Annotated[
-        bool, typer.Option("--new-ledger", help="Take back a revoked site that has lost its folder and its ledger.")
+        bool,
+        typer.Option(
+            "--new-ledger",
+            help="Enrol a revoked site again although it has lost its folder, and with it the record of the privacy "
+            "budget that it has spent.",
+        ),
     ] = False,
 ) -> None:
-    """Add sites to federation.json, or take their renewed keys. Confirm each fingerprint with its operator."""
+    """Add hospitals to the federation, or accept their new keys.
+
+    Confirm each fingerprint with that hospital's operator by telephone. Then send the new federation.json to every
+    site.
+    """
     from surlon_server import enrolment
 
     _announce(folder, enrolment.enrol(folder, requests, new_ledger=new_ledger))
@@ -72,7 +94,10 @@ def enrol(
 
 @app.command()
 def revoke(folder: Folder, name: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
-    """Shut a site's keys out, at once and for good."""
+    """Remove a hospital from the federation.
+
+    Its keys are refused at once and for good. To come back, it must renew them and be enrolled again.
+    """
     from surlon_server import enrolment
 
     federation = enrolment.revoke(folder, name)
@@ -86,9 +111,14 @@ def renew(
     certificate: Certificate = None,
     key: Key = None,
     ca: Root = None,
-    authority: Annotated[bool, typer.Option("--authority", help="Replace the coordinator's authority too.")] = False,
+    authority: Annotated[
+        bool, typer.Option("--authority", help="Also replace the coordinator's own certificate authority.")
+    ] = False,
 ) -> None:
-    """Replace the TLS certificate. A running coordinator takes it up without a restart."""
+    """Replace the coordinator's TLS certificate.
+
+    A running coordinator starts using the new one without a restart.
+    """
     from surlon_server import enrolment
     from surlon_server.folder import ServerFolder
 
@@ -106,8 +136,13 @@ def renew(
 
 
 @app.command()
-def add_root(folder: Folder, root: Annotated[Path, typer.Argument(help="The institution's next PEM root.")]) -> None:
-    """Announce a further root, so that no site is cut off when `renew` moves to a certificate from it."""
+def add_root(
+    folder: Folder, root: Annotated[Path, typer.Argument(help="A PEM file with the new root certificate.")]
+) -> None:
+    """Announce the institution's next root certificate.
+
+    Do this before `renew` moves to a certificate from that root. Sites that have joined again by then stay connected.
+    """
     from surlon_server import enrolment
 
     _announce(folder, enrolment.add_root(folder, root))

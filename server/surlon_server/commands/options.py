@@ -5,4 +5,6 @@ from typing import Annotated
 
 import typer
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
+Folder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="The coordinator's folder, which `surlon server init` makes.")
+]

@@ -10,7 +10,11 @@ app = command_app()
 
 @app.command()
 def start(folder: Folder) -> None:
-    """Run the Flower SuperLink behind nginx. Stays in the foreground."""
+    """Run the service that the hospitals connect to.
+
+    This starts Flower's SuperLink behind nginx, and stays in the foreground. Offer and run studies from a second
+    terminal.
+    """
     from surlon_server.supervisor import start_server
 
     start_server(folder)
@@ -18,7 +22,10 @@ def start(folder: Folder) -> None:
 
 @app.command()
 def status(folder: Folder) -> None:
-    """Show the service, the certificate, which sites are connected, and each run's progress."""
+    """Show the service, the connected sites and the runs.
+
+    This also shows when the certificate expires.
+    """
     from surlon_server.status import server_status
 
     typer.echo(server_status(folder))
@@ -26,7 +33,10 @@ def status(folder: Folder) -> None:
 
 @app.command()
 def health(folder: Folder) -> None:
-    """Exit with 0 if the running coordinator is ready for sites. If not, say why, and exit with 1."""
+    """Check that the running service is ready for sites.
+
+    The exit code is 0 if it is. Otherwise the cause is printed, and the exit code is 1.
+    """
     from surlon.service.monitoring import report_of
     from surlon_server.folder import ServerFolder
 

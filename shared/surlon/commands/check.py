@@ -3,25 +3,31 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import Patients, StudyFile
 from surlon.core.errors import UserError
 
 app = command_app()
 
 
-@app.command()
+@app.command(epilog=examples("surlon check study.toml"))
 def check(
     study: StudyFile,
     data: Annotated[
-        Path | None, typer.Option(help="A table, or a BIDS or CAPS folder, in place of the study's.")
+        Path | None,
+        typer.Option(help="Check this table, or BIDS or CAPS folder, instead of the one that the study names."),
     ] = None,
     patients: Patients = None,
     out: Annotated[
-        Path | None, typer.Option(help="The folder for the page and its files. By default STUDY-check, here.")
+        Path | None,
+        typer.Option(help="The folder for check.html and its plots. By default, study.toml gives study-check."),
     ] = None,
 ) -> None:
-    """Read everything, report every problem, and summarise the cohort."""
+    """Check a study's data, and describe the cohort.
+
+    This reads every table and scan, and lists all problems in one pass. It then counts the patients and events at each
+    landmark (a time at which the study makes predictions). Nothing is trained.
+    """
     from surlon.api.checking import check
     from surlon.core.terminal import print_table, progress_bars
     from surlon.data.study_file import load_study

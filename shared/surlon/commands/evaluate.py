@@ -3,13 +3,13 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import Device, ModelFolder, Patients, Recalibrate, Table
 
 app = command_app()
 
 
-@app.command()
+@app.command(epilog=examples("surlon evaluate run/model new.csv --out validation"))
 def evaluate(
     model: ModelFolder,
     table: Table,
@@ -17,11 +17,17 @@ def evaluate(
     recalibrate: Recalibrate = False,
     patients: Patients = None,
     local: Annotated[
-        Path | None, typer.Option(help="A TOML file that maps this table's names, codes and units to the study's.")
+        Path | None,
+        typer.Option(help="A TOML file that translates this table's column names, codes and units into the study's."),
     ] = None,
     device: Device = "auto",
 ) -> None:
-    """Test a trained model on new patients whose outcomes are known."""
+    """Validate a trained model on patients with known outcomes.
+
+    This is an external validation: the model predicts for every patient in the table, and the report gives its
+    discrimination and calibration. The figures are exact and may rest on small groups, so read the report before you
+    share it.
+    """
     from surlon.api import evaluation as validation
     from surlon.core.terminal import console, progress_bars
     from surlon.reports.closing import print_summary

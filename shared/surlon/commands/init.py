@@ -3,23 +3,31 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import Patients, Table
 from surlon.core.errors import UserError
 
 app = command_app()
 
 
-@app.command()
+@app.command(
+    epilog=examples("surlon init visits.csv --out study.toml", "surlon init visits.csv --patients patients.csv")
+)
 def init(
     table: Table,
     out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
     patients: Patients = None,
-    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet, if it has several.")] = None,
-    patients_sheet: Annotated[str | None, typer.Option(help="The sheet of --patients, if it has several.")] = None,
-    encoding: Annotated[str, typer.Option(help="The encoding of a text table, such as cp1252.")] = "utf-8",
+    sheet: Annotated[str | None, typer.Option(help="The sheet to read, if TABLE is a workbook with several.")] = None,
+    patients_sheet: Annotated[
+        str | None, typer.Option(help="The sheet to read, if --patients is a workbook with several.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="The character encoding of a text table, such as cp1252.")] = "utf-8",
 ) -> None:
-    """Draft a commented study file from a table, or a BIDS or CAPS folder."""
+    """Draft a study file from your data.
+
+    The draft guesses which columns hold the patient's id, the times, the event and the inputs, and marks what it cannot
+    tell with TO DECIDE. Read it through, and then run `surlon check`.
+    """
     from surlon.workflows.drafting.draft import draft_study
 
     if out.exists():

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import Device, Horizons, Landmark, ModelFolder, Patients, Table
 from surlon.core.errors import UserError
 
@@ -11,7 +11,12 @@ app = command_app()
 _MOST_STATUSES = 12
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "surlon predict run/model visits.csv --landmark latest --out risks.csv",
+        "surlon predict run/model visits.csv --horizons 12,24 --out risks.csv",
+    )
+)
 def predict(
     model: ModelFolder,
     table: Table,
@@ -21,7 +26,12 @@ def predict(
     patients: Patients = None,
     device: Device = "auto",
 ) -> None:
-    """Predict each patient's risk and survival from a trained model."""
+    """Predict each patient's risk with a trained model.
+
+    A prediction is made at a landmark time, from the visits up to then, for a patient who is still free of the event.
+    It gives the probability of the event within a horizon after that time. The table needs the model's inputs, and no
+    outcomes.
+    """
     from surlon.core.terminal import console, print_table, progress_bars
     from surlon.models.files import read_model
     from surlon.reports.csv_files import write_csv

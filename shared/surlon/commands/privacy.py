@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import StudyFile
 
 app = command_app("Plan a study under differential privacy.")
@@ -10,18 +10,26 @@ app = command_app("Plan a study under differential privacy.")
 
 @app.callback()
 def _group() -> None:
-    """Look at a study's differential privacy."""
+    """Keeps `plan` a sub-command: Typer would otherwise make the only one the command itself."""
 
 
-@app.command()
+@app.command(epilog=examples("surlon privacy plan study.toml --sites 3"))
 def plan(
     study: StudyFile,
     sites: Annotated[
         int | None,
-        typer.Option(min=1, help="How many sites take part. By default [federation] sites, or [simulation] sites."),
+        typer.Option(
+            min=1,
+            help="How many sites take part. By default, those in the study's [federation] sites, or else its "
+            "[simulation] sites.",
+        ),
     ] = None,
 ) -> None:
-    """Show how the budget would be spent. No data is read, and nothing is spent."""
+    """Show how a study would spend its privacy budget.
+
+    The study must set [privacy] epsilon. This lists everything that a site would send, and the noise that it would add.
+    No data are read, and nothing is spent.
+    """
     from surlon.core.errors import UserError
     from surlon.core.terminal import console, print_table
     from surlon.data.study_file import load_study
@@ -31,8 +39,8 @@ def plan(
     loaded = load_study(study)
     if loaded.data.images and loaded.scans.is_undecided:
         console().print(
-            "This is the plan for plain intensities. Heads and pictures cost the same ε, but share it out differently: "
-            "set [scans] method to see how."
+            "This plan takes the scans to be plain intensities. A study of heads or of pictures spends the same ε, but "
+            "divides it differently: set [scans] method to see how."
         )
     try:
         lines = list(in_plain_words(loaded, sites or len(loaded.federation.sites) or loaded.simulation.sites))

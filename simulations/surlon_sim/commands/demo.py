@@ -4,25 +4,33 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import Device
 from surlon.core.errors import UserError
 
 app = command_app()
 
 
-@app.command()
+@app.command(epilog=examples("surlon demo --out my-demo"))
 def demo(
     out: Annotated[Path, typer.Option(help="A new folder for the data, the study and the run.")] = Path("surlon-demo"),
     adnimerge: Annotated[
-        bool, typer.Option("--adnimerge", help="Run PROMISE-AD on made-up people in ADNIMERGE's format instead.")
+        bool,
+        typer.Option(
+            "--adnimerge",
+            help="Instead, run the PROMISE-AD model on a made-up table in the format of ADNI's ADNIMERGE.csv.",
+        ),
     ] = False,
     heads: Annotated[
-        bool, typer.Option("--heads", help="Learn from made-up 3D heads instead. It takes a few minutes.")
+        bool, typer.Option("--heads", help="Instead, learn from made-up 3D scans of heads. This takes a few minutes.")
     ] = False,
     device: Device = "auto",
 ) -> None:
-    """Run a synthetic study of several hospitals from end to end, with no downloads."""
+    """Run a whole study on made-up data, with no downloads.
+
+    This makes up four hospitals' patients and scans, trains a model across them, and compares it with pooling all
+    records and with each hospital training alone. It leaves a study file that you can edit and run again.
+    """
     from surlon.core.terminal import console, print_table, progress_bars
     from surlon_sim import demonstration
 

@@ -4,8 +4,18 @@ from typing import Annotated
 
 import typer
 
-EngineName = Annotated[str, typer.Option("--engine", help="in-process, or ray to use many cores or machines.")]
+EngineName = Annotated[
+    str,
+    typer.Option(
+        "--engine",
+        help="How to run the simulated sites: in-process, or ray to spread them over many cores or machines.",
+    ),
+]
 Cluster = Annotated[
     str | None,
-    typer.Option(metavar="HOST:PORT", help="A running Ray cluster, or auto. By default Ray starts on this machine."),
+    typer.Option(
+        metavar="HOST:PORT",
+        help="With --engine ray: the address of a running Ray cluster, or auto to find one. By default, Ray starts on "
+        "this machine.",
+    ),
 ]

@@ -3,14 +3,14 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 from surlon.commands.options import Device, Evaluate, Recalibrate, StudyFile
 from surlon_sim.commands.options import Cluster, EngineName
 
 app = command_app()
 
 
-@app.command()
+@app.command(epilog=examples("surlon simulate study.toml --out run"))
 def simulate(
     study_file: StudyFile,
     out: Annotated[Path, typer.Option(help="A new folder for the model, the metrics and the report.")],
@@ -20,10 +20,15 @@ def simulate(
     engine: EngineName = "in-process",
     cluster: Cluster = None,
     workers: Annotated[
-        int | None, typer.Option(min=1, help="The most processes that Ray shares the sites among.")
+        int | None,
+        typer.Option(min=1, help="With --engine ray: the largest number of processes to spread the sites over."),
     ] = None,
 ) -> None:
-    """Train and evaluate a study on a simulated federation."""
+    """Train and test a model, with simulated hospitals.
+
+    The study's patients are split into sites on this machine, by [data] site or else by [simulation]. The sites run the
+    same code as real hospitals do. The results are a trained model, report.html, a model card and tables.
+    """
     from surlon.core.terminal import console, print_table, progress_bars
     from surlon.data.cohort.reading import read_records
     from surlon.data.study_file import load_study

@@ -4,20 +4,34 @@ from typing import Annotated
 
 import typer
 
-from surlon.cli import command_app
+from surlon.cli import command_app, examples
 
 app = command_app()
 
 
-@app.command()
+@app.command(epilog=examples("surlon synthesise atrophy --out atrophy"))
 def synthesise(
-    name: Annotated[str, typer.Argument(help="atrophy, texture or lesion.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="What sets the risk: atrophy (how fast the hippocampi shrink), texture (a fine pattern in the white "
+            "matter) or lesion (how fast one grows)."
+        ),
+    ],
     out: Annotated[Path, typer.Option(help="A new folder for the BIDS data and the study file.")],
-    patients: Annotated[int, typer.Option(min=1, max=1_000_000, help="Over all four hospitals.")] = 700,
-    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other patients.")] = 0,
-    volume: Annotated[bool, typer.Option("--volume", help="Whole brains, in place of one coronal slice.")] = False,
+    patients: Annotated[
+        int, typer.Option(min=1, max=1_000_000, help="The number of patients, over all four hospitals.")
+    ] = 700,
+    seed: Annotated[int, typer.Option(min=0, help="The random seed. Another seed gives other patients.")] = 0,
+    volume: Annotated[
+        bool, typer.Option("--volume", help="Write whole 3D brains, instead of one coronal slice of each.")
+    ] = False,
 ) -> None:
-    """Write a synthetic study of repeated brain scans, whose true risk is known, as NIfTI in BIDS."""
+    """Make up a study of repeated brain scans.
+
+    The scans are written as NIfTI files in the BIDS layout, with a study file. Each patient's true risk is known, so a
+    model can be judged against it.
+    """
     from surlon.core.terminal import console
     from surlon_sim.cohorts import writing
 
