@@ -75,7 +75,13 @@ def test_a_study_saved_on_windows_is_the_same_study(tmp_path):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        ("time_step = nan", "time_step: Input should be a finite number"),
+        ("time_step = nan", "time_step: must be a finite number.$"),
+        ("[model]\nwidth = 'wide'", "model.width: must be a whole number.$"),
+        ("[model]\nchanges = 'perhaps'", "model.changes: must be true or false.$"),
+        ("[model]\nbaseline = 'own'", "model.baseline: must be 'pooled' or 'site'.$"),
+        ("[model]\npromise = 3", "model.promise: must be a table"),
+        ("[scans]\nsize = [8]", "scans.size: must list at least 2, and lists 1.$"),
+        ("[scans]\nsize = [8, 8, 8, 8]", "scans.size: must list at most 3"),
         ("[model]\nwidth = 10\nheads = 4", "must divide width"),
         ("[model]\nkind = 'cox'\nchanges = true", "always has changes = false"),
         ("[model", "not valid TOML"),

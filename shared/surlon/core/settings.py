@@ -16,7 +16,15 @@ from surlon.core.spelling import quoted
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-_IN_TOML_TERMS = {"missing": "is required.", "tuple_type": "must be a list: put [ and ] around it."}
+_IN_TOML_TERMS = {
+    "missing": "is required, and is missing. Add it.",
+    "tuple_type": "must be a list: put [ and ] around it.",
+    "dict_type": "must be a table of keys and values, such as { name = value }.",
+    "model_type": "must be a table: put its name in [ and ] on a line of its own, and its keys below.",
+    "string_type": "must be text: put quotes around it.",
+    "too_short": "must list at least {min_length}, and lists {actual_length}.",
+    "too_long": "must list at most {max_length}, and lists more.",
+}
 
 
 def _keyword(field: FieldInfo | None, value: Any) -> Any:
@@ -83,6 +91,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid TOML: {error}.{shown}{hint}") from error
 
 
+def _in_plain_words(problem: Mapping[str, Any]) -> str:
+    """Pydantic calls every value "Input", which in a study is a predictor."""
+    if known := _IN_TOML_TERMS.get(problem["type"]):
+        return known.format(**problem.get("ctx", {}))
+    if rule := re.fullmatch(r"(?:Input|String) should (.*?)(?:, (?:unable|got) .*)?", problem["msg"]):
+        return f"must {rule[1].replace('valid integer', 'whole number').replace('a valid boolean', 'true or false')}."
+    return str(problem["msg"]).removeprefix("Value error, ")
+
+
 def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | str) -> Settings:
     """`given` as a `schema`, or a `UserError` with one line for each wrong key."""
     try:
@@ -91,6 +108,6 @@ def validate(schema: type[Settings], given: Mapping[str, Any], source: Path | st
         lines = []
         for problem in error.errors():
             key = ".".join(str(part) for part in problem["loc"])
-            message = _IN_TOML_TERMS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+            message = _in_plain_words(problem)
             lines.append(f"{source}, {key}: {message}" if key else f"{source}: {message}")
         raise UserError("\n".join(lines)) from error

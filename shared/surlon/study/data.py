@@ -29,7 +29,7 @@ def _repeated(keys: Iterable[str]) -> list[str]:
 
 
 class Eligibility(Section):
-    """A rule on one column. A patient whose value is missing does not meet it."""
+    """An inclusion criterion on one column. A patient whose value is missing does not meet it."""
 
     min: float | None = Field(None, description="The lowest eligible value.")
     max: float | None = Field(None, description="The highest eligible value.")
@@ -40,29 +40,39 @@ class Eligibility(Section):
         if (self.values is None) == (self.min is None and self.max is None):
             raise ValueError("give either min and/or max, or values.")
         if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max, so nobody is eligible.")
+            raise ValueError("min is above max, so nobody is eligible. Correct one of them.")
         return self
 
 
 class DerivedOutcome(Section):
-    """The `[data.outcome]` table: an outcome worked out from the diagnosis at each visit."""
+    """An outcome that is worked out from the diagnosis at each visit."""
 
-    column: str = Field(description="The diagnosis column. Follow-up is censored at the last visit that has one.")
-    from_: tuple[Value, ...] = Field(alias="from", min_length=1, description="The first diagnoses that are eligible.")
-    to: tuple[Value, ...] = Field(min_length=1, description="The diagnoses that are the event.")
-    competing: tuple[Value, ...] = Field((), description="The diagnoses, such as death, that rule the event out.")
+    column: str = Field(
+        description="The column with the diagnosis at each visit. Follow-up is censored at the last visit that has one."
+    )
+    from_: tuple[Value, ...] = Field(
+        alias="from", min_length=1, description="A patient is eligible if their first diagnosis is one of these."
+    )
+    to: tuple[Value, ...] = Field(min_length=1, description="The event is a change to one of these diagnoses.")
+    competing: tuple[Value, ...] = Field(
+        (), description="The diagnoses, such as death, after which the event cannot happen (competing events)."
+    )
     other: tuple[Value, ...] | None = Field(
         None, description="Every other diagnosis. With this list, a value in none of the lists is an error."
     )
     onset: Literal["visit", "midpoint"] = Field(
         "visit", description="When the event happened: at the visit that found it, or halfway from the one before."
     )
-    confirm_visits: PositiveInt = Field(1, description="How many diagnoses in a row must be in `to`.")
+    confirm_visits: PositiveInt = Field(
+        1, description="The event counts only if this many diagnoses in a row are in `to`."
+    )
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if twice := _repeated(map(value_key, self.levels)):
-            raise ValueError(f"{listed(twice)} stands more than once in from, to, competing and other.")
+            raise ValueError(
+                f"{listed(twice)} stands more than once in from, to, competing and other. Keep it in one list."
+            )
         return self
 
     @property
@@ -73,92 +83,151 @@ class DerivedOutcome(Section):
 class TableFormat(Section):
     """What a file cannot always say about itself."""
 
-    sheet: str | None = Field(None, description="The visit table's sheet, if several have the study's columns.")
-    patients_sheet: str | None = Field(None, description="The same for `patients`, which may be the same workbook.")
+    sheet: str | None = Field(
+        None, description="In a workbook: the sheet with the visit table, if several have the study's columns."
+    )
+    patients_sheet: str | None = Field(
+        None, description="The sheet with the table of `patients`, which may be in the same workbook."
+    )
     encoding: str = Field("utf-8", description="The encoding of text tables, such as `cp1252` or `utf-16`.")
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark, for a table whose numbers (`1,234`) do not show it."
     )
     date_order: Literal["dmy", "mdy"] | None = Field(
-        None, description="Day or month first, for a table whose dates (`03/04/2020`) do not show it."
+        None,
+        description="Whether the day or the month comes first, for a table whose dates (`03/04/2020`) do not show it.",
     )
 
 
 class DataSettings(TableFormat):
+    """Where the data are, and which columns hold the ids, the times, the outcome and the inputs (the predictors)."""
+
     switches = ("preset",)
 
     path: Path | None = Field(
-        None, description="The visit table, or a BIDS or CAPS folder. Simulation only: a site names its own data."
+        None,
+        description="The table with one row for each visit or patient, or a folder of scans in the BIDS or CAPS "
+        "layout. A real hospital names its own data instead.",
     )
     patients: Path | None = Field(
-        None, description="A second table with one row a patient. For a CAPS folder, the BIDS folder with its tables."
+        None,
+        description="A second table with one row for each patient. For a CAPS folder, the BIDS folder with its tables.",
     )
-    preset: Preset | None = Field(None, description="Fills in this table for an ADNI export. Your own keys win.")
-    site: str | None = Field(None, description="The column that names each patient's site. Simulation only.")
-    patient: str | None = Field(None, description="The patient id column. Omit it if each row is a patient.")
-    visit_time: str | None = Field(None, description="The visit time column. Omit it for one visit, at time 0.")
-    time: str | None = Field(None, description="The column with the time of the event or of censoring.")
+    preset: Preset | None = Field(
+        None, description="Fills in the other keys for an export from ADNI. Any key that you give takes precedence."
+    )
+    site: str | None = Field(
+        None, description="The column that names each patient's hospital, for a simulation. Real hospitals ignore it."
+    )
+    patient: str | None = Field(
+        None, description="The column with the patient's id. Omit it if each row is another patient."
+    )
+    visit_time: str | None = Field(
+        None, description="The column with the time of each visit. Omit it if every patient has one visit, at time 0."
+    )
+    time: str | None = Field(
+        None,
+        description="The column with the follow-up time: that of the event or, without one, of the last contact "
+        "(censoring).",
+    )
     stop: str | None = Field(
-        None, description="In place of `time`, for start and stop rows: `visit_time` starts a row, and this ends it."
+        None,
+        description="For start and stop (counting process) rows, instead of `time`: the column with the time at which "
+        "each row ends. `visit_time` is its start.",
     )
-    entry: str | None = Field(None, description="Delayed entry: the column with the time after which one is at risk.")
+    entry: str | None = Field(
+        None,
+        description="For delayed entry (left truncation): the column with the time after which a patient is at risk.",
+    )
     event: str | None = Field(None, description="The column that says whether the event happened.")
     event_values: tuple[Value, ...] | None = Field(
-        None, min_length=1, description="The codes of the event. Not needed for 0/1, true/false or yes/no."
+        None,
+        min_length=1,
+        description="The values of the event column that mean the event. They are not needed for 0/1, true/false or "
+        "yes/no.",
     )
     censored_values: tuple[Value, ...] | None = Field(
-        None, description="The codes of censoring. A code in none of the lists, or a blank, is an error."
+        None,
+        description="The values that mean censoring: follow-up ended without the event. A value in none of the lists, "
+        "or a blank, is an error.",
     )
     competing_values: tuple[Value, ...] = Field(
-        (), description="The codes of competing events, such as death, after which the event cannot happen."
+        (), description="The values that mean a competing event, such as death, after which the event cannot happen."
     )
     competing_time: str | None = Field(
-        None, description="A column with the time of a competing event, such as a date of death. Blank without one."
+        None,
+        description="A column with the time of a competing event, such as a date of death. It is blank for patients "
+        "who had none.",
     )
     competing_event: str | None = Field(
         None,
         description="A 0/1 column that says who had a competing event: at `competing_time`, or as follow-up ended.",
     )
     competing_within: NonNegativeFloat | None = Field(
-        None, description="How long after the end of follow-up `competing_time` still counts. Later, one is censored."
+        None,
+        description="How long after the end of follow-up a `competing_time` still counts. If it comes later, the "
+        "patient is censored.",
     )
     censor_deaths: bool = Field(
-        False, description="Count the deaths that the table shows as censoring. The model then gives net risk."
+        False,
+        description="Count the deaths that the table shows as censoring. The model then gives net risk: the risk if "
+        "nobody could die.",
     )
-    outcome: DerivedOutcome | None = Field(None, description="In place of `time` and `event`: a change of diagnosis.")
+    outcome: DerivedOutcome | None = Field(
+        None, description="Instead of `time` and `event`: derive the outcome from a change of diagnosis between visits."
+    )
     time_unit: TimeUnit = Field(description="The unit of every time in the study.")
     origin: str | None = Field(
-        None, description="A column, or `first_visit`, that is subtracted from every time. Dates need it."
+        None,
+        description="Time 0 for each patient: a column, or `first_visit`. It is subtracted from every time, and is "
+        "needed if times are dates.",
     )
     image: str | tuple[str, ...] | None = Field(
         None,
-        description="A column of scan paths, a pattern such as `png/{image_id}.png`, or a BIDS suffix such as `T1w`. "
-        "A list gives several contrasts.",
+        description="Where the scans are: a column of paths, a pattern such as `png/{image_id}.png`, or a BIDS suffix "
+        "such as `T1w`. A list gives each visit several scans (contrasts).",
     )
     wide: dict[str, tuple[str | FiniteFloat, ...]] = Field(
         {},
-        description="For a table with columns for each visit: under a new name, each measure's column at each visit, "
-        'or `""` without one. `visit_time` names the list of the visits\' times, as numbers or as columns.',
+        description="For a wide table, which has separate columns for each visit. Give each measure a name, and list "
+        'its column at each visit, with `""` where there is none. List the visits\' times too, as numbers or columns, '
+        "and set `visit_time` to that list's name.",
     )
     same_time: Literal["error", "last"] = Field(
         "error",
-        description="Two rows of one visit that disagree in a column: refuse them, or take the lower row's value.",
+        description="What to do if two rows of one visit disagree in a column: refuse them, or take the value that is "
+        "further down the table.",
     )
-    numeric: tuple[str, ...] = Field((), description="Numeric input columns.")
-    categorical: dict[str, tuple[Value, ...]] = Field({}, description="Categorical input columns and their levels.")
-    split: str | None = Field(None, description="A column of train/test, in place of a hashed split.")
+    numeric: tuple[str, ...] = Field((), description="The numeric columns that the model predicts from (its inputs).")
+    categorical: dict[str, tuple[Value, ...]] = Field(
+        {},
+        description="The categorical columns that the model predicts from, each with its levels. The first level is "
+        "the reference.",
+    )
+    split: str | None = Field(
+        None,
+        description="A column that says `train` or `test` for each patient. Without it, the seed and the patient's id "
+        "decide who is held out.",
+    )
     include: dict[str, Eligibility] = Field(
-        {}, description="Eligibility at the first visit: for each column `min`, `max` or `values`."
+        {},
+        description="Inclusion criteria, which are applied at the first visit. Give each column a `min`, a `max` or "
+        "`values`.",
     )
     recode: dict[str, dict[str, Value]] = Field(
-        {}, description='For each column, values to replace before anything else. `""` makes a value missing.'
+        {},
+        description='For each column, values to replace as the table is read. Replacing one with `""` makes it '
+        "missing.",
     )
-    missing: tuple[Value, ...] = Field((), description="More codes that mean missing in any input, such as `-99`.")
-    detection_limits: bool = Field(False, description="Read `<200` and `>1700` as the limits themselves.")
+    missing: tuple[Value, ...] = Field(
+        (), description="Further codes that mean a missing value in any input, such as `-99`."
+    )
+    detection_limits: bool = Field(False, description="Read values such as `<200` and `>1700` as 200 and 1700.")
     trusted: tuple[str, ...] = Field(
         (),
-        description="Inputs that were truly known at the visit, although they match the outcome almost exactly. Also "
-        "columns whose times, ages or ids are right, although they look wrong.",
+        description="Columns that the checks should accept as they are: inputs that were truly known at the visit "
+        "although they match the outcome almost exactly, and times, ages or ids that are right although they look "
+        "wrong.",
     )
 
     @model_validator(mode="before")
@@ -235,7 +304,10 @@ class DataSettings(TableFormat):
     @model_validator(mode="after")
     def _inputs_are_sound(self) -> Self:
         if twice := _repeated(self.inputs):
-            raise ValueError(f"{listed(twice)} is listed as an input more than once.")
+            raise ValueError(
+                f"{listed(twice)} is listed as an input more than once. List each column once, in numeric or in "
+                "categorical."
+            )
         for name, levels in self.categorical.items():
             if not levels or _repeated(map(value_key, levels)):
                 raise ValueError(f"categorical '{name}' needs levels that differ by more than letter case or spaces.")
@@ -245,7 +317,9 @@ class DataSettings(TableFormat):
                 raise ValueError(f"'{name}' gives the outcome away, so it cannot be an input. Take it off the inputs.")
         for name in self.recode:
             if column_key(name) not in map(column_key, self.columns(outcomes=True)):
-                raise ValueError(f"recode names '{name}', which the study does not use.")
+                raise ValueError(
+                    f"recode names '{name}', which the study does not use. Correct the name, or remove it."
+                )
         return self
 
     @property

@@ -19,16 +19,20 @@ SiteName = Annotated[str, AfterValidator(_site_name)]
 
 
 class FederationSettings(Section):
+    """Which hospitals take part, and how their answers are added up."""
+
     sites: tuple[SiteName, ...] = Field(
         (), description="The sites that take part. By default, all that were enrolled when the study was approved."
     )
     secure_aggregation: bool = Field(
-        True, description="Mask every answer, so that the coordinator sees only the total over the sites."
+        True,
+        description="Each site hides its answers under random masks that cancel in the total, so that the coordinator "
+        "sees only the sum over all sites.",
     )
 
     @field_validator("sites")
     @classmethod
     def _each_once(cls, sites: tuple[str, ...]) -> tuple[str, ...]:
         if len(set(sites)) < len(sites):
-            raise ValueError("a site is named twice.")
+            raise ValueError("a site is named twice. List each once.")
         return sites

@@ -13,59 +13,97 @@ _AS_PUBLISHED = {"smoothness": 0.0, "visit_times": False, "changes": False, "lin
 
 
 class ModelSettings(Section):
+    """The model gives each patient a risk score, from a linear score, from neural networks or from both."""
+
     switches = ("kind", "preset")
 
     kind: str = Field(
-        _DEFAULT_KIND, description=f"The model: {', '.join(f'`{name}`' for name in BUILT_IN)}, or an installed plug-in."
+        _DEFAULT_KIND,
+        description=f"The kind of model: {', '.join(f'`{name}`' for name in BUILT_IN)}, or an installed plug-in. `cox` "
+        "is a penalised Cox model, and `surlonformer` adds Transformer networks to one.",
     )
     preset: Literal["paper"] | None = Field(
         None,
-        description="`paper` switches off `smoothness`, `linear_path` and, except in `promise`, "
-        "`visit_times` and `changes`.",
+        description="`paper` gives the model as it was published. It switches off `smoothness`, `linear_path` and, "
+        "except in `promise`, `visit_times` and `changes`.",
     )
-    width: int = Field(16, ge=2, le=1024, description="The length of every token.")
-    heads: PositiveInt = Field(2, description="Attention heads. They must divide `width`.")
-    vision_layers: int = Field(1, ge=1, le=24, description="Transformer layers over a scan's patches.")
-    sequence_layers: int = Field(1, ge=1, le=24, description="Transformer layers over a patient's visits.")
-    patches: int = Field(8, ge=1, le=64, description="Patches along each axis of a scan.")
-    convolutions: int = Field(3, ge=1, le=8, description="`cnn-lstm`: convolutional blocks. Each halves the scan.")
-    filters: int = Field(8, ge=1, le=512, description="`cnn-lstm`: the channels of each block.")
+    width: int = Field(
+        16,
+        ge=2,
+        le=1024,
+        description="The network's width: the length of the vector (token) that stands for a visit or for a patch of a "
+        "scan.",
+    )
+    heads: PositiveInt = Field(2, description="The number of attention heads. It must divide `width`.")
+    vision_layers: int = Field(1, ge=1, le=24, description="The number of Transformer layers over a scan's patches.")
+    sequence_layers: int = Field(
+        1, ge=1, le=24, description="The number of Transformer layers over a patient's visits."
+    )
+    patches: int = Field(8, ge=1, le=64, description="A scan is cut into this many patches along each axis.")
+    convolutions: int = Field(
+        3, ge=1, le=8, description="For `cnn-lstm`: the number of convolutional blocks. Each halves the scan's size."
+    )
+    filters: int = Field(8, ge=1, le=512, description="For `cnn-lstm`: the number of channels in each block.")
     components: int = Field(
-        64, ge=1, le=1024, description="`fpca-cox`, `lofpca-cox`: the most components, and one for `min_cell` patients."
+        64,
+        ge=1,
+        le=1024,
+        description="For `fpca-cox` and `lofpca-cox`: the largest number of principal components. There is never more "
+        "than one for every `min_cell` patients.",
     )
-    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on the visit tokens and in the survival head.")
+    dropout: float = Field(
+        0.1,
+        ge=0,
+        lt=1,
+        description="The dropout rate, on the visits' tokens and in the network's last layers (the survival head).",
+    )
     smoothness: NonNegativeFloat | None = Field(
         None,
-        description="A patch's cosine components are scaled by 1 / (1 + smoothness · frequency²). By default 16. "
-        "`fpca-cox` and `lofpca-cox` smooth the whole scan's covariance alike.",
+        description="How strongly the network prefers smooth patterns in a scan to fine ones. A patch's cosine "
+        "components are scaled by 1 / (1 + smoothness · frequency²). By default 16. `fpca-cox` and `lofpca-cox` smooth "
+        "the whole scan's covariance alike.",
     )
     patch_statistics: bool | None = Field(
         None,
-        description="Give the vision encoder each patch's extremes and excesses too, and pool patches by place and by "
-        "maximum as well as by attention. On by default, except with `preset` or `epsilon`.",
+        description="Also give the network each patch's extreme values and how far it exceeds some thresholds, and "
+        "pool the patches by position and by maximum as well as by attention. On by default, except with `preset` or "
+        "`epsilon`.",
     )
-    visit_times: bool = Field(True, description="Embed the time of each visit.")
-    changes: bool = Field(True, description="Add each input's change from its first value, and its slope.")
+    visit_times: bool = Field(True, description="Tell the network when each visit took place.")
+    changes: bool = Field(
+        True, description="Also use each input's change since the patient's first value, and its slope over time."
+    )
     summaries: bool | None = Field(
         None,
-        description="Add each input's rank and whether it is missing, and over a history its extremes, mean and count. "
-        "On by default for `surlonformer`, `promise` and a plug-in's network, except with `preset` or `epsilon`.",
+        description="Also use each input's rank among the patients and whether it is missing and, over a patient's "
+        "visits, its minimum, maximum, mean and number of measurements. On by default for `surlonformer`, `promise` "
+        "and a plug-in's network, except with `preset` or `epsilon`.",
     )
-    linear_path: bool = Field(True, description="Fit a penalised linear score beside the network, and weigh the two.")
+    linear_path: bool = Field(
+        True,
+        description="Fit a linear score (a penalised Cox model's linear predictor) beside the network. The risk score "
+        "is a weighted sum of the two.",
+    )
     members: int | None = Field(
         None,
         ge=1,
         le=5,
-        description="How many networks are averaged, each trained without one inner fold. By default 5, and 1 with "
-        "`preset`. A private study has one.",
+        description="How many networks are averaged. Each leaves out another fifth of the training patients, for "
+        "validation. By default 5, and 1 with `preset`. A private study has one.",
     )
     calibration: Literal["isotonic", "none"] | None = Field(
-        None, description="Calibration of each horizon on validation patients. On by default for `promise`."
+        None,
+        description="`isotonic` calibrates the risks at each horizon, by isotonic regression on the validation "
+        "patients. It is on by default for `promise`.",
     )
     baseline: Literal["pooled", "site"] = Field(
-        "pooled", description="`site` gives each site a baseline hazard of its own, and compares patients within sites."
+        "pooled",
+        description="`pooled` gives all sites one baseline hazard. `site` gives each its own, as in a Cox model "
+        "stratified by site, so patients are compared only within their site.",
     )
-    splines: tuple[str, ...] = Field((), description="Numeric columns that enter as restricted cubic splines.")
+    splines: tuple[str, ...] = Field(
+        (), description="Numeric inputs whose effect may be curved. They enter the model as restricted cubic splines."
+    )
     promise: PromiseSettings = Field(default_factory=PromiseSettings)
     options: dict[str, Any] = Field({}, validate_default=True, description="A plug-in's own settings.")
 

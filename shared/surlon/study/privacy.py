@@ -18,36 +18,51 @@ Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class PrivacySettings(Section):
+    """What protects the patients: differential privacy if `epsilon` is set, and otherwise a minimum group size."""
+
     min_cell: PositiveInt = Field(
-        10, description="The fewest patients, or events, behind any sum or difference of sums. With `epsilon`, unused."
+        10,
+        description="The minimum group size: the fewest patients, or events, behind any sum or difference of sums that "
+        "the coordinator sees. A study with `epsilon` does not use it.",
     )
     epsilon: float | None = Field(
         None,
         gt=0,
         le=100,
-        description="Switches differential privacy on: the total at each site, for adding or removing one patient.",
+        description="Switches differential privacy on, and sets the budget ε that the whole study spends at each site, "
+        "for adding or removing one patient. A smaller ε means more noise and more privacy.",
     )
-    delta: float = Field(1e-5, ge=1e-10, lt=1, description="The guarantee's δ. At most 1 / `expected_patients`.")
+    delta: float = Field(
+        1e-5,
+        ge=1e-10,
+        lt=1,
+        description="The δ of (ε, δ) differential privacy. It must be at most 1 / `expected_patients`.",
+    )
     expected_patients: PositiveInt | None = Field(
-        None, description="A public, rough total over all sites, which the plan is made for. Needed with `epsilon`."
+        None,
+        description="A rough total of the patients at all sites, from public knowledge and not from counting the data. "
+        "The noise is planned for it, so `epsilon` needs it.",
     )
     colluding_sites: NonNegativeInt | None = Field(
         None,
-        description="Share the noise among the sites: `epsilon` then holds if at most this many of them collude with "
-        "the coordinator. It needs secure aggregation. By default all other sites are assumed to collude.",
+        description="Lets the sites share the noise, which gives a more accurate model. `epsilon` then holds if at "
+        "most this many sites collude with the coordinator. It needs secure aggregation. By default, all other sites "
+        "are assumed to collude.",
     )
     bounds: dict[str, Range] = Field(
         {},
-        description="Public ranges of numeric inputs, such as `{ age = [50, 100] }`. "
-        "Any that is left out is found privately, within the budget.",
+        description="Public ranges of numeric inputs, such as `{ age = [50, 100] }`. A range that is left out is "
+        "estimated from the data, which uses part of the budget.",
     )
     image_bounds: Range | None = Field(
-        None, description="The public range of pixel values. By default it is found privately, within the budget."
+        None,
+        description="The public range of pixel values. By default it is estimated from the data, which uses part of "
+        "the budget.",
     )
     train_network: bool | None = Field(
         None,
-        description="Whether a private study trains the network that stands on the linear score. "
-        "By default it does if the budget can pay for the network's weights.",
+        description="Whether a private study trains a network on top of the linear score. By default it does so only "
+        "if the budget is large enough for a network to learn through the noise.",
     )
 
     @model_validator(mode="after")

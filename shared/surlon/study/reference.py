@@ -37,7 +37,8 @@ def _tables(section: type[Section], name: str) -> Iterator[str]:
             inner.append((table, f"{name}.{key}{suffix}".lstrip(".")))
         if field.description:
             rows.append(f"| `{key}` | {_in_words(field.annotation)} | {_default(field)} | {field.description} |")
-    yield "\n".join([f"## `[{name}]`" if name else "## Top level", "", *rows, ""])
+    heading = f"## `[{name}]`\n\n{section.__doc__}" if name else "## Top level"
+    yield "\n".join([heading, "", *rows, ""])
     for table, path in inner:
         yield from _tables(table, path)
 

@@ -22,77 +22,99 @@ _DECIDE_THE_METHOD = {"volume", "size", "plane", "slices", "template", "align", 
 
 
 class ScanSettings(Section):
+    """How the scans that `[data] image` names are prepared for the model."""
+
     switches = ("volume",)
 
     method: Literal["auto", Method] = Field(
         "auto",
-        description="What the model gets of a scan: `morphometry` of a head, the intensities of its `brain`, the "
-        "colour and texture of `pictures`, or plain `intensity`. `auto` goes by the files.",
+        description="What the model is given of each scan: tissue density and change in volume (`morphometry`), the "
+        "intensities inside the `brain`, the colour and texture of `pictures`, or the plain `intensity` of every "
+        "pixel. `auto` chooses by the files.",
     )
-    found: Method | None = Field(None, description="Filled in when the scans are read: what `auto` stands for.")
+    found: Method | None = Field(
+        None, description="The method that `auto` has chosen. It is filled in when the scans are read."
+    )
     volume: bool = Field(False, description="Use the whole volume, with 3D patches, in place of slices.")
     size: tuple[PositiveInt, ...] = Field(
         _FLAT_SIZE,
         min_length=2,
         max_length=3,
-        description="Every scan is resampled to this size: rows and columns, or with `volume` (by default "
-        "48 × 56 × 48) left to right, back to front and bottom to top. Morphometry alone has 32 × 40 × 32.",
+        description="Every scan is resampled to this size: rows and columns, or with `volume` (by default 48 × 56 × "
+        "48) left to right, back to front and bottom to top. Without `volume`, morphometry uses 32 × 40 × 32.",
     )
-    plane: Literal["axial", "coronal", "sagittal"] = Field("axial", description="The plane of a volume's slices.")
+    plane: Literal["axial", "coronal", "sagittal"] = Field(
+        "axial", description="The plane in which a volume is sliced."
+    )
     slices: tuple[float, ...] = Field(
         (0.5,),
         min_length=1,
         max_length=256,
-        description="Where to cut a volume, from 0 (bottom, back or left) to 1. Each slice is a channel.",
+        description="Where to cut a volume, from 0 (bottom, back or left) to 1. The model gets each slice as a "
+        "channel.",
     )
     template: str = Field(
         MNI152,
         min_length=1,
-        description="The space that volumes are brought into: `mni152`, the path of your own template, or `none` "
+        description="The template that volumes are registered to: `mni152`, the path of your own template, or `none` "
         "for each patient's first scan.",
     )
     template_image: str | None = Field(
         None,
         max_length=2**21,
         repr=False,
-        description="Filled in when the study is loaded: a packed copy of your own template, which so reaches every "
-        "site and the model file.",
+        description="A compressed copy of your own template, by which it reaches every site and the model's files. It "
+        "is filled in when the study is loaded.",
     )
     align: bool = Field(
         True,
-        description="Register a patient's first volume to the template, and later ones to the first. "
-        "`false` trusts the headers.",
+        description="Register a patient's first volume to the template, and later ones to the first. With `false`, the "
+        "positions in the files' headers are trusted.",
     )
     registration: Literal["multistart", "single"] = Field(
         "multistart",
         description="`multistart` searches the whole scan for the brain. `single` starts from one guess at its centre "
         "and misses some heads: it is for models that were trained with it.",
     )
-    min_fit: float = Field(0.55, ge=0, le=1, description="A registration that fits worse than this has failed.")
+    min_fit: float = Field(
+        0.55, ge=0, le=1, description="A scan has failed if the fit of its registration, from 0 to 1, is below this."
+    )
     max_failed: float = Field(
-        0.1, ge=0, le=1, description="A scan that fails is left out. More than this share of them stops the study."
+        0.1,
+        ge=0,
+        le=1,
+        description="Scans that fail quality control are left out. If more than this share of them fail, the study "
+        "stops.",
     )
     encoder: str | None = Field(
-        None, min_length=1, description="A frozen pretrained encoder: its name on the Hugging Face Hub, or a folder."
+        None,
+        min_length=1,
+        description="A pretrained image model that turns each scan into features, and is not trained further. Give its "
+        "name on the Hugging Face Hub, or a folder.",
     )
     encoder_sha256: str | None = Field(
         None,
         pattern="^[0-9a-f]{64}$",
-        description="The hash of the encoder, which sites approve. Filled in when the study is loaded, unless given.",
+        description="The hash of the encoder, which sites approve. Unless you give it, it is filled in when the study "
+        "is loaded.",
     )
     encoder_width: int | None = Field(
-        None, ge=1, le=16_384, description="Filled in when the study is loaded: how many features the encoder gives."
+        None,
+        ge=1,
+        le=16_384,
+        description="How many features the encoder gives. It is filled in when the study is loaded.",
     )
     harmonise: bool | None = Field(
         None,
-        description="Remove each site's or scanner's effect on the scans. By default on, except with `intensity`, "
-        "and never with `epsilon`. `true` also removes what many sites would pass for case mix.",
+        description="Remove each site's or scanner's effect on the scans. By default on, except with `intensity`, and "
+        "never with `epsilon`. With many sites, the default may take their differences for case mix and keep them, and "
+        "`true` removes those too.",
     )
     scanner: str | None = Field(None, description="A column that names each scan's scanner, if a site has several.")
     normalise: Literal["volumes", "all", "none"] = Field(
         "volumes",
-        description="Which scans lose their own gain and offset. By default volumes with a header do, and pictures "
-        "and plain arrays keep their values.",
+        description="Which scans have their brightness and contrast normalised, each by itself. By default volumes "
+        "with a header do, and pictures and plain arrays keep their values.",
     )
 
     @model_validator(mode="before")

@@ -36,19 +36,29 @@ _OVERRIDDEN_BY = {
 
 
 class PredictionSettings(Section):
+    """When predictions are made, and how far ahead they look."""
+
     landmarks: Annotated[tuple[NonNegativeFloat, ...], _Ascending] = Field(
-        min_length=1, max_length=50, description="The times at which predictions are made."
+        min_length=1,
+        max_length=50,
+        description="The times at which predictions are made, such as 0 for the start of follow-up. A prediction at a "
+        "landmark uses the visits up to then, and is for patients who are still free of the event.",
     )
     horizons: Annotated[tuple[PositiveFloat, ...], _Ascending] = Field(
-        min_length=1, max_length=50, description="How far ahead to predict, counted from the landmark."
+        min_length=1,
+        max_length=50,
+        description="How far ahead to predict. With landmark 12 and horizon 24, the risk is that of the event between "
+        "times 12 and 36.",
     )
     time_step: PositiveFloat | None = Field(
         None,
-        description="The width of the time grid. By default 1/24 of the shortest horizon, "
-        "widening to 2% of the time since the latest landmark.",
+        description="Follow-up is cut into intervals of this length. By default they are 1/24 of the shortest horizon, "
+        "and widen to 2% of the time since the latest landmark.",
     )
     visit_window: NonNegativeFloat = Field(
-        0, description="For late visits: the cohort, the inputs and the horizons all move to landmark + window."
+        0,
+        description="How long after a landmark a visit may come and still be used. The prediction is then made at "
+        "landmark + window: its patients, its inputs and its horizons all move to that time.",
     )
 
     @property
@@ -58,57 +68,105 @@ class PredictionSettings(Section):
 
 
 class TrainingSettings(Section):
+    """How the model is fitted. Validation patients are training patients who are set aside to choose settings."""
+
     strategy: Literal["exact", "fedavg", "fedprox", "fedadam"] = Field(
-        "exact", description="`exact` follows the pooled likelihood. The others train locally and aggregate weights."
+        "exact",
+        description="How the sites train together. `exact` follows the likelihood of all their patients, as if the "
+        "data were pooled. With the others, each site trains by itself and the weights are averaged in rounds.",
     )
     penalizer: NonNegativeFloat | None = Field(
         None,
-        description="The strength of the elastic net on the linear score, or else on the network. "
-        "Omit it to have it chosen on training patients.",
+        description="The strength of the elastic-net penalty on the linear score, or on the network if the model has "
+        "no linear score. Omit it to have it chosen on the training patients.",
     )
     l1_ratio: float | None = Field(
         None,
         ge=0,
         le=1,
-        description="The elastic net's share of L1. By default 0 for the linear score on a table or on morphometry, "
-        "chosen on training patients with other scans (0.5 if `penalizer` is given), and 0.5 for a network. With "
-        "`epsilon` it is 0 by default, and acts on the linear score only with `penalizer`.",
+        description="The share of lasso (L1) in that penalty, where the rest is ridge. By default it is 0 for the "
+        "linear score on a table or on morphometry, chosen on training patients with other scans (0.5 if `penalizer` "
+        "is given), and 0.5 for a network. With `epsilon` it is 0 by default, and acts on the linear score only with "
+        "`penalizer`.",
     )
     network_penalizer: NonNegativeFloat = Field(
-        0.2, description="The strength of the prior on a network's weights. With `epsilon`, their decay."
+        0.2,
+        description="The strength of the penalty (a normal prior) on a network's weights. With `epsilon`, it is their "
+        "weight decay.",
     )
-    max_steps: int = Field(300, ge=1, le=100_000, description="The most steps, or rounds, that a network trains for.")
-    patience: PositiveInt = Field(30, description="Stop after this many steps without a better validation loss.")
-    learning_rate: PositiveFloat = Field(0.01, description="Adam's step size for the network.")
-    batch_size: PositiveInt = Field(1024, description="Patients in a step, over all sites.")
-    local_epochs: int = Field(2, ge=1, le=100, description="Passes over a site's patients in each round.")
-    proximal_mu: NonNegativeFloat = Field(0.1, description="`fedprox`: the pull towards the round's global weights.")
+    max_steps: int = Field(
+        300, ge=1, le=100_000, description="The largest number of steps, or rounds, that a network trains for."
+    )
+    patience: PositiveInt = Field(
+        30,
+        description="A network stops training after this many steps without a better loss on the validation patients.",
+    )
+    learning_rate: PositiveFloat = Field(0.01, description="The step size of the network's optimiser, Adam.")
+    batch_size: PositiveInt = Field(1024, description="How many patients, over all sites, a network sees in one step.")
+    local_epochs: int = Field(
+        2,
+        ge=1,
+        le=100,
+        description="With `fedavg`, `fedprox` or `fedadam`: how many passes a site makes over its patients in each "
+        "round.",
+    )
+    proximal_mu: NonNegativeFloat = Field(
+        0.1, description="With `fedprox`: how strongly a site's weights are pulled towards the shared ones."
+    )
 
 
 class EvaluationSettings(Section):
+    """Who is held out to test the model, and what is reported about them."""
+
     test_fraction: float = Field(
         0.25,
         ge=0,
         lt=1,
-        description="The share of patients held out. 0 trains on everyone. With `[data] split`, only a private study "
-        "takes it, as a public estimate of that share.",
+        description="The share of patients who are held out to test the model. With 0, everyone is used for training. "
+        "Beside `[data] split`, only a private study takes this key, as a public estimate of the share.",
     )
-    folds: int | None = Field(None, ge=2, le=20, description="Cross-validate instead, then refit on everyone.")
-    leave_site_out: bool = Field(False, description="Test on each site in turn instead, then refit on everyone.")
+    folds: int | None = Field(
+        None,
+        ge=2,
+        le=20,
+        description="Test by cross-validation with this many folds instead. The saved model is then trained on "
+        "everyone.",
+    )
+    leave_site_out: bool = Field(
+        False,
+        description="Test on each site in turn instead, with a model that the other sites trained. The saved model is "
+        "then trained on everyone.",
+    )
     thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], _Ascending] = Field(
-        (), max_length=20, description="Risks at which to decide: net benefit, sensitivity and so on are given at each."
+        (),
+        max_length=20,
+        description="The predicted risks, such as 0.1, at or above which a clinician would act. The report gives net "
+        "benefit, sensitivity, specificity and predictive values at each.",
     )
-    subgroups: tuple[str, ...] = Field((), description="Categorical inputs by whose levels every metric is given too.")
+    subgroups: tuple[str, ...] = Field(
+        (), description="Categorical inputs, such as sex. Every metric is also given for each of their levels."
+    )
 
 
 class SimulationSettings(Section):
-    sites: int = Field(4, ge=1, le=1000, description="How many sites to make, in place of a `[data] site` column.")
+    """How a simulation splits one table into sites. Real hospitals ignore it."""
+
+    sites: int = Field(
+        4,
+        ge=1,
+        le=1000,
+        description="How many sites to split the patients into, if no `[data] site` column says where they are.",
+    )
     partition: Literal["random", "size", "risk", "follow_up", "scanner"] = Field(
         "random", description="How those sites differ: not at all, or in size, risk, length of follow-up or scanner."
     )
-    scanner: str | None = Field(None, description="The column that names each patient's scanner, for that partition.")
+    scanner: str | None = Field(
+        None, description='With `partition = "scanner"`: the column that names each patient\'s scanner.'
+    )
     masks: bool = Field(
-        False, description="Mask every sum as real sites do. The results are the same. Shared noise is always masked."
+        False,
+        description="Use secure aggregation, as real sites do. The results are the same. A study with "
+        "`colluding_sites` always uses it.",
     )
 
     @property
@@ -127,8 +185,18 @@ class Study(Section):
         False
     """
 
-    name: str = Field("study", min_length=1, max_length=200, description="Shown in reports and at approval.")
-    seed: int = Field(0, ge=0, lt=2**63, description="Sets the split, the first weights, the batches and dropout.")
+    name: str = Field(
+        "study",
+        min_length=1,
+        max_length=200,
+        description="The study's name, which reports show and hospitals see when they approve it.",
+    )
+    seed: int = Field(
+        0,
+        ge=0,
+        lt=2**63,
+        description="The random seed. It decides who is held out, and a network's first weights, batches and dropout.",
+    )
     data: DataSettings
     scans: ScanSettings = Field(default_factory=ScanSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
@@ -353,8 +421,9 @@ def _require_private_design(study: Study) -> None:
         )
     if study.model.baseline == "site":
         raise ValueError(
-            "a private study cannot have site baselines: each would be one site's own, without the others' noise to "
-            "hide in, and would move the risks of all its patients. Remove [model] baseline, or [privacy] epsilon."
+            "a private study cannot have site baselines: each would come from one site alone, unprotected by the other "
+            "sites' noise, and would move the risks of all its patients. Remove [model] baseline, or [privacy] "
+            "epsilon."
         )
     if study.evaluation.leave_site_out:
         raise ValueError(

@@ -291,10 +291,13 @@ def _ask_about_competing_events(guesses: Guesses, reading: Reading | None) -> No
     if not doubt.is_death:
         codes = doubt.settings["competing_values"]
         finding = f"'{doubt.column}' has a third status, {listed(codes)}, which this draft counts as censoring."
-        remedy = f'If it rules the event out, set event = "{doubt.column}", and take this and the other lists of codes.'
+        remedy = (
+            f'If it rules the event out, set event = "{doubt.column}", and remove the # before event_values, '
+            "censored_values and competing_values."
+        )
         questions["competing_values"] = codes, f"{finding} {remedy}"
         for key in ("event", "event_values", "censored_values"):
-            questions[key] = doubt.settings[key], "see competing_values."
+            questions[key] = doubt.settings[key], "this depends on what you decide for competing_values."
         return
     remedy = "set this" if doubt.settings else doubt.remedy
     finding = f"'{doubt.column}' shows deaths of patients without the event. To let them compete with it, {remedy}."

@@ -26,7 +26,10 @@ def study_text(
     omitted: Mapping[str, str],
 ) -> str:
     lines = [
-        *_comment("Drafted from the columns' names and values. Keep only inputs that were known at the visit."),
+        *_comment(
+            "This study was drafted from the columns' names and values, so read it through, and settle each TO DECIDE. "
+            "Keep only inputs that were known at the time of the visit."
+        ),
         _assignment("name", name),
         *_table(
             "data",
@@ -43,7 +46,11 @@ def study_text(
         lines += _comment(f"TO DECIDE: {questions['wide'][1]}") if "wide" in questions else []
         lines += ["# " * ("wide" in questions) + line for line in table.split("\n")]
     if data.get("categorical"):
-        lines += ["", "[data.categorical]", *_comment("List every level that any site has.")]
+        lines += [
+            "",
+            "[data.categorical]",
+            *_comment("The categorical inputs. List every level that any site has. The first is the reference."),
+        ]
         lines += [_assignment(column, levels) for column, levels in data["categorical"].items()]
     if "outcome" in data:
         asked = {key.removeprefix("outcome."): value for key, value in questions.items() if key.startswith("outcome.")}
