@@ -25,7 +25,7 @@ def what_it_means(
     )
     if entry and entry.cover:
         yield (
-            f"So that no difference between two runs shows them, studies without epsilon also set aside "
+            "So that no difference between two runs reveals them, studies without epsilon also set aside "
             f"{len(entry.cover)} other patients, chosen in secret"
             + (f", and take back {len(entry.returned)} who hid an earlier withdrawal." if entry.returned else ".")
         )
@@ -47,8 +47,9 @@ def what_it_means(
     if results := [path for path in sorted(folder.results.glob("*-*")) if path.name[:12] in studies]:
         yield (
             "\nFinished models stay as they are, here and wherever they were sent. One that was trained on these "
-            "patients keeps their trace, within epsilon if it is private, and only a new study replaces it. The report "
-            "beside each names nobody, but its curves and small groups count them: delete it if that is not wanted."
+            "patients is still influenced by them, within the limit of epsilon if it is private, and only a new study "
+            "replaces it. The report beside each names nobody, but its curves and small groups count them: delete it "
+            "if that is not wanted."
         )
         yield from (f"  {path}" for path in results)
 
@@ -63,7 +64,7 @@ def _effect(
     if now.is_private:
         return (
             "is private, and goes on without them at no new charge. The coordinator is told nothing. Noisy answers "
-            "that have left already stand, and a repeated run gets the same ones."
+            "that the site has already sent remain as they are, and a repeated run gets the same ones."
         )
     settings = folder.settings()
     try:
@@ -75,5 +76,8 @@ def _effect(
         return f"answers nothing, because its {patients} remaining patients are fewer than the policy's min_patients."
     if now.data == before.data:
         return "is unchanged, and does not use them."
-    lost = f" Its open runs cannot go on: {', '.join(lost_runs)}. The coordinator starts anew, without --start-from."
+    lost = (
+        f" Its open runs cannot go on: {', '.join(lost_runs)}. The coordinator must start a new run, without "
+        "--start-from."
+    )
     return f"stays approved, now with {patients} patients.{lost if lost_runs else ''}"

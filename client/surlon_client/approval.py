@@ -27,6 +27,12 @@ from surlon_client.trust import require_trust, require_uncharged, what_trust_mea
 if TYPE_CHECKING:
     from surlon_client.proposal import Proposal
 
+_TERMS = (
+    "\nBelow, the inputs are those columns and scans. A landmark is a time at which the study makes predictions, and a "
+    "horizon is how far ahead they look. The risk score is what the model makes of a patient's inputs, and the linear "
+    "score is its Cox part. The loss measures the model's error, and its gradient says how to improve the model."
+)
+
 
 def approve(
     path: Path | str,
@@ -107,7 +113,8 @@ def approve(
         lines = [
             f"Study {study.name!r}, hash {approval.study[:12]}",
             f"Sites: {', '.join(approval.sites)}",
-            f"Data: {source}, where {patients} of {len(records)} patients reach a landmark",
+            f"Data: {source}, where {patients} of {len(records)} patients reach a landmark (a time at which the study "
+            "makes predictions)",
             *exclusions.in_words(),
             f"Approver: {approver}",
             f"Expires: {term.shown(ends) if ends else 'never'}",
@@ -207,22 +214,23 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
     from surlon.questions.catalogue import questions_of
 
     inputs = [*study.data.inputs, *(["scans"] if study.data.images else [])]
-    yield f"Used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
+    yield f"Data used: each patient's outcome, follow-up and visit times, and {', '.join(map(repr, inputs))}"
     how_often = "only as often as the privacy plan allows" if study.is_private else "a limited number of times"
+    yield _TERMS
     yield f"\nThe coordinator may ask, {how_often}, for these sums over this site's patients:"
     for reveals in (question.reveals for question in questions_of(study).values()):
         yield f"  - {reveals[0].upper()}{reveals[1:].rstrip('.')}."
     if is_masked(study, sites):
-        yield f"\nEvery sum is masked: the coordinator can read only the total over all {sites} sites."
+        yield f"\nSecure aggregation masks every sum: the coordinator can read only the total over all {sites} sites."
     else:
         yield "\nWITHOUT secure aggregation: the coordinator or the other site can work out this site's own sums."
     if study.is_private:
         yield "The study is differentially private: this site adds noise to everything that it sends."
     else:
         yield (
-            f"Scores are summed over groups of at least {study.privacy.min_cell} patients, of whom only one or two may "
-            "have had the event. The coordinator forms the groups over all sites together, so this site's share of one "
-            "may be a single patient."
+            f"Risk scores are summed over groups of at least {study.privacy.min_cell} patients, of whom only one or "
+            "two may have had the event. The coordinator forms the groups over all sites together, so this site's "
+            "share of one may be a single patient."
         )
         yield f"{what_trust_means(study)} Approve only if you trust it to run surlon unchanged."
     if policy.share_metrics and not study.is_private:
@@ -241,14 +249,18 @@ def _privacy_cost(folder: SiteFolder, study: Study, approval: Approval, policy: 
         if objection := ledger.objection(study, approval.data, policy, approval.roster):
             raise UserError(f"{folder.settings_file}, policy: {objection} `surlon site status` lists the charges.")
         yield f"This site has ε = {ledger.left(policy)[0]:g} left. " + (
-            "The study has been charged already, and each step that it has used gets the same answer again, or none."
+            "The study has been charged already, and costs nothing more. A step that it repeats gets the stored "
+            "answer, or none."
             if any(charge.study == approval.study for charge in ledger.charges())
-            else "The whole cost is charged with the first question."
+            else "The study's whole ε is charged when the coordinator first asks for a sum."
         )
     epsilon = budget_of(study).epsilon
     if (worst := worst_epsilon(study, len(approval.roster))) > epsilon:
         counted = policy.counted(epsilon, study.privacy.colluding_sites, worst)
-        yield f"By this site's policy, ε = {counted:g} counts against max_epsilon. Once charged, the roster is fixed."
+        yield (
+            f"By this site's policy, ε = {counted:g} counts against max_epsilon. Once it has been charged, the study's "
+            "sites cannot change."
+        )
     yield f"The study uses a copy of the records, kept in {folder.snapshot(approval.study)} until it is withdrawn."
 
 
@@ -259,8 +271,8 @@ def _differences(approval: Approval, earlier: list[Approval]) -> Iterator[str]:
             continue
         if changed := sorted(set(other.sites) ^ set(approval.sites)):
             yield (
-                f"\nWARNING: study {other.study[:12]} was approved with another roster. Comparing the two can show "
-                f"the coordinator the totals of {', '.join(changed)}."
+                f"\nWARNING: study {other.study[:12]} was approved with other sites. Comparing the two can show the "
+                f"coordinator the totals of {', '.join(changed)}."
             )
         if other.is_private != approval.is_private:
             yield (

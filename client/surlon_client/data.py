@@ -53,8 +53,9 @@ def objection_of(exclusions: Exclusions, study: Study, export: Path) -> str | No
         return "reads no ids by which to leave them out. Have the coordinator set [data] patient."
     if not study.is_private and seed_of_test_sets(study) in exclusions.retired_seeds:
         return (
-            f"has seed = {study.seed}, whose test sets here are too small to hide who has left since they were "
-            f"summed. Have the coordinator use another, such as {max(exclusions.retired_seeds) + 1}."
+            f"has seed = {study.seed}, whose test sets at this site are so small that comparing a new run with an "
+            "earlier one could reveal who has withdrawn. Have the coordinator use another, such as "
+            f"{max(exclusions.retired_seeds) + 1}."
         )
     return None
 

@@ -101,9 +101,9 @@ def _about_to_happen(found: list[Found], data_set: str | None) -> Iterator[str]:
     if data_set is None and any(len(each.data_sets) > 1 for each in found):
         yield "If an id is another person in one of these data sets, name the right one with --data-set."
     yield (
-        "\nThey will be left out of every study, now and later, and erased from this site's copies, caches and logs. "
-        "A study without epsilon that has summed them loses its open runs, and sets some other patients aside to hide "
-        "the change. A study is withdrawn if it reads no patient ids, or its test sets here are too small to hide "
+        "\nThey will be left out of every study, now and later, and erased from this site's copies, caches and logs. A "
+        "study without epsilon that has used them loses its unfinished runs, and sets some other patients aside to "
+        "hide the change. A study is withdrawn if it reads no patient ids, or its test sets here are too small to hide "
         "them. This cannot be undone."
     )
 

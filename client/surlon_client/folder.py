@@ -150,8 +150,8 @@ def join(path: Path | str, federation_file: Path | str, confirm: Confirm) -> boo
         "Sites:",
         *(f"  {site.fingerprint}  {site.name}" for site in federation.sites),
         f"Fingerprint: {federation.fingerprint}",
-        "Confirm this fingerprint by another channel, with the coordinator and with another hospital. "
-        "A made-up site in this list would undo the masks.",
+        "Confirm this fingerprint by another channel, with the coordinator and with another hospital. If a site in "
+        "this list were made up, the coordinator could defeat secure aggregation, which hides each site's own sums.",
     ]
     is_new = not (folder.federation_file.exists() or folder.keys().earlier)
     if is_new and any(site.name == folder.settings().name for site in federation.revoked):

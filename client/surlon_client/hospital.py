@@ -108,7 +108,10 @@ class Hospital:
     def admit(self, header: Header) -> Admission:
         terms = header.terms
         if header.kind == "question" and self._epoch not in (None, *header.epochs):
-            raise Refusal(Code.RESTORED, "the masks are those from before the restore. The run goes on with new ones.")
+            raise Refusal(
+                Code.RESTORED,
+                "the secure-aggregation masks are those from before the restore. The run goes on with new ones.",
+            )
         warm = self._warmed(terms.study)
         if terms.roster != warm.roster:
             raise Refusal(Code.ROSTER_CHANGED, f"the study was approved with {', '.join(warm.approval.sites)}")

@@ -94,8 +94,9 @@ def update_journal(folder: SiteFolder, *, done: bool = False) -> None:
     if failures:
         outcome, then = ("That is done here", "make a backup") if done else ("Nothing was changed", "try again")
         raise UserError(
-            f"{outcome}. The journal {failures[0]}, and a restore would trust it. Mount its disk, and {then}. "
-            f"If it is gone for good, run `surlon site backup {folder.path} FILE --no-journal` once."
+            f"{outcome}. The journal {failures[0]}. It tells a restore about decisions made after a backup, so it must "
+            f"stay up to date. Mount its disk, and {then}. If it is gone for good, run `surlon site backup "
+            f"{folder.path} FILE --no-journal` once."
         )
 
 

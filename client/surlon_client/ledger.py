@@ -81,11 +81,12 @@ _IF_LOST = (
     "log's approvals come to."
 )
 UNSETTLED = (
-    "the ledger lacks what was spent after {since}. Run `surlon site settle` with the audit log from your log server, "
-    "or with the amount."
+    "the privacy ledger lacks what was spent after {since}. Run `surlon site settle` with the audit log from your log "
+    "server, or with the amount."
 )
 _WORST_CASE_COUNTS = (
-    " That is its ε if all other sites collude. Its own counts if the policy's colluding_sites is at most the study's."
+    " That is its ε if all other sites collude with the coordinator. Its stated ε counts instead if the policy sets "
+    "colluding_sites to the study's value or a lower one."
 )
 _AT = "WHERE study = ? AND stage = ? AND step = ?"
 _ANSWERED = "SELECT count(*) FROM answers WHERE typeof(noisy) = 'blob' AND answers.study"

@@ -18,7 +18,9 @@ def unfinished(approvals: Sequence[Approval], runs: Sequence[SiteRun]) -> list[A
 
 def notices(federation: FederationFile, approvals: Sequence[Approval]) -> Iterator[str]:
     remedy = "Ask the coordinator for a new federation.json, and join with it."
-    yield from expiry_warning("The coordinator's authority", authority_expiry(federation.ca), AUTHORITY_NOTICE, remedy)
+    yield from expiry_warning(
+        "The coordinator's certificate authority", authority_expiry(federation.ca), AUTHORITY_NOTICE, remedy
+    )
     for approval in approvals:
         what = f"The approval of {approval.settings['name']!r} ({approval.study[:12]})"
         if approval.expires:

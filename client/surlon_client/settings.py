@@ -124,11 +124,16 @@ class Policy(Section):
         if patients < self.min_patients:
             found.append(f"min_patients is {self.min_patients}, and the study has {patients} patients here.")
         if study.privacy.min_cell < self.min_cell:
-            found.append(f"min_cell is {self.min_cell}, and the study's is {study.privacy.min_cell}.")
+            found.append(
+                f"min_cell is {self.min_cell}, and the study's is {study.privacy.min_cell}, so it would sum over "
+                "smaller groups of patients."
+            )
         if self.require_secure_aggregation and not is_masked(study, sites):
             reason = "the study switches it off"
             if study.federation.secure_aggregation:
-                reason = f"it takes {FEWEST_SITES_TO_HIDE_AMONG} sites, where the study has {sites}"
+                reason = (
+                    f"it takes {FEWEST_SITES_TO_HIDE_AMONG} sites to hide one site's sums, and the study has {sites}"
+                )
             found.append(f"require_secure_aggregation is true, but {reason}.")
         if study.evaluation.leave_site_out and not self.share_metrics:
             found.append(

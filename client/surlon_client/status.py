@@ -50,7 +50,7 @@ def _identity(folder: SiteFolder) -> Iterator[str]:
         return
     federation = folder.federation()
     yield f"Coordinator: {federation.address}, fingerprint {federation.fingerprint}"
-    yield f"Its authority is valid until {authority_expiry(federation.ca):%Y-%m-%d}"
+    yield f"Its certificate authority is valid until {authority_expiry(federation.ca):%Y-%m-%d}"
     if me not in federation.sites:
         yield f"The keys are new. Have {folder.request_file} enrolled, and join with the new federation.json."
 
@@ -76,7 +76,7 @@ def _audit(folder: SiteFolder) -> Iterator[str]:
     chain = f"BROKEN at line {audit.broken_at or 1}" if audit.broken_at or is_anew else "intact"
     if audit.torn:
         chain += f", unfinished lines: {audit.torn}"
-    yield f"Audit log: {folder.audit.path}, {audit.entries} entries, chain {chain}, head {audit.head[:16]}"
+    yield f"Audit log: {folder.audit.path}, {audit.entries} entries, hash chain {chain}, latest hash {audit.head[:16]}"
     yield backup_in_words(folder.state)
 
 

@@ -35,7 +35,7 @@ from surlon_client.screening import quota_of
 from surlon_client.settings import DataSet
 
 _SPENT = (
-    " Its budget is spent on the data as they are, so with mended data it needs another name, and is charged again."
+    " Its budget is spent on the data as they are, so with corrected data it needs another name, and is charged again."
 )
 
 

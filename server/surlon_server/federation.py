@@ -89,7 +89,8 @@ class Federation:
             return fixed_point.decode(total, len(self.sites)).reshape(shape)
         except ValueError as error:
             raise RunError(
-                f"The answers to {name} do not add up, because {error}: a site's keys are not those in the roster."
+                f"The answers to {name} do not add up, because {error}: a site's keys are not those with which the "
+                "study was approved."
             ) from error
 
     def own_figures(self, request: "FiguresRequest") -> dict[str, "SiteFigures | None"]:
@@ -110,8 +111,9 @@ class Federation:
             found = {site: said.scan_method for site, said in (self._greetings or self._greet()).items()}
             if len(set(found.values())) > 1:
                 raise UserError(
-                    f"The sites hold unlike scans ({', '.join(f'{site}: {way}' for site, way in found.items())}). "
-                    "Set [scans] method, and have every site approve the study again."
+                    "The sites hold different kinds of scans "
+                    f"({', '.join(f'{site}: {way}' for site, way in found.items())}). Set [scans] method, and have "
+                    "every site approve the study again."
                 )
             self._study = self._study.with_scans_found(found[self.sites[0]])
             return self._study

@@ -95,5 +95,5 @@ def to_invited_sites(grid: LinkGrid, folder: ServerFolder, study: Study, tell: C
 GOING_ON_WITHOUT = (
     "To go on without it, list the others under [federation] sites, and have them approve the study again. The same "
     "command then finishes a private study, at no new charge. One that shares its noise needs a new name, and is "
-    "charged again. An exact study needs another --out, and can --start-from this one."
+    "charged again. A study without epsilon needs another --out, and can --start-from this one."
 )

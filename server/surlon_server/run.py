@@ -250,13 +250,13 @@ def _of_the_folds(jobs: Sequence[Job]) -> Iterator[str]:
     first, min_cell = jobs[0], jobs[0].study.privacy.min_cell
     if first.intervals != jobs[-1].intervals:
         yield (
-            f"A fold has fewer than {min_cell} censored patients, whom sums would show. So the models that were tested "
-            f"learnt from follow-up up to {first.training_edges[-1]:.4g} {first.study.data.time_unit} alone."
+            f"A fold has fewer than {min_cell} censored patients, whom sums would reveal. So the models that were "
+            f"tested learnt only from follow-up up to {first.training_edges[-1]:.4g} {first.study.data.time_unit}."
         )
     if not first.scores_competing:
         yield (
-            f"A fold has fewer than {min_cell} competing events, which sums would show. So the models that were tested "
-            "give every patient the same competing hazard."
+            f"A fold has fewer than {min_cell} competing events, which sums would reveal. So the models that were "
+            "tested give every patient the same competing hazard."
         )
 
 

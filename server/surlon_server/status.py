@@ -44,7 +44,10 @@ def _lines(folder: ServerFolder) -> Iterator[str]:
     else:
         yield "Service: not running"
     expires = expiry(folder.identity.read_text("ascii"))
-    yield f"Certificate: valid until {expires:%Y-%m-%d}, its authority until {authority_expiry(federation.ca):%Y-%m-%d}"
+    yield (
+        f"Certificate: valid until {expires:%Y-%m-%d}, its certificate authority until "
+        f"{authority_expiry(federation.ca):%Y-%m-%d}"
+    )
     yield from Report(problems, list(certificate_warnings(folder))).lines()
     yield backup_in_words(folder.state)
     yield "\nSites:" if federation.sites or federation.revoked else "\nNo site is enrolled."

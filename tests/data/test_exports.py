@@ -94,7 +94,7 @@ def test_rows_that_disagree_are_refused_by_row_and_column_and_the_advice_loses_n
     assert "row 2 (patient a, month 0): 'y' is '1', but '2' in" in message and "row 3" in message
     assert "same_time" in message and "'x'" not in message
     records = read_records(study_of(numeric=["x", "y"], same_time="last"), path)
-    assert records.numeric.tolist() == [[70, 2]] and "give way" in records.notes[-1]
+    assert records.numeric.tolist() == [[70, 2]] and "are replaced by those of a row further down" in records.notes[-1]
 
 
 def test_a_garbled_cell_is_not_passed_over_and_diagnoses_must_agree(tmp_path):

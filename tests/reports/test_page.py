@@ -45,7 +45,7 @@ def test_privacy_and_a_models_own_sections(summary):
     sections = {section.title: section for section in report_sections(private)}
     assert sections["Attention"] == extra
     assert "ε = 8 at δ = 1e-05" in sections["Privacy"].text[0]
-    assert "does not follow the seed" in sections["Repeating this run"].text[0]
+    assert "does not depend on the seed" in sections["Repeating this run"].text[0]
 
 
 def test_the_listed_study_can_be_run_again_and_names_no_folder(tmp_path):

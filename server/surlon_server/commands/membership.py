@@ -128,7 +128,7 @@ def renew(
     typer.echo(f"The certificate is valid until {expires:%Y-%m-%d}.")
     if server.federation() != before:
         if cut_off:
-            typer.echo("Its root has changed, so no site can connect until it has joined again.")
+            typer.echo("Its root certificate has changed, so no site can connect until it has joined again.")
         else:
             typer.echo("The sites stay connected. Each trusts the earlier root until it has joined again.")
         _announce(folder, server.federation())

@@ -185,7 +185,7 @@ def _after_recalibration(evaluation: Evaluation) -> Section:
         place="performance",
         text=(
             "The model saved beside this page has the same risk scores, with the level of its risks set by these "
-            "patients. That does not mend the ranking, or risks that are too extreme or too close together. These "
+            "patients. That does not correct the ranking, or risks that are too extreme or too close together. These "
             "figures come from the patients who set the level, so they flatter it.",
         ),
         tables=(metric_table({"": evaluation}, ("brier", "observed_over_expected", "calibration_error")),),

@@ -34,7 +34,7 @@ def plan(
     from surlon.core.terminal import console, print_table
     from surlon.data.study_file import load_study
     from surlon.questions.plan import private_plan
-    from surlon.reports.privacy import in_plain_words, release_table
+    from surlon.reports.privacy import ABOUT_RELEASES, in_plain_words, release_contents, release_table
 
     loaded = load_study(study)
     if loaded.data.images and loaded.scans.is_undecided:
@@ -46,7 +46,8 @@ def plan(
         lines = list(in_plain_words(loaded, sites or len(loaded.federation.sites) or loaded.simulation.sites))
     except UserError as error:
         raise UserError(f"{study}: {error}") from error
-    table = release_table(private_plan(loaded).budget)
+    budget = private_plan(loaded).budget
+    table = release_table(budget)
     print_table("Everything that each site sends", table.header, table.rows)
-    for line in lines:
+    for line in (ABOUT_RELEASES, *release_contents(budget), "", *lines):
         console().print(line)

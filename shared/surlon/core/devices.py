@@ -40,7 +40,7 @@ def resolve_device(name: str) -> str:
         for gpu in ["cuda", *gpus[1:]] if gpus else []:
             if not (fault := _fault(gpu)):
                 return gpu
-            logging.getLogger("surlon").warning("%s It is passed over.", fault)
+            logging.getLogger("surlon").warning("%s That GPU is not used.", fault)
         return "cpu"
     if ("cuda:0" if name == "cuda" else name) not in gpus:
         raise UserError(f"There is no device '{name}' here. Use auto, or one of: {', '.join(['cpu', *gpus])}.")

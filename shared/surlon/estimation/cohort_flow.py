@@ -17,5 +17,6 @@ def unexpected_size(study: Study, flow: CohortFlow, noise: float) -> tuple[str, 
     if not noise or abs(found - expected) < 2 * STANDS_OUT * noise or expected / 2 < found < expected * 2:
         return ()
     return (
-        f"The plan was made for {expected:,} patients, and the noisy count is {found:,.0f}, so it suits them badly.",
+        f"The plan was made for {expected:,} patients ([privacy] expected_patients), but the noisy count is "
+        f"{found:,.0f}, so the noise and the model's size suit them badly. The privacy guarantee still holds.",
     )

@@ -154,7 +154,10 @@ def compact_axis(needed: NDArray[np.bool_], occupied: NDArray[np.bool_]) -> NDAr
 
 def _why_withheld(patients: float, min_cell: int) -> str:
     if patients >= min_cell:
-        return f"its sums and those of other groups would differ by fewer than {min_cell} patients"
+        return (
+            f"its sums and those of other groups would differ by fewer than {min_cell} patients, which would reveal "
+            "them"
+        )
     return f"there are fewer than {min_cell} patients" if patients else "there are no patients"
 
 

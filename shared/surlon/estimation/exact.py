@@ -49,8 +49,8 @@ class ExactEstimator(Estimator):
             self._everyone = job.likelihood("the training patients", [job.training])
             self.notes.append(
                 f"Fewer than {job.study.privacy.min_cell} patients of a training set or fold are censored, and sums "
-                f"would show them. So the score learns from follow-up up to {job.training_edges[-1]:.4g} "
-                f"{job.study.data.time_unit} alone."
+                "would reveal them. So the risk score is learnt only from follow-up up to "
+                f"{job.training_edges[-1]:.4g} {job.study.data.time_unit}."
             )
         sets = self._everyone.risk_sets[0]
         self._screened = False
@@ -64,8 +64,9 @@ class ExactEstimator(Estimator):
         if job.study.kind.network is not None:
             _require_full_batches(job, int(sets.exits.max(axis=0).sum()))
         self.notes += [
-            f"Fewer than {job.study.privacy.min_cell} training patients tell landmark {landmark:g} from the next, "
-            "so the model learns from the next one alone."
+            f"Fewer than {job.study.privacy.min_cell} training patients leave, enter or have a visit between landmark "
+            f"{landmark:g} and the next, and sums at both would reveal them. So the model learns from the next one "
+            "alone."
             for landmark in np.array(job.study.prediction.landmarks)[~sets.landmarks_used]
         ]
 
@@ -235,7 +236,7 @@ def _require_a_cohort(job: Job, sets: RiskSets) -> None:
     if sets.distinct_events < min_cell:
         raise UserError(
             f"Fewer than [privacy] min_cell = {min_cell} training patients have the event, and the sums over them "
-            "would show who they are. Add patients, set [privacy] epsilon, or lower min_cell if every site agrees."
+            "would reveal who they are. Add patients, set [privacy] epsilon, or lower min_cell if every site agrees."
         )
 
 

@@ -24,7 +24,7 @@ def choose_patients(job: Job, question: AnalysisCounts) -> Chosen | None:
     """The first candidate whose sums, less those of training, would not be a few patients'."""
     min_cell, candidates = job.study.privacy.min_cell, question.candidates()
     counts = question.split(job.study, job.ask(question).round().astype(int))
-    few = f"sums would show fewer than [privacy] min_cell = {min_cell} patients or events by their difference"
+    few = f"would differ from those of training by fewer than [privacy] min_cell = {min_cell} patients or events"
     for at, candidate in enumerate(candidates):
         (patients, _, *apart), complete = counts[at].tolist(), counts[at & ~1][0]
         everyone, censored = counts[at | 1][:2].tolist()
@@ -36,15 +36,15 @@ def choose_patients(job: Job, question: AnalysisCounts) -> Chosen | None:
         if patients < everyone:
             method.append(f"{_between(*lost)} patients with a missing value are left out.")
         elif not candidate.complete:
-            why = "fewer than half of the patients would be left" if 2 * complete < everyone else f"the {few}"
+            why = "fewer than half of the patients would be left" if 2 * complete < everyone else f"the sums {few}"
             method.append(
-                f"Missing values are set to the mean, which can bias a ratio where many are missing. Without the "
-                f"incomplete rows {why}."
+                "Missing values are set to the mean, which can bias a ratio where many are missing. The incomplete "
+                f"rows could not be left out, because {why}."
             )
         who = f"{_between(max(everyone - lost[1], 1), everyone - lost[0])} {'training ' * (at > 1)}patients"
         without_tests = (
-            f"The hazard ratios leave out the test patients, since with them the {few} from training. To analyse "
-            "everyone, set [evaluation] test_fraction = 0, or folds, which still tests the model."
+            f"The hazard ratios leave out the test patients, because sums with them {few}, which would reveal those "
+            "few. To analyse everyone, set [evaluation] folds, which still tests the model, or test_fraction = 0."
         )
         if job.study.data.split:
             without_tests += " Remove [data] split for that."

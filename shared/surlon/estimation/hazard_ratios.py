@@ -34,7 +34,7 @@ _MOST_PIECES, _MOST_INTERVALS = 64, 4096
 def hazard_ratios(job: Job, model: FittedModel) -> HazardRatios:
     """`job` is the one that trained `model`, whose weights are the start."""
     edges, (sets,) = finer_grid(job), job.likelihood("the training patients", [job.training]).risk_sets
-    cut = f"Follow-up ends at {edges[-1]:g}, since sums would otherwise show the few patients who are censored."
+    cut = f"Follow-up ends at {edges[-1]:g}, since sums would otherwise reveal the few patients who are censored."
     method = (cut,) * (len(job.training_edges) < len(job.edges))
 
     def compute() -> HazardRatios:
@@ -70,7 +70,11 @@ def analyse(job: Job, training: AnalysisSet, edges: Floats, starts: dict[Cause, 
     if not training.covariates.gain.any():
         return _none(job, "no input varies among enough patients")
     if (chosen := choose_patients(job, AnalysisCounts(analysis=training, edges=edges))) is None:
-        return _none(job, f"their rows differ from the prediction model's in fewer than {min_cell} patients")
+        return _none(
+            job,
+            f"their rows differ from the prediction model's in fewer than {min_cell} patients, whom the difference "
+            "would reveal",
+        )
     analysis, patients, method, notes = chosen.analysis, chosen.patients, chosen.method, chosen.notes
     question = RowCounts(analysis=analysis, edges=edges)
     counts = question.split(study, job.ask(question).round())
@@ -97,14 +101,14 @@ def analyse(job: Job, training: AnalysisSet, edges: Floats, starts: dict[Cause, 
     if wanted := [key for key, own in usable.items() if key[0] in times and own.used.any()]:
         width = max(int(usable[key].used.sum()) for key in wanted)
         few = f"{chosen.who} are too few for {_terms(width)}"
-        remedy = "Use fewer inputs, or [privacy] min_cell = 1 if every site agrees"
+        remedy = "Use fewer inputs, or set [privacy] min_cell = 1 if every site agrees"
         for models in _fewer_and_fewer(wanted):
             causes, baselines = map(dict.fromkeys, zip(*models, strict=True))
             most = max(int(usable[key].used.sum()) for key in models)
             if allowed := allowance(patients, most, [times[own] for own in causes], len(baselines), robust, min_cell):
                 break
         else:
-            none = _none(job, f"{few}, and the sums could be solved for their records. {remedy}")
+            none = _none(job, f"{few}, so the patients' records could be worked out from the sums. {remedy}")
             return none.replace(method=method, notes=none.notes + notes)
         refused |= {cause: f"{few} and two causes. {remedy}" for cause, _ in wanted if cause not in causes}
         if "site" not in baselines and any(baseline == "site" for _, baseline in wanted):
@@ -233,13 +237,13 @@ def _search(
 def _approximations(job: Job, allowed: Allowance, sparse: bool) -> Iterator[str]:
     if job.study.privacy.min_cell > 1:
         yield (
-            "To keep to min_cell, times are rounded up to a grid, and with a pooled baseline the mean risk "
-            "of those at risk is a smooth curve over time."
+            "So that no sum covers fewer than min_cell patients, times are rounded up to a grid and, with a pooled "
+            "baseline, the mean risk of those at risk is approximated by a smooth curve over time."
         )
     if sparse:
         yield (
-            "Where few patients have a combination of two inputs' values, their part in the errors is estimated from "
-            "their number, since its sum would show them."
+            "Where few patients have a combination of two inputs' values, their contribution to the standard errors is "
+            "estimated from their number, because its exact sum would reveal them."
         )
     if not allowed.in_full:
         yield (

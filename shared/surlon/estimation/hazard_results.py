@@ -53,12 +53,14 @@ class Analysis:
             return self.refusal
         if (at := self.search.runaway) is not None:
             name = self.usable.terms[at].input
-            return f"'{name}' all but gives the order of the events (monotone likelihood). Check that column"
+            return (
+                f"'{name}' almost perfectly predicts the order of the events (monotone likelihood). Check that column"
+            )
         far = [self.usable.terms[at].input for at in np.flatnonzero(self.search.extent * self.usable.used)]
-        why = "a few patients outweigh all others" if self.search.outweighed else "the fit did not settle in time"
+        why = "a few patients outweigh all others" if self.search.outweighed else "the fit did not converge"
         if far:
             return f"{why}. Check the extreme values in {listed(dict.fromkeys(far))}, or take their logarithm"
-        return f"{why}. Look for an input that all but gives the order of the events (monotone likelihood)"
+        return f"{why}. Look for an input that almost perfectly predicts the order of the events (monotone likelihood)"
 
     @cached_property
     def why(self) -> dict[int, str]:
@@ -175,7 +177,7 @@ def _far_values(analyses: Sequence[Analysis]) -> tuple[str, ...]:
             own.estimated & (own.search.jump == 0) & (np.abs(own.search.point.beta) * own.search.extent > _FAR_SCORE)
         )
     )
-    advice = "These ratios lean on a few patients with extreme values, and may be surer than they should be"
+    advice = "These ratios depend on a few patients with extreme values, and their intervals may be too narrow"
     return (f"{advice}: {listed(names)}. Try the logarithm.",) * bool(names)
 
 

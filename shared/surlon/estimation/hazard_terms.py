@@ -50,13 +50,14 @@ class UsableTerms:
                 why[at], fixed[at] = NO_EVENTS, (not counts["third value"][at]) * _INFINITE * (-1) ** at_the_lower
             elif robust and events[at] < min_cell:
                 why[at] = (
-                    f"fewer than {min_cell} patients with the event differ in it, and robust errors would show them"
+                    f"fewer than {min_cell} patients with the event differ in it, and robust standard errors would "
+                    "reveal them"
                 )
         alike = is_few(counts["lookalikes"], min_cell).any(axis=0)
         for pair in np.column_stack(np.triu_indices(len(terms) * (min_cell > 1), 1))[alike].tolist():
             kept, dropped = pair[::-1] if pair[1] in references else pair
             if not (why.keys() & pair or dropped in references):
-                why[dropped] = f"'{terms[kept].name}' gives it for all but fewer than {min_cell} patients"
+                why[dropped] = f"'{terms[kept].name}' determines it for all but fewer than {min_cell} patients"
         timed = events >= min_cell
         for at in references:
             # The other levels' sums add up to the reference's.
@@ -66,7 +67,9 @@ class UsableTerms:
     def within_sites(self, counts: dict[Any, Floats], cause: Cause, min_cell: int) -> Self:
         """A term's stratified sums are those of the patients who are unlike the rest of their site in it."""
         if counts["patients"] < 2 * min_cell:
-            alone = f"all but fewer than {min_cell} patients are at one site, and the pooled sums would show the others"
+            alone = (
+                f"all but fewer than {min_cell} patients are at one site, and the pooled sums would reveal the others"
+            )
             return replace(self, why=dict.fromkeys(np.flatnonzero(self.used).tolist(), alone) | self.why)
         unlike_site = counts[cause, "unlike site"]
         few = is_few(unlike_site, min_cell)

@@ -31,7 +31,7 @@ def require_enough_change(study: Study, changes: Floats) -> None:
     if (changes < (min_cell := study.privacy.min_cell)).any():
         raise UserError(
             "The patients, or those of a training set or a fold, differ from an earlier run's in fewer than [privacy] "
-            f"min_cell = {min_cell} patients, whom the difference between the two would show. Wait until more have "
+            f"min_cell = {min_cell} patients, whom the difference between the two would reveal. Wait until more have "
             "changed, go back to the earlier data and settings, or set [privacy] epsilon. If only [evaluation] has "
             "changed, use another seed. Then start a new run."
         )
@@ -56,7 +56,7 @@ def jobs_of(whole: Job) -> list[Job]:
         remedy = f"Use fewer folds, such as {fewer:.0f}" if fewer > 1 else "Use fewer folds, or test_fraction"
         raise UserError(
             f"[evaluation] folds = {study.folds} leaves a fold with fewer than [privacy] min_cell = {min_cell} "
-            f"{which}, which the difference between two models would show. {remedy}."
+            f"{which}, which the difference between two models would reveal. {remedy}."
         )
     scores_competing &= not is_few(seen[:, 1], min_cell).any()
     # The folds' sums add up to everyone's, so the final model sees the later events only if they are many.

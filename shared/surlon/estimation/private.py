@@ -50,9 +50,9 @@ class PrivateEstimator(Estimator):
         self.notes += self._thin_follow_up()
         unseen = () if self._cohort.unseen is None else self._cohort.unseen.tolist()
         self.notes += [
-            f"At landmark {landmark:g}, the patients who have entered in the first {job.plan.pieces[pieces]:.3g} "
-            f"{job.study.data.time_unit} cannot be told from noise, so the baseline hazard there is extrapolated. "
-            "A later landmark is safer."
+            f"At landmark {landmark:g}, the number of patients who have entered in the first "
+            f"{job.plan.pieces[pieces]:.3g} {job.study.data.time_unit} cannot be told from noise, so the baseline "
+            "hazard there is extrapolated. A later landmark is safer."
             for landmark, pieces in zip(job.study.prediction.landmarks, unseen, strict=False)
             if pieces
         ]
@@ -107,10 +107,10 @@ class PrivateEstimator(Estimator):
         job, study = self.job, self.study
         untrained = Predictor.untrained(study, linear.scaling).replace(linear=linear.linear)
         if not job.plan.has("network"):
-            reason = "The privacy budget cannot pay for the network's weights"
+            reason = "The privacy budget is too small to train the network"
             reason = reason if study.privacy.train_network is None else "The network was not trained"
             self.notes.append(
-                f"{reason}, so the model is its linear score alone. [privacy] train_network = true trains it."
+                f"{reason}, so the model is its linear score alone. To train it, set [privacy] train_network = true."
             )
             self.chosen[NETWORK_SHARE] = "0%"
             return NetworkFit(untrained)
@@ -166,8 +166,8 @@ class PrivateEstimator(Estimator):
         pieces, unit = self.job.plan.pieces, self.study.data.time_unit
         thin = self._cohort.at_risk < 1 + 2 * self.job.noise("life table") * np.sqrt(2 * np.arange(len(pieces), 1, -1))
         return [
-            f"At landmark {landmark:g}, the patients followed beyond {pieces[row.argmax()]:.3g} {unit} cannot be told "
-            "from noise, so the baseline hazard there is extrapolated."
+            f"At landmark {landmark:g}, the number of patients followed beyond {pieces[row.argmax()]:.3g} {unit} "
+            "cannot be told from noise, so the baseline hazard there is extrapolated."
             for landmark, row in zip(self.study.prediction.landmarks, thin, strict=True)
             if row.any()
         ]

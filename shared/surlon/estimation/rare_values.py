@@ -58,7 +58,9 @@ def _merged_levels(study: Study, dropped: dict[str, str], at_level: Floats, pati
         own = range(start, start := start + len(levels) - 1)
         kept = [column for column in own if names[column] not in dropped]
         if kept and 0 < patients[kept[0]] - at_level[kept].sum() < study.privacy.min_cell:
-            merged[names[max(kept, key=at_level.__getitem__)]] = f"it stands for the rare level '{levels[0]}' too"
+            merged[names[max(kept, key=at_level.__getitem__)]] = (
+                f"it is merged with the reference level '{levels[0]}', which is rare"
+            )
     return merged
 
 
@@ -67,7 +69,7 @@ def _lookalikes(study: Study, dropped: dict[str, str], counts: Floats) -> dict[s
     names, min_cell = column_names(study), study.privacy.min_cell
     rare = np.logical_or(*is_few(counts, min_cell))
     return {
-        names[second]: f"'{names[first]}' gives it for all but fewer than {min_cell} training patients"
+        names[second]: f"'{names[first]}' determines it for all but fewer than {min_cell} training patients"
         for second, first in lookalikes(LookalikeCounts.pairs(study), rare, np.isin(names, list(dropped))).items()
     }
 

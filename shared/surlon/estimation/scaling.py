@@ -98,7 +98,7 @@ def _slopes_are_safe(ask: Ask, study: Study, training: Selection) -> bool:
     if 0 < patients < min_cell:
         raise UserError(
             f"Fewer than [privacy] min_cell = {min_cell} training patients have a second scan by the last landmark, "
-            "and sums would show how theirs changed. Blank those later scans, use other landmarks, or set epsilon."
+            "and sums would reveal how theirs changed. Blank those later scans, use other landmarks, or set epsilon."
         )
     if not (patients and study.model.changes) or study.scans.prepared_as == "morphometry":
         return True

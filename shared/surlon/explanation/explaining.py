@@ -70,7 +70,9 @@ def explain(
     model, device, patient = read_model(model), resolve_device(device), tidy(str(patient))
     landmarks, ahead = checked_request(model, landmark, horizons)
     if detail < 1:
-        raise UserError(f"detail is {detail}, but it counts the regions along a patch's side. Give 1 or more.")
+        raise UserError(
+            f"detail is {detail}, but it is the number of parts into which each side of a patch is cut. Give 1 or more."
+        )
     if out is not None:
         require_unused(Path(out))
     study = model.study if patients is None else model.study.with_settings(data={"patients": Path(patients)})

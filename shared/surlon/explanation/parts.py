@@ -82,7 +82,10 @@ def survival_part(found: Explanation) -> Part:
     late = f"To take in late visits, curves and risks start {window:g} {unit} after a fixed landmark."
     section = Section(
         title="Outlook at successive landmarks",
-        text=("Each curve uses the visits up to its landmark, and supposes that the patient is event-free then.",),
+        text=(
+            "A landmark is a time at which a prediction is made. Each curve uses the visits up to its landmark, and "
+            "supposes that the patient is event-free then.",
+        ),
         charts=tuple(starmap(chart, _INCIDENCES if case.model.competing else _SURVIVAL)),
         tables=(Table(header=("Landmark", "Visits", "Risk score", *horizons, "Cautions"), rows=rows),),
         footnotes=(late,) * bool(window) + (_CAUSE_SPECIFIC,) * bool(case.model.competing),
@@ -109,8 +112,8 @@ def _contributions(found: Explanation, table: pd.DataFrame, name: str, title: st
         for row in table.itertuples()
     )
     footnotes = [
-        "From change is the part that comes from how the input has changed since it was first recorded. "
-        + _about_usual_change(found),
+        "The column 'From change' is the part of the effect that comes from how the input has changed since it was "
+        "first recorded. " + _about_usual_change(found),
         "Inputs may interact, so the effects need not add up to the score.",
     ]
     if objective_of(found.case.study).proportional:
@@ -180,8 +183,8 @@ def volume_change_part(found: Explanation) -> Part:
     png = overlay(title, case.scans[-1], percent, VOLUME_CHANGE, limit, case.study.scans, space)
     assert space is not None
     text = (
-        "This is a measurement, which the model reads, and not its opinion. Blue tissue has shrunk, and orange has "
-        "grown. Scattered patches of 1 or 2% are noise."
+        "This map is measured from the scans. It is an input to the model, and not a result of it. Blue tissue has "
+        "shrunk, and orange has grown. Scattered patches of 1 or 2% are noise."
     )
     return Part(
         (Section(title="How the brain has changed", text=(text,), pictures=(picture(title, png, wide=True),)),),
@@ -199,14 +202,15 @@ _CAUSE_SPECIFIC = (
 _TOGETHER = (
     "Each region is replaced in turn by a typical training patient's, in all visits together. Sensitivity shows "
     "where that moves this patient's risk score most. A region without colour may still matter in other patients.",
-    "Effect shows which way, region by region. Orange raises the patient's risk, and blue lowers it.",
+    "Effect shows in which direction each region moves the score. Orange raises the patient's risk, and blue lowers "
+    "it.",
     "For the effect of change, the region starts from the patient's first scan instead, and changes only as the model "
     "expects of the average patient. That shows what the patient's own change there adds. These maps lie over the "
     "latest scan.",
 )
 _ALONE = (
-    "Here a region is replaced by a typical patient's in one visit alone, which shows how much the model leans on that "
-    "scan. These maps share a scale of their own.",
+    "Here a region is replaced by a typical patient's in one visit alone, which shows how much the model relies on "
+    "that scan. These maps share a scale of their own.",
     "Masking one scan also makes the region seem to change between visits, and a model that reads change may react "
     "strongly. Judge the patient by the maps above.",
 )

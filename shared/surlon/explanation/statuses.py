@@ -8,9 +8,9 @@ from surlon.workflows.prediction import PAST_FOLLOW_UP
 
 _SENTENCES = {
     "left out": "A scan failed and was left out. The notes say why.",
-    "imputed": "Never recorded for this patient, so the training patients' average stands in: {}.",
+    "imputed": "These inputs were never recorded for this patient, so the training patients' average stands in: {}.",
     "not harmonised": "The model does not know this {}, so its effect on the scans was not removed.",
-    "out of range": "Far outside what the model was trained on, so check for a mistake: {}.",
+    "out of range": "These values are far outside what the model was trained on, so check for a mistake: {}.",
     "rare level": "Too few training patients had this for its effect to be known: {}.",
     "stale": "The patient's {} was over {age} before this prediction, so the inputs may be out of date.",
     "unscored": "No risk is given: {}.",

@@ -38,8 +38,9 @@ class InputCounts(Comparing):
     """(columns + 1,) patients with a value in each column, and then with a scan. With `profiled`, the profile too."""
 
     reveals: ClassVar[str] = (
-        "how many patients have each input; and, so that another unit is noticed, this site's usual size of each input "
-        "and of follow-up in steps of 19%, and its share of events and of each level in steps of a tenth"
+        "how many patients have each input; and, to notice a site that uses another unit or coding, this site's "
+        "typical size of each input and of follow-up (rounded to steps of 19%) and its share of events and of each "
+        "category (rounded to a tenth)"
     )
 
     selection: Selection
@@ -58,7 +59,7 @@ class InputCounts(Comparing):
 class InputSums(Comparing):
     """(columns + patches · channels, 3) the count, the sum and the sum of absolute values, over the rows."""
 
-    reveals: ClassVar[str] = "the total of each input, which for an image is patch by patch"
+    reveals: ClassVar[str] = "the total of each input, which for a scan is taken over each of its square patches"
     wide: ClassVar[bool] = True
 
     selection: Selection
@@ -142,7 +143,8 @@ class DepartureCounts(Question):
     """
 
     reveals: ClassVar[str] = (
-        "how many patients differ from each input's most likely values, so that rare ones are left out"
+        "how many patients differ from each input's usual values, so that an input that could single out a few "
+        "patients is left out"
     )
 
     selection: Selection

@@ -78,8 +78,8 @@ class CharacteristicOverlaps(_AboutTheCohort):
     """
 
     reveals: ClassVar[str] = (
-        "whether only a few patients have an input, or tell the first landmark from the others, or this run from an "
-        "earlier one, so that Table 1 leaves that out"
+        "whether only a few patients have an input, or differ between the first landmark and the others, or between "
+        "this run and an earlier one, so that the table of patient characteristics (Table 1) withholds such figures"
     )
 
     def layout(self, study: Study) -> dict[str, tuple[int, ...]]:

@@ -74,7 +74,9 @@ class LookalikeCounts(Question):
     A site stops counting at `min_cell`, which is all that the total has to reach.
     """
 
-    reveals: ClassVar[str] = "whether two inputs are the same in all but a few patients, so that one is left out"
+    reveals: ClassVar[str] = (
+        "whether two inputs are the same in all but a few patients, so that one of them can be left out"
+    )
 
     selection: Selection
 

@@ -108,8 +108,8 @@ class HazardScores(_AtPoints):
     """For each point its score; and for a smooth hazard with basis φ, Σ expected·φφᵀ and Σ expected·φ(x − x̄)ᵀ."""
 
     reveals: ClassVar[str] = (
-        "for hazard ratios: how each input goes with the outcome, overall and within sites, and the smooth course of "
-        "its mean over time"
+        "for hazard ratios: how each input is associated with the outcome, overall and within sites, and the smooth "
+        "course of its mean over time"
     )
 
     @classmethod

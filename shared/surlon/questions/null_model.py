@@ -81,7 +81,9 @@ class ScoreSums(_AboutTheNullModel):
     A patient's U is Σ (observed − expected)·x over their rows.
     """
 
-    reveals: ClassVar[str] = "how each feature of the linear score goes with the outcome, and the variance of that"
+    reveals: ClassVar[str] = (
+        "how each feature of the linear score is associated with the outcome, and the variance of that"
+    )
 
     mixes: Array
     """(mixes, features)"""

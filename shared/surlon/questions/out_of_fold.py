@@ -32,7 +32,10 @@ _TOTALS = len(STACKING_WEIGHTS) ** 2 * len(Totals._fields)
 class FoldLoss(Question):
     """(selections, 2 + features) a linear score's full likelihood, and its gradient in the level and in the weights."""
 
-    reveals: ClassVar[str] = "the linear score's loss and gradient, summed over the patients outside each inner fold"
+    reveals: ClassVar[str] = (
+        "the linear score's loss and gradient, summed over the training patients without each fifth of them (an inner "
+        "fold) in turn"
+    )
     wide: ClassVar[bool] = True
 
     scorer: LinearScorer

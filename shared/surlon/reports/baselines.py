@@ -42,7 +42,10 @@ def baseline_section(summary: RunSummary) -> Section:
         )
         for landmark, start in spread(list(zip(study.prediction.landmarks, study.prediction.starts, strict=True)))
     ]
-    text = ["The hazard of a patient whose risk score is 0, about the average of the training patients."]
+    text = [
+        "This is the cumulative hazard of a patient whose risk score is 0, which is about the training patients' "
+        "average."
+    ]
     if summary.competing_baseline:
         text.append("Each cause has a score and a hazard of its own. A patient's risk depends on both hazards.")
     if study.model.baseline == "site":

@@ -19,7 +19,10 @@ _WITHHELD = (
     "A site withholds a figure that rests on few events, or that its policy does not release. Where only one or "
     "two sites withhold it, it is shown for none, because the total would give theirs away."
 )
-_SOME_FOLDS = "A site's figures cover only the folds in which it had enough events. Observed/expected needs all."
+_SOME_FOLDS = (
+    "A site's figures cover only the folds in which it had enough events. Observed/expected is given only if it had "
+    "enough in every fold."
+)
 _HETEROGENEITY = (
     "I² is the share of the spread between the sites that chance does not explain. The range for a new site is a 95% "
     "prediction interval from a random-effects meta-analysis (Paule and Mandel), on the logit of C and the log of "

@@ -9,8 +9,9 @@ from surlon.survival.metrics.results import Metric
 _METRICS: tuple[Metric, ...] = ("auc", "harrell_c", "brier", "reference_brier")
 _SHORT = {"Harrell's C": "C", "Brier score": "Brier", "Reference Brier": "Ref.", "Patients": "n"}
 _LEGEND = (
-    "A prediction is made at the landmark, and looks ahead by the horizon. AUC and C measure ranking: 1 is perfect, "
-    "and 0.5 is chance. Brier is the error of the predicted risks, and Ref. is that of giving everyone the average."
+    "A prediction is made at the landmark, and looks ahead by the horizon. AUC and Harrell's C measure ranking: 1 is "
+    "perfect, and 0.5 is chance. The Brier score is the error of the predicted risks, and Ref. is the error of giving "
+    "everyone the average risk."
 )
 
 

@@ -77,6 +77,9 @@ class Cell(Bundle):
     bar: tuple[float, float, float] | None = None
     """A lower bound, a value and an upper bound, drawn on a scale from 0 to 1 that is marked at one half."""
 
+    def __str__(self) -> str:
+        return self.text
+
 
 class Table(Bundle):
     header: tuple[str, ...]

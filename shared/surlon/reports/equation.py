@@ -52,7 +52,7 @@ _SITES = (
 )
 _CAUTIONS = (
     "These are the coefficients that predict best, which a penalty has shrunk. Do not report them as hazard ratios.",
-    f"equation.csv has every digit. A score beyond ±{SCORE_LIMIT:g}, which no ordinary patient has, is held back.",
+    f"equation.csv has every digit. A score beyond ±{SCORE_LIMIT:g}, which no ordinary patient has, is damped.",
 )
 
 

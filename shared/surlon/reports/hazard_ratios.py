@@ -99,11 +99,11 @@ def _ratios_section(study: Study, found: HazardRatios) -> Section:
 def _introduction(study: Study, found: HazardRatios) -> str:
     strata = ", stratified by landmark" * (len(study.prediction.landmarks) > 1 and not study.data.stop)
     return (
-        f"An unpenalised {'cause-specific ' * study.data.has_competing}Cox model of {found.who}{strata}. "
-        "Each ratio is adjusted for the other inputs, and is for one unit of a number or "
-        f"against a category's reference level. Intervals are 95%, from "
-        f"{'robust errors clustered by patient' if found.robust else 'model-based errors'}. Ties are handled as Efron "
-        "does. These are not the prediction model's weights, which are shrunk."
+        f"An unpenalised {'cause-specific ' * study.data.has_competing}Cox model of {found.who}{strata}. Each ratio is "
+        "adjusted for the other inputs, and is for one unit of a number or against a category's reference level. "
+        "Intervals are 95%, from "
+        f"{'robust standard errors clustered by patient' if found.robust else 'model-based standard errors'}. Ties are "
+        "handled by Efron's method. These are not the prediction model's coefficients, which a penalty shrinks."
     )
 
 

@@ -18,7 +18,7 @@ from surlon.reports.content import Chart, Section, Series, Table
 from surlon.study.schema import Study
 
 Floats = NDArray[np.float64]
-SIZE_OF_CHANGE = "A change is the root mean square over the inputs, each in units of its typical change."
+SIZE_OF_CHANGE = "The size of a change is the root mean square over the inputs, each in units of its typical change."
 _ENOUGH_PATIENTS = 1000
 _MOST_SHOWN = 10
 _UNTRAINED = Section(
@@ -64,7 +64,7 @@ def components_section(study: Study, weights: Floats, risks: Floats, horizons: S
     )
     return Section(
         title="The mixture's components",
-        text=(f"A prediction is a weighted mean of these courses, which is then calibrated. {what}",),
+        text=(f"A prediction is a weighted mean of these risk curves, which is then calibrated. {what}",),
         charts=(Chart(title="Risk", x_label=f"{unit.capitalize()} ahead", y_label="Risk", series=series, percent="y"),),
         tables=(Table(header=("", "Weight", *(f"Risk within {ahead:g} {unit}" for ahead in horizons)), rows=rows),),
         footnotes=("Components are a device of the model. They need not be subtypes of the disease.",),

@@ -9,7 +9,7 @@ from surlon.core.wording import in_words
 from surlon.features.table import column_names
 from surlon.reports.content import Cell, RunSummary
 from surlon.reports.figures import figure_names
-from surlon.reports.sections import report_sections, run_verdict, who_was_tested
+from surlon.reports.sections import report_sections, run_verdict, terms, who_was_tested
 
 # What could begin markup anywhere, a link that makes itself, or a list or rule at the start of a line.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~#&$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]", re.I)
@@ -41,6 +41,7 @@ def write_model_card(summary: RunSummary, path: Path) -> None:
         study=study,
         data=study.data,
         trained=summary.tested_on is None,
+        terms=terms(study),
         tested=who_was_tested(summary),
         verdict=run_verdict(summary),
         parts=list(zip(sections, figure_names(sections), strict=True)),

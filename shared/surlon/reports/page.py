@@ -7,8 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from surlon.reports.content import RunSummary, Section
 from surlon.reports.figures import draw_figures
-from surlon.reports.sections import report_sections, run_verdict
+from surlon.reports.sections import report_sections, run_verdict, terms
 from surlon.reports.verdict import Verdict
+from surlon.study.schema import Study
 
 
 def write_report(summary: RunSummary, path: Path | str, figures: Path | None = None) -> None:
@@ -17,10 +18,15 @@ def write_report(summary: RunSummary, path: Path | str, figures: Path | None = N
         f"{study.model.kind} model",
         f"{sites} sites" if sites > 1 else summary.sites[0],
         f"{summary.flow.patients.max():,} patients",
-        "external validation" if summary.tested_on else f"{study.training.strategy} training",
+        "external validation" if summary.tested_on else _how_trained(study),
     ]
-    found = run_verdict(summary)
-    write_page(Path(path), study.name, facts, found, summary.notes, report_sections(summary), figures)
+    found, notes = run_verdict(summary), (terms(study), *summary.notes)
+    write_page(Path(path), study.name, facts, found, notes, report_sections(summary), figures)
+
+
+def _how_trained(study: Study) -> str:
+    strategy = study.training.strategy
+    return "trained on the pooled likelihood" if strategy == "exact" else f"trained by {strategy}"
 
 
 def write_page(

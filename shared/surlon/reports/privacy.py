@@ -8,12 +8,28 @@ from pathlib import Path
 from surlon.data.cohort.roles import trainings
 from surlon.features.scaling import lacks_range
 from surlon.privacy.budget import Budget
-from surlon.questions.allocation import require_enough_budget, training_patients, whole_noises, worst_epsilon
+from surlon.questions.allocation import Stage, require_enough_budget, training_patients, whole_noises, worst_epsilon
 from surlon.questions.plan import private_plan
-from surlon.reports.content import PrivacySummary, Table
+from surlon.reports.content import Cell, PrivacySummary, Table
 from surlon.study.schema import Study
 
 FORMAT_VERSION = 2
+ABOUT_RELEASES = (
+    "Each release is a sum over patients, to which noise is added. The sensitivity is the most that one patient can "
+    "change that sum. The noise's standard deviation is the sensitivity times the noise multiplier. The sum is "
+    "released once in each step, over the share of patients that the sample rate gives."
+)
+_CONTENTS: dict[Stage, str] = {
+    "cohort flow": "how many patients take part, and how many are left out",
+    "life table": "how many patients had the event or left follow-up, in a few intervals",
+    "normalisation": "the range, mean and spread of each input",
+    "relevance": "how strongly each input is associated with the outcome",
+    "linear score": "the gradients that train the model's linear part",
+    "network": "the gradients that train the neural network",
+    "baseline": "expected less observed events, which give the baseline hazard",
+    "score spread": "the mean and spread of the test patients' risk scores",
+    "score tables": "the test patients' outcomes by risk group, which give the metrics",
+}
 
 
 def write_statement(study: Study, sites: int, path: Path) -> None:
@@ -54,7 +70,7 @@ def _collusion(study: Study, sites: int) -> str:
     assumed = f"at most {colluding} of the {sites} sites collude{'s' * (colluding == 1)} with the coordinator"
     if not colluding:
         assumed = "no site colludes with the coordinator, or studies the questions and the model by itself"
-    local = " Local training steps keep the whole noise, which they cannot share." * (
+    local = " In local training steps the noise cannot be shared, so each site adds all of it." * (
         study.training.strategy != "exact"
     )
     return (
@@ -68,7 +84,7 @@ def release_table(budget: Budget) -> Table:
         header=("Release", "Patients", "Sensitivity", "Noise multiplier", "Sample rate", "Steps"),
         rows=tuple(
             (
-                r.name,
+                Cell(text=r.name, detail=next(text for stage, text in _CONTENTS.items() if r.name.endswith(stage))),
                 ", ".join(r.roles),
                 f"{r.sensitivity:g}",
                 f"{r.noise_multiplier:g}",
@@ -80,27 +96,40 @@ def release_table(budget: Budget) -> Table:
     )
 
 
+def release_contents(budget: Budget) -> Iterator[str]:
+    """What each kind of release holds, for a terminal, where the table has no room for it."""
+    for stage, text in _CONTENTS.items():
+        if any(release.name.endswith(stage) for release in budget.releases):
+            yield f"  {stage}: {text}"
+
+
 def in_plain_words(study: Study, sites: int) -> Iterator[str]:
     """What the plan means for a study at this many sites. Raises `UserError` if it could learn nothing there."""
     plan = private_plan(study)
     budget = plan.budget
     require_enough_budget(study, sites)
-    costs = ", ".join(f"{budget.cost(role):.3g} for {role}" for role in budget.roles)
+    costs = ", ".join(f"ε = {budget.cost(role):.3g} for '{role}'" for role in budget.roles)
     yield (
-        f"Each site spends ε = {budget.epsilon:g} at δ = {budget.delta:g}, for adding or removing one patient. "
-        f"A patient has one role, and pays: {costs}."
+        f"Each site spends ε = {budget.epsilon:g} at δ = {budget.delta:g}, for adding or removing one patient. Every "
+        f"patient is in just one of these sets, and bears only its cost: {costs}."
     )
     if collusion := _collusion(study, sites):
         yield collusion
     if lacking := lacks_range(study).sum():
-        yield f"Inputs without a public range: {lacking}. Normalisation finds theirs, within the budget."
+        yield (
+            f"Inputs without a public range: {lacking}. Their ranges are estimated from the data, which uses part of "
+            "the budget."
+        )
     final = trainings(study)[-1]
     noise = plan.release("life table", final).noise * sqrt(whole_noises(study, sites, "life table"))
     weights = budget.affordable_weights(whole_noises(study, sites))
     yield (
-        f"With {sites} site{'s' * (sites > 1)}, a count of training patients is off by about {noise:.0f} in "
-        f"{training_patients(study, final):,.0f}, and the budget pays for about {weights:,.0f} weights. "
-        "The linear score takes its features from coarse to fine."
+        f"With {sites} site{'s' * (sites > 1)}, the noise moves a count of training patients by about {noise:.0f} in "
+        f"{training_patients(study, final):,.0f}, and the budget is enough to learn about {weights:,.0f} coefficients. "
+        "If the linear score could have more, it keeps the simplest, such as values before their changes."
     )
     if study.kind.network is not None and not plan.has("network"):
-        yield "The network is not trained, so the model is its linear score. [privacy] train_network = true trains it."
+        yield (
+            "The network is not trained, so the model is its linear score. To train it, set [privacy] train_network = "
+            "true."
+        )

@@ -13,6 +13,7 @@ from surlon.reports.between_sites import sites_section
 from surlon.reports.content import Chart, Colour, CsvFile, Place, RunSummary, Section, Series, Table, spread
 from surlon.reports.decisions import decision_sections
 from surlon.reports.metric_tables import MAIN, OTHERS, metric_table, remarks
+from surlon.reports.privacy import ABOUT_RELEASES
 from surlon.reports.subgroups import subgroup_sections
 from surlon.reports.verdict import Verdict, verdict
 from surlon.study.schema import Study
@@ -20,6 +21,15 @@ from surlon.survival.metrics.results import RISK_TIERS, Evaluation
 
 TIER_COLOURS: tuple[Colour, ...] = ("blue", "orange", "red")
 _HORIZON_COLOURS: tuple[Colour, ...] = ("blue", "orange", "green", "purple")
+_OTHER_METRICS = (
+    "A row whose horizon is 'all' is not tied to one horizon. Antolini's C ranks patients by their predicted risk at "
+    "the horizon that follows each event, and Uno's C is weighted for censoring. AUPRC is the area under the "
+    "precision-recall curve. The scaled Brier score is the share of the reference's error that the model removes."
+)
+_ABOUT_TRAINING = (
+    "The linear score is a weighted sum of the inputs, as in a Cox model. Where they are listed, penalizer is the "
+    "strength of the penalty that shrinks its weights, and l1_ratio is that penalty's share of lasso (0 is ridge)."
+)
 
 
 def report_sections(summary: RunSummary) -> list[Section]:
@@ -29,6 +39,17 @@ def report_sections(summary: RunSummary) -> list[Section]:
 def run_verdict(summary: RunSummary) -> Verdict:
     flags = tuple(flag for section in _sections(summary) for flag in section.flags)
     return verdict(summary.study, summary.evaluation, flags)
+
+
+def terms(study: Study) -> str:
+    """The words that a reader meets before any section explains them."""
+    minimum = " To protect patients, the sites sum over groups of a minimum size, which is called min_cell."
+    return (
+        "In this report, a landmark is a time at which a prediction is made, a horizon is how far ahead it looks, the "
+        "inputs are the predictors, and a site is a hospital or other source of data."
+        + minimum
+        * (study.privacy.min_cell > 1 and not study.is_private)
+    )
 
 
 def _sections(summary: RunSummary) -> Iterator[Section]:
@@ -100,9 +121,11 @@ def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section
             metric_table({"": by_horizon}, OTHERS, folded="Other metrics"),
         ),
         footnotes=(
-            "Each figure has its 95% interval. AUC and C measure ranking: 1 is perfect, and 0.5 is chance. The Brier "
-            "score is the error of the predicted risks: lower is better, and the reference gives everyone the "
-            f"{observed_by(study)} risk. Observed/expected and the slope are ideally 1.",
+            "Each figure has its 95% interval. The time-dependent AUC and the concordance index C measure how well the "
+            "model ranks patients: 1 is perfect, and 0.5 is chance. The Brier score is the error of the predicted "
+            f"risks: lower is better, and the reference gives everyone the {observed_by(study)} risk. "
+            "Observed/expected and the calibration slope are ideally 1.",
+            _OTHER_METRICS,
             *remarks(evaluation.estimates),
         ),
     )
@@ -146,8 +169,8 @@ def _risk_groups(study: Study, evaluation: Evaluation) -> Section:
         for landmark in spread(sorted({curve.landmark for curve in evaluation.curves}))
     ]
     text = (
-        f"What happened to the test patients, in thirds by predicted risk ({observed_by(study)}). "
-        "The further apart the curves, the more the model tells."
+        f"What happened to the test patients, in thirds by predicted risk ({observed_by(study)}). The further apart "
+        "the curves, the better the model separates the groups."
     )
     title = f"{'Cumulative incidence' if study.data.has_competing else 'Survival'} by risk group"
     return Section(title=title, text=(text,), charts=tuple(charts))
@@ -227,9 +250,16 @@ def _training(summary: RunSummary) -> Section:
         text.insert(
             0,
             f"The network gives {summary.chosen[NETWORK_SHARE]} of the variation in the risk score, and the linear "
-            "score gives the rest. Each was weighed on training patients that it had not trained on.",
+            "score gives the rest. The two were weighted by how well each predicted training patients that it had not "
+            "been fitted to.",
         )
-    return Section(title="Training", text=text, charts=tuple(charts), tables=(chosen,) if summary.chosen else ())
+    return Section(
+        title="Training",
+        text=text,
+        charts=tuple(charts),
+        tables=(chosen,) if summary.chosen else (),
+        footnotes=(_ABOUT_TRAINING,) if summary.study.model.linear_path else (),
+    )
 
 
 def _privacy(summary: RunSummary) -> Section:
@@ -239,11 +269,16 @@ def _privacy(summary: RunSummary) -> Section:
             "or removing one patient. Every figure on this page, counts included, carries noise."
         )
         left = ", ".join(f"{site} {epsilon:.3g}" for site, epsilon in spent.left.items())
-        left = f"The ε left under each site's own cap: {left}." if left else "Simulated sites keep no ledger."
+        left = (
+            f"The ε that each site's own limit still allows: {left}."
+            if left
+            else "Simulated sites keep no record of the budget that they have spent."
+        )
         return Section(
             title="Privacy",
             text=tuple(filter(None, (text, spent.collusion, left))),
             tables=(spent.releases,) if spent.releases else (),
+            footnotes=(ABOUT_RELEASES,) if spent.releases else (),
         )
     min_cell = summary.study.privacy.min_cell
     text = "Differential privacy was off. The sites sent sums, and no patient's record. " + (
@@ -256,7 +291,8 @@ def _privacy(summary: RunSummary) -> Section:
 
 def _repeating(summary: RunSummary) -> Section:
     text = (
-        "Noise does not follow the seed, so a simulation differs each time. Real sites repeat their stored answers."
+        "The privacy noise does not depend on the seed, so a simulation gives other results each time. Real sites "
+        "store their noisy answers, and give the same ones if the study is run again."
         if summary.privacy
         else "The same data, versions and study give the same run."
     )

@@ -64,7 +64,7 @@ def write_site_report(workspace: Workspace, model: FittedModel, folder: Path) ->
         study.name,
         [f"{study.model.kind} model", "this site alone"],
         found,
-        [note],
+        [note, sections.terms(study)],
         parts,
         folder / "figures",
     )
@@ -88,7 +88,9 @@ def _risk_groups(site: Workspace, cohorts: list[ScoredCohort | None]) -> Iterato
         rows.append((f"{landmark:g}", *sizes, test))
     if charts:
         text = f"What happened to the patients, in thirds by risk ({sections.observed_by(study)})."
-        text += " The table counts events." + " Its test is of the event's own hazard." * competing
+        text += (
+            " The table counts events." + " Its log-rank test compares the event's cause-specific hazards." * competing
+        )
         yield Section(
             title=f"{'Cumulative incidence' if competing else 'Survival'} by risk group",
             text=(text,),

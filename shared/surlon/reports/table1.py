@@ -51,7 +51,7 @@ def _about(study: Study, found: Characteristics) -> str:
     if study.is_private:
         return (
             "Every figure here is noisy, and is only a rough guide. The counts are those of the first landmark's "
-            "cohort. Means and shares are of each training patient's latest values, as training found them: far "
+            "cohort. Means and shares are of each training patient's latest values, as training found them: extreme "
             "values count for less, and where noise is large a mean stays near the middle of its range."
         )
     if not found.rows:
@@ -59,8 +59,9 @@ def _about(study: Study, found: Characteristics) -> str:
             f"Nothing is shown: the figures would rest on, or give away, fewer than {study.privacy.min_cell} patients."
         )
     return (
-        f"The cohort at landmark {study.prediction.landmarks[0]:g}, with each input's latest value by then. A number "
-        "has its mean (SD), and below that its median (quartiles). A level has its patients (share of the column)."
+        f"The cohort at landmark {study.prediction.landmarks[0]:g}, with each input's latest value by then. Numeric "
+        "inputs are given as mean (SD) and then median (quartiles), and categories as the number of patients (percent "
+        "of the column)."
     )
 
 
@@ -92,7 +93,10 @@ def _footnotes(study: Study, found: Characteristics) -> Iterator[str]:
         f"Follow-up counts from the landmark{since}. Its median (quartiles) are by the reverse Kaplan-Meier estimator, "
         "and a dash is one that is not reached."
     )
-    yield f"The inputs' quartiles come from counts at round values. {FILE} says how far each can be off."
+    yield (
+        f"The inputs' medians and quartiles are approximate, because they are read from a histogram. {FILE} says how "
+        "far each can be off."
+    )
     if any(row.note == WITHHELD for row in found.rows):
         yield (
             f"A figure is withheld if it rests on fewer than {study.privacy.min_cell} patients, or would give so few "

@@ -60,7 +60,10 @@ def verdict(study: Study, evaluation: Evaluation | None, flags: tuple[str, ...] 
     ratio = _average(_rows(evaluation, "observed_over_expected"))
     findings = (_ranking(ranking), *_accuracy(_average(_rows(evaluation, "scaled_brier"))), *_level(ratio))
     if events < FEWEST_TO_JUDGE:
-        advice = f"A grade needs {FEWEST_TO_JUDGE} events, and a precise figure about {_FEW_EVENTS}."
+        advice = (
+            f"Judging a model takes {FEWEST_TO_JUDGE} events among the test patients, and a precise figure takes about "
+            f"{_FEW_EVENTS}."
+        )
         return Verdict("unknown", too_few, findings, (advice, *cautions), flags)
     if events < _FEW_EVENTS:
         cautions = (f"The test patients had only {events} events, so every figure is uncertain.", *cautions)
@@ -115,15 +118,15 @@ def _mean_of(average: Average, shown: str) -> str:
     landmarks, horizons = {row.landmark for row in rows}, {row.horizon for row in rows}
     over = in_words(name for name, own in (("landmarks", landmarks), ("horizons", horizons)) if len(own) > 1)
     low, high = (f"{100 * end(_figures(rows)[:, 0]):.0f}{shown}" for end in (min, max))
-    return f" That is a mean over the {over}{f', which range from {low} to {high}' * (low != high)}."
+    return f" It is a mean over the {over}{f', which range from {low} to {high}' * (low != high)}."
 
 
 def _ranking(ranking: Average) -> str:
-    when = "first" if ranking.rows[0].horizon is None else "by the horizon"
+    when, name = ("first", "Harrell's C") if ranking.rows[0].horizon is None else ("by the horizon", "the AUC")
     return (
         f"Given two test patients, it gave the higher risk to the one who had the event {when} {ranking.value:.0%} of "
-        f"the time (95% interval {ranking.lower:.0%} to {ranking.upper:.0%}), where guessing gets 50%."
-        f"{_mean_of(ranking, '%')}"
+        f"the time (95% interval {ranking.lower:.0%} to {ranking.upper:.0%}), where guessing gets 50%. "
+        f"This is {name}.{_mean_of(ranking, '%')}"
     )
 
 
@@ -137,7 +140,7 @@ def _accuracy(skill: Average | None) -> Iterator[str]:
         low, high = sorted((abs(skill.lower), abs(skill.upper)))
         yield (
             f"Its predicted risks had {abs(skill.value):.0%} {'less' if skill.value > 0 else 'more'} error than "
-            f"{average} (95% interval {low:.0%} to {high:.0%})."
+            f"{average} (95% interval {low:.0%} to {high:.0%}), by the Brier score."
         )
 
 

@@ -90,8 +90,8 @@ class Owner:
                     files[relative] = checksum(copy)
                 elif path in required or _size(path):
                     raise UserError(
-                        f"{path} is missing or damaged, so no backup was made, and any earlier one stays. "
-                        f"`surlon {self.kind} restore` mends the folder."
+                        f"{path} is missing or damaged, so no backup was made, and any earlier one stays. `surlon "
+                        f"{self.kind} restore` repairs the folder."
                     )
             marks = tuple(sorted(self.marks))
             manifest = Manifest(kind=self.kind, name=name, marks=marks, time=began.isoformat(), files=files)

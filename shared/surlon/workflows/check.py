@@ -109,14 +109,16 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
         findings.problem(str(error))
     if not study.is_private and flow.events.max() < (min_cell := study.privacy.min_cell):
         findings.notes.append(
-            f"Fewer than [privacy] min_cell = {min_cell} patients have the event. All sites together need more."
+            f"Fewer than [privacy] min_cell = {min_cell} patients have the event. A study without epsilon needs at "
+            "least that many over all its sites."
         )
     if records.competing is not None and not records.competing.any():
         findings.note("The study names a competing event, and no patient here has one. Check its codes or its column.")
     for landmark, patients, without_scan in zip(flow.landmarks, flow.patients, flow.without_scan, strict=True):
         if not patients and without_scan:
             findings.problem(
-                f"Nobody in the cohort at landmark {landmark:g} has a usable scan. Mend those that failed."
+                f"Nobody in the cohort at landmark {landmark:g} has a usable scan. Correct or replace the scans that "
+                "failed."
             )
         elif not patients:
             findings.problem(

@@ -16,6 +16,10 @@ MOST_ROWS = 50
 _FEW_AT_RISK = 10
 _JUST_AFTER = 0.25
 """A visit just misses a landmark if it is late by at most this share of the usual gap between visits."""
+_ABOUT_LANDMARKS = (
+    "A landmark is a time at which a prediction is made. Its cohort is everyone who has had a visit by then, is free "
+    "of the event and is still being followed."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ def summaries(study: Study, reading: Reading, flow: CohortFlow) -> Iterator[Summ
     if not has_outcomes(records):
         yield from (_codes(study, reading), _inputs(study, records))
         return
-    yield Summary("Cohort flow", flow.header(), flow.rows())
+    yield Summary("Cohort flow", flow.header(), flow.rows(), _ABOUT_LANDMARKS)
     yield _codes(study, reading)
     yield _events(study, records, flow)
     if len(records.visit_time) > len(records) and not records.episodes:
@@ -145,4 +149,4 @@ def _inputs(study: Study, records: Records) -> Summary:
         )
     if study.data.images:
         rows.append(row("Scans", records.scan_index < 0, f"{np.count_nonzero(records.scan_index >= 0):,}"))
-    return Summary("Inputs", ["Input", "Visits without", "Patients without", "Values"], rows)
+    return Summary("Inputs", ["Input", "Visits without it", "Patients without it", "Values"], rows)

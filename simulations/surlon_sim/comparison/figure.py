@@ -26,7 +26,7 @@ def draw_summary(summary: pd.DataFrame, metrics: Mapping[Metric, str], path: Pat
                 axes.locator_params(axis="x", nbins=4)
             below.axvline(0, color=COLOURS["grey"], linewidth=1, zorder=1)
             above.set_xlabel(title)
-            below.set_xlabel(f"{title}, less the first variant's")
+            below.set_xlabel(f"{title}, minus the first variant's")
         panels[0, 0].set_yticks(range(len(names)), names)
         panels[0, 0].set_ylim(len(names) - 0.5, -0.5)
         figure.supxlabel("Lines are 95% intervals. A lower Brier score is better.", fontsize=9)

@@ -74,7 +74,7 @@ class Comparison:
             interval = " to ".join(bounds) if all(bounds) else ""
             rows.append([name, int(auc["runs"]), *means, _number(auc["difference"], "+"), interval])
         header = ["Variant", "Runs", "AUC", "C-index", "Brier", "ΔAUC", "95% interval"]
-        print_table("Means on held-out patients. ΔAUC is from the first variant, paired.", header, rows)
+        print_table("Means on held-out patients. ΔAUC is the paired difference from the first variant.", header, rows)
         for name, failed in self.runs[self.runs["failure"] != ""].groupby("variant", sort=False):
             console().print(f"'{name}' has no model in {len(failed)} runs. {failed['failure'].iloc[0]}")
 

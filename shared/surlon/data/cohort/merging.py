@@ -75,13 +75,13 @@ def _report(parts: Visits, name: str, differs: NDArray[np.bool_], other: NDArray
     if parts.data.same_time == "last":
         at = int(differs.argmax())
         parts.findings.note(
-            f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}. Such values ({differs.sum():,}) give "
-            f"way to a lower row of the same visit, here to {quoted(column.cell(other[at]))}."
+            f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}. Such values ({differs.sum():,}) are "
+            f"replaced by those of a row further down for the same visit, here to {quoted(column.cell(other[at]))}."
         )
         return
     remedy = (
         'If they are two visits, give each its own time. If not, correct one, or set [data] same_time = "last" to take '
-        "the lower row's value wherever two differ."
+        "the value that is further down the table wherever two differ."
         if parts.data.visit_time
         else "If they are two visits, set [data] visit_time. If not, correct one."
     )

@@ -85,7 +85,8 @@ def read_scans(
     if again := [at for at in scanned if first_use.setdefault(contrasts[at], at) != at]:
         findings.note(
             f"{place(again[0])} has the same scan as {place(first_use[contrasts[again[0]]])}. Check such visits "
-            f"({len(again):,}): a scan that was taken after its visit shows the future."
+            f"({len(again):,}): a scan that was taken after its visit would give the model information from the "
+            "future."
         )
     files = [VisitFiles(int(visits.owner[at]), contrasts[at]) for at in scanned]
     settings, firsts = study.scans, [next(own).paths[0] for _, own in groupby(files, itemgetter(0))]
@@ -132,8 +133,9 @@ def read_scans(
 def _refuse(visits: Visits, errors: dict[int, ScanError], scans: int, settings: ScanSettings) -> None:
     if len(errors) < scans:
         visits.findings.problem(
-            f"{visits.table.name}: {_too_many(len(errors), scans, settings)}. Mend those below or, to go on without "
-            f"them, set max_failed = {ceil(100 * len(errors) / scans) / 100:g}. `surlon check` lists and shows them."
+            f"{visits.table.name}: {_too_many(len(errors), scans, settings)}. Correct or replace those below or, to go "
+            f"on without them, set max_failed = {ceil(100 * len(errors) / scans) / 100:g}. `surlon check` lists and "
+            "shows them."
         )
     elif scans > 1:
         visits.findings.problem(
@@ -208,6 +210,9 @@ def _paths(visits: Visits, image: str) -> list[str]:
         paths.append(path if all(cells) else "")
     visits.findings.problem_at_each(
         list(several),
-        lambda at: f"{columns[0].place(at)}: several files fit the pattern: {listed(several[at])}. Narrow it.",
+        lambda at: (
+            f"{columns[0].place(at)}: several files fit the pattern: {listed(several[at])}. Make [data] image more "
+            "specific."
+        ),
     )
     return paths

@@ -23,7 +23,7 @@ from surlon.survival.grid import snap
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-_NO_EVENT = " The row's event gives it no single time, and is not an undated enrolment by its name."
+_NO_EVENT = " The row's REDCap event does not give it one time, and its name does not mark it as an enrolment form."
 
 
 @dataclass(frozen=True, eq=False)

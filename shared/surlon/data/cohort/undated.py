@@ -163,7 +163,7 @@ def place_undated(
         (at_origin, "are of the baseline, so they are read as a visit at the origin"),
         (opens, "are of the enrolment, so their values count from the patient's first visit"),
         (unused, "are of the end of the study, so only their outcome is used, and none of their inputs"),
-        (blank & ~opens & ~unused, "hold no input, so they are no visits and speak only of the patient"),
+        (blank & ~opens & ~unused, "hold no input, so they are not read as visits, and only describe the patient"),
     ):
         if (chosen := chosen & ~wrong & ~visitless).any():
             visits.findings.note(

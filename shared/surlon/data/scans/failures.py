@@ -36,16 +36,16 @@ def failure(path: str, quality: Quality, settings: ScanSettings, first: str = ""
         return ScanError(
             path,
             ANOTHER_PERSON,
-            f" than the patient's first scan ({first}): the sameness of their brains' folds is {quality.sameness:.2f}, "
-            f"and needs {MIN_SAMENESS:g}. Either may be the wrong one, or one may be spoilt or no MRI. Look at both, "
-            "and replace or blank the wrong one.",
+            f" than the patient's first scan ({first}): the similarity of their brains' folds is "
+            f"{quality.sameness:.2f}, and needs {MIN_SAMENESS:g}. Either may be the wrong one, or one may be spoilt or "
+            "no MRI. Look at both, and replace or blank the wrong one.",
         )
     if quality.likeness < MIN_LIKENESS:
         return ScanError(
             path,
             "shows no grey and white matter where a brain has them",
-            f": its likeness to the template is {quality.likeness:.2f}, and needs {MIN_LIKENESS:g}. If it is no head, "
-            'replace it or leave the cell blank. For heads in CT, PET or the like, set [scans] method = "brain".',
+            f": its similarity to the template is {quality.likeness:.2f}, and needs {MIN_LIKENESS:g}. If it is no "
+            'head, replace it or leave the cell blank. For heads in CT, PET or the like, set [scans] method = "brain".',
         )
     if quality.change > MAX_CHANGE:
         return ScanError(

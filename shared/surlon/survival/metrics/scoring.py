@@ -129,7 +129,10 @@ class LandmarkSums:
         if self.group_limit == 1:
             return row.without_value("there are too few patients to form two risk groups")
         if self.group_limit < _FEW_GROUPS:
-            return row.noting(f"approximate, because privacy pools these patients into fewer than {_FEW_GROUPS} groups")
+            return row.noting(
+                f"approximate, because to protect privacy these patients are pooled into fewer than {_FEW_GROUPS} risk "
+                "groups"
+            )
         return row
 
     def _survivors(self, last: int) -> int:
@@ -323,7 +326,7 @@ def _moved(row: Row, to_an_end: bool) -> Row:
         return row
     if to_an_end:
         return row.without_value("the patients on one side of the threshold are too few to set apart")
-    moved = "approximate, because privacy moves the threshold to the nearer end of its risk group"
+    moved = "approximate, because pooling patients for privacy moves the threshold to the nearer end of its risk group"
     return row if row.value is None else row.noting(moved)
 
 
