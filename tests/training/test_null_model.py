@@ -6,11 +6,11 @@ from lifelines import NelsonAalenFitter
 from scipy.stats import multivariate_normal
 
 import surlon
+from surlon.core import blocks
 from surlon.estimation import penalty
 from surlon.estimation.penalty import FoldScalings, choose_penalty
-from surlon.features.design import row_features
+from surlon.features.design import Design
 from surlon.features.workspace import Workspace
-from surlon.questions import null_model
 from surlon.questions.follow_up import count, shared_grid
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.null_model import Information, QuadraticLoss, ScoreSums
@@ -39,7 +39,7 @@ class Cohort:
 
     def rows(self, selection):
         """Each patient at each landmark: who, their features, and their expected and observed events."""
-        features, (time, event) = row_features(self.site, [self.scaling])[0].numpy(), self.records.outcome
+        features, (time, event) = Design(self.site.study, self.scaling).of_rows(self.site), self.records.outcome
         for landmark, members in enumerate(self.site.cohort(selection).T):
             curve = NelsonAalenFitter(nelson_aalen_smoothing=False).fit(time[members], event[members])
             for patient in np.flatnonzero(members):
@@ -64,7 +64,8 @@ def cohort():
 
 @pytest.fixture(autouse=True)
 def _blocks_that_would_cut_through_patients(monkeypatch):
-    monkeypatch.setattr(null_model, "_ROWS_IN_A_BLOCK", 7)
+    monkeypatch.setattr(blocks, "NUMBERS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(blocks, "FEWEST_ROWS", 7)
 
 
 def test_the_score_sums_equal_a_loop_over_patients(cohort):
@@ -120,6 +121,6 @@ def test_the_penalty_makes_the_score_statistic_most_likely():
             for penalizer in candidates
         ]
         assert 0 < np.argmax(densities) < len(candidates) - 1
-        assert choice.penalizer == candidates[np.argmax(densities)]
+        assert choice.penalizer == pytest.approx(candidates[np.argmax(densities)], rel=1e-14)
         chosen.append(choice.penalizer)
     assert chosen[1] > chosen[0]

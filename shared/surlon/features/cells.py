@@ -27,8 +27,9 @@ def follow_up_counts(site: Workspace, edges: NDArray[np.float64], selection: Sel
     the landmark, in the first interval that they are at risk in.
     """
     starts, visible = site.study.prediction.starts, site.rows.visible
-    chosen, outcome = selection.mask(site.records, site.study)[:, None], site.records.outcome.of(selection.cause)
-    cohort, (last, event) = site.at_risk & chosen, outcome.on_grid(edges)
+    chosen, outcome = site.chosen(selection)[:, None], site.records.outcome.of(selection.cause)
+    cohort = site.at_risk & chosen
+    last, event = site.keep(("on the grid", selection.cause), edges.tobytes(), lambda: outcome.on_grid(edges))
     differs = np.diff(visible, axis=1, append=visible[:, -1:]) != 0
     columns = {0: (cohort & event[:, None], last), 1: (cohort, last), 2: (differs & chosen, last)}
     if outcome.competing is not None:
@@ -38,8 +39,7 @@ def follow_up_counts(site: Workspace, edges: NDArray[np.float64], selection: Sel
         columns[4] = cohort & late, np.minimum(outcome.first_interval(edges), last)
     counts = np.zeros((len(starts) * len(edges), count_columns(site.study)))
     for column, (members, interval) in columns.items():
-        patient, landmark = np.nonzero(members)
-        counts[:, column] = np.bincount(landmark * len(edges) + interval[patient], minlength=len(counts))
+        counts[:, column] = np.concatenate([np.bincount(interval, own, len(edges)) for own in members.T])
     return counts.reshape(len(starts), len(edges), -1)
 
 

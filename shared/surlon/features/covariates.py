@@ -1,5 +1,6 @@
 """The rows and the columns of the unpenalised Cox analysis that gives hazard ratios."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -7,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from surlon.core.blocks import first_rows, patient_blocks, row_blocks
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
-from surlon.features.history import latest_values
 from surlon.features.scaling import Scaling
 from surlon.features.splines import Spline, term_names
-from surlon.features.table import input_of_columns, table_values
+from surlon.features.table import input_of_columns, table_levels
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
@@ -61,13 +62,14 @@ class Covariates(Bundle):
 
     def values(self, study: Study, table: Floats) -> Floats:
         """(n, terms) from the table's columns. A missing value becomes the mean."""
-        table = np.where(np.isnan(table), self.mean, table)
+        table = np.where(gaps, self.mean, table) if (gaps := np.isnan(table)).any() else table
         numeric, inputs, kept = study.data.numeric, input_of_columns(study), self.gain != 0
         firsts = [
             1 - table[:, kept & (inputs == at)].sum(1) for at in len(numeric) + np.arange(len(study.data.categorical))
         ]
         bends = [spline.features(table[:, numeric.index(name)]) for name, spline in self.splines.items()]
-        return np.column_stack([table[:, kept], *firsts, *bends])
+        own = table if kept.all() else table.compress(kept, axis=1)
+        return np.column_stack([own, *firsts, *bends]) if firsts or bends else own
 
     def centres(self, study: Study) -> Floats:
         """(terms,) about each one's mean."""
@@ -128,16 +130,14 @@ class AnalysisRows:
         return cls(patient, np.arange(len(patient)), 0 * patient, outcome).take(episodes.at_risk(start))
 
     def take(self, rows: NDArray[np.bool_]) -> Self:
+        if rows.all():
+            return self
         return type(self)(self.patient[rows], self.visit[rows], self.landmark[rows], self.outcome.take(rows))
 
     def marks(self, site: Workspace, chosen: NDArray[np.bool_] | bool = True) -> Floats:
         """(patients,) the same in two sets of rows where a patient's `chosen` ones are the same."""
         mark = 1 + 1 / (2 + self.visit - site.records.offsets[self.patient])
         return np.bincount(self.patient, mark * chosen, len(site.records)).astype(np.float64)
-
-    def table(self, site: Workspace) -> Floats:
-        """(rows, table's columns) the latest value by each row's visit, or NaN."""
-        return latest_values(site.records, table_values(site.study, site.records), self.visit)
 
     def on_grid(self, edges: Floats) -> tuple[Integers, Integers]:
         """The first interval in whose risk set each row is, and one past the last."""
@@ -159,23 +159,40 @@ class AnalysisSet(Bundle):
     landmarks_used: Array
     covariates: Covariates
 
-    def rows(self, site: Workspace) -> tuple[AnalysisRows, Floats]:
-        """With their `table`."""
+    def rows(self, site: Workspace) -> AnalysisRows:
         rows = AnalysisRows.of(site, self.landmarks_used)
-        rows = rows.take(self.selection.mask(site.records, site.study)[rows.patient])
-        table = rows.table(site)
-        kept = ~(np.isnan(table) & (self.covariates.gain != 0) & self.complete).any(axis=1)
-        return (rows, table) if kept.all() else (rows.take(kept), table[kept])
+        kept, used = site.chosen(self.selection)[rows.patient], self.covariates.gain != 0
+
+        def complete() -> NDArray[np.bool_]:
+            found = np.ones(len(rows.visit), bool)
+            for block in row_blocks(len(found), len(used)):
+                if (gaps := np.isnan(table_levels(site.study, site.records, rows.visit[block]))).any():
+                    found[block] = ~(gaps & used).any(axis=1)
+            return found
+
+        if self.complete:
+            kept &= site.keep("complete rows", (self.landmarks_used.tobytes(), used.tobytes()), complete)
+        return rows.take(kept)
+
+    def blocks(self, site: Workspace, rows: AnalysisRows) -> Iterator[tuple[slice, Integers, Floats]]:
+        """The `patient_blocks` of `rows`, each with its `Covariates.values`."""
+        for block, firsts in patient_blocks(first_rows(rows.patient), len(rows.visit), len(self.covariates.gain)):
+            table = table_levels(site.study, site.records, rows.visit[block])
+            yield block, firsts, self.covariates.values(site.study, table)
 
     def design(self, site: Workspace) -> tuple[AnalysisRows, Floats]:
         """With their standardised values, which are kept for the next question."""
 
         def build() -> tuple[AnalysisRows, Floats]:
-            (rows, table), covariates = self.rows(site), self.covariates
-            values = covariates.values(site.study, table)
-            values -= covariates.centres(site.study)
-            values *= covariates.gains(site.study)
-            return rows, np.ascontiguousarray(values)
+            rows, centres, gains = (
+                self.rows(site),
+                self.covariates.centres(site.study),
+                self.covariates.gains(site.study),
+            )
+            standardised = np.empty((len(rows.visit), len(gains)))
+            for block, _, values in self.blocks(site, rows):
+                np.multiply(values - centres, gains, out=standardised[block])
+            return rows, standardised
 
         # The prediction model has no more use for its own, which is as large.
         return site.keep("features", ("hazard ratios", self.contents()), build)

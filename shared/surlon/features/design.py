@@ -1,6 +1,6 @@
 """The design matrix of the linear score: the columns of the model's feature groups, side by side."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.blocks import slices
 from surlon.core.errors import UserError
 from surlon.data.cohort.records import Records
 from surlon.features.group import Column, FeatureGroup, Floats
@@ -71,6 +72,21 @@ class Design:
         """(features,) those of the groups that centre themselves."""
         return np.array([group.centres_itself for group in self.groups for _ in group.columns()], bool)
 
+    def compact(self, records: Records) -> tuple["Design", NDArray[np.int64]]:
+        """Without the table's changes and slopes if they are 0 for all of `records`; and the columns that remain.
+
+        With one visit a patient, they would be two thirds of the matrix.
+        """
+        scaling, every = self.scaling, np.arange(len(self.scaling.feature_mean))
+        changes = slice(scaling.table_gain.shape[1], scaling.table_gain.size)
+        vary = records.has_repeat_visits and scaling.table_gain[1:].any()
+        if vary or not len(every[changes]) or scaling.feature_mean[changes].any():
+            return self, every
+        kept = np.delete(every, changes)
+        mean, gain = scaling.feature_mean[kept], scaling.feature_gain[kept]
+        levels = scaling.replace(table_gain=scaling.table_gain[:1], feature_mean=mean, feature_gain=gain)
+        return Design(self.study, levels), kept
+
     def matrix(
         self,
         records: Records,
@@ -85,7 +101,7 @@ class Design:
             unit[self.scan_columns] = effects.unit
         for group in self.groups if features.size else ():
             encoded = encode(group) if encode else group.encode(records)
-            for rows in _blocks(len(visits), group.rows_in_a_block):
+            for rows in slices(len(visits), group.rows_in_a_block):
                 block = group.values(records, encoded, visits[rows])
                 span = slice(start, start + block.shape[1])
                 own = np.subtract(block, self.scaling.feature_mean[span], out=features[rows, span])
@@ -113,14 +129,40 @@ class Design:
         return features
 
 
-def _blocks(length: int, step: int) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, length, step))
+@dataclass(frozen=True, eq=False)
+class RowFeatures:
+    """A site's design matrix in float64, less the columns that `Design.compact` drops."""
+
+    values: Tensor
+    """(rows, kept)"""
+    kept: Tensor
+    width: int
+
+    def scores(self, weights: Tensor) -> Tensor:
+        """(rows, …) from weights shaped (…, features)."""
+        return torch.inner(self.values, weights[..., self.kept])
+
+    def widened(self, values: Tensor) -> Tensor:
+        """(…, features) from (…, kept)."""
+        if len(self.kept) == self.width:
+            return values
+        return values.new_zeros(*values.shape[:-1], self.width).index_copy_(-1, self.kept, values)
+
+    def sums(self, factors: Tensor) -> Tensor:
+        """(…, features) Σ factor·x, from factors shaped (…, rows)."""
+        return self.widened(factors @ self.values)
+
+    def take(self, rows: NDArray[np.int64]) -> Tensor:
+        """(len(rows), features)"""
+        return self.widened(self.values[rows])
 
 
-def row_features(site: Workspace, scalings: Sequence[Scaling]) -> list[Tensor]:
-    """(rows, features) under each of `scalings`, in float64. They are kept for the next question."""
+def row_features(site: Workspace, scalings: Sequence[Scaling]) -> list[RowFeatures]:
+    """Under each of `scalings`. They are kept for the next question."""
 
-    def build() -> list[Tensor]:
-        return [torch.from_numpy(Design(site.study, each).of_rows(site)).to(site.device) for each in scalings]
+    def build(scaling: Scaling) -> RowFeatures:
+        design, kept = Design(site.study, scaling).compact(site.seen)
+        values, columns = (torch.from_numpy(each).to(site.device) for each in (design.of_rows(site), kept))
+        return RowFeatures(values, columns, len(scaling.feature_mean))
 
-    return site.keep("features", tuple(each.contents() for each in scalings), build)
+    return site.keep("features", tuple(each.contents() for each in scalings), lambda: list(map(build, scalings)))

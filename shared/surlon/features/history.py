@@ -43,8 +43,9 @@ def slope_factor(elapsed: NDArray[np.float64], study: Study) -> NDArray[np.float
 
 def first_and_latest(records: Records, observed: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """For `observed`, shaped (visits, columns): the patient's first and latest visit so far with a value, or −1."""
-    visit = np.arange(len(observed))[:, None]
-    own_first_visit = records.offsets[records.owner]
+    visit, own_first_visit = np.arange(len(observed))[:, None], records.offsets[records.owner]
+    if not records.has_repeat_visits or observed.all():
+        return np.where(observed, own_first_visit[:, None], -1), np.where(observed, visit, -1)
     latest = np.maximum.accumulate(np.where(observed, visit, -1), axis=0)
     upcoming = np.minimum.accumulate(np.where(observed, visit, len(observed))[::-1], axis=0)[::-1]
     seen = latest >= own_first_visit[:, None]
@@ -53,7 +54,7 @@ def first_and_latest(records: Records, observed: NDArray[np.bool_]) -> tuple[NDA
 
 def latest_values(records: Records, values: NDArray[np.float64], visits: NDArray[np.int64]) -> NDArray[np.float64]:
     """(len(visits), columns) `values` at these visits, with each gap filled from the patient's earlier ones."""
-    if len(values) == len(records) or not np.isnan(values).any():
+    if not records.has_repeat_visits or not np.isnan(values).any():
         return values[visits]
     latest = first_and_latest(records, ~np.isnan(values))[1][visits]
     return np.where(latest >= 0, np.take_along_axis(values, latest, axis=0), np.nan)

@@ -1,6 +1,5 @@
 """The sums behind normalisation."""
 
-from itertools import chain
 from math import prod
 from typing import ClassVar
 
@@ -9,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
+from surlon.core.blocks import count_patients, first_rows, patient_blocks, row_blocks
 from surlon.core.bundle import Array, form
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design, feature_groups
@@ -18,7 +18,7 @@ from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.scanners import scan_shares, scanners_of
 from surlon.features.site_profile import SiteProfile
-from surlon.features.table import column_names, input_of_columns, table_values, table_views
+from surlon.features.table import column_names, input_of_columns, table_blocks, table_levels, table_values
 from surlon.features.workspace import Workspace
 from surlon.study.scans import CHANGE
 from surlon.study.schema import Study
@@ -51,8 +51,10 @@ class InputCounts(Comparing):
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         records, visits = site.records, site.selected_visits(self.selection)
-        observed = np.column_stack([~np.isnan(table_values(site.study, records)), records.scan_index >= 0])[visits]
-        counts = [np.count_nonzero(np.bincount(records.owner[visits[column]])) for column in observed.T]
+        counts = np.zeros(len(column_names(site.study)) + 1)
+        for rows, firsts in patient_blocks(first_rows(records.owner[visits]), len(visits), len(counts)):
+            counts[:-1] += count_patients(~np.isnan(table_values(site.study, records, visits[rows])), firsts)
+            counts[-1] += count_patients(records.scan_index[visits[rows]] >= 0, firsts)
         return np.append(counts, SiteProfile.of(site.study, records).terms() if self.profiled else [])
 
 
@@ -70,11 +72,12 @@ class InputSums(Comparing):
         return len(column_names(study)) + study.scan_channels * Patching.of(study).patches, 3
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        study, records, (visits, _) = site.study, site.records, site.landmark_visits(self.selection)
-        values = np.where(self.columns, table_views(study, records, visits)[:, 0], np.nan)
-        sums = np.zeros(self.shape(study))
-        table, scans = np.split(sums, [values.shape[1]])
-        table[:] = np.column_stack([(~np.isnan(values)).sum(0), np.nansum(values, 0), np.nansum(np.abs(values), 0)])
+        study, records, sums = site.study, site.records, np.zeros(self.shape(site.study))
+        table, scans = np.split(sums, [len(column_names(study))])
+        for views, _ in table_blocks(study, records, *site.landmark_visits(self.selection)):
+            count, values = _counted(views[:, 0])
+            table += np.column_stack([count, values.sum(0), np.abs(values).sum(0)])
+        table[:] = np.where(self.columns[:, None], table, 0)
         if study.scan_channels:
             weight = self._weights(site)
             for block in in_blocks(study, np.flatnonzero(weight)):
@@ -160,14 +163,18 @@ class DepartureCounts(Question):
         return 2 * (study.model.baseline == "site") + len(self.usual) + view_count(study) + 1, len(column_names(study))
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        (visits, firsts), counts = site.landmark_visits(self.selection), np.zeros(self.shape(site.study))
-        if len(visits):
-            level, *changes = table_views(site.study, site.records, visits).swapaxes(0, 1)
-            sides = level > self.mean, level < self.mean
-            within = self._from_the_site(site.study, level) if site.study.model.baseline == "site" else ()
-            distances = chain(within, (level - usual for usual in self.usual), sides, changes)
-            for count, distance in zip(counts, distances, strict=True):
-                count += np.logical_or.reduceat(np.abs(distance) > 0, firsts).sum(0)
+        study, (visits, firsts) = site.study, site.landmark_visits(self.selection)
+        counts = np.zeros(self.shape(study))
+        within, others = np.split(counts, [2 * (study.model.baseline == "site")])
+        if len(visits) and len(within):
+            distances = self._from_the_site(study, table_levels(study, site.records, visits))
+            within += [count_patients(np.abs(distance) > 0, firsts) for distance in distances]
+        for views, own in table_blocks(study, site.records, visits, firsts, changes=True):
+            level, *changes = views.swapaxes(0, 1)
+            known = ~np.isnan(level)
+            flags = [(level != usual) & known for usual in self.usual] + [level > self.mean, level < self.mean]
+            flags += [np.abs(change) > 0 for change in changes]
+            others[: len(flags)] += [count_patients(each, own) for each in flags]
         return counts
 
     def _from_the_site(self, study: Study, level: NDArray[np.float64]) -> list[NDArray[np.float64]]:
@@ -191,8 +198,11 @@ class InputSquares(Question):
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         study, records, visits = site.study, site.records, site.selected_visits(self.selection)
-        views = table_views(study, records, site.landmark_visits(self.selection)[0])
-        table = np.vstack([(self.scaling.standardise_table(views) ** 2).sum(0), (~np.isnan(views[:, 0])).sum(0)])
+        table = np.zeros((view_count(study) + 1, len(column_names(study))))
+        for views, _ in table_blocks(study, records, *site.landmark_visits(self.selection), changes=True):
+            standardised = self.scaling.standardise_table(views)
+            table[: views.shape[1]] += np.einsum("rvc,rvc->vc", standardised, standardised)
+            table[-1] += _counted(views[:, 0])[0]
         return np.hstack([table, self._scan_squares(site, visits[records.scan_index[visits] >= 0])])
 
     def _scan_squares(self, site: Workspace, visits: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -235,25 +245,31 @@ class FeatureSums(Question):
         return 3, len(self.scaling.feature_mean)
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        design = Design(site.study, self.scaling)
-        features, of_scans, sums = (
-            design.of_rows(site, missing=np.nan),
-            design.scan_columns,
-            np.zeros(self.shape(site.study)),
-        )
+        design, kept = Design(site.study, self.scaling).compact(site.seen)
+        features, of_scans = design.of_rows(site, missing=np.nan), design.scan_columns
+        selected, sums = site.selected_rows(self.selection), np.zeros((3, len(kept)))
         table = features[:, ~of_scans] if of_scans.any() else features
-        for rows in torch.from_numpy(site.selected_rows(self.selection)).split(4096):
-            sums[:, ~of_scans] += moments(table[rows.numpy()])
+        for rows in row_blocks(len(selected), table.shape[1]):
+            sums[:, ~of_scans] += moments(table.take(selected[rows], axis=0))
         for scanner in scanners_of(site, self.selection) if of_scans.any() else ():
             sums[:, of_scans] += (
                 len(site.study.prediction.starts) * moments(scanner.patient_means(features))[:, of_scans]
             )
         sums[1, design.centred_columns] = 0
-        sums[2] *= True if self.squared is None else self.squared != 0
-        return sums
+        every = np.zeros(self.shape(site.study))
+        every[0], every[:, kept] = len(selected), sums
+        every[2] *= True if self.squared is None else self.squared != 0
+        return every
+
+
+def _counted(values: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """How many values each column has, and the values with 0 for NaN."""
+    if not (gaps := np.isnan(values)).any():
+        return np.full(values.shape[1], len(values)), values
+    return len(values) - gaps.sum(0), np.where(gaps, 0, values)
 
 
 def moments(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """(3, columns) the count, the sum and the sum of squares of those that are not NaN."""
-    block = torch.from_numpy(values)
-    return torch.stack([len(block) - block.isnan().sum(0), block.nansum(0), block.square().nansum(0)]).numpy()
+    count, values = _counted(values)
+    return np.stack([count, values.sum(0), np.einsum("rc,rc->c", values, values)])

@@ -96,9 +96,10 @@ class Scaling(Bundle):
 
     def standardise_table(self, views: NDArray[np.float64]) -> NDArray[np.float64]:
         """(n, views, columns) in units of spread. A value that was never observed becomes the mean."""
-        centred = views.copy()
-        centred[:, 0] -= self.table_mean
-        standardised = np.where(np.isnan(centred), 0, centred) * self.table_gain
+        standardised, gain = views.copy(), self.table_gain[: views.shape[1]]
+        standardised[:, 0] -= self.table_mean
+        np.copyto(standardised, 0, where=np.isnan(standardised))
+        standardised *= gain
         return standardised if self.table_limit is None else standardised.clip(-self.table_limit, self.table_limit)
 
 

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import by_patient, column_blocks, patient_blocks
 from surlon.data.cohort.records import Records
 from surlon.features.table import column_names, table_values
 from surlon.study.schema import Study
@@ -47,20 +48,19 @@ class SiteProfile:
     @classmethod
     def of(cls, study: Study, records: Records) -> Self:
         values, outcome = first_values(study, records), records.outcome
-        known = np.count_nonzero(~np.isnan(values), axis=0)
-        two_codes = np.logical_or(*(np.isin(values, (low, low + 1)).sum(0) == known for low in (0, 1)))
-        share = np.where(two_codes, _mean(values), np.nan)
-        logs = np.log2(np.abs(np.where((values == 0) | two_codes, np.nan, values)))
-        sized, trimmed = np.count_nonzero(~np.isnan(logs), axis=0), _winsorised(logs)
-        size, times = _mean(trimmed), outcome.time[outcome.time > 0]
+        figures = np.empty((5, values.shape[1]))
+        for columns in column_blocks(*values.shape):
+            figures[:, columns] = _figures(values[:, columns])
+        size, size_sd, sized, share, known = figures
+        times = outcome.time[outcome.time > 0]
         ended, censored = outcome.time[outcome.event], outcome.time[~outcome.event]
         return cls(
             values=values,
             size=np.append(size, np.log2(np.quantile(times, _LONG_FOLLOW_UP)) if len(times) else np.nan),
-            size_sd=np.append(np.sqrt(_mean((trimmed - size) ** 2)), np.nan),
-            sized=np.append(sized, len(times)),
+            size_sd=np.append(size_sd, np.nan),
+            sized=np.append(sized, len(times)).astype(np.int64),
             share=np.append(share, _mean(outcome.event[:, None].astype(np.float64))),
-            known=np.append(known, len(records)),
+            known=np.append(known, len(records)).astype(np.int64),
             events_come_late=bool(len(ended) and len(censored) and np.median(ended) >= np.median(censored)),
             fewest=max(study.privacy.min_cell, _FEWEST_TO_COUNT),
         )
@@ -94,22 +94,51 @@ def is_seen(study: Study, records: Records) -> NDArray[np.bool_]:
 
 def first_values(study: Study, records: Records) -> Floats:
     """(patients, columns) each patient's first value by the last landmark, or NaN."""
-    values = table_values(study, records)
-    usable = ~np.isnan(values) & is_seen(study, records)[:, None]
-    visits = np.where(usable, np.arange(len(values))[:, None], len(values))
-    first = np.minimum.reduceat(visits, records.offsets[:-1]) if len(records) else visits
-    return np.take_along_axis(np.vstack([values, np.full(values.shape[1], np.nan)]), first, axis=0)
+    found, seen = np.empty((len(records), len(column_names(study))), order="F"), is_seen(study, records)
+    for rows, firsts in patient_blocks(records.offsets[:-1], len(seen), found.shape[1]):
+        visits = np.arange(rows.start, rows.stop)
+        values = table_values(study, records, visits)
+        values[~seen[rows]] = np.nan
+        if len(firsts) < len(values):
+            first = by_patient(
+                np.minimum, np.where(np.isnan(values), len(values), visits[:, None] - rows.start), firsts
+            )
+            values = np.take_along_axis(np.vstack([values, np.full(values.shape[1], np.nan)]), first, axis=0)
+        found[(start := records.owner[rows.start]) : start + len(firsts)] = values
+    return found
+
+
+def _figures(values: Floats) -> list[Floats]:
+    """Each column's `size`, `size_sd`, `sized`, `share` and `known`."""
+    known, ones = _known(values), _count(values == 1)
+    two_codes = (ones + _count(values == 0) == known) | (ones + _count(values == 2) == known)
+    size, size_sd, sized, share = np.full((4, len(known)), np.nan)
+    share[two_codes], sizes = _mean(values[:, two_codes]), np.abs(values[:, ~two_codes])
+    sizes[sizes == 0] = np.nan
+    logs = _winsorised(np.log2(sizes))
+    size[~two_codes], sized[~two_codes] = _mean(logs), _known(logs)
+    size_sd[~two_codes] = np.sqrt(_mean((logs - size[~two_codes]) ** 2))
+    return [size, size_sd, np.nan_to_num(sized), share, known]
+
+
+def _count(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """A long column comes alone, and counting without an axis is many times faster."""
+    return np.array([np.count_nonzero(flags)]) if flags.shape[1] == 1 else flags.sum(0)
+
+
+def _known(values: Floats) -> NDArray[np.int64]:
+    return len(values) - _count(np.isnan(values))
 
 
 def _mean(values: Floats) -> Floats:
-    known = np.count_nonzero(~np.isnan(values), axis=0)
-    return np.nansum(values, axis=0) / np.where(known, known, np.nan)
+    known = _known(values)
+    total = values.sum(0) if (known == len(values)).all() else np.nansum(values, axis=0)
+    return total / np.where(known, known, np.nan)
 
 
 def _winsorised(values: Floats) -> Floats:
     """Each column's tails, moved to where they begin."""
     if not len(values):
         return values
-    known = np.count_nonzero(~np.isnan(values), axis=0)
-    tail = (_TAIL * known).astype(np.int64)
+    tail = (_TAIL * (known := _known(values))).astype(np.int64)
     return values.clip(*np.take_along_axis(np.sort(values, axis=0), np.stack([tail, known - 1 - tail]), axis=0))

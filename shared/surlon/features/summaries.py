@@ -89,6 +89,7 @@ def ranks(study: Study, scaling: Scaling, values: Floats) -> Floats:
 
 def raw_summaries(study: Study, scaling: Scaling, records: Records, visits: NDArray[np.int64]) -> dict[str, Floats]:
     """Each (len(visits), inputs), and the rank of the `first` value. NaN for an input that was never measured."""
+    records, visits = records.around(visits)
     seen, scores = measured(records), ranks(study, scaling, records.numeric)
     numeric = slice(scores.shape[1])
     first, latest = (

@@ -1,10 +1,13 @@
 """A study's table columns as numbers."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import patient_blocks
 from surlon.data.cohort.records import Records
-from surlon.features.history import view_count, views
+from surlon.features.history import latest_values, view_count, views
 from surlon.study.schema import Study
 
 
@@ -47,15 +50,41 @@ def measured(records: Records) -> NDArray[np.bool_]:
     return np.hstack([~np.isnan(records.numeric), records.categorical >= 0])
 
 
-def table_values(study: Study, records: Records) -> NDArray[np.float64]:
-    """(visits, columns), NaN where missing."""
-    blocks = [records.numeric]
-    for codes, levels in zip(records.categorical.T, study.data.categorical.values(), strict=True):
-        blocks.append(np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(1, len(levels))))
-    return np.concatenate(blocks, axis=1)
+def table_values(study: Study, records: Records, visits: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+    """(visits, columns) a copy of what these visits measured, or all do. NaN where missing."""
+    numeric, categorical = (
+        each.copy() if visits is None else each.take(visits, axis=0) for each in (records.numeric, records.categorical)
+    )
+    if not study.data.categorical:
+        return numeric
+    levels = [level for own in study.data.categorical.values() for level in range(1, len(own))]
+    codes = categorical.repeat([len(own) - 1 for own in study.data.categorical.values()], axis=1)
+    return np.hstack([numeric, np.where(codes < 0, np.nan, codes == np.array(levels, np.int32))])
+
+
+def table_levels(study: Study, records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
+    """(len(visits), columns), with the last observed value carried forward."""
+    values = table_values(study, records, visits)
+    if records.has_repeat_visits and len(gaps := np.flatnonzero(np.isnan(values).any(axis=1))):
+        own, places = records.around(visits[gaps])
+        values[gaps] = latest_values(own, table_values(study, own), places)
+    return values
 
 
 def table_views(study: Study, records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
-    """(len(visits), views, columns), with the last observed value carried forward."""
-    values = table_values(study, records)
-    return views(study, records, values, ~np.isnan(values), visits)
+    """(len(visits), views, columns) `table_levels` and, with `[model] changes`, their changes and slopes."""
+    own, places = records.around(visits)
+    values = table_values(study, own)
+    return views(study, own, values, ~np.isnan(values), places)
+
+
+def table_blocks(
+    study: Study, records: Records, visits: NDArray[np.int64], firsts: NDArray[np.int64], *, changes: bool = False
+) -> Iterator[tuple[NDArray[np.float64], NDArray[np.int64]]]:
+    """`table_views` in `patient_blocks`. They have the levels alone, unless `changes` are wanted and can be any."""
+    count = view_count(study) if changes and records.has_repeat_visits else 1
+    for rows, own in patient_blocks(firsts, len(visits), count * len(column_names(study))):
+        if count > 1:
+            yield table_views(study, records, visits[rows]), own
+        else:
+            yield table_levels(study, records, visits[rows])[:, None], own

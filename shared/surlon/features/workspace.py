@@ -74,18 +74,26 @@ class Workspace:
     @cached_property
     def seen(self) -> Records:
         """Every patient's visits as far as a landmark sees them, and at least the first."""
-        return self.records.take(np.arange(len(self.records)), np.maximum(self.rows.visible.max(axis=1), 1))
+        visits = np.maximum(self.rows.visible.max(axis=1), 1)
+        sees_all = visits.sum() == len(self.records.visit_time)
+        return self.records if sees_all else self.records.take(np.arange(len(self.records)), visits)
+
+    def chosen(self, selection: Selection) -> NDArray[np.bool_]:
+        """(patients,) read-only: who is selected."""
+        mask = self.keep(("mask", selection), None, lambda: selection.mask(self.records, self.study))
+        mask.flags.writeable = False
+        return mask
 
     def cohort(self, selection: Selection) -> NDArray[np.bool_]:
         """(patients, landmarks) who is both selected and in each landmark's cohort."""
-        return self.at_risk & selection.mask(self.records, self.study)[:, None]
+        return self.at_risk & self.chosen(selection)[:, None]
 
     def selected_rows(self, selection: Selection) -> NDArray[np.int64]:
         return self.keep(("rows", selection), None, lambda: self.rows.number[self.cohort(selection)])
 
     def is_selected(self, selection: Selection) -> NDArray[np.bool_]:
         """(rows,) true at `selected_rows`."""
-        return selection.mask(self.records, self.study)[self.rows.patient]
+        return self.chosen(selection)[self.rows.patient]
 
     def landmark_visits(self, selection: Selection) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The latest visit of each selected row, and where each patient's rows start among them.
@@ -98,5 +106,5 @@ class Workspace:
     def selected_visits(self, selection: Selection) -> NDArray[np.int64]:
         """The visits that some landmark's cohort sees."""
         records = self.records
-        visible = self.rows.visible.max(axis=1) * selection.mask(records, self.study)
+        visible = self.rows.visible.max(axis=1) * self.chosen(selection)
         return np.flatnonzero(np.arange(len(records.owner)) < (records.offsets[:-1] + visible)[records.owner])

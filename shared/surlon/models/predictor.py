@@ -89,7 +89,7 @@ class Predictor(Bundle):
         Computed in float64, so that a score does not depend on who else is in the batch.
         """
         visible = np.maximum(np.stack([records.visits_by(time) for time in at.T], axis=1), 1)
-        visits, design = visible.max(axis=1), Design(study, self.scaling)
+        visits, (design, kept) = visible.max(axis=1), Design(study, self.scaling).compact(records)
         network = None if self.network is None else self.loaded_network(study, device, torch.float64)
         count = 1 if network is None else objective_of(study).output_count(study)
         scores, added = np.zeros(at.shape), torch.zeros(*at.shape, count, dtype=torch.float64)
@@ -97,7 +97,7 @@ class Predictor(Bundle):
             history = records.take(chunk, visits[chunk])
             if len(self.linear):
                 latest = (history.offsets[:-1, None] + visible[chunk] - 1).ravel()
-                scores[chunk] = (design.matrix(history, latest) * self.linear).sum(1).reshape(len(chunk), -1)
+                scores[chunk] = (design.matrix(history, latest) * self.linear[kept]).sum(1).reshape(len(chunk), -1)
             if network is not None and not network.is_silent():
                 batch = make_batch(study, self.scaling, history, at[chunk], visible[chunk], device, torch.float64)
                 with torch.no_grad():

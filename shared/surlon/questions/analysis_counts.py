@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import count_patients, first_rows
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import EVERYONE, trainings
 from surlon.features.covariates import AnalysisRows, AnalysisSet, Floats, causes_of
@@ -15,12 +16,13 @@ from surlon.features.table import column_names
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
 from surlon.study.schema import Study
+from surlon.survival.outcome import Cause
 
 RUNS = 2
 """The quotas leave room for so many."""
 FAR = np.array([6, 12, 24, 48])
 """In standard deviations from the mean."""
-_ROWS_IN_A_BLOCK = 4096
+_SAME = 1e-9
 
 
 def has_hazard_ratios(study: Study) -> bool:
@@ -89,12 +91,12 @@ class AnalysisCounts(ForHazardRatios):
     def parts(self, site: Workspace) -> dict[Any, Any]:
         def marks(rows: AnalysisRows) -> Floats:
             """(2 + causes, patients) the same where a patient's rows of that kind are the same."""
-            events = [rows.outcome.of(cause).on_grid(self.edges)[1] for cause in causes_of(site.study)]
+            events = [rows.outcome.of(cause).event_by(self.edges[-1]) for cause in causes_of(site.study)]
             return np.stack([rows.marks(site, each) for each in (~np.any(events, axis=0), True, *events)])
 
         trained = AnalysisRows.at_landmarks(site, self.analysis.landmarks_used)
-        before = marks(trained.take(self.analysis.selection.mask(site.records, site.study)[trained.patient]))
-        after = [marks(candidate.rows(site)[0]) for candidate in self.candidates()]
+        before = marks(trained.take(site.chosen(self.analysis.selection)[trained.patient]))
+        after = [marks(candidate.rows(site)) for candidate in self.candidates()]
         return {at: [np.count_nonzero(own[1]), *(own != before).sum(1)] for at, own in enumerate(after)}
 
 
@@ -120,54 +122,77 @@ class RowCounts(ForHazardRatios):
         return whole | {(cause, name): shape for cause in causes_of(study) for name, shape in of_a_cause.items()}
 
     def parts(self, site: Workspace) -> dict[Any, Any]:
-        study, (rows, table), min_cell = site.study, self.analysis.rows(site), site.study.privacy.min_cell
-        values, grid = self.analysis.covariates.values(study, table), self.shapes(study)["at risk"]
+        study, rows, min_cell = site.study, self.analysis.rows(site), site.study.privacy.min_cell
+        shapes, causes = self.shapes(study), causes_of(study)
         first, stop = (rows.landmark * len(self.edges) + each for each in rows.on_grid(self.edges))
-        centres = self.analysis.covariates.centres(study)
-        differs = np.stack([np.abs(values - usual) > 1e-9 for usual in self.analysis.covariates.usual(study)])
-        unusual = differs & ((values != centres) | (centres % 1 == 0))  # A filled gap is no value of its own.
-
-        def patients(where: NDArray[np.bool_], among: Any = slice(None)) -> Floats:
-            firsts = np.flatnonzero(np.diff(rows.patient[among], prepend=-1))
-            return np.minimum(np.logical_or.reduceat(where[..., among, :], firsts, axis=-2).sum(-2), min_cell)
+        events = {cause: rows.outcome.of(cause).event_by(self.edges[-1]) for cause in causes}
 
         def by_slot(slots: NDArray[np.int64]) -> NDArray[np.int64]:
-            return np.bincount(slots, minlength=prod(grid) + 1)[:-1]
+            return np.bincount(slots, minlength=prod(shapes["at risk"]) + 1)[:-1]
 
-        farthest = np.abs(values - centres).max(axis=0, initial=0) * self.analysis.covariates.gains(study)
-        pairs = np.triu_indices(values.shape[1] * (min_cell > 1), 1)
-        parts: dict[Any, Any] = {
+        pairs = np.triu_indices(shapes["far"][1] * (min_cell > 1), 1)
+        blocks = ((values, firsts) for _, firsts, values in self.analysis.blocks(site, rows))
+        parts = self._unusual(site, rows, events) | {
             "at risk": (by_slot(first) - by_slot(stop)).cumsum(),
-            "rows": len(values),
-            "patients": min(len(np.unique(rows.patient)), min_cell),
-            "unusual": patients(unusual),
-            "far": farthest > FAR[:, None],
-            "third value": patients(differs[0] & differs[1]),
-            "cells": _cross_cells(unusual, rows.patient) if min_cell > 1 else (),
-            "lookalikes": differing_patients(
-                values, np.flatnonzero(np.diff(rows.patient, prepend=-1)), pairs, min_cell
-            ),
+            "rows": len(rows.patient),
+            "patients": min(len(first_rows(rows.patient)), min_cell),
+            "lookalikes": differing_patients(blocks, pairs, min_cell),
         }
-        for cause in causes_of(study):
-            event = rows.outcome.of(cause).on_grid(self.edges)[1]
-            times = np.sort(stop[event] - 1)
-            compared = np.searchsorted(times, first) < np.searchsorted(times, stop)
-            typical = np.median(values[compared], axis=0) if compared.any() else 0
+        for cause, event in events.items():
+            earlier = np.append(0, (counts := by_slot(stop[event] - 1)).cumsum())
             parts |= {
-                (cause, "events"): by_slot(times),
-                (cause, "patients"): len(np.unique(rows.patient[event])),
+                (cause, "events"): counts,
+                (cause, "patients"): len(first_rows(rows.patient[event])),
                 (cause, "idle sites"): not event.any(),
-                (cause, "unusual"): patients(unusual, event),
-                (cause, "unlike site"): patients(np.abs(values - typical) > 1e-9, compared),
+                (cause, "unlike site"): self._unlike_the_median(site, rows.take(earlier[first] < earlier[stop])),
             }
         return parts
 
+    def _unusual(self, site: Workspace, rows: AnalysisRows, events: dict[Cause, NDArray[np.bool_]]) -> dict[Any, Any]:
+        """The parts that compare each term with its usual values."""
+        study, covariates, shapes = site.study, self.analysis.covariates, self.shapes(site.study)
+        centres, usual, min_cell = covariates.centres(study), covariates.usual(study), study.privacy.min_cell
+        names: list[Any] = ["unusual", "third value", *((cause, "unusual") for cause in events)]
+        counts = {name: np.zeros(shapes[name]) for name in names}
+        cells, lowest, highest = np.zeros((prod(shapes["cells"][:2]),) * 2), centres, centres
+        for block, firsts, values in self.analysis.blocks(site, rows):
+            differs = np.stack([(values < each - _SAME) | (values > each + _SAME) for each in usual], axis=1)
+            unusual = differs & ((values != centres) | (centres % 1 == 0))[:, None]  # A filled gap is no value.
+            counts["unusual"] += count_patients(unusual, firsts)
+            counts["third value"] += count_patients(differs[:, 0] & differs[:, 1], firsts)
+            for cause, event in events.items():
+                among = event[block]
+                counts[cause, "unusual"] += count_patients(unusual[among], first_rows(rows.patient[block][among]))
+            lowest, highest = np.minimum(lowest, values.min(axis=0)), np.maximum(highest, values.max(axis=0))
+            if min_cell > 1:
+                cells += _cross_cells(unusual.reshape(len(values), -1), firsts)
+        farthest = np.maximum(centres - lowest, highest - centres) * covariates.gains(study)
+        capped = {name: np.minimum(count, min_cell) for name, count in counts.items()}
+        # Rounding up hides each patient's share.
+        return capped | {"far": farthest > FAR[:, None], "cells": np.ceil(cells.round(5))}
 
-def _cross_cells(unusual: NDArray[np.bool_], patient: NDArray[np.int64]) -> Floats:
-    """A patient counts by the share of their rows that are in a cell. Rounding up hides that share."""
-    share, cells = 1 / np.bincount(patient)[patient], np.zeros((3 * unusual.shape[2],) * 2)
-    for start in range(0, len(patient), _ROWS_IN_A_BLOCK):
-        rows = slice(start, start + _ROWS_IN_A_BLOCK)
-        block = np.hstack(list(unusual[:, rows])) * np.sqrt(share[rows, None])
-        cells += block.T @ block
-    return np.ceil(cells.round(5))
+    def _unlike_the_median(self, site: Workspace, rows: AnalysisRows) -> Floats:
+        """(terms,) the patients, up to `min_cell`. Where that many lie on each side of a value, no median is needed."""
+        centres, min_cell = self.analysis.covariates.centres(site.study), site.study.privacy.min_cell
+        sides, counts = np.zeros((2, len(centres))), np.full(len(centres), float(min_cell))
+        for _, firsts, values in self.analysis.blocks(site, rows):
+            sides += [count_patients(each > 2 * _SAME, firsts) for each in (values - centres, centres - values)]
+            if sides.min(initial=min_cell) >= min_cell:
+                return counts
+        if not len(rows.patient):
+            return 0 * counts
+        doubtful = sides.min(axis=0) < min_cell
+        values = np.vstack([values[:, doubtful] for *_, values in self.analysis.blocks(site, rows)])
+        unlike = np.abs(values - np.median(values, axis=0)) > _SAME
+        counts[doubtful] = count_patients(unlike, first_rows(rows.patient))
+        return np.minimum(counts, min_cell)
+
+
+def _cross_cells(unusual: NDArray[np.bool_], firsts: NDArray[np.int64]) -> NDArray[np.floating]:
+    """The patients with each pair of flags. One counts by the share of their rows that have both."""
+    if len(firsts) == len(unusual):
+        flags: NDArray[np.floating] = unusual.astype(np.float32)  # A block's whole numbers are exact in it.
+    else:
+        rows = np.diff(firsts, append=len(unusual))
+        flags = unusual * np.repeat(rows**-0.5, rows)[:, None]
+    return flags.T @ flags

@@ -1,15 +1,16 @@
 """The counts and sums behind Table 1: the cohort at the first landmark."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from math import prod
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import row_blocks
 from surlon.core.bundle import Array
 from surlon.data.cohort.fingerprint import PARTS
+from surlon.data.cohort.leakage import inputs_at
 from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
 from surlon.features.history import latest_values
 from surlon.features.question import Question, split_answer
@@ -20,7 +21,6 @@ from surlon.survival.grid import snap
 
 Floats = NDArray[np.float64]
 MOST_INPUTS, MOST_CUTS = 200, 160
-_INPUTS_IN_A_BLOCK = 8
 
 
 def described_sets(study: Study) -> tuple[Selection, ...]:
@@ -33,19 +33,13 @@ def described_inputs(study: Study) -> int:
     return min(len(study.data.inputs), MOST_INPUTS)
 
 
-def _latest_values(site: Workspace, inputs: slice) -> Floats:
-    """(rows, inputs) each number or level's position, as known at the row's landmark. NaN where missing."""
-    records, numeric = site.records, site.records.numeric.shape[1]
-    codes = records.categorical[:, max(inputs.start - numeric, 0) : max(inputs.stop - numeric, 0)]
-    values = np.hstack([records.numeric[:, inputs], np.where(codes < 0, np.nan, codes)])
-    return latest_values(records, values, site.rows.latest_visit)
-
-
-def _each_input(site: Workspace) -> Iterator[Floats]:
-    """(rows,) `_latest_values`, a few inputs at a time so that memory stays flat."""
-    count = described_inputs(site.study)
-    for first in range(0, count, _INPUTS_IN_A_BLOCK):
-        yield from _latest_values(site, slice(first, min(first + _INPUTS_IN_A_BLOCK, count))).T.copy()
+def _latest_values(site: Workspace, rows: NDArray[np.int64]) -> Floats:
+    """(len(rows), described inputs) each number or level's position, as known at the row's landmark, or NaN."""
+    records, visits, inputs = site.records, site.rows.latest_visit[rows], slice(described_inputs(site.study))
+    if not records.has_repeat_visits:
+        return inputs_at(records, visits)[:, inputs]
+    records, visits = records.around(visits)
+    return latest_values(records, inputs_at(records, np.arange(len(records.owner)))[:, inputs], visits)
 
 
 class _AboutTheCohort(Question):
@@ -93,14 +87,17 @@ class CharacteristicOverlaps(_AboutTheCohort):
             for earlier, slots in earlier_runs(site):
                 rival = selection if selection.role == "test" else earlier.final
                 np.add.at(own["runs"], slots, np.array([fingerprint_of(site).differences(earlier, selection, rival)]))
-        members = [cohort.any(axis=1) for cohort in cohorts]
-        last = site.at_risk.shape[1] - 1 - site.at_risk[:, ::-1].argmax(axis=1)
-        for at, rows in enumerate(_each_input(site)):
-            values = np.append(np.where(np.isnan(rows), np.inf, rows), np.inf)[np.where(site.at_risk, number, -1)]
+        members = np.array([cohort.any(axis=1) for cohort in cohorts], np.float32)
+        last, inputs = site.at_risk.shape[1] - 1 - site.at_risk[:, ::-1].argmax(axis=1), described_inputs(site.study)
+        for patients in row_blocks(len(last), site.at_risk.shape[1] * inputs):
+            at_risk = site.at_risk[patients]
+            values = np.full((*at_risk.shape, inputs), np.inf)
+            values[at_risk] = np.fmin(_latest_values(site, number[patients][at_risk]), np.inf)
             unlike = values != values[:, :1]
-            flags = values[:, 0] < np.inf, unlike.any(axis=1), unlike[np.arange(len(last)), last]
-            for own, chosen in zip(parts, members, strict=True):
-                own["inputs"][at] = [np.count_nonzero(flag & chosen) for flag in flags]
+            flags = values[:, 0] < np.inf, unlike.any(axis=1), unlike[np.arange(len(values)), last[patients]]
+            counts = np.stack([members[:, patients] @ flag.astype(np.float32) for flag in flags], axis=2)
+            for own, count in zip(parts, counts, strict=True):
+                own["inputs"] += count
         answer[:, 1:] = np.minimum(answer[:, 1:], site.study.privacy.min_cell)
         return answer
 
@@ -149,13 +146,16 @@ class CharacteristicSums(_AboutTheCohort):
         rows = [site.rows.number[site.cohort(each)[:, 0], 0] for each in self.selections]
         for own, chosen, wanted in zip(parts, rows, self.wanted[:, 0], strict=True):
             own["follow-up"][:] = self._follow_up(site, chosen) * bool(wanted)
-        for at, column in enumerate(_each_input(site)):
-            for own, chosen, wanted in zip(parts, rows, self.wanted[:, 1 + at], strict=True):
-                values = column[chosen][~np.isnan(column[chosen]) & bool(wanted)]
+        for own, chosen, wanted in zip(parts, rows, self.wanted[:, 1:], strict=True):
+            columns = np.empty((len(wanted), len(chosen)))
+            for block in row_blocks(len(chosen), len(wanted)):
+                columns[:, block] = _latest_values(site, chosen[block]).T
+            columns.sort()
+            for at in np.flatnonzero(wanted).tolist():
+                values = columns[at, : np.searchsorted(columns[at], np.nan)]
                 if at >= len(self.cuts):
                     own[f"levels {at}"][:] = np.bincount(values.astype(np.int64), minlength=len(own[f"levels {at}"]))
                     continue
-                values.sort()
                 scaled = (values - self.centre[at]) / self.spread[at] if self.spread[at] else values[:0]
                 own["moments"][at] = len(values), scaled.sum(), scaled @ scaled
                 if self.spread[at]:

@@ -1,16 +1,17 @@
 """Two runs, or two columns, that differ in a few patients would show those few in the difference between their sums."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import count_patients
 from surlon.data.cohort.fingerprint import PARTS, Fingerprint
 from surlon.data.cohort.roles import EVERYONE, Selection, tests
 from surlon.features.question import Question
-from surlon.features.table import column_names, table_values, table_views
+from surlon.features.table import column_names, table_blocks, table_values
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
@@ -18,7 +19,7 @@ _BANDS, _SLOTS_IN_A_BAND = 3, 700
 SLOTS = _BANDS * _SLOTS_IN_A_BAND
 """Runs that share a slot add up, and a small count could hide behind a large one. So each has one in every band."""
 MOST_COLUMNS_COMPARED = 200
-_PATIENTS_IN_A_BLOCK = 64
+_FEWEST_PATIENTS, _COMPARISONS = 64, 2**16
 
 
 def fingerprint_of(site: Workspace) -> Fingerprint:
@@ -93,21 +94,26 @@ class LookalikeCounts(Question):
         return 2, len(self.pairs(study)[0])
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        study, (visits, firsts) = site.study, site.landmark_visits(self.selection)
-        values = table_views(study, site.records, visits)[:, 0]
-        return differing_patients(values, firsts, self.pairs(study), study.privacy.min_cell)
+        blocks = table_blocks(site.study, site.records, *site.landmark_visits(self.selection))
+        levels = ((views[:, 0], firsts) for views, firsts in blocks)
+        return differing_patients(levels, self.pairs(site.study), site.study.privacy.min_cell)
 
 
 def differing_patients(
-    values: NDArray[np.float64], firsts: NDArray[np.int64], pairs: tuple[NDArray[np.intp], ...], most: int
+    blocks: Iterable[tuple[NDArray[np.float64], NDArray[np.int64]]], pairs: tuple[NDArray[np.intp], ...], most: int
 ) -> NDArray[np.float64]:
-    """`LookalikeCounts` of `values`, shaped (rows, columns). Each patient's rows start at one of `firsts`."""
-    counts, starts = np.zeros((2, len(pairs[0]))), np.append(firsts, len(values))
-    for at in range(0, len(firsts), _PATIENTS_IN_A_BLOCK):
-        if not len(unsettled := np.flatnonzero(counts.min(axis=0) < most)):
-            break
-        own = starts[at : at + _PATIENTS_IN_A_BLOCK + 1]
-        one, two = (values[own[0] : own[-1], columns[unsettled]] for columns in pairs)
-        differ = np.stack([one != two, one != 1 - two]) & ~(np.isnan(one) & np.isnan(two))
-        counts[:, unsettled] += np.logical_or.reduceat(differ, own[:-1] - own[0], axis=1).sum(1)
+    """`LookalikeCounts` of blocks of values, shaped (rows, columns), each with its patients' first rows."""
+    counts = np.zeros((2, len(pairs[0])))
+    for values, firsts in blocks:
+        starts, at = np.append(firsts, len(values)), 0
+        while at < len(firsts):
+            if not len(unsettled := np.flatnonzero(counts.min(axis=0) < most)):
+                return np.minimum(counts, most)
+            # The first few patients settle most pairs.
+            own = starts[at : (at := at + max(_FEWEST_PATIENTS, _COMPARISONS // len(unsettled))) + 1]
+            one, two = (values[own[0] : own[-1], columns[unsettled]] for columns in pairs)
+            either = ~(np.isnan(one) & np.isnan(two))
+            counts[:, unsettled] += [
+                count_patients((one != each) & either, own[:-1] - own[0]) for each in (two, 1 - two)
+            ]
     return np.minimum(counts, most)

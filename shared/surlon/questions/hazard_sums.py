@@ -72,11 +72,12 @@ class _AtPoints(ForHazardRatios):
     def rows(self, site: Workspace) -> Iterator[tuple[CoxPoint, CoxRows]]:
         rows, x = self.analysis.design(site)
         for point in self.points:
-            times, event = self.times[point.cause], rows.outcome.of(point.cause).on_grid(self.edges)[1]
+            times, event = self.times[point.cause], rows.outcome.of(point.cause).event_by(self.edges[-1])
 
             def place(times: EventTimes = times) -> list[Any]:
                 start = rows.landmark * len(times.intervals)
-                return [start + np.searchsorted(times.intervals, each) for each in rows.on_grid(self.edges)]
+                slot = np.searchsorted(times.intervals, np.arange(len(self.edges) + 1))
+                return [start + slot[each] for each in rows.on_grid(self.edges)]
 
             key = self.analysis.contents(), self.edges.tobytes(), times.intervals.tobytes()
             first, stop = site.keep(("slots", point.cause), key, place)

@@ -79,7 +79,7 @@ class LocalLinearUpdate(Question):
         rows = site.selected_rows(self.selections[0].replace(inner=None))
         if not len(rows):
             return 1
-        features = row_features(site, self.scalings)[0][rows]
+        features = row_features(site, self.scalings)[0].take(rows)
         features = torch.hstack([features, features @ torch.tensor(self.prior.mixes, device=site.device).T])
         scale = torch.tensor(self.prior.scale.max(axis=(0, 1)), device=site.device)
         features = (features - features.mean(0)) * scale

@@ -4,6 +4,7 @@ However many weights are tried on that approximation, the answers hold no more t
 features and of their products. Sums of exp(score) at as many weights could be solved for the rows.
 """
 
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,10 +13,11 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from surlon.core.blocks import first_rows, patient_blocks, row_blocks
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import INNER_FOLDS
 from surlon.features.cells import Cells, NullModel
-from surlon.features.design import row_features
+from surlon.features.design import RowFeatures, row_features
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
@@ -24,7 +26,6 @@ from surlon.study.schema import Study
 
 MOST_PENALTIES = 14
 SEARCH_STEPS = 30
-_ROWS_IN_A_BLOCK = 4096
 _PATIENTS_FOR_A_COLUMN, _MOST_COLUMNS = 8, 700
 
 
@@ -44,7 +45,7 @@ class _AboutTheNullModel(Question):
     def applies_to(cls, study: Study) -> bool:
         return study.model.linear_path
 
-    def terms(self, site: Workspace, index: int) -> tuple[Tensor, Tensor, Tensor]:
+    def terms(self, site: Workspace, index: int) -> tuple[RowFeatures, Tensor, Tensor]:
         """Every row's features; and its expected and observed events, (rows, 1), which are 0 outside the selection.
 
         With a baseline for each site, the null model is the site's own, and the features are centred within it.
@@ -62,7 +63,8 @@ class _AboutTheNullModel(Question):
         features = row_features(site, self.scalings)[index % len(self.scalings)]
         expected, observed = site.keep(("null model", selection), null.contents(), build)
         if stratified:
-            features = features - expected.T @ features / expected.sum().clamp(min=1e-300)
+            mean = expected.T @ features.values / expected.sum().clamp(min=1e-300)
+            features = replace(features, values=features.values - mean)
         return features, expected, observed
 
 
@@ -102,16 +104,18 @@ class ScoreSums(_AboutTheNullModel):
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         sums = torch.zeros(self.shape(site.study), dtype=torch.float64, device=site.device)
         mixes, patient = torch.tensor(self.mixes, device=site.device), site.rows.patient
-        # Cut between patients, so that memory stays flat.
-        ends = np.unique(np.append(np.searchsorted(patient, patient[::_ROWS_IN_A_BLOCK]), len(patient)))
+        firsts = first_rows(patient)
         for index, total in enumerate(sums):
             features, expected, observed = self.terms(site, index)
-            for rows in map(slice, ends[:-1], ends[1:]):
-                owner = np.unique(patient[rows], return_inverse=True)[1]
-                own = features.new_zeros(owner[-1] + 1, features.shape[1])
-                own.index_add_(0, torch.tensor(owner, device=site.device), (observed - expected)[rows] * features[rows])
-                own = torch.hstack([own, own @ mixes.T])
-                total += torch.stack([own.sum(0), own.square().sum(0)])
+            residual, own_mixes = observed - expected, mixes[:, features.kept]
+            columns = torch.cat([features.kept, torch.arange(features.width, total.shape[1], device=site.device)])
+            for rows, starts in patient_blocks(firsts, *features.values.shape):
+                own = residual[rows] * features.values[rows]
+                if len(starts) < len(own):
+                    owner = torch.tensor(np.unique(patient[rows], return_inverse=True)[1], device=site.device)
+                    own = own.new_zeros(len(starts), own.shape[1]).index_add_(0, owner, own)
+                own = torch.hstack([own, own @ own_mixes.T]) if len(mixes) else own
+                total.index_add_(1, columns, torch.stack([own.sum(0), own.square_().sum(0)]))
         return sums.cpu().numpy()
 
 
@@ -140,10 +144,12 @@ class Information(_AboutTheNullModel):
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         features, expected, _ = self.terms(site, 0)
-        total = features.new_zeros(self.shape(site.study))
-        for block, weight in zip(features.split(_ROWS_IN_A_BLOCK), expected.split(_ROWS_IN_A_BLOCK), strict=True):
-            block = torch.nn.functional.pad(block, (0, 1), value=1)
-            total.addmm_(block.T, block * weight)
+        values, total = features.values, expected.new_zeros(self.shape(site.study))
+        products = values.new_zeros((values.shape[1],) * 2)
+        for rows in row_blocks(*values.shape):
+            products.addmm_(values[rows].T, values[rows] * expected[rows])
+        total[features.kept, :-1] = features.widened(products)
+        total[-1] = total[:, -1] = torch.cat([features.sums(expected[:, 0]), expected.sum(0)])
         return total.cpu().numpy()
 
 
@@ -182,10 +188,10 @@ class QuadraticLoss(_AboutTheNullModel):
         sums = []
         for index, weights in enumerate(torch.tensor(self.weights, device=site.device)):
             features, expected, observed = self.terms(site, index)
-            scores = features @ weights.T
+            scores = features.scores(weights)
             if self.gradient:
                 loss = (scores * (expected * (1 + scores / 2) - observed)).sum(0)[:, None]
-                sums.append(torch.hstack([loss, (expected * (1 + scores) - observed).T @ features]))
+                sums.append(torch.hstack([loss, features.sums((expected * (1 + scores) - observed).T)]))
             else:
                 powers = torch.stack([scores**power for power in range(3)])
                 sums.append(torch.vstack([((observed - expected) * powers[:2]).sum(1), (expected * powers).sum(1)]).T)

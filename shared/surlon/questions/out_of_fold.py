@@ -64,14 +64,14 @@ class FoldLoss(Question):
         for index, selection in enumerate(self.selections):
             features, weights = self.scorer.design(site, index)
             selected = site.is_selected(selection)
-            exposure, event = (features.new_tensor(each * selected) for each in (hazard, observed))
-            score = bound_score(features @ weights) + float(self.levels[index])
+            exposure, event = (weights.new_tensor(each * selected) for each in (hazard, observed))
+            score = bound_score(features.scores(weights)) + float(self.levels[index])
             if site.study.model.baseline == "site":
                 # At the site's own best level, a constant in the scores changes nothing.
                 score += (event.sum() / (exposure * score.exp()).sum()).log().nan_to_num().clamp(-_FARTHEST, _FARTHEST)
             expected = exposure * score.exp()
             totals = torch.stack([(expected - event * score).sum(), (expected - event).sum()])
-            sums.append(torch.cat([totals, (expected - event) @ features]))
+            sums.append(torch.cat([totals, features.sums(expected - event)]))
         return torch.stack(sums).cpu().numpy()
 
 
@@ -118,7 +118,8 @@ class StackingLoss(OnABaseline):
         answer, members = np.zeros(self.shape(site.study)), list(self.scorers(self.members))
         linear = torch.zeros(len(members), len(site.rows.patient), dtype=torch.float64, device=site.device)
         if self.linear:
-            linear = torch.stack([torch.mv(*self.linear.design(site, fold)) for fold in range(len(members))])
+            designs = [self.linear.design(site, fold) for fold in range(len(members))]
+            linear = torch.stack([features.scores(weights) for features, weights in designs])
         for fold, (_, selection, shifts) in enumerate(members):
             if len(site.selected_rows(selection)):
                 (rows, *_), networks = zip(*(_outputs(site, scorer, selection) for scorer, *_ in members), strict=True)

@@ -65,7 +65,7 @@ def scaled_features(site: Workspace, selection: Selection, scaling: Scaling, sca
         dense = torch.zeros(*cohort.in_cohort.shape, len(used), dtype=torch.float64)
         if dense.numel():
             rows = site.rows.number[cohort.patients][cohort.in_cohort]
-            features = row_features(site, [scaling])[0].cpu().numpy()[np.ix_(rows, used)]
+            features = row_features(site, [scaling])[0].take(rows).cpu().numpy()[:, used]
             dense[torch.from_numpy(cohort.in_cohort)] = torch.from_numpy(features * scale[used]).clamp(
                 -LARGEST, LARGEST
             )

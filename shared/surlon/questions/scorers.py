@@ -10,7 +10,7 @@ from torch import Tensor
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
 from surlon.features.chunks import prepared_chunks
-from surlon.features.design import row_features
+from surlon.features.design import RowFeatures, row_features
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.models.ensemble import Ensemble
@@ -43,15 +43,15 @@ class LinearScorer(Bundle):
     def parameters(self, site: Workspace, index: int) -> list[Tensor]:
         return [torch.tensor(self.weights[index], dtype=torch.float64, device=site.device, requires_grad=True)]
 
-    def design(self, site: Workspace, index: int) -> tuple[Tensor, Tensor]:
+    def design(self, site: Workspace, index: int) -> tuple[RowFeatures, Tensor]:
         """Every row's features for that selection, and its first member's weights."""
         features = row_features(site, self.scalings)[index % len(self.scalings)]
-        return features, features.new_tensor(self.weights[index, 0])
+        return features, features.values.new_tensor(self.weights[index, 0])
 
     def score(self, site: Workspace, index: int, selection: Selection, parameters: list[Tensor]) -> Iterator[Scored]:
         features, _ = self.design(site, index)
         rows = torch.from_numpy(site.selected_rows(selection)).to(site.device)
-        yield Scored(rows, bound_score((features @ parameters[0].T).index_select(0, rows)))
+        yield Scored(rows, bound_score(features.scores(parameters[0]).index_select(0, rows)))
 
 
 class ModelScorer(Bundle):
@@ -96,7 +96,7 @@ class ModelScorer(Bundle):
         def build() -> Tensor:
             own = predictor_at(site.study, self.predictor, [site])
             weights = torch.tensor(own.linear, dtype=torch.float64, device=site.device)
-            return row_features(site, [own.scaling])[0] @ weights
+            return row_features(site, [own.scaling])[0].scores(weights)
 
         return site.keep("linear score", (self.predictor.scaling.contents(), self.predictor.linear.tobytes()), build)
 

@@ -5,13 +5,14 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import column_major, count_patients, row_blocks
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.moments import moments
 from surlon.features.question import Question, split_answer
 from surlon.features.scaling import Scaling
 from surlon.features.summaries import raw_summaries, summaries_of, summary_values, summary_width
-from surlon.features.table import column_names, table_views
+from surlon.features.table import column_names, table_levels
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
 from surlon.study.schema import Study
@@ -71,7 +72,8 @@ class RankCounts(_AboutSummaries):
     def compute(self, site: Workspace) -> Floats:
         visits, firsts = site.landmark_visits(self.selection)
         latest = np.maximum.reduceat(visits, firsts)
-        values = np.sort(table_views(site.study, site.records, latest)[:, 0, : len(self.cuts)].T)
+        values = column_major(table_levels(site.study, site.records, latest)[:, : len(self.cuts)]).T
+        values.sort()
         counts = [
             [np.searchsorted(own, cuts, side) for own, cuts in zip(values, self.cuts, strict=True)]
             for side in ("left", "right")
@@ -133,11 +135,11 @@ class SummaryCounts(_AboutSummaries):
         found = raw_summaries(study, self.scaling, site.records, visits)
 
         def patients(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
-            return np.logical_or.reduceat(flags, firsts).sum(0)
+            return count_patients(flags, firsts)
 
         def unlike(summary: Floats) -> Floats:
-            values = np.hstack([table_views(study, site.records, visits)[:, 0], summary])
-            return differing_patients(values, firsts, self.pairs(study), study.privacy.min_cell)
+            values = np.hstack([table_levels(study, site.records, visits), summary])
+            return differing_patients([(values, firsts)], self.pairs(study), study.privacy.min_cell)
 
         parts["patients"][:], parts["missing"][:] = site.cohort(self.selection).sum(0), patients(found["missing"] > 0)
         parts["unlike gaps"][:] = unlike(found["missing"])
@@ -165,4 +167,7 @@ class SummarySums(_AboutSummaries):
         return 3, summary_width(study)
 
     def compute(self, site: Workspace) -> Floats:
-        return moments(summary_values(site.study, self.scaling, site.records, site.landmark_visits(self.selection)[0]))
+        study, (visits, _), sums = site.study, site.landmark_visits(self.selection), np.zeros(self.shape(site.study))
+        for rows in row_blocks(len(visits), len(study.data.inputs)):
+            sums += moments(summary_values(study, self.scaling, site.records, visits[rows]))
+        return sums

@@ -6,17 +6,17 @@ It then adds up over sites, and an error in x̄ or in the hazard moves it to sec
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
+from surlon.core.blocks import by_patient, first_rows, patient_blocks, row_blocks
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-_ROWS_IN_A_BLOCK = 4096
 _LARGEST_SCORE = 28
 
 
@@ -31,9 +31,18 @@ class CoxRows:
     patient: Integers
     slots: int
 
-    @property
+    @cached_property
+    def ending(self) -> Integers:
+        """(rows,) 2·stop + event: the row's place in a table shaped (slots + 1, 2)."""
+        return 2 * self.stop + self.event
+
+    @cached_property
     def events(self) -> Integers:
-        return np.bincount(self.stop[self.event] - 1, minlength=self.slots)
+        return np.bincount(self.ending, minlength=2 * self.slots + 2)[3::2]
+
+    @cached_property
+    def enter_late(self) -> bool:
+        return bool(self.first.any())
 
     def risk(self, beta: Floats) -> Floats:
         return np.exp((self.x @ beta).clip(-_LARGEST_SCORE, _LARGEST_SCORE))
@@ -41,17 +50,13 @@ class CoxRows:
     def moments(self, risk: Floats) -> Floats:
         """(2, slots, 1 + columns) Σ risk·(1, x) over each slot's risk set, and over its events."""
 
-        def by(slot: Integers, weight: Floats) -> Floats:
-            members = csc_array((weight, slot, np.arange(len(slot) + 1)), (self.slots + 1, len(slot)))
-            return np.column_stack([np.bincount(slot, weight, self.slots + 1), members @ self.x])[1:]
+        def by(group: Integers, groups: int) -> Floats:
+            members = csc_array((risk, group, np.arange(len(group) + 1)), (groups, len(group)))
+            return np.column_stack([np.bincount(group, risk, groups), members @ self.x])
 
-        leaving = by(self.stop, risk) - (by(self.first, risk) if self.first.any() else 0)
-        return np.stack([leaving[::-1].cumsum(0)[::-1], by(self.stop, risk * self.event)])
-
-    def blocks(self) -> list[slice]:
-        """Cut between patients, so that memory stays flat."""
-        ends = np.append(np.searchsorted(self.patient, self.patient[::_ROWS_IN_A_BLOCK]), len(self.patient))
-        return [slice(*pair) for pair in pairwise(np.unique(ends))]
+        ending = by(self.ending, 2 * self.slots + 2)
+        leaving = ending[2::2] + ending[3::2] - (by(self.first, self.slots + 1)[1:] if self.enter_late else 0)
+        return np.stack([leaving[::-1].cumsum(0)[::-1], ending[3::2]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,19 +77,24 @@ class TiedRiskSets:
     @classmethod
     def of(cls, events: Integers, moments: Floats) -> Self:
         """From each slot's number of events, and `CoxRows.moments` of the same patients."""
-        (at_risk, failing), slot = moments[..., 0], np.repeat(np.arange(len(events)), events)
-        share = (np.arange(len(slot)) - (events.cumsum() - events)[slot]) / events[slot]
+        (at_risk, failing), starts, some = moments[..., 0], events.cumsum() - events, events > 0
+        share = (np.arange(events.sum()) - starts.repeat(events)) / events.repeat(events)
         # Rounding in a running sum must not leave a risk set smaller than its own events.
-        at_risk = np.where(events > 0, np.maximum(at_risk, failing), 1)
-        risk = at_risk[slot] - share * failing[slot]
-        tilt, mean = share / risk, moments[0, :, 1:] / at_risk[:, None] * (events > 0)[:, None]
+        at_risk = np.where(some, np.maximum(at_risk, failing), 1)
+        inverse = 1 / (at_risk.repeat(events) - share * failing.repeat(events))
+        tilt, mean = share * inverse, moments[0, :, 1:] / at_risk[:, None] * some[:, None]
         drift = failing[:, None] * mean - moments[1, :, 1:]
 
         def total(terms: Floats) -> Floats:
-            return np.bincount(slot, terms, len(events)).astype(np.float64)[:, None]
+            sums = np.zeros((len(events), 1))
+            sums[some, 0] = np.add.reduceat(terms, starts[some])
+            return sums
 
-        hazard, relief = (np.stack([total(part * tilt**power / risk) for power in range(3)]) for part in (1, share))
-        return cls(hazard, relief, mean, drift, mean + total(tilt / events[slot]) * drift)
+        # As t = f / R, a factor f turns tᵐ / R into tᵐ⁺¹.
+        powers = tilt, (squared := tilt * tilt), squared * tilt
+        hazard = np.stack([total(inverse), *(total(each * inverse) for each in powers[:2])])
+        relief = np.stack([total(each) for each in powers])
+        return cls(hazard, relief, mean, drift, mean + relief[0] / np.maximum(events, 1)[:, None] * drift)
 
 
 class Derivatives:
@@ -114,7 +124,7 @@ class Derivatives:
     def score(self, weight: Floats) -> Floats:
         """Σ w·(x − x̄)·(observed − expected)"""
         rows, of_events = self._rows, self._rows.events[:, None] * self._sets.expected_of_an_event
-        return (weight[rows.stop - 1] * rows.event) @ rows.x - weight @ (of_events + self.offset)
+        return _at_events(weight)[rows.ending] @ rows.x - weight @ (of_events + self.offset)
 
     def margins(self, weight: Floats) -> Floats:
         """Σ w·expected·(1, x)"""
@@ -123,10 +133,10 @@ class Derivatives:
     def information(self, weight: Floats, withheld: NDArray[np.bool_]) -> Floats:
         """Σ w·expected·(x − x̄)(x − x̄)ᵀ, less Σ w·expected·x xᵀ in the `withheld` entries."""
         rows, sets, expected = self._rows, self._sets, self._expected
-        hazard, relief = _cumulative(weight[:, None] * sets.hazard[0]), weight[:, None] * sets.relief[0]
+        exposure = self._exposure(slice(None), *self._clock(weight[:, None], sets.hazard[0], sets.relief[0]))
         half = np.zeros((rows.x.shape[1],) * 2)
-        for block in rows.blocks():
-            half += (rows.x[block] * self._exposure(block, hazard, relief)).T @ rows.x[block] / 2
+        for block in row_blocks(*rows.x.shape):
+            half += (rows.x[block] * exposure[block]).T @ rows.x[block] / 2
         half[withheld] = 0
         for power, about in enumerate((sets.mean, sets.drift)):
             own = self._first_moments[power] - (expected[power] * sets.mean + expected[power + 1] * sets.drift) / 2
@@ -135,26 +145,39 @@ class Derivatives:
 
     def score_products(self, weights: list[Floats]) -> Floats:
         """Σ U·Uᵀ over patients, where U is a patient's part in the `score` of each weight: the sandwich's middle."""
-        rows, sets = self._rows, self._sets
-        hazard, relief = (
-            np.hstack([terms[0], terms[0] * sets.mean + terms[1] * sets.drift]) for terms in (sets.hazard, sets.relief)
-        )
-        clocks = [(_cumulative(weight[:, None] * hazard), weight[:, None] * relief) for weight in weights]
+        rows, sets, by_slot = self._rows, self._sets, np.stack(weights, axis=1)
+        # U = x·(observed − expected) + expected·x̄ − observed·x̄, in which each x̄ comes from a table of the slots.
+        means = (terms[0] * sets.mean + terms[1] * sets.drift for terms in (sets.hazard, sets.relief))
+        clock = self._clock(by_slot[:, :, None], *(mean[:, None] for mean in means))
+        of_events = _at_events(by_slot[:, :, None] * sets.expected_of_an_event[:, None])
+        expected = self._exposure(slice(None), *self._clock(by_slot, sets.hazard[0], sets.relief[0]))
+        residual = _at_events(by_slot)[rows.ending] - expected
         total = np.zeros((len(weights) * rows.x.shape[1],) * 2)
-        for block in rows.blocks():
-            x, last, parts = rows.x[block], rows.stop[block] - 1, []
-            for weight, clock in zip(weights, clocks, strict=True):
-                exposure = self._exposure(block, *clock)
-                observed = (weight[last] * rows.event[block])[:, None] * (x - sets.expected_of_an_event[last])
-                parts.append(observed - exposure[:, :1] * x + exposure[:, 1:])
-            own = np.add.reduceat(np.hstack(parts), np.flatnonzero(np.diff(rows.patient[block], prepend=-1)))
+        for block, firsts in patient_blocks(first_rows(rows.patient), len(rows.x), 2 * len(total)):
+            parts = self._exposure(block, *clock)
+            parts -= of_events.take(rows.ending[block], axis=0)
+            parts += residual[block, :, None] * rows.x[block, None]
+            own = by_patient(np.add, parts.reshape(len(parts), -1), firsts)
             total += own.T @ own
         return total
 
-    def _exposure(self, block: slice, cumulative: Floats, relief: Floats) -> Floats:
-        first, stop, event = self._rows.first[block], self._rows.stop[block], self._rows.event[block, None]
-        return self._risk[block, None] * (cumulative[stop] - cumulative[first] - event * relief[stop - 1])
+    @staticmethod
+    def _clock(weight: Floats, hazard: Floats, relief: Floats) -> tuple[Floats, Floats]:
+        """The weighted cumulative hazard at each `first`, and at each `ending`."""
+        steps = weight * hazard
+        cumulative = np.concatenate([np.zeros((1, *steps.shape[1:])), steps.cumsum(0)])
+        return cumulative, cumulative.repeat(2, axis=0) - _at_events(weight * relief)
+
+    def _exposure(self, block: slice, entering: Floats, ending: Floats) -> Floats:
+        exposure = ending.take(self._rows.ending[block], axis=0)
+        if self._rows.enter_late:
+            exposure -= entering.take(self._rows.first[block], axis=0)
+        exposure *= self._risk[block].reshape(-1, *[1] * (exposure.ndim - 1))
+        return exposure
 
 
-def _cumulative(steps: Floats) -> Floats:
-    return np.pad(steps.cumsum(0), ((1, 0), (0, 0)))
+def _at_events(by_slot: Floats) -> Floats:
+    """A table by `CoxRows.ending`: the slot's entry for a row with an event, and 0 for any other."""
+    table = np.zeros((2 * len(by_slot) + 2, *by_slot.shape[1:]))
+    table[3::2] = by_slot
+    return table

@@ -33,8 +33,9 @@ def _stride(values: NDArray[np.generic]) -> int:
 
 
 def inputs_at(records: Records, visits: NDArray[np.int64]) -> NDArray[np.float64]:
-    categories = records.categorical[visits]
-    return np.column_stack([records.numeric[visits], np.where(categories < 0, np.nan, categories)])
+    """(len(visits), inputs) each number or level's position, or NaN."""
+    numeric, categories = records.numeric.take(visits, axis=0), records.categorical.take(visits, axis=0)
+    return np.hstack([numeric, np.where(categories < 0, np.nan, categories)]) if categories.shape[1] else numeric
 
 
 def _leaks(records: Records, data: DataSettings, reached: NDArray[np.float64] | None) -> Iterator[tuple[str, str]]:

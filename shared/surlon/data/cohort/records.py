@@ -124,6 +124,10 @@ class Records:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     @property
+    def has_repeat_visits(self) -> bool:
+        return len(self.visit_time) > len(self)
+
+    @property
     def has_input(self) -> NDArray[np.bool_]:
         """(v,) whether the visit has a usable scan or any value."""
         if self.had_input is not None:
@@ -158,7 +162,7 @@ class Records:
         return failed & (self._count_by(at, self.has_input) == 0)
 
     def _count_by(self, at: float | NDArray[np.float64], counted: NDArray[np.bool_] | bool) -> NDArray[np.int64]:
-        limit = np.broadcast_to(snap(at), len(self))[self.owner]
+        limit = snap(at) if np.ndim(at) == 0 else np.broadcast_to(snap(at), len(self))[self.owner]
         return np.bincount(self.owner[(self.visit_time <= limit) & counted], minlength=len(self))
 
     def at_risk(self, at: float) -> NDArray[np.bool_]:
@@ -171,12 +175,20 @@ class Records:
         counts = self.offsets[patients + 1] - self.offsets[patients] if visits is None else visits
         offsets = np.concatenate([[0], np.cumsum(counts)])
         rows = np.repeat(self.offsets[patients] - offsets[:-1], counts) + np.arange(offsets[-1])
-        subset = {name: column[rows] for name in _BY_VISIT if (column := getattr(self, name)) is not None}
+        subset = {name: column.take(rows, axis=0) for name in _BY_VISIT if (column := getattr(self, name)) is not None}
         subset["episodes"] = self.episodes and self.episodes.take(rows)
         for name in _BY_PATIENT:
             if (column := getattr(self, name)) is not None:
                 subset[name] = column[patients]
         return replace(self, offsets=offsets, left_out=LeftOut(), **subset)
+
+    def around(self, visits: NDArray[np.int64]) -> tuple[Self, NDArray[np.int64]]:
+        """The patients who made these visits, and the visits' places among theirs."""
+        patients, place = np.unique(self.owner[visits], return_inverse=True)
+        if len(patients) == len(self):
+            return self, visits
+        own = self.take(patients)
+        return own, visits + (own.offsets[:-1] - self.offsets[patients])[place]
 
     def without(self, patients: NDArray[np.bool_]) -> Self:
         """As if the table had never had these patients."""

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from surlon.data.cohort.records import Records
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.splines import term_names
-from surlon.features.table import table_views
+from surlon.features.table import table_levels
 
 
 class Splines(FeatureGroup):
     name = "splines"
+    rows_in_a_block = 2**11
 
     def columns(self) -> list[Column]:
         return [
@@ -22,7 +23,7 @@ class Splines(FeatureGroup):
         ]
 
     def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
-        latest, features = self.scaling.as_used(table_views(self.study, records, visits)[:, 0]), []
+        latest, features = self.scaling.as_used(table_levels(self.study, records, visits)), []
         for name, spline in self.scaling.splines.items():
             features.append(spline.features(latest[:, self.study.data.numeric.index(name)]))
         return np.hstack([np.zeros((len(visits), 0)), *features])

@@ -18,6 +18,7 @@ class TableSummaries(FeatureGroup):
     """It has no column for a summary that is rare, that never varies, or that the cohort is too small for."""
 
     name = "summaries"
+    rows_in_a_block = 2**11
 
     def columns(self) -> list[Column]:
         fitted, columns = summaries_of(self.study, self.scaling), []

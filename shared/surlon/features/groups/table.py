@@ -1,5 +1,6 @@
 """The table's columns: each one's latest value and, with `[model] changes`, its change and its slope."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from surlon.data.cohort.records import Records
 from surlon.features.group import Column, FeatureGroup, Floats
 from surlon.features.history import view_fineness
 from surlon.features.scaling import Scaling, gain_of, lacks_range
-from surlon.features.table import column_names, input_of_columns, table_views
+from surlon.features.table import column_names, input_of_columns, table_levels, table_views
 
 _MOST_GAIN, _MOST_GAIN_ON_A_FOUND_RANGE = 8, 32
 
@@ -20,7 +21,10 @@ def indicator_scale(gain: float) -> float:
 
 
 class Table(FeatureGroup):
+    """It has the views that its scaling has gains for: see `Design.compact`."""
+
     name = "table"
+    rows_in_a_block = 2**11
 
     def columns(self) -> list[Column]:
         # A rare indicator is not blown up to unit spread: it would take the whole clipped norm of those who have it.
@@ -32,7 +36,7 @@ class Table(FeatureGroup):
         scales = [1.0] * numeric + [indicator_scale(gain) for gain in self.scaling.table_gain[0, numeric:]]
         return [
             Column(f"{name} {view}", f"table {view}", fineness=fineness, most_gain=most_gain, input=at, scale=scale)
-            for view, fineness in view_fineness(self.study).items()
+            for view, fineness in islice(view_fineness(self.study).items(), len(self.scaling.table_gain))
             for name, most_gain, at, scale in zip(column_names(self.study), most_gains, inputs, scales, strict=True)
         ]
 
@@ -40,7 +44,11 @@ class Table(FeatureGroup):
         return standardised
 
     def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
-        standardised = self.scaling.standardise_table(table_views(self.study, records, visits))
+        if len(self.scaling.table_gain) > 1:
+            views = table_views(self.study, records, visits)
+        else:
+            views = table_levels(self.study, records, visits)[:, None]
+        standardised = self.scaling.standardise_table(views)
         return self.transformed(standardised.reshape(len(visits), -1))
 
     def measured(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:
