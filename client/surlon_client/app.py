@@ -5,18 +5,23 @@ from collections.abc import Callable
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from surlon.protocol.messages import RECORD
+from surlon.protocol.messages import MAX_BYTES, RECORDS
 from surlon_client.gate import Gate
 
 
 def client_app(find_gate: Callable[[Context], Gate]) -> ClientApp:
-    """An app that passes every message to the gate of the node that the context describes."""
+    """An app that passes each request of a message to the gate of the node that the context describes."""
     app = ClientApp()
 
     @app.query()
     def answer(message: Message, context: Context) -> Message:
-        fields = message.content.get(RECORD) if message.has_content() else None
-        reply = find_gate(context).handle(fields or {})
-        return Message(RecordDict({RECORD: ConfigRecord(dict(reply.fields()))}), reply_to=message)
+        gate, requests = find_gate(context), message.content if message.has_content() else RecordDict()
+        replies, size = RecordDict(), 0
+        for name in RECORDS[: len(requests) or 1]:
+            reply = gate.handle(requests.get(name) or {})
+            replies[name] = ConfigRecord(dict(reply.fields()))
+            if (size := size + reply.size) > MAX_BYTES:
+                break
+        return Message(replies, reply_to=message)
 
     return app

@@ -6,6 +6,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from surlon.estimation.checkpoint import Checkpoint
+from surlon.protocol.messages import Terms
 from surlon.study.schema import Study
 from surlon_server.federation import Federation, greet_all
 from surlon_server.transport import Transport
@@ -26,9 +27,10 @@ def server_app(connect: Callable[[Grid, Context], tuple[Federation, Checkpoint]]
     return app
 
 
-def name_nodes(grid: Grid, study: Study) -> dict[str, int]:
-    """The node behind each site of a simulated grid, in the roster's order. Real sites are known by their keys."""
+def gather(grid: Grid, study: Study, terms: Terms) -> Federation:
+    """The sites of a simulated grid, which say their own names. Real sites are known by their keys."""
     nodes = {str(node): node for node in grid.get_node_ids()}
-    greetings = greet_all(Transport(grid, nodes), study)
-    named = {greeting.site: nodes[label] for label, greeting in greetings.items()}
-    return {site: named[site] for site in next(iter(greetings.values())).sites}
+    heard = greet_all(Transport(grid, nodes), study)
+    node_of = {greeting.site: nodes[label] for label, greeting in heard.items()}
+    transport = Transport(grid, {site: node_of[site] for site in next(iter(heard.values())).sites})
+    return Federation(study, terms, transport, {greeting.site: greeting for greeting in heard.values()})

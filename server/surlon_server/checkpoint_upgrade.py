@@ -9,16 +9,13 @@ from typing import Any
 EARLIER = "before the upgrade, "
 """Before the key of a network that has to train again. It starts from these weights, if its inputs are the same."""
 
-_UNUSED_NUMBERS = 2**20
 _OF_AN_EXACT_MODEL = re.compile(r"(Model|Fold \d+|Final model): (.*)")
 
 
 def upgrade_version_1(database: Connection) -> None:
-    # Sites may hold answers to the unfinished step's questions, in the old encoding. A number is never used for two.
-    query = "INSERT INTO steps (key, asked) SELECT 'upgrade', coalesce(max(asked), 0) + ? FROM steps"
-    database.execute(query, (_UNUSED_NUMBERS,))
     database.execute("PRAGMA secure_delete = ON")  # What is dropped holds the mean scan.
-    steps = database.execute("SELECT key, description FROM steps WHERE key != 'upgrade'").fetchall()
+    database.execute("ALTER TABLE steps DROP COLUMN asked")
+    steps = database.execute("SELECT key, description FROM steps").fetchall()
     # A model's networks all take one key, so the best on validation patients comes last.
     for key, description in sorted(steps, key=lambda step: -_least_loss(step[1])):
         exact = _OF_AN_EXACT_MODEL.fullmatch(key)

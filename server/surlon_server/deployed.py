@@ -121,7 +121,7 @@ def run_deployed(
             transport = RetryingTransport(grid_, nodes, folder, tell, progress)
             federation = Federation(study, record.terms, transport, greetings, record.first_sites)
             inherited = folder.checkpoint(record.started_from.run) if record.started_from else None
-            checkpoint = StoredCheckpoint(folder.checkpoint(record.terms.run), federation, inherited)
+            checkpoint = StoredCheckpoint(folder.checkpoint(record.terms.run), inherited)
             return federation, stack.enter_context(closing(checkpoint))
 
         def watched(stage: str, done: int, total: int, loss: float | None = None) -> None:

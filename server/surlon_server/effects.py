@@ -8,18 +8,17 @@ import numpy as np
 from surlon.core.spelling import listed
 from surlon.estimation.between_sites import between_sites
 from surlon.estimation.fit import Fit
-from surlon.estimation.hazard_ratios import hazard_ratios
 from surlon.features.workspace import Workspace
-from surlon.questions.analysis_counts import has_hazard_ratios
 from surlon.questions.within_sites import WithinSiteSums
 from surlon.survival.hazard_ratios import HazardRatios, ScoreLoss
 from surlon.survival.metrics.results import Evaluation
 
 
-def effects_of(final: Fit, tested: tuple[Fit, Evaluation] | None, simulated: Sequence[Workspace]) -> HazardRatios:
+def effects_of(
+    found: HazardRatios, final: Fit, tested: tuple[Fit, Evaluation] | None, simulated: Sequence[Workspace]
+) -> HazardRatios:
     """`tested` is a model with its figures on held-out patients, on whom overfitting cannot hide confounding."""
     job, study = final.estimator.job, final.estimator.job.study
-    found = hazard_ratios(job, final.model) if has_hazard_ratios(study) else HazardRatios()
     has_ratios = any(not isnan(row.beta) for row in found.coefficients)
     if has_ratios and any(row.baseline == "site" for row in found.coefficients):
         return found.replace(notes=(*found.notes, *_idle_sites(found, simulated)))

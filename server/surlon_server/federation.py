@@ -1,7 +1,8 @@
 """The sites of a study as the coordinator sees them: something that answers a question with a sum."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.errors import NonFiniteError, RunError, UserError
+from surlon.core.lockstep import in_next_trip
 from surlon.features.question import Question
 from surlon.protocol import fixed_point
 from surlon.protocol.codes import MEANINGS, Code
-from surlon.protocol.messages import MAX_BYTES, Greeting, Header, Kind, Reply, Request, Terms
+from surlon.protocol.messages import MAX_BYTES, RECORDS, Greeting, Header, Kind, Reply, Request, Terms
 from surlon.study.schema import Study
 from surlon_server.transport import Transport, body_of
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from surlon.estimation.site_figures import FiguresRequest, SiteFigures
     from surlon.models.fitted import FittedModel
 
+_SHARED_BYTES = MAX_BYTES // 4
+"""The most that requests add up to, or their answers, if they share a trip. The coordinator holds every site's."""
 _MENDABLE = {
     Code.VERSION,
     Code.TOO_LARGE,
@@ -50,35 +54,19 @@ class Federation:
         self.began_with = tuple(began_with) or self.sites
         """More than `sites`, if some have left a private run."""
         self._greetings = dict(greetings or {})
-        self.asked = max((said.unused for said in self._greetings.values()), default=0)
+        self._number = max((said.unused for said in self._greetings.values()), default=0)
         """The number of the next question. No site has used it, whatever the coordinator has forgotten."""
-        self.settled = self.asked
-        """No lower number will be asked again. Sites forget those answers."""
 
     def ask(self, question: Question, /) -> NDArray[np.float64]:
-        """The sum of the sites' answers."""
+        """The sum of the sites' answers. Questions that are asked `together` share a round trip."""
         name, shape = type(question).__name__, question.shape(self._study)
         size = fixed_point.encoded_size(math.prod(shape), question.wide)
-        header = Header(
-            terms=self._terms,
-            kind="question",
-            question=name,
-            number=self.asked,
-            settled=self.settled,
-            epochs=self._epochs(),
-        )
-        request = Request(header, *question.pack())
+        request = Request(Header(terms=self._terms, kind="question", question=name), *question.pack())
         if size > MAX_BYTES:
             raise _too_large(f"The answer to {name}", size)
         if not request.is_finite():
             raise NonFiniteError(f"{name} holds a number that is not finite.")
-        self.asked += 1
-        replies = self._exchange(request)
-        if any(reply.code is Code.RESTORED for reply in replies.values()):
-            self._greet()
-            if self._epochs() != header.epochs:
-                return self.ask(question)
-        self._require_answers(request, replies)
+        replies = self._answers(request, size)
         for site, reply in replies.items():
             if len(reply.blob) != size:
                 raise RunError(
@@ -132,18 +120,34 @@ class Federation:
         self._send("close")
 
     def _send(self, kind: Kind, description: str = "", blob: bytes = b"") -> dict[str, Reply]:
-        request = Request(Header(terms=self._terms, kind=kind), description, blob)
-        replies = self._exchange(request)
-        self._require_answers(request, replies)
-        return replies
+        return self._answers(Request(Header(terms=self._terms, kind=kind), description, blob))
 
-    def _exchange(self, request: Request) -> dict[str, Reply]:
+    def _answers(self, request: Request, answer_size: int = 0) -> dict[str, Reply]:
         if request.size > MAX_BYTES:
             raise _too_large(_subject(request), request.size)
-        return dict(self._transport.exchange(request))
+        replies = in_next_trip(self._exchange, (request, max(request.size, answer_size)))
+        raise_refusals({site: reply.code for site, reply in replies.items()}, _subject(request))
+        return replies
 
-    def _require_answers(self, request: Request, replies: Mapping[str, Reply]) -> None:
-        raise_refusals({site: replies[site].code for site in self.sites}, _subject(request))
+    def _exchange(self, sized: list[tuple[Request, int]]) -> list[dict[str, Reply]]:
+        return [replies for requests in _messages(sized) for replies in self._round_trip(requests)]
+
+    def _round_trip(self, requests: list[Request]) -> list[dict[str, Reply]]:
+        """Each question gets a number of its own, and so a mask. Those of earlier trips are never asked again."""
+        settled, epochs = self._number, self._epochs()
+        heard = dict(self._transport.round_trip([self._numbered(request, settled) for request in requests]))
+        if any(reply.code is Code.RESTORED for own in heard.values() for reply in own):
+            self._greet()
+            if self._epochs() != epochs:
+                return self._round_trip(requests)
+        return [{site: heard[site][place] for site in self.sites} for place in range(len(requests))]
+
+    def _numbered(self, request: Request, settled: int) -> Request:
+        if request.header.kind != "question":
+            return request
+        header = request.header.replace(number=self._number, settled=settled, epochs=self._epochs())
+        self._number += 1
+        return replace(request, header=header)
 
     def _greet(self) -> dict[str, Greeting]:
         self._greetings = greet_all(self._transport, self._study, self._terms)
@@ -151,6 +155,19 @@ class Federation:
 
     def _epochs(self) -> tuple[str, ...]:
         return tuple(said.epoch for said in self._greetings.values() if said.epoch)
+
+
+def _messages(sized: list[tuple[Request, int]]) -> Iterator[list[Request]]:
+    """The requests in order, with as many in each message as fit."""
+    requests: list[Request] = []
+    total = 0
+    for request, size in sized:
+        if requests and (total + size > _SHARED_BYTES or len(requests) == len(RECORDS)):
+            yield requests
+            requests, total = [], 0
+        requests.append(request)
+        total += size
+    yield requests
 
 
 def _subject(request: Request) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -63,18 +63,18 @@ class ProgressFile:
             loss = self._now.loss
         self.note(stage=stage, step=int(step), loss=float(loss) if loss is not None and math.isfinite(loss) else None)
 
-    def note_trip(self, request: Request, replies: Mapping[str, Reply], seconds: float) -> None:
+    def note_trip(self, requests: Sequence[Request], replies: Mapping[str, Sequence[Reply]], seconds: float) -> None:
         now, errors = self._now, dict(self._now.errors)
-        for site, reply in replies.items():
-            if reply.code not in (Code.OK, Code.WITHHELD):
-                errors[site] = dict(Counter(errors.get(site, {})) + Counter([reply.code.value]))
+        for site, own in replies.items():
+            if refusals := {reply.code.value for reply in own if reply.code not in (Code.OK, Code.WITHHELD)}:
+                errors[site] = dict(Counter(errors.get(site, {})) + Counter(refusals))
         self.note(
             waiting_for=(),
             last_trip_at=time.time(),
             trips=now.trips + 1,
             trip_seconds=now.trip_seconds + seconds,
-            bytes_sent=now.bytes_sent + request.size * len(replies),
-            bytes_received=now.bytes_received + sum(reply.size for reply in replies.values()),
+            bytes_sent=now.bytes_sent + sum(request.size for request in requests) * len(replies),
+            bytes_received=now.bytes_received + sum(reply.size for own in replies.values() for reply in own),
             errors=errors,
         )
 

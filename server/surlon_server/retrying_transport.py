@@ -4,7 +4,7 @@ Sending twice is harmless: a site replays its stored answer.
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import filterfalse
 
 from flwr.serverapp import Grid
@@ -38,16 +38,16 @@ class RetryingTransport(Transport):
         self._sessions = self._current_sessions()
         self._next_look, self._next_resend, self._notice = 0.0, 0.0, ""
 
-    def exchange(self, request: Request) -> Iterator[tuple[str, Reply]]:
+    def round_trip(self, requests: Sequence[Request]) -> Iterator[tuple[str, list[Reply]]]:
         self._next_look, self._next_resend, self._notice = _LOOK_EVERY, _FIRST_RESEND, ""
         began, replies = time.monotonic(), {}
-        for site, reply in super().exchange(request):
-            replies[site] = reply
-            yield site, reply
+        for site, own in super().round_trip(requests):
+            replies[site] = own
+            yield site, own
         if self._notice:
             self._tell("Every site has answered.")
         if self._progress:
-            self._progress.note_trip(request, replies, time.monotonic() - began)
+            self._progress.note_trip(requests, replies, time.monotonic() - began)
 
     def _lost(self, missing: set[str], waited: float) -> list[str]:
         if waited < self._next_look:

@@ -10,6 +10,7 @@ from surlon.api.model import Model
 from surlon.core.bundle import Bundle
 from surlon.core.errors import RunError, UserError
 from surlon.core.files import writing_to
+from surlon.core.lockstep import together
 from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.flow import CohortFlow
@@ -19,6 +20,7 @@ from surlon.estimation.checkpoint import Checkpoint
 from surlon.estimation.cohort_flow import cohort_flow, unexpected_size
 from surlon.estimation.descent import Descent
 from surlon.estimation.fit import Fit, fit_model
+from surlon.estimation.hazard_ratios import hazard_ratios
 from surlon.estimation.job import Job
 from surlon.estimation.overlaps import changes_since_earlier_runs, jobs_of, require_enough_change
 from surlon.estimation.site_figures import FiguresRequest, SiteFigures, combine_figures, shown
@@ -28,6 +30,7 @@ from surlon.models.conformance import check_plugin
 from surlon.models.files import write_model
 from surlon.models.fitted import FittedModel
 from surlon.questions.allocation import require_enough_budget
+from surlon.questions.analysis_counts import has_hazard_ratios
 from surlon.questions.characteristics import described_sets
 from surlon.reports.content import RunSummary, Section, TrainingCurve
 from surlon.reports.equation import equation_sections
@@ -38,6 +41,7 @@ from surlon.reports.privacy import privacy_summary
 from surlon.reports.splines import spline_sections
 from surlon.reports.table1 import table1_of, table1_section
 from surlon.study.schema import Study
+from surlon.survival.hazard_ratios import HazardRatios
 from surlon.survival.metrics.folds import combine
 from surlon.survival.metrics.results import Evaluation
 from surlon.workflows.units.profiles import unlike_sites
@@ -107,14 +111,25 @@ def run_study(
         )
         require_enough_change(study, changes)
     noise = whole.noise("cohort flow")
-    flow = checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise))
+    flow, _ = together(
+        lambda: checkpoint.remember("cohort flow", CohortFlow, lambda: cohort_flow(federation.ask, study, noise)),
+        lambda: None if study.is_private else whole.edges,
+    )
 
     tested, held_out, jobs = [], None, jobs_of(whole)
-    for job in jobs:
+    for job in jobs[:-1]:
         fit = _finished(fit_model(job), out)
-        if job.training.role == "train":
-            tested.append(_test(fit, federation))
-            held_out = fit, tested[-1].evaluation
+        tested.append(_test(fit, federation))
+        held_out = fit, tested[-1].evaluation
+    fit = _finished(fit_model(job := jobs[-1]), out)
+    own_test, ratios, characteristics = together(
+        lambda: _test(fit, federation) if job.training.role == "train" else None,
+        lambda: hazard_ratios(fit.estimator.job, fit.model) if has_hazard_ratios(study) else HazardRatios(),
+        lambda: _characteristics(whole, fit.model, flow),
+    )
+    if own_test:
+        tested.append(own_test)
+        held_out = fit, own_test.evaluation
     left_out = (
         [study.federation.sites[each.training.fold] for each in jobs[:-1]] if study.evaluation.leave_site_out else []
     )
@@ -143,11 +158,11 @@ def run_study(
     notes = *notes, *_of_the_folds(jobs), *_without_a_baseline(model, federation.sites), *_departed(federation)
     sections = (
         *(_about_the_model(job, fit.model) if study.kind.insight and not study.is_private else ()),
-        table1_section(study, _characteristics(whole, model, flow)),
+        table1_section(study, characteristics),
         *spline_sections(model),
         *equation_sections(model),
     )
-    effects = effects_of(fit, held_out, simulated)
+    effects = effects_of(ratios, fit, held_out, simulated)
     notes = *notes, *effects.notes
     summary = RunSummary(
         study=model.study,
@@ -188,8 +203,10 @@ def _test(fit: Fit, federation: Federation) -> _Tested:
     test = job.training.replace(role="test")
 
     def compute() -> _Tested:
-        evaluation = fit.estimator.evaluate(model, test)
-        own = {} if job.study.evaluation.leave_site_out else _site_figures(job, federation, model, test)
+        evaluation, own = together(
+            lambda: fit.estimator.evaluate(model, test),
+            lambda: {} if job.study.evaluation.leave_site_out else _site_figures(job, federation, model, test),
+        )
         return _Tested(evaluation=evaluation, sites=own)
 
     job.begin("evaluating")

@@ -17,14 +17,12 @@ from surlon.models.optimisers import Adam
 from surlon.questions.bounded import BoundedQuestion
 from surlon.service.database import open_database
 from surlon_server.checkpoint_upgrade import EARLIER, upgrade_version_1
-from surlon_server.federation import Federation
 
 _VERSION = 2
 _TOTAL = "total of "
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS steps (
     key TEXT PRIMARY KEY,
-    asked INTEGER NOT NULL,  -- how many questions the run had asked when this was stored
     failure TEXT,
     description TEXT,
     arrays BLOB
@@ -32,12 +30,9 @@ CREATE TABLE IF NOT EXISTS steps (
 
 
 class StoredCheckpoint(Checkpoint):
-    def __init__(self, path: Path, federation: Federation, ancestor: Path | None = None) -> None:
+    def __init__(self, path: Path, ancestor: Path | None = None) -> None:
         super().__init__()
-        self._database = _opened(path)
-        self._federation, self._ancestor = federation, ancestor
-        (asked,) = self._database.execute("SELECT coalesce(max(asked), 0) FROM steps").fetchone()
-        federation.asked = federation.settled = max(asked, federation.asked)
+        self._database, self._ancestor = _opened(path), ancestor
         self._latest_total: tuple[str, Stored] | None = None
 
     def keeping_totals(self, ask: Ask) -> Ask:
@@ -69,20 +64,17 @@ class StoredCheckpoint(Checkpoint):
         self._database.close()
 
     def _load(self, key: str, kind: type[B]) -> Entry[B]:
-        if not self._busy and self._federation.asked != self._federation.settled:
-            raise RuntimeError(f"a question was asked outside any checkpoint step, before '{key}'")
         return _read(self._database, key, kind)
 
     def _store(self, key: str, entry: Entry[B]) -> None:
         with self._database:
             self._write(key, entry)
             self._database.execute("DELETE FROM steps WHERE key GLOB ?", (_TOTAL + "*",))
-        self._federation.settled, self._latest_total = self._federation.asked, None
+        self._latest_total = None
 
     def _write(self, key: str, entry: Entry[B]) -> None:
         packed = (None, None) if entry.state is None else entry.state.pack()
-        row = key, self._federation.asked, entry.failure, *packed
-        self._database.execute("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
+        self._database.execute("REPLACE INTO steps VALUES (?, ?, ?, ?)", (key, entry.failure, *packed))
 
 
 def keep_only_networks(path: Path, *, keep: bool) -> None:
@@ -96,7 +88,7 @@ def keep_only_networks(path: Path, *, keep: bool) -> None:
         with database:
             database.execute("DELETE FROM steps")
             rows = ((key, *Descent(optimiser=Adam.start(np.empty(0)), best=best[key]).pack()) for key in best)
-            database.executemany("INSERT INTO steps VALUES (?, 0, NULL, ?, ?)", rows)
+            database.executemany("INSERT INTO steps VALUES (?, NULL, ?, ?)", rows)
         database.execute("VACUUM")
     if not best:
         for file in path.parent.glob(f"{path.name}*"):

@@ -1,7 +1,7 @@
-"""Takes one request to every site over a Flower Grid, and brings back their replies."""
+"""Takes requests to every site over a Flower Grid, and brings back their replies."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from surlon.core.bundle import Bundle
 from surlon.core.errors import RunError
 from surlon.protocol.codes import Code, Refusal
-from surlon.protocol.messages import MESSAGE_TYPE, RECORD, Fields, Greeting, Header, Reply, Request, Terms
+from surlon.protocol.messages import MESSAGE_TYPE, RECORDS, Greeting, Header, Reply, Request, Terms
 from surlon.study.hashing import settings_digest
 from surlon.study.schema import Study
 
@@ -31,19 +31,25 @@ class Transport:
 
     def exchange(self, request: Request) -> Iterator[tuple[str, Reply]]:
         """Each site's name and reply, as they arrive."""
-        fields, missing, began = request.fields(), set(self.nodes), time.monotonic()
-        sent = self._post(fields, self.nodes)
+        return ((site, reply) for site, (reply,) in self.round_trip([request]))
+
+    def round_trip(self, requests: Sequence[Request]) -> Iterator[tuple[str, list[Reply]]]:
+        """`exchange` for several requests, which travel in one message."""
+        records = zip(RECORDS[: len(requests)], requests, strict=True)
+        content = RecordDict({name: ConfigRecord(dict(request.fields())) for name, request in records})
+        missing, began = set(self.nodes), time.monotonic()
+        sent = self._post(content, self.nodes)
         while True:
             for message in self.grid.pull_messages(list(sent)):
                 site = sent.pop(message.metadata.reply_to_message_id)
                 if site in missing:
                     missing.remove(site)
-                    yield site, _read(site, message)
+                    yield site, [_read(site, message, name) for name in content]
             if not missing:
                 return
             waited = time.monotonic() - began
             if lost := self._lost(missing, waited):
-                sent |= self._post(fields, lost)
+                sent |= self._post(content, lost)
             time.sleep(poll_interval(waited))
 
     def greet(self, study: Study, terms: Terms | None = None) -> Iterator[tuple[str, Greeting | Code]]:
@@ -52,8 +58,7 @@ class Transport:
         for site, reply in self.exchange(Request(header, settings_digest(study))):
             yield site, body_of(site, reply, Greeting) if reply.code in (Code.OK, Code.WITHHELD) else reply.code
 
-    def _post(self, fields: Fields, sites: Collection[str]) -> dict[str, str]:
-        content = RecordDict({RECORD: ConfigRecord(dict(fields))})
+    def _post(self, content: RecordDict, sites: Collection[str]) -> dict[str, str]:
         messages = [Message(content, self.nodes[site], MESSAGE_TYPE) for site in sites]
         return dict(zip(self.grid.push_messages(messages), sites, strict=True))
 
@@ -69,10 +74,10 @@ def body_of(site: str, reply: Reply, kind: type[Body]) -> Body:
         raise RunError(f"The reply of site {site} is refused: it is no valid {kind.__name__}.") from error
 
 
-def _read(site: str, message: Message) -> Reply:
+def _read(site: str, message: Message, record: str) -> Reply:
     if message.has_error():
         raise RunError(f"Site {site} failed: {message.error.reason}")
     try:
-        return Reply.parse(message.content.get(RECORD) or {})
+        return Reply.parse(message.content.get(record) or {})
     except Refusal as refusal:
         raise RunError(f"The reply of site {site} is refused: {refusal}") from refusal

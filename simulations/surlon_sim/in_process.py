@@ -25,9 +25,8 @@ from surlon.study.schema import Study
 from surlon_client.app import client_app
 from surlon_client.gate import Admission, Gate
 from surlon_client.screening import Screen
-from surlon_server.app import name_nodes, server_app
+from surlon_server.app import gather, server_app
 from surlon_server.federation import Federation
-from surlon_server.transport import Transport
 from surlon_sim.grid import InProcessGrid, partition_of
 
 T = TypeVar("T")
@@ -111,7 +110,7 @@ def coordinate(
     """The result of `job`, done inside the ServerApp with the simulated sites behind `grid`."""
     results: list[T] = []
     app = server_app(
-        lambda grid, _: (Federation(study, terms, Transport(grid, name_nodes(grid, study))), Checkpoint()),
+        lambda grid, _: (gather(grid, study, terms), Checkpoint()),
         lambda federation, checkpoint: results.append(job(federation, checkpoint)),
     )
     app(grid, context)

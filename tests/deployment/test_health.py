@@ -83,7 +83,7 @@ def test_every_metric_in_the_alerts_the_dashboard_and_the_manual_is_served(live)
     progress = ProgressFile(live.server, "0" * 32, "study", live.root)
     progress.note_step("fitting", 1, 0.5)
     request = Request(Header(terms=Terms(study="0" * 64, roster="0" * 64, run="0" * 32), kind="close"))
-    progress.note_trip(request, {"east": Reply(Code.POLICY)}, 1)
+    progress.note_trip([request], {"east": [Reply(Code.POLICY)]}, 1)
     progress.note(at_once=True)
     files = *(ROOT / "deploy" / "monitoring").iterdir(), ROOT / "docs" / "monitoring.md"
     named = set(re.findall(r"\bsurlon_(?!client|server)\w+", "".join(file.read_text() for file in files)))

@@ -46,7 +46,7 @@ def resumed(name, table, tmp_path, **settings):
     def job(federation, _):
         ask = federation.ask
         federation.ask = lambda question: asked.append(question) or ask(question)
-        with closing(StoredCheckpoint(shutil.copy(KINDS / name / "checkpoint.sqlite", tmp_path), federation)) as stored:
+        with closing(StoredCheckpoint(shutil.copy(KINDS / name / "checkpoint.sqlite", tmp_path))) as stored:
             return run_study(study, federation, stored, None)
 
     return federate(study, {"site": surlon.read_records(study)}, job), asked

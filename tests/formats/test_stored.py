@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -204,12 +203,15 @@ def test_the_audit_chain_is_whole_and_goes_on(site):
 
 
 def test_the_checkpoint_resumes_after_its_last_step(stored):
-    federation = SimpleNamespace(asked=0)
-    with closing(StoredCheckpoint(stored / "checkpoint.sqlite", federation)) as checkpoint:
+    with closing(StoredCheckpoint(stored / "checkpoint.sqlite")) as checkpoint:
         flow = checkpoint.remember("cohort flow", CohortFlow, pytest.fail)
-    assert federation.asked == federation.settled > 1  # The sites have answered number 1.
     assert flow.landmarks == (6,)
     assert flow.counts[0, -2:].tolist() == EXPECTED["in_the_cohort"]
+
+
+def test_a_resumed_run_is_told_the_first_number_that_the_site_has_not_answered(site, study):
+    greeting = greet(site, study)
+    assert Greeting.unpack(greeting.description, greeting.blob).unused == 2
 
 
 def test_a_comparison_finds_its_finished_cell(stored):

@@ -116,9 +116,9 @@ def write_interrupted_run(study, scratch):
     terms, heard = Terms(study=study_hash(study), roster=roster_hash(members), run="1" * 32), {}
 
     class Listening(Transport):
-        def exchange(self, request):
-            replies = dict(super().exchange(request))
-            heard[request.header.question] = replies["north"].blob.hex()
+        def round_trip(self, requests):
+            (request,), replies = requests, dict(super().round_trip(requests))
+            heard[request.header.question] = replies["north"][0].blob.hex()
             if request.header.question == LifeTable.__name__:
                 raise Interrupted
             yield from replies.items()
@@ -131,7 +131,7 @@ def write_interrupted_run(study, scratch):
         federation = Federation(
             study, terms, Listening(grid, dict(zip(folders.sites, grid.get_node_ids(), strict=True)))
         )
-        checkpoint = stack.enter_context(closing(StoredCheckpoint(STORED / "checkpoint.sqlite", federation)))
+        checkpoint = stack.enter_context(closing(StoredCheckpoint(STORED / "checkpoint.sqlite")))
         totals, ask = {}, federation.ask
         federation.ask = lambda question: totals.setdefault(type(question), ask(question))
         with suppress(Interrupted):

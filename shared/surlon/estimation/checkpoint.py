@@ -5,6 +5,7 @@ skips what is stored and repeats the unfinished step's questions, to which a pri
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
@@ -14,6 +15,9 @@ from surlon.core.errors import NonFiniteError
 from surlon.features.question import Ask
 
 B = TypeVar("B", bound=Bundle)
+
+_IN_A_STEP = ContextVar("in a step", default=False)
+"""For each of the tasks that advance together."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,6 @@ class Checkpoint:
 
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
-        self._busy = False
 
     def remember(self, key: str, kind: type[B], compute: Callable[[], B]) -> B:
         """What is stored under `key`, computed first if nothing is."""
@@ -53,11 +56,11 @@ class Checkpoint:
         return ask
 
     def _advance(self, key: str, entry: Entry[B], compute: Callable[[], B]) -> B:
-        if self._busy:
+        if _IN_A_STEP.get():
             raise RuntimeError(f"checkpoint steps do not nest, but '{key}' began inside another")
         if entry.failure is not None:
             raise NonFiniteError(entry.failure)
-        self._busy = True
+        outside = _IN_A_STEP.set(True)
         try:
             state = compute()
         except NonFiniteError as error:
@@ -65,7 +68,7 @@ class Checkpoint:
             self._store(key, Entry(entry.state, str(error)))
             raise
         finally:
-            self._busy = False
+            _IN_A_STEP.reset(outside)
         self._store(key, Entry(state))
         return state
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.lockstep import together
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.rankings import Key, Tested, group_everyone, group_levels
@@ -177,23 +178,24 @@ def _evaluations(
     groupings = {key: each.coarser(of[key].group_size, 1) if exact else each for key, each in finest.items()}
     rankings = {key: key.at(grouping.cuts) for key, grouping in groupings.items()}
     axes = [cohort.grid[cohort.kept] for cohort in of.values()]
+    by_risk = [key for key in finest if proportional or key.horizon is not None]
+    fine = by_risk if exact else []
+    weightings = [of[key].weighting for key in fine]
+    counted, predictions, outcomes, losses = together(
+        lambda: tested.parts(ScoreTables, rankings=[*rankings.values()], edges=axes),
+        lambda: tested.parts(PredictionSums, rankings=[rankings[key] for key in by_risk]),
+        lambda: tested.parts(
+            RankedOutcomes, {"edges": edges}, rankings=[key.at(finest[key].cuts) for key in fine], weightings=weightings
+        ),
+        lambda: _brier_sums(tested, cohorts, edges),
+    )
     tables = {
         key: ScoreTable(
             torch.tensor(counts[..., : of[key].table.shape[1]]), 0 if exact else torch.tensor(groupings[key].spread)
         )
-        for key, counts in zip(of, tested.parts(ScoreTables, rankings=[*rankings.values()], edges=axes), strict=True)
+        for key, counts in zip(of, counted, strict=True)
     }
-
-    by_risk = [key for key in finest if proportional or key.horizon is not None]
-    predicted = dict(
-        zip(by_risk, tested.parts(PredictionSums, rankings=[rankings[key] for key in by_risk]), strict=True)
-    )
-    ranked: dict[Key, Floats] = {}
-    if exact:
-        fine, weightings = [key.at(finest[key].cuts) for key in by_risk], [of[key].weighting for key in by_risk]
-        outcomes = tested.parts(RankedOutcomes, {"edges": edges}, rankings=fine, weightings=weightings)
-        ranked = dict(zip(by_risk, outcomes, strict=True))
-    losses = _brier_sums(tested, cohorts, edges)
+    predicted, ranked = dict(zip(by_risk, predictions, strict=True)), dict(zip(fine, outcomes, strict=True))
 
     def at_horizon(who: _Who, position: int) -> HorizonSums:
         key, own = (Key(*who, None), position) if proportional else (Key(*who, horizons[position]), 0)

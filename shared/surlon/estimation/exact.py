@@ -1,12 +1,13 @@
 """The estimator of an exact plan: the pooled partial likelihood, asking as few sums as will do."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
+from surlon.core.lockstep import together
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import baseline_of, usual_advance
 from surlon.estimation.calibration import fit_calibration
@@ -89,8 +90,9 @@ class ExactEstimator(Estimator):
         job, (null,) = self.job, self._everyone.nulls
         job.begin("normalising")
         events = self._everyone.risk_sets[0].distinct_events
-        fitted = job.checkpoint.remember(
-            job.stage("scaling"), FittedScaling, lambda: fit_scaling(job.ask, self.study, job.training, null, events)
+        fit = partial(fit_scaling, job.ask, self.study, job.training, null, events)
+        fitted, _ = together(
+            lambda: job.checkpoint.remember(job.stage("scaling"), FittedScaling, fit), lambda: self._folds
         )
         return self._taken(fitted)
 
@@ -211,12 +213,12 @@ class ExactEstimator(Estimator):
         job = self.job
         edges = job.edges[: patients.risk_sets[0].counts.shape[1]]
         of_event = replace(job, training=job.training.replace(cause=None))
-        advance = of_event.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone))
-        return job.checkpoint.remember(
-            job.begin(what),
-            Baseline,
-            lambda: baseline_of(patients, job.study, ModelScorer(predictor=predictor), edges),
-        ).replace(advance=advance)
+        fit = partial(baseline_of, patients, job.study, ModelScorer(predictor=predictor), edges)
+        baseline, advance = together(
+            lambda: job.checkpoint.remember(job.begin(what), Baseline, fit),
+            lambda: of_event.remember("usual advance", lambda: usual_advance(job.ask, job.study, self._everyone)),
+        )
+        return baseline.replace(advance=advance)
 
 
 def _require_a_cohort(job: Job, sets: RiskSets) -> None:

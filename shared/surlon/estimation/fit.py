@@ -1,7 +1,9 @@
 """One model, from normalisation to the global baseline. Exact and private studies differ only in the estimator."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
+from surlon.core.lockstep import together
 from surlon.estimation.descent import Descent
 from surlon.estimation.estimator import Estimator, NetworkFit
 from surlon.estimation.exact import ExactEstimator
@@ -32,11 +34,17 @@ def fit_model(job: Job) -> Fit:
     kind = PrivateEstimator if job.study.is_private else ExactEstimator
     estimator = kind(job)
     scaling = estimator.scaling()
-    fit = _fit_hazard(estimator, scaling)
+    of_event = partial(_fit_hazard, estimator, scaling)
     if not job.study.data.has_competing:
-        return fit
-    estimator = kind(replace(job, training=job.training.replace(cause="competing")))
-    other = _fit_hazard(estimator, estimator.adapted(scaling))
+        return of_event()
+
+    def of_competing() -> Fit:
+        own = kind(replace(job, training=job.training.replace(cause="competing")))
+        return _fit_hazard(own, own.adapted(scaling))
+
+    # A private plan is spent in order. With scans each cause has its own features, and a site keeps only one's.
+    in_turn = job.study.is_private or job.study.scan_channels
+    fit, other = (of_event(), of_competing()) if in_turn else together(of_event, of_competing)
     return replace(
         fit,
         model=fit.model.with_competing(other.model),

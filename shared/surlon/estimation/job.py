@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
+from surlon.core.lockstep import is_leading
 from surlon.core.terminal import Watcher
 from surlon.data.cohort.roles import EVERYONE, INNER_FOLDS, Selection
 from surlon.estimation.checkpoint import Checkpoint
@@ -63,7 +64,8 @@ class Job:
     def begin(self, what: str, done: int = 0, total: int = 1, loss: float | None = None) -> str:
         """Show the progress, and give the stage's name."""
         stage = self.stage(what)
-        self.watch(stage[0].upper() + stage[1:], done, total, loss)
+        if is_leading():
+            self.watch(stage[0].upper() + stage[1:], done, total, loss)
         return stage
 
     def noise(self, stage: Stage, selection: Selection | None = None) -> float:
@@ -75,9 +77,22 @@ class Job:
         return self.checkpoint.remember(self.stage(what), Stored, lambda: Stored(array=compute())).array
 
     def likelihood(self, what: str, selections: Sequence[Selection]) -> PooledLikelihood:
+        return self._of_counts(selections, self._counts(what, selections))
+
+    def inner_folds(self, *, validation: bool) -> PooledLikelihood:
+        """The counts outside a fold are everyone's less the fold's, so only the latter are asked for."""
+        folds = [self.training.replace(inner=inner, validation=True) for inner in range(INNER_FOLDS)]
+        counts = self._counts("validation folds", folds)
+        if validation:
+            return self._of_counts(folds, counts)
+        return self._of_counts([fold.replace(validation=False) for fold in folds], counts.sum(axis=0) - counts)
+
+    def _counts(self, what: str, selections: Sequence[Selection]) -> NDArray[np.float64]:
         edges = self.edges
-        counts = self.remember(f"counts for {what}", lambda: count(self.ask, edges, selections))
-        whole = PooledLikelihood.from_counts(self.ask, self.study, edges, selections, counts)
+        return self.remember(f"counts for {what}", lambda: count(self.ask, edges, selections))
+
+    def _of_counts(self, selections: Sequence[Selection], counts: NDArray[np.float64]) -> PooledLikelihood:
+        whole = PooledLikelihood.from_counts(self.ask, self.study, self.edges, selections, counts)
         if self.intervals is None:
             return whole
         cells = self.study.prediction.starts, self.study.privacy.min_cell, 1
@@ -86,7 +101,3 @@ class Job:
             for own in whole.risk_sets
         ]
         return PooledLikelihood(self.ask, selections, sets)
-
-    def inner_folds(self, *, validation: bool) -> PooledLikelihood:
-        selections = [self.training.replace(inner=inner, validation=validation) for inner in range(INNER_FOLDS)]
-        return self.likelihood("validation folds" if validation else "training folds", selections)

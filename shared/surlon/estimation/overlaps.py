@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
+from surlon.core.lockstep import map_together
 from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
 from surlon.estimation.job import Job
 from surlon.estimation.small_counts import is_few
@@ -42,7 +43,7 @@ def jobs_of(whole: Job) -> list[Job]:
     study, jobs = whole.study, [replace(whole, training=training) for training in trainings(whole.study)]
     if not study.folds or study.is_private:
         return jobs
-    counts = np.array([_counts(whole, f"test fold {test.fold + 1}", test) for test in tests(study)])
+    counts = np.array(map_together(lambda test: _counts(whole, f"test fold {test.fold + 1}", test), tests(study)))
     if study.evaluation.leave_site_out:
         return [jobs[fold] for fold in (*_sites_to_leave_out(whole, counts), -1)]
 

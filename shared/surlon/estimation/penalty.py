@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surlon.core.bundle import Array, Bundle
+from surlon.core.lockstep import map_together, together
 from surlon.estimation.job import Job
 from surlon.estimation.marginal_likelihood import Evidence, Grouping
 from surlon.estimation.prior_scale import block_scale, patch_scale
@@ -50,7 +51,8 @@ class FoldScalings(Bundle):
 def fold_scalings(job: Job, scaling: Scaling, nulls: tuple[NullModel, ...]) -> FoldScalings:
     """`scaling` with its screening repeated on each inner fold's own training patients, and with none."""
     ask, study = job.ask, job.study
-    each = (screened(ask, study, scaling, null) for null in nulls)
+    each = map_together(lambda null: screened(ask, study, scaling, null), nulls)
+    # In turn, because a site keeps one fold's summaries of its scans at a time.
     *of_folds, unscreened = (fit_features(ask, study, job.training, own) for own in (*each, scaling.replace(groups={})))
     return FoldScalings(of_folds=tuple(of_folds), unscreened=unscreened)
 
@@ -96,11 +98,26 @@ def choose_penalty(
             mixes=mixes, scale=(by_block * patch_scale(squares, chance, by_block, patches))[:, None]
         ), by_block[0]
 
-    pooled = statistics("score statistics", everyone, (scaling,))
-    prior, by_block = prior_of(pooled)
-    if study.training.penalizer is not None and study.kind.network is None and not study.model.calibrated:
-        prior, by_block = prior.replace(scale=np.ones_like(prior.scale)), by_block[:0]  # The plain elastic net.
     penalizers, ratios = _candidates(study, sets.distinct_events)
+    active, patients = int(np.count_nonzero(scaling.feature_gain)), sets.exits.sum(axis=1).max()
+    narrow = (
+        is_narrow(patients, active, len(design.columns))
+        and Information.applies_to(study)
+        and not len(mixes)
+        and not ratios.any()
+        and scalings.unscreened is scaling
+    )
+    plain = study.kind.network is None and not study.model.calibrated
+    needs_folds = study.summarises and active if narrow else len(penalizers) > 1 or not plain
+    question = Information(nulls=everyone.nulls, scalings=(scaling,))
+    pooled, information, by_fold = together(
+        lambda: statistics("score statistics", everyone, (scaling,)),
+        lambda: job.remember("information", lambda: job.ask(question)) if narrow else None,
+        lambda: statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds) if folds and needs_folds else None,
+    )
+    prior, by_block = prior_of(pooled)
+    if study.training.penalizer is not None and plain:
+        prior, by_block = prior.replace(scale=np.ones_like(prior.scale)), by_block[:0]  # The plain elastic net.
     choice = Choice(
         prior=prior,
         penalizer=penalizers[2 % len(penalizers)],
@@ -109,36 +126,26 @@ def choose_penalty(
         trusted=_largest(by_block, blocks),
     )
 
-    active, patients = int(np.count_nonzero(scaling.feature_gain)), sets.exits.sum(axis=1).max()
-    narrow = is_narrow(patients, active, len(design.columns))
-    if (
-        narrow
-        and Information.applies_to(study)
-        and not len(mixes)
-        and not ratios.any()
-        and scalings.unscreened is scaling
-    ):
-        question = Information(nulls=everyone.nulls, scalings=(scaling,))
-        information = job.remember("information", lambda: job.ask(question))
+    if information is not None:
         if not (study.summarises and active):
             return _by_marginal_likelihood(study, choice, Evidence.of(pooled[0], information[:-1, :-1]), sets)
         sums, shares = pooled, np.ones(1)
-        if folds:
+        if folds and by_fold is not None:
             # So many scales, fitted to a fold's own outcomes, would flatter the linear score beside the network.
-            sums = np.concatenate([sums, statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds)])
+            sums = np.concatenate([sums, by_fold])
             shares = np.append(shares, folds.training.terms / everyone.terms[0])
         evidence = [
             Evidence.of(own, share * information[:-1, :-1]).centred(share * information[-1])
             for own, share in zip(sums, shares, strict=True)
         ]
         return _with_fitted_scales(design, choice, evidence, sets)
-    if folds is None or (len(penalizers) == 1 and study.kind.network is None and not study.model.calibrated):
+    if folds is None or by_fold is None:
         if study.training.penalizer is None and not ratios[0]:
             precision = (prior.scale[0, 0, : len(design.columns)] ** 2) @ (scaling.feature_gain != 0) / _SCORE_VARIANCE
             choice = choice.replace(penalizer=float(np.clip(precision, *_PRECISIONS[[0, -1]]) / sets.distinct_events))
         return choice
 
-    of_folds = prior_of(statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds))[0]
+    of_folds = prior_of(by_fold)[0]
     fitted, score, information = _cross_validate(
         job, folds, everyone.nulls[0], scalings.of_folds, of_folds, ElasticNet.of(penalizers[:, None], ratios[:, None])
     )

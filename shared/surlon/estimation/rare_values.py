@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.lockstep import together
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.small_counts import is_few
 from surlon.features.history import view_count
@@ -31,7 +32,10 @@ def common_enough(
     if min_cell > 1 and names:
         # Where nearly everyone has one value, that is 0, a code or a detection limit: a round number near the mean.
         usual = np.stack([0 * mean, np.rint(mean), [float(f"{value:.2g}") for value in mean]])
-        counts = ask(DepartureCounts(selection=training, usual=usual, mean=mean))
+        counts, alike = together(
+            lambda: ask(DepartureCounts(selection=training, usual=usual, mean=mean)),
+            lambda: ask(LookalikeCounts(selection=training)) if LookalikeCounts.applies_to(study) else None,
+        )
         within, counts = np.split(counts, [2 * (study.model.baseline == "site")])
         for name in np.array(names)[is_few(within, min_cell).any(axis=0)].tolist():
             why.setdefault(name, f"fewer than {min_cell} training patients differ from the rest of their site in it")
@@ -44,8 +48,8 @@ def common_enough(
             elif 0 < far < min_cell:
                 why.setdefault(name, f"fewer than {min_cell} training patients' values outweigh all others. Check them")
         why |= _merged_levels(study, why, levels[0], patients)
-        if LookalikeCounts.applies_to(study):
-            why |= _lookalikes(study, why, ask(LookalikeCounts(selection=training)))
+        if alike is not None:
+            why |= _lookalikes(study, why, alike)
         usable[1:] &= changes >= min_cell
         usable &= ~np.isin(names, list(why))
     return usable, [f"'{name}' is not used: {reason}." for name, reason in why.items()]

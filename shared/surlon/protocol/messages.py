@@ -21,8 +21,10 @@ from surlon.study.schema import Study
 PROTOCOL_VERSION = 1
 MESSAGE_TYPE = "query"
 RECORD = "surlon"
+RECORDS = (RECORD, *(f"{RECORD} {place}" for place in range(2, 33)))
+"""The names of a message's requests, in the order in which they are answered, and of their replies."""
 MAX_BYTES = 64 * 2**20
-"""The most that one request or reply may hold."""
+"""The most that one message may hold."""
 MAX_HTTP_BYTES = MAX_BYTES + 2**20
 HOLD_SECONDS = 5
 """How long the SuperLink keeps a site's call for messages open while it has none."""

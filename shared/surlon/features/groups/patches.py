@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.lockstep import map_together
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.cells import NullModel
@@ -105,8 +106,8 @@ class PatchSummaries(FeatureGroup):
             question = FeatureSums(selection=selection, scaling=scaling, squared=squared)
             return [self._view(sums, "change") for sums in ask(question)]
 
-        seen, change, squares = changes(0)
-        elapsed = change - changes(1)[1]
+        (seen, change, squares), with_drift = map_together(changes, (0, 1))
+        elapsed = change - with_drift[1]
         in_a_history = self.unit * time_scale(self.study)
         gain = in_a_history * gain_of(np.sqrt(squares / np.maximum(seen, 1)), 1e-9)
         # Unlike a centre, the drift changes predictions, so each summary's is rounded as if it were the only one.
