@@ -118,7 +118,8 @@ def test_a_run_goes_on_by_itself_when_a_site_is_restored_in_the_middle(linked, s
     linked.approve(study)
     linked.before = restore
     disturbed = linked.run(study)
-    assert [reply.code for *_, reply in linked.exchanged].count(Code.RESTORED) == 1
+    refused_trips = {asked.header.settled for _, asked, reply in linked.exchanged if reply.code is Code.RESTORED}
+    assert len(refused_trips) == 1
     linked.before = lambda site, request: None
     np.testing.assert_array_equal(weights(disturbed), weights(linked.run(study, "undisturbed")))
     assert list(linked.server.runs.glob("*.sqlite*")) == []
