@@ -14,6 +14,7 @@ import pandas as pd
 import typer
 from lifelines.utils import concordance_index
 
+from benchmarks.scanners import Hospitals, scanner_study
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import EVERYONE
 from surlon.estimation import harmonisation
@@ -25,7 +26,6 @@ from surlon.features.design import Design
 from surlon.features.workspace import Workspace
 from surlon.questions.separable_loss import OnABaseline
 from surlon.study.schema import Study
-from surlon_sim.cohorts.scanners import Hospitals, scanner_study
 
 app = typer.Typer(add_completion=False)
 

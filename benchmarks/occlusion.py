@@ -17,7 +17,7 @@ from surlon.core.terminal import print_table
 from surlon.data.cohort.roles import Selection
 from surlon.explanation.case import Case
 from surlon.explanation.masks import scores_by_whole_model
-from surlon.explanation.occlusion import ALL_VISITS, occlude, questions
+from surlon.explanation.occlusion import ALL_VISITS, maskings, occlude
 from surlon.explanation.regions import Regions
 from surlon.explanation.reuse import scores_by_reuse
 from surlon.features.patches import Patching
@@ -93,7 +93,7 @@ def speed() -> None:
         cases = sorted(held_out_cases(study, cohort), key=lambda case: -len(case.scanned))[:timed]
         for case in cases:
             assert case.model.predictor.network is not None
-            fills, scores = np.stack([question.fills for question in questions(case)]), []
+            fills, scores = np.stack([masking.fills for masking in maskings(case)]), []
             for which, method in enumerate((scores_by_whole_model, scores_by_reuse)):
                 start = process_time()
                 scores.append(method(case, fills, regions))

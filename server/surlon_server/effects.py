@@ -49,9 +49,8 @@ def _idle_sites(found: HazardRatios, simulated: Sequence[Workspace]) -> Iterator
     """A real site's name is never tied to its counts."""
     for cause, count in found.idle_sites.items():
         names = ""
-        for records in (site.records for site in simulated if site.records.site is not None):
-            assert records.site is not None
-            if idle := sorted(set(records.site) - set(records.site[records.outcome.of(cause).event])):
+        for site in simulated:
+            if idle := site.records.sites_without(cause):
                 names = f" ({'among them ' * (len(idle) < count)}{listed(idle)})" * (len(idle) <= count)
         if count:
             sites, they = ("1 site has", "it adds") if count == 1 else (f"{count} sites have", "they add")

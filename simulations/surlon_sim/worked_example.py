@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from surlon.core.files import require_unused
 from surlon.core.terminal import Watcher, unwatched
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.roles import Selection
 from surlon.data.study_file import load_study
+from surlon_server.run_folder import claim
 from surlon_sim.cohorts.adnimerge import TITLES, adnimerge_cohort
 from surlon_sim.comparison.forecasters import evaluate_forecaster
 from surlon_sim.simulation import simulate
@@ -19,8 +19,7 @@ def adnimerge_example(
 ) -> pd.DataFrame:
     """Write the table, both studies and their runs to `out`. Returns held-out figures at the first landmark."""
     folder, cohort, rows = Path(out), adnimerge_cohort(people), []
-    require_unused(folder)
-    folder.mkdir(parents=True, exist_ok=True)
+    claim(folder)
     cohort.write(folder)
     for conversion, title in TITLES.items():
         study = load_study(folder / f"{conversion}.toml")

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import surlon
+from benchmarks.scanners import Hospitals
 from disclosure.test_at_a_site import Sites
 from disclosure.totals import of_kind, overheard
 from surlon.features.design import Design
@@ -12,7 +13,6 @@ from surlon.features.scanners import patient_values
 from surlon.features.workspace import Workspace
 from surlon.questions import scanner_sums
 from surlon_sim import simulate
-from surlon_sim.cohorts.scanners import Hospitals
 from training.test_harmonisation import FILES, STUDY, as_table
 
 HOSPITALS = Hospitals((60, 50, 40), signal=1.5, scanner=1)

@@ -8,7 +8,7 @@ import pytest
 from explanation.small import SPOT, small_model, small_records, small_study
 from surlon.explanation import masks, reuse
 from surlon.explanation.case import Case
-from surlon.explanation.occlusion import occlude, questions
+from surlon.explanation.occlusion import maskings, occlude
 from surlon.explanation.regions import Regions
 from surlon.explanation.typical import typical_scans, usual_course
 from surlon.features.patches import Patching
@@ -37,7 +37,7 @@ def by_hand(case, name, where):
 
 def assert_as_by_hand(case, detail):
     found = occlude(case, detail)
-    fills = np.stack([question.fills for question in found.questions])
+    fills = np.stack([masking.fills for masking in found.maskings])
     whole = case.score - masks.scores_by_whole_model(case, fills, found.regions)
     np.testing.assert_allclose(found.by_region, whole, atol=1e-9)
     assert np.abs(found.by_region[0]).max() > 1e-3
@@ -96,7 +96,7 @@ def test_a_first_visit_without_a_scan(case):
 def test_a_scan_is_encoded_again_only_if_a_mask_touches_it_or_the_first(case, monkeypatch):
     encoded, encode = [], VisionEncoder.encode
     monkeypatch.setattr(VisionEncoder, "encode", lambda *given: encoded.append(len(given[1])) or encode(*given))
-    regions, fills = Regions.of(Patching.of(case.study), 1), {each.name: each.fills for each in questions(case)}
+    regions, fills = Regions.of(Patching.of(case.study), 1), {each.name: each.fills for each in maskings(case)}
     for name in ("visit_4", "visit_1"):
         reuse.scores_by_reuse(case, fills[name][None], regions)
     assert encoded == [3 + len(regions), 3 + 3 * len(regions)]

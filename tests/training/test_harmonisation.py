@@ -9,6 +9,7 @@ from lifelines.utils import concordance_index
 from scipy.stats import f_oneway
 
 import surlon
+from benchmarks.scanners import Hospitals, scanner_study
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.checkpoint import Checkpoint, Entry
 from surlon.estimation.exact import ExactEstimator
@@ -18,7 +19,6 @@ from surlon.features.workspace import Workspace
 from surlon.questions.scanner_sums import ScannerSums, blocks_of
 from surlon_server.run import run_study
 from surlon_sim import simulate
-from surlon_sim.cohorts.scanners import Hospitals, scanner_study
 from surlon_sim.in_process import federate
 from training import small
 

@@ -8,7 +8,7 @@ import surlon
 from surlon.data.scans.morphometry.measuring import template_channels
 from surlon.explanation.case import Case
 from surlon.explanation.masks import scores_by_whole_model
-from surlon.explanation.occlusion import questions
+from surlon.explanation.occlusion import maskings
 from surlon.explanation.regions import Regions
 from surlon.explanation.reuse import scores_by_reuse
 from surlon.features.design import Design
@@ -80,7 +80,7 @@ def test_a_private_study_learns_it_too():
 def test_occlusion_by_reuse_equals_the_whole_models_and_points_at_the_region(model):
     records, pace = cohort(30, seed=2)
     case = Case.of(model, records, int(pace.argmax()), 24)
-    fills, regions = np.stack([each.fills for each in questions(case)]), Regions.of(Patching.of(model.study), 1)
+    fills, regions = np.stack([each.fills for each in maskings(case)]), Regions.of(Patching.of(model.study), 1)
     masked = scores_by_reuse(case, fills, regions)
     np.testing.assert_allclose(masked, scores_by_whole_model(case, fills, regions), atol=1e-6)
     assert (case.score - masked[:2]).argmax(1).tolist() == [22, 22]

@@ -3,7 +3,6 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
@@ -11,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
 from surlon.core.errors import UserError
-from surlon.core.spelling import quoted
+from surlon.core.spelling import nearest, quoted
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -57,8 +56,8 @@ class Section(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in known and key not in cls.model_fields:
-                    nearest = get_close_matches(str(key).lower(), known, n=1)
-                    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The keys are: {', '.join(known)}."
+                    meant = nearest(str(key), known)
+                    hint = f"Did you mean '{meant}'?" if meant else f"The keys are: {', '.join(known)}."
                     raise ValueError(f"unknown key '{key}'. {hint}")
             # "Days" is "days". A switch has been acted on by now, so it must be exact.
             fields = {key: field for key, field in cls.model_fields.items() if key not in cls.switches}

@@ -11,6 +11,11 @@ def in_words(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def p_value_text(value: float, equals: str = "") -> str:
+    """Such as "< 0.001", or "0.042" after `equals`."""
+    return "< 0.001" if value < 0.001 else f"{equals}{value:.{3 if value < 0.1 else 2}f}"
+
+
 def number_text(value: float, digits: int) -> str:
     """To `digits` significant digits, or to the whole number if that has more, and never with an exponent."""
     places = max(digits - 1 - int(f"{value:e}".partition("e")[2]), 0)

@@ -27,7 +27,7 @@ from surlon.explanation.spaces import spaces_of
 from surlon.models.files import read_model
 from surlon.models.fitted import FittedModel
 from surlon.survival.grid import snap
-from surlon.workflows.prediction import Landmark, checked_request, prediction_rows
+from surlon.workflows.prediction import Landmark, checked_request, prediction_rows, trained_range
 
 _CURVE_POINTS = 100
 
@@ -126,9 +126,7 @@ def _own_rows(
 
 
 def _why_unscored(model: FittedModel, table: str, patient: str, status: str) -> str:
-    first, *_, last = model.study.prediction.landmarks * 2
-    known = f"{first:g}" if first == last else f"from {first:g} to {last:g}"
     return (
         f"{table}: patient {quoted(patient)} has no prediction to explain ({status.removeprefix('unscored: ')}). "
-        f"Check their rows, --horizons and --landmark, which may be {known} {model.study.data.time_unit}."
+        f"Check their rows, --horizons and --landmark. The model predicts {trained_range(model.study)}."
     )

@@ -45,7 +45,7 @@ def write_explanation(found: Explanation, out: Path) -> None:
 def outlook(found: Explanation) -> Verdict:
     """The statement that opens the page."""
     case, rows = found.case, found.explained.dropna(subset="survival")
-    within = [f" within {horizon:g} {case.study.data.time_unit}" for horizon in rows["horizon"]]
+    within = [f" within {case.study.data.duration(horizon)}" for horizon in rows["horizon"]]
     risks, others = ([risk_text(risk) + when for risk, when in zip(rows[name], within, strict=True)] for name in _RISKS)
     headline = f"If event-free at {case.when(case.at)}, the predicted risk of the event is {risks[0]}."
     findings = [f"It is {in_words(risks[1:])}."] if risks[1:] else []

@@ -17,8 +17,8 @@ ALL_VISITS, CHANGE = "all_visits", "change"
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
-    """What one map asks."""
+class Masking:
+    """Which scans one map masks, and with what."""
 
     name: str
     title: str
@@ -31,14 +31,14 @@ class Question:
 @dataclass(frozen=True, eq=False)
 class Occlusion:
     regions: Regions
-    questions: tuple[Question, ...]
+    maskings: tuple[Masking, ...]
     by_region: NDArray[np.float64]
-    """(questions, regions) the score less the masked score: above 0 where the region raises the patient's risk."""
+    """(maskings, regions) the score less the masked score: above 0 where the region raises the patient's risk."""
 
     @property
     def effect(self) -> dict[str, NDArray[np.float64]]:
-        """Each question's effects on the prepared scan's grid, by name."""
-        return {each.name: row[self.regions.labels] for each, row in zip(self.questions, self.by_region, strict=True)}
+        """Each masking's effects on the prepared scan's grid, by name."""
+        return {each.name: row[self.regions.labels] for each, row in zip(self.maskings, self.by_region, strict=True)}
 
     @property
     def sensitivity(self) -> dict[str, NDArray[np.float64]]:
@@ -58,20 +58,20 @@ class Occlusion:
             for axis, name in enumerate(axes)
             for end in ("start", "stop")
         }
-        effects = {each.name: row.round(10) for each, row in zip(self.questions, self.by_region, strict=True)}
+        effects = {each.name: row.round(10) for each, row in zip(self.maskings, self.by_region, strict=True)}
         return pd.DataFrame(bounds | effects)
 
 
-def questions(case: Case) -> tuple[Question, ...]:
+def maskings(case: Case) -> tuple[Masking, ...]:
     """Every scan masked together; then, given several scans, their change made the usual one and each masked alone."""
     scan, last = np.arange(len(case.scanned)), len(case.scanned) - 1
     when = [case.when(time) for time in case.history.visit_time[case.scanned]]
-    together = Question(ALL_VISITS, "all visits", np.full(len(scan), Fill.TYPICAL_SCAN), last)
+    together = Masking(ALL_VISITS, "all visits", np.full(len(scan), Fill.TYPICAL_SCAN), last)
     if not last:
         return (together,)
-    change = Question(CHANGE, f"change since {when[0]}", (scan > 0) * Fill.USUAL_COURSE, last)
+    change = Masking(CHANGE, f"change since {when[0]}", (scan > 0) * Fill.USUAL_COURSE, last)
     alone = [
-        Question(f"visit_{visit + 1}", when[one], (scan == one) * Fill.TYPICAL_SCAN, one)
+        Masking(f"visit_{visit + 1}", when[one], (scan == one) * Fill.TYPICAL_SCAN, one)
         for one, visit in enumerate(case.scanned)
     ]
     return together, change, *alone
@@ -79,7 +79,7 @@ def questions(case: Case) -> tuple[Question, ...]:
 
 def occlude(case: Case, detail: int = 1) -> Occlusion:
     """`case` needs a scan. `detail` is the number of regions along each side of a patch."""
-    asked, regions = questions(case), Regions.of(Patching.of(case.study), detail)
+    every, regions = maskings(case), Regions.of(Patching.of(case.study), detail)
     scores = scores_by_reuse if can_reuse(case) else scores_by_whole_model
-    masked = scores(case, np.stack([question.fills for question in asked]), regions)
-    return Occlusion(regions, asked, case.score - masked)
+    masked = scores(case, np.stack([masking.fills for masking in every]), regions)
+    return Occlusion(regions, every, case.score - masked)

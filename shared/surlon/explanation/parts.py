@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 
 from surlon.explanation.mixture import mixture_findings
-from surlon.explanation.occlusion import Question
+from surlon.explanation.occlusion import Masking
 from surlon.explanation.pictures import EFFECT, MOST_BARS, SENSITIVITY, VOLUME_CHANGE, bars, overlay
 from surlon.explanation.results import Explanation
 from surlon.explanation.statuses import in_sentences
 from surlon.features.groups.morphometry import Morphometry
 from surlon.models.objectives.base import objective_of
 from surlon.reports.charts import COLOURS
-from surlon.reports.content import Chart, Picture, Section, Series, Table
+from surlon.reports.content import Chart, Picture, Section, Series, Table, spread
 from surlon.study.scans import CHANGE
 
 File: TypeAlias = pd.DataFrame | bytes | nibabel.Nifti1Image
@@ -50,9 +50,9 @@ def risk_text(risk: float) -> str:
 
 
 def survival_part(found: Explanation) -> Part:
-    case, unit = found.case, found.case.study.data.time_unit
+    case, data = found.case, found.case.study.data
     curves = [curve for _, curve in found.curves.groupby("landmark")]
-    drawn = [curves[at] for at in np.linspace(0, len(curves) - 1, min(len(curves), len(COLOURS))).astype(int)]
+    drawn = spread(curves, len(COLOURS))
 
     def chart(column: str, title: str) -> Chart:
         series = tuple(
@@ -64,10 +64,12 @@ def survival_part(found: Explanation) -> Part:
             )
             for curve, colour in zip(drawn, COLOURS, strict=False)
         )
-        return Chart(title=title, x_label=unit.capitalize(), y_label="Chance", series=series, percent="y")
+        return Chart(title=title, x_label=data.time_unit.capitalize(), y_label="Chance", series=series, percent="y")
 
     risks = {"risk": "Risk"} | ({"competing_risk": "Competing risk"} if case.model.competing else {})
-    horizons = [f"{name} within {ahead:g} {unit}" for name in risks.values() for ahead in found.explained["horizon"]]
+    horizons = [
+        f"{name} within {data.duration(ahead)}" for name in risks.values() for ahead in found.explained["horizon"]
+    ]
     rows = tuple(
         (
             case.when(time).capitalize(),
@@ -79,7 +81,7 @@ def survival_part(found: Explanation) -> Part:
         for time, own in found.predictions.groupby("landmark")
     )
     window = case.study.prediction.visit_window
-    late = f"To take in late visits, curves and risks start {window:g} {unit} after a fixed landmark."
+    late = f"To take in late visits, curves and risks start {data.duration(window)} after a fixed landmark."
     section = Section(
         title="Outlook at successive landmarks",
         text=(
@@ -150,11 +152,11 @@ def occlusion_part(found: Explanation) -> Part:
     settings, files = found.case.study.scans, dict[str, File]({"occlusion.csv": occlusion.table})
     kinds = {"sensitivity": occlusion.sensitivity, "effect": occlusion.effect}
 
-    def draw(kind: str, asked: Sequence[Question]) -> Iterator[Picture]:
+    def draw(kind: str, maskings: Sequence[Masking]) -> Iterator[Picture]:
         """On one colour scale."""
-        limit = max([_LEAST_LIMIT, *(np.abs(kinds[kind][each.name]).max() for each in asked)])
+        limit = max([_LEAST_LIMIT, *(np.abs(kinds[kind][each.name]).max() for each in maskings)])
         look = EFFECT if kind == "effect" else SENSITIVITY
-        for each in asked:
+        for each in maskings:
             values, space = kinds[kind][each.name], found.spaces[each.scan]
             scan = (found.pictures or found.case.scans)[each.scan]
             title = f"{kind.capitalize()}: {each.title}" + (
@@ -165,7 +167,7 @@ def occlusion_part(found: Explanation) -> Part:
                 files[f"{kind}_{each.name}.nii.gz"] = space.nifti(values, smooth=look.smooth)
             yield picture(title, png, wide=settings.is_volume or (len(scan) > 1 and not found.pictures))
 
-    together, alone = occlusion.questions[:2], occlusion.questions[2:]
+    together, alone = occlusion.maskings[:2], occlusion.maskings[2:]
     pictures = (*draw("sensitivity", together[:1]), *draw("effect", together))
     sections = [Section(title="Where in the scans", text=_TOGETHER[: len(pictures)], pictures=pictures)]
     if alone:

@@ -20,6 +20,7 @@ from surlon.data.scans.sampling import grid_in, lengths
 from surlon.data.scans.shaping import PLANE_AXIS, resize
 from surlon.explanation.spaces import Space
 from surlon.reports.charts import COLOURS, STYLE
+from surlon.reports.content import spread
 from surlon.study.scans import ScanSettings
 
 MOST_BARS = 20
@@ -102,7 +103,7 @@ def _panels(
         faded = (scan + 2 * scan.mean(0)) / 3  # Lest a stain pass for an effect.
         return [_Panel(np.dstack([resize(colour, tuple(sides)) for colour in faded]), blown_up, 0)]
     if not settings.is_volume:
-        channels = np.linspace(0, len(scan) - 1, min(len(scan), _MOST_CHANNELS)).astype(int)
+        channels = spread(range(len(scan)), _MOST_CHANNELS)
         return [_Panel(scan[channel], effect, PLANE_AXIS[settings.plane]) for channel in channels]
     assert space is not None
     size = np.abs(effect) * space.looked_at(grid_in(space.box, effect.shape), effect.shape)

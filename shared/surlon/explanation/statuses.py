@@ -20,7 +20,7 @@ _PART = re.compile(rf"({'|'.join(_SENTENCES)}): (.*?)(?=; (?:{'|'.join(_SENTENCE
 
 def in_sentences(statuses: Iterable[str], study: Study) -> list[str]:
     """Each caution once. "ok" has none."""
-    age, sentences = f"{study.prediction.horizons[0]:g} {study.data.time_unit}", []
+    age, sentences = study.data.duration(study.prediction.horizons[0]), []
     for status in dict.fromkeys(statuses):
         if status == PAST_FOLLOW_UP:
             sentences.append("No risk is given further ahead than the training patients were followed.")

@@ -3,12 +3,11 @@
 import base64
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from surlon.core.errors import UserError
 from surlon.reports.check_plots import quality_plot, survival_plot
 from surlon.reports.contact_sheet import contact_sheet, sheet_caption
 from surlon.reports.csv_files import write_csv
+from surlon.reports.templates import templates
 from surlon.workflows.check import CheckedData
 from surlon.workflows.cohort_summary import has_outcomes
 from surlon.workflows.scan_quality import OUTLYING
@@ -50,6 +49,5 @@ def write_check(found: CheckedData, folder: Path) -> list[Path]:
         (folder / name).touch(mode=0o600)
         picture.save(folder / name, compress_level=3)
         figures.append((title, caption, base64.b64encode((folder / name).read_bytes()).decode()))
-    environment = Environment(loader=PackageLoader("surlon.reports", "."), autoescape=True, undefined=StrictUndefined)
-    page.write_text(environment.get_template(PAGE).render(check=found, figures=figures), encoding="utf-8")
+    page.write_text(templates().get_template(PAGE).render(check=found, figures=figures), encoding="utf-8")
     return [page, *tables, *(folder / name for name, *_ in pictures)]

@@ -26,7 +26,7 @@ _GREY_MATTER, _FLUID = np.array([1, 1, 1]), np.array([0.1, 0.35, 0.8])
 _BACKGROUNDS = {"failed": "#f6c9b0", "outlier": "#fbeab5", "ok": "white"}
 
 
-class _Cell(NamedTuple):
+class _Card(NamedTuple):
     tiles: Sequence[Image.Image]
     lines: Sequence[str]
     """A label and a remark."""
@@ -36,8 +36,9 @@ class _Cell(NamedTuple):
 
 def sheet_caption(quality: ScanQuality) -> str:
     caption = (
-        f"Up to {MOST_VISITS} visits. Failed scans come first, on red, as they lie in their files. Outliers follow, on "
-        "yellow. They and the rest are as the model gets them. In a volume, the patient's left is on the left."
+        f"Up to {MOST_VISITS} visits. Failed scans come first, on red, as they are stored in their files. Outliers "
+        "follow, on yellow. They and the rest are as the model gets them. In a volume, the patient's left is on the "
+        "left."
     )
     if quality.scans.settings.prepared_as == "morphometry":
         caption += (
@@ -59,28 +60,28 @@ def sheet_order(quality: ScanQuality) -> NDArray[np.int64]:
 
 
 def contact_sheet(quality: ScanQuality) -> Image.Image:
-    cells = list(_cells(quality, sheet_order(quality).tolist()))
-    tiles = max(1, *(len(cell.tiles) for cell in cells))
+    cards = list(_cards(quality, sheet_order(quality).tolist()))
+    tiles = max(1, *(len(card.tiles) for card in cards))
     across, width, height = _TILES_ACROSS // tiles, tiles * _TILE + 2 * _GAP, _TILE + 3 * _LINE + 3 * _GAP
-    sheet = Image.new("RGB", (min(across, len(cells)) * width, ceil(len(cells) / across) * height), "white")
+    sheet = Image.new("RGB", (min(across, len(cards)) * width, ceil(len(cards) / across) * height), "white")
     font = ImageFont.load_default(12)
-    for number, cell in enumerate(cells):
-        card = Image.new("RGB", (width, height), cell.background)
-        for position, tile in enumerate(cell.tiles):
-            card.paste(_squared(tile, cell.padding), (_GAP + position * _TILE, _GAP))
-        pen = ImageDraw.Draw(card)
-        if not cell.tiles:
+    for number, card in enumerate(cards):
+        drawn = Image.new("RGB", (width, height), card.background)
+        for position, tile in enumerate(card.tiles):
+            drawn.paste(_squared(tile, card.padding), (_GAP + position * _TILE, _GAP))
+        pen = ImageDraw.Draw(drawn)
+        if not card.tiles:
             pen.text((width / 2, _TILE / 2), "no picture", "black", font, anchor="mm")
-        label, remark = cell.lines
+        label, remark = card.lines
         for position, line in enumerate(
             [label, *wrap(remark, tiles * _LETTERS_A_TILE, max_lines=2, placeholder=" ...")]
         ):
             pen.text((_GAP, _TILE + 2 * _GAP + position * _LINE), line, "black", font)
-        sheet.paste(card, (number % across * width, number // across * height))
+        sheet.paste(drawn, (number % across * width, number // across * height))
     return sheet
 
 
-def _cells(quality: ScanQuality, rows: list[int]) -> Iterator[_Cell]:
+def _cards(quality: ScanQuality, rows: list[int]) -> Iterator[_Card]:
     scans, method = quality.scans, quality.scans.settings.prepared_as
     views = {row: _views(scans.arrays[row]) for row in rows if row not in scans.errors}
     # One grey scale for all, so that a scan that is too dark looks it.
@@ -91,21 +92,21 @@ def _cells(quality: ScanQuality, rows: list[int]) -> Iterator[_Cell]:
         fit = "" if np.isnan(scans.fit[row]) else f", fit {scans.fit[row]:.2f}"
         lines = [label + fit, quality.flagged(row)]
         if error := scans.errors.get(row):
-            yield _Cell(_as_it_lies(error.path), [label + fit, error.kind], background)
+            yield _Card(_as_stored(error.path), [label + fit, error.kind], background)
         elif method == "morphometry":
             grey, fluid, change = (_planes(channel, _SAGITTAL) for channel in scans.arrays[row][:3])
             tissue = [g[..., None] * _GREY_MATTER + f[..., None] * _FLUID for g, f in zip(grey, fluid, strict=True)]
-            yield _Cell(list(map(_image, tissue)), lines, background)
+            yield _Card(list(map(_image, tissue)), lines, background)
             if quality.is_later[row]:
                 colours = [colormaps["RdBu_r"](0.5 + plane / (2 * _FULL_CHANGE))[..., :3] for plane in change]
-                yield _Cell(
+                yield _Card(
                     list(map(_image, colours)), [label, "change since the first scan"], background, "whitesmoke"
                 )
         elif method == "pictures":
             pictures = np.split(scans.arrays[row], len(scans.files[row].paths))
-            yield _Cell(list(map(_in_colour, pictures[:_MOST_TILES])), lines, background)
+            yield _Card(list(map(_in_colour, pictures[:_MOST_TILES])), lines, background)
         else:
-            yield _Cell([_image(view, window) for view in views[row]], lines, background)
+            yield _Card([_image(view, window) for view in views[row]], lines, background)
 
 
 def _views(scan: NDArray[np.float32]) -> list[NDArray[np.float32]]:
@@ -147,7 +148,7 @@ def _in_colour(channels: NDArray[np.float32]) -> Image.Image:
     return _image(np.dstack([lightness + yellow + red, lightness + yellow - red, lightness - 2 * yellow]))
 
 
-def _as_it_lies(path: str) -> list[Image.Image]:
+def _as_stored(path: str) -> list[Image.Image]:
     """The middle of a file, upright by its header and in its true proportions. Nothing if it cannot be read."""
     try:
         scan = read_scan(path)

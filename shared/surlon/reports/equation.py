@@ -143,12 +143,12 @@ def _baselines(model: FittedModel) -> Table:
 
 
 def _worked(model: FittedModel, patient: Records) -> Iterator[str]:
-    prediction, unit = model.study.prediction, model.study.data.time_unit
+    prediction, data = model.study.prediction, model.study.data
     if len(horizon := supported_horizons(model, 0)[:1]):
         forecast = model.forecast(patient, prediction.starts[0])
         yield (
             f"The table works through a made-up patient at landmark {prediction.landmarks[0]:g}. Their score for the "
-            f"event is {_text(forecast.score[0])}, and their risk of it within {horizon[0]:g} {unit} is "
+            f"event is {_text(forecast.score[0])}, and their risk of it within {data.duration(horizon[0])} is "
             f"{forecast.risk(horizon)[0, 0]:.2%}."
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from surlon.core.wording import in_words
+from surlon.core.wording import in_words, p_value_text
 from surlon.reports.content import Cell, Chart, Colour, CsvFile, Section, Series, Table
 from surlon.study.schema import Study
 from surlon.survival.hazard_ratios import Coefficient, HazardRatios, ModelTest, ScoreLoss, Stratum, interval, ratio_text
@@ -122,13 +122,9 @@ def _departures(found: HazardRatios, baseline: Stratum) -> Iterator[str]:
         if own and own[-1].p < _LEVEL:
             names = [f"'{each.input}'" for each in own[:-1] if each.p < _LEVEL]
             yield (
-                f"The hazards of {words} do not look proportional (p {_p(own[-1].p, '= ')}). Read "
+                f"The hazards of {words} do not look proportional (p {p_value_text(own[-1].p, '= ')}). Read "
                 f"{f'the ratio for {in_words(names)}' if names else 'each ratio'} as an average over follow-up."
             )
-
-
-def _p(value: float, equals: str = "") -> str:
-    return "< 0.001" if value < 0.001 else f"{equals}{value:.{3 if value < 0.1 else 2}f}"
 
 
 def _by_term(found: HazardRatios, cause: Cause) -> dict[str, dict[Stratum, Coefficient]]:
@@ -147,10 +143,11 @@ def _ratios(study: Study, found: HazardRatios, cause: Cause, baselines: list[Str
 
     def cell(row: Coefficient) -> Cell:
         if (key := (row.input, row.baseline)) in splined:
-            return Cell(text="see its curve", detail=f"joint p {_p(joint[key], '= ')}")
+            return Cell(text="see its curve", detail=f"joint p {p_value_text(joint[key], '= ')}")
         if isnan(row.beta):
             return Cell(text="none", detail=row.remark.partition(". ")[0])
-        return Cell(text=ratio_text(row.beta, row.se), detail=f"p {_p(2 * ndtr(-abs(row.beta / row.se)), '= ')}")
+        p_value = 2 * ndtr(-abs(row.beta / row.se))
+        return Cell(text=ratio_text(row.beta, row.se), detail=f"p {p_value_text(p_value, '= ')}")
 
     def label(term: str, row: Coefficient) -> Cell:
         is_spline = any(name == row.input for name, _ in splined)
@@ -171,7 +168,7 @@ def _tests(study: Study, found: HazardRatios, baselines: list[Stratum]) -> Table
     kinds, rows = ("association", "non-linearity", "proportional hazards"), []
     for baseline in baselines:
         for cause, tests in groupby((own for own in _shown(found) if own.baseline == baseline), lambda own: own.cause):
-            values = {(own.input, str(own.test)): _p(own.p) for own in tests}
+            values = {(own.input, str(own.test)): p_value_text(own.p) for own in tests}
             model = ", ".join([CAUSE_NAMES[cause]] * study.data.has_competing + [_BASELINES[baseline][0].lower()])
             for name in dict.fromkeys(name for name, _ in values):
                 rows.append(

@@ -62,11 +62,12 @@ def components_section(study: Study, weights: Floats, risks: Floats, horizons: S
         (name, *(f"{share:.0%}" for share in (weight, *own)))
         for name, weight, own in zip(names, weights, risks, strict=True)
     )
+    header = ("", "Weight", *(f"Risk within {study.data.duration(ahead)}" for ahead in horizons))
     return Section(
         title="The mixture's components",
         text=(f"A prediction is a weighted mean of these risk curves, which is then calibrated. {what}",),
         charts=(Chart(title="Risk", x_label=f"{unit.capitalize()} ahead", y_label="Risk", series=series, percent="y"),),
-        tables=(Table(header=("", "Weight", *(f"Risk within {ahead:g} {unit}" for ahead in horizons)), rows=rows),),
+        tables=(Table(header=header, rows=rows),),
         footnotes=("Components are a device of the model. They need not be subtypes of the disease.",),
     )
 

@@ -3,13 +3,12 @@
 import re
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from surlon.core.wording import in_words
 from surlon.features.table import column_names
 from surlon.reports.content import Cell, RunSummary
 from surlon.reports.figures import figure_names
 from surlon.reports.sections import report_sections, run_verdict, terms, who_was_tested
+from surlon.reports.templates import templates
 
 # What could begin markup anywhere, a link that makes itself, or a list or rule at the start of a line.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~#&$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]", re.I)
@@ -27,13 +26,7 @@ def as_text(value: object) -> str:
 
 
 def write_model_card(summary: RunSummary, path: Path) -> None:
-    environment = Environment(
-        loader=PackageLoader("surlon.reports", "."),
-        finalize=as_text,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(finalize=as_text)
     environment.filters["words"] = lambda items: in_words(f"{x:g}" if isinstance(x, float) else x for x in items)
     study, sections = summary.study, report_sections(summary)
     card = environment.get_template("model_card.md").render(

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from surlon.reports.content import RunSummary, Section
 from surlon.reports.figures import draw_figures
 from surlon.reports.sections import report_sections, run_verdict, terms
+from surlon.reports.templates import templates
 from surlon.reports.verdict import Verdict
 from surlon.study.schema import Study
 
@@ -39,15 +38,8 @@ def write_page(
     figures: Path | None = None,
 ) -> None:
     """With `figures`, a folder beside the page, each chart is also written there."""
-    environment = Environment(
-        loader=PackageLoader("surlon.reports", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     sections = list(sections)
     parts = list(zip(sections, draw_figures(sections, figures), strict=True))
-    template = environment.get_template("page.html")
+    template = templates().get_template("page.html")
     page = template.render(title=title, facts=facts, verdict=found, notes=list(notes), parts=parts, folder=figures)
     path.write_text(page, encoding="utf-8")

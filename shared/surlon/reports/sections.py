@@ -103,7 +103,7 @@ def who_was_tested(summary: RunSummary) -> str:
 
 
 def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section:
-    window, unit = study.prediction.visit_window, study.data.time_unit
+    window, data = study.prediction.visit_window, study.data
     by_horizon = Evaluation(estimates=tuple(row for row in evaluation.estimates if row.horizon is not None))
     overall = Evaluation(estimates=tuple(row for row in evaluation.estimates if row.horizon is None))
     return Section(
@@ -111,8 +111,8 @@ def performance(study: Study, evaluation: Evaluation, tested_on: str) -> Section
         text=(
             tested_on,
             "A prediction is made at a landmark, from the visits up to then, for patients who are still event-free. "
-            f"It looks ahead by a horizon. Times are in {unit}."
-            + (f" To take in late visits, it is made {window:g} {unit} after its landmark." if window else ""),
+            f"It looks ahead by a horizon. Times are in {data.time_unit}."
+            + (f" To take in late visits, it is made {data.duration(window)} after its landmark." if window else ""),
             *_about_the_outcome(study),
         ),
         tables=(
@@ -195,7 +195,7 @@ def calibration(study: Study, evaluation: Evaluation) -> Section:
         for horizon, colour in zip(horizons, _HORIZON_COLOURS, strict=False):
             if groups := [g for g in evaluation.calibration if (g.landmark, g.horizon) == (landmark, horizon)]:
                 x, y, lower, upper = zip(*((g.predicted, g.observed, g.lower, g.upper) for g in groups), strict=True)
-                label = f"Within {horizon:g} {study.data.time_unit}"
+                label = f"Within {study.data.duration(horizon)}"
                 series.append(Series(x=x, y=y, colour=colour, style="points", label=label, bounds=(lower, upper)))
                 top = max(top, *x, *upper)
         ideal = Series(x=(0, top), y=(0, top), colour="grey", style="dashed", label="Perfect agreement")

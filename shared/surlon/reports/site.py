@@ -9,6 +9,7 @@ import torch
 from lifelines.statistics import multivariate_logrank_test
 from numpy.typing import NDArray
 
+from surlon.core.wording import p_value_text
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.cohort_flow import cohort_flow
 from surlon.estimation.evaluation import evaluate_held_out, exact_workspace
@@ -84,7 +85,7 @@ def _risk_groups(site: Workspace, cohorts: list[ScoredCohort | None]) -> Iterato
         charts.append(sections.survival_chart(study, landmark, series))
         sizes = [f"{outcome.event[tier == each].sum()} of {(tier == each).sum()}" for each in range(len(RISK_TIERS))]
         p_value = log_rank_p(outcome, tier)
-        test = "no estimate" if np.isnan(p_value) else "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+        test = "no estimate" if np.isnan(p_value) else f"p {p_value_text(p_value, '= ')}"
         rows.append((f"{landmark:g}", *sizes, test))
     if charts:
         text = f"What happened to the patients, in thirds by risk ({sections.observed_by(study)})."

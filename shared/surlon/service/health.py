@@ -90,7 +90,11 @@ class Health(Collector):
             yield GaugeMetricFamily("surlon_disk_free_bytes", "Room on the disk of the state folder.", disk.free)
             yield GaugeMetricFamily("surlon_disk_size_bytes", "The size of that disk.", disk.total)
             backed_up = last.timestamp() if (last := last_backup(self._folder)) else 0
-            yield GaugeMetricFamily("surlon_last_backup_timestamp_seconds", "0 if there has been none.", backed_up)
+            yield GaugeMetricFamily(
+                "surlon_last_backup_timestamp_seconds",
+                "When the last backup began, or 0 if there has been none.",
+                backed_up,
+            )
 
     def _results(self) -> dict[str, tuple[str, ...]]:
         due, cause = self._due

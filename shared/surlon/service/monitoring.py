@@ -178,7 +178,7 @@ def _bind(key: str, chosen: int | None, usual: int, bind: Callable[[int], T]) ->
         try:
             return bind(usual)
         except (OSError, RuntimeError):
-            log.warning("Port %d is taken, so a free one is used. Set [monitoring] %s to fix it.", usual, key)
+            log.warning("Port %d is taken, so a free one is used. To choose one, set [monitoring] %s.", usual, key)
     try:
         return bind(chosen or 0)
     except (OSError, RuntimeError) as error:

@@ -322,6 +322,10 @@ class DataSettings(TableFormat):
                 )
         return self
 
+    def duration(self, length: float) -> str:
+        """Such as "1 year" or "12 months"."""
+        return f"{length:g} {self.time_unit[:-1] if length == 1 else self.time_unit}"
+
     @property
     def has_competing(self) -> bool:
         codes = self.outcome.competing if self.outcome else self.competing_values

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from surlon.core.errors import UserError
 from surlon.core.spelling import listed
 from surlon.core.terminal import Watcher, unwatched
@@ -128,9 +126,7 @@ def _check_landmarks(study: Study, records: Records, flow: CohortFlow, findings:
 
 
 def _sites_without_events(records: Records) -> list[str]:
-    if records.site is None:
-        return []
-    if not (names := np.setdiff1d(records.site.astype(str), records.site[records.outcome.event].astype(str)).tolist()):
+    if not (names := records.sites_without("event")):
         return []
     return [
         f"No patient has the event at {'site' if len(names) == 1 else 'the sites'} {listed(names)}. Check that events "

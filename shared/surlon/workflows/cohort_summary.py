@@ -79,7 +79,7 @@ def _events(study: Study, records: Records, flow: CohortFlow) -> Summary:
     cohorts = [(start, records.at_risk(start)) for start in study.prediction.starts]
     rows, empty = [], []
     for horizon in study.prediction.horizons:
-        ahead = f"{horizon:g} {study.data.time_unit}"
+        ahead = study.data.duration(horizon)
         ends = [(start + horizon, cohort) for start, cohort in cohorts]
         events = [np.count_nonzero(cohort & outcome.event_by(end)) for end, cohort in ends]
         beyond = [np.count_nonzero(cohort & outcome.at_risk(end) & ~outcome.enters_after(end)) for end, cohort in ends]

@@ -33,10 +33,10 @@ def allocate(nodes: Sequence[Mapping[str, float]], jobs: int, workers: int | Non
         raise UserError(f"--device is '{device}', but Ray hands out the GPUs itself. Use auto, cpu or cuda.")
     usable = [(int(node["CPU"]), int(node.get("GPU", 0))) for node in nodes if node.get("CPU", 0) >= 1]
     if not usable:
-        raise UserError("No node of this Ray has a core to work with. Start one with --num-cpus of 1 or more.")
+        raise UserError("No node of the Ray cluster has a core to work with. Start one with --num-cpus of 1 or more.")
     gpus = 0 if device == "cpu" else sum(count for _, count in usable)
     if device == "cuda" and not gpus:
-        raise UserError("--device is cuda, but no node of this Ray has a GPU. Use auto or cpu.")
+        raise UserError("--device is cuda, but no node of the Ray cluster has a GPU. Use auto or cpu.")
     wanted = min(jobs, workers or gpus or jobs)
     sharing = math.ceil(wanted / gpus) if gpus else 0
 

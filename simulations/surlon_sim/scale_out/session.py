@@ -33,7 +33,9 @@ def ray_session(cluster: str | None, **options: Any) -> Iterator[None]:
     elif cluster is None:
         session = _borrowed()
     else:
-        raise UserError(f"This process already uses a Ray. Call ray.shutdown(), or leave out cluster='{cluster}'.")
+        raise UserError(
+            f"This process is already connected to Ray. Call ray.shutdown(), or leave out cluster='{cluster}'."
+        )
     with session:
         try:
             yield

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from surlon.study.scans import Method
 from surlon.survival.grid import snap
-from surlon.survival.outcome import Outcome
+from surlon.survival.outcome import Cause, Outcome
 
 _BY_VISIT = ("visit_time", "numeric", "categorical", "scan_index", "scan_failed", "had_input", "scanner")
 _BY_PATIENT = ("patients", "keys", "time", "event", "competing", "entry", "site", "held_out")
@@ -195,6 +195,12 @@ class Records:
         rest = self.take(np.flatnonzero(~patients))
         has_failed = rest.scan_failed is not None and rest.scan_failed.any()
         return replace(rest, left_out=self.left_out, scan_failed=rest.scan_failed if has_failed else None)
+
+    def sites_without(self, cause: Cause) -> list[str]:
+        """Those of `[data] site` at which no patient had that event, in order."""
+        if self.site is None:
+            return []
+        return sorted(map(str, set(self.site) - set(self.site[self.outcome.of(cause).event])))
 
     def by_site(self, site: NDArray[Any] | None = None) -> dict[str, Self]:
         """The records of each site, by `[data] site` or by one label for each patient.
