@@ -13,7 +13,7 @@ def in_words(items: Iterable[str]) -> str:
 
 def p_value_text(value: float, equals: str = "") -> str:
     """Such as "< 0.001", or "0.042" after `equals`."""
-    return "< 0.001" if value < 0.001 else f"{equals}{value:.{3 if value < 0.1 else 2}f}"
+    return "< 0.001" if value < 0.001 else f"{equals}{value:.3f}"
 
 
 def number_text(value: float, digits: int) -> str:
