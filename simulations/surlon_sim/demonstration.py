@@ -41,7 +41,7 @@ def demo(
     Returns:
         The comparison: a row for each way of training, with means over the landmarks and horizons.
 
-    Example:
+    Examples:
         >>> comparison = demo("surlon-demo")
         >>> comparison.columns.tolist()
         ['training', 'patients', 'auc', 'harrell_c', 'brier']
@@ -80,15 +80,15 @@ def heads_demo(
     Returns the run, and the correlation of its risk score with the true one among the held-out patients.
     """
     claim(out)
-    visits = write_heads(out, patients, watch=watch)
+    true_scores = write_heads(out, patients, watch=watch)
     study = load_study(out / "study.toml")
     records = read_records(study, watch=watch)
     check(study).write(out / "check")
     run = simulate(study, out / "run", data=records, device=device, watch=watch)
     held_out = records.take(np.flatnonzero(Selection(role="test").mask(records, study)))
     scores = run.model.predict(held_out).groupby("patient")["risk_score"].first()
-    explain(run.model, out / "visits.csv", scores.idxmax(), out / "explanation", device=device, watch=watch)
-    return run, float(scores.corr(visits.groupby("patient")["true_risk_score"].first()))
+    explain(run.model, out / "bids", scores.idxmax(), out / "explanation", device=device, watch=watch)
+    return run, float(scores.corr(true_scores))
 
 
 def _row(name: str, patients: int, evaluation: Evaluation) -> list[object]:

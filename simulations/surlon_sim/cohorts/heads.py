@@ -16,6 +16,7 @@ from surlon.data.scans.shaping import resize
 from surlon.data.scans.template import read_mni152
 from surlon.data.scans.volumes import Volume
 from surlon_sim.cohorts.atrophy import HIPPOCAMPI
+from surlon_sim.cohorts.bids import write_tables
 from surlon_sim.cohorts.rescans import Head, Protocol, save_scan
 
 GRID, SHAPE = scaling(2, (-99, -133, -91)), (100, 116, 100)
@@ -31,14 +32,14 @@ STUDY_FILE = """\
 name = "Atrophy in whole heads"
 
 [data]
-path = "visits.csv"
+path = "bids"
 site = "hospital"
-patient = "patient"
+patient = "participant_id"
 visit_time = "month"
 time = "followup"
 event = "event"
 time_unit = "months"
-image = "scan"          # heads get morphometry, with no further setting
+image = "T1w"           # heads get morphometry, with no further setting
 
 [prediction]
 landmarks = [18]
@@ -67,36 +68,34 @@ def made_up_head(random: np.random.Generator) -> tuple[Head, NDArray[np.float32]
     return Head(Volume(ndimage.map_coordinates(_template_head(), voxels, order=1), affine)), region
 
 
-def write_heads(folder: Path, patients: int, seed: int = 0, watch: Watcher = unwatched) -> pd.DataFrame:
-    """Two scans a patient, visits.csv and study.toml. The pace at which the hippocampi shrink sets the risk."""
+def write_heads(folder: Path, patients: int, seed: int = 0, watch: Watcher = unwatched) -> pd.Series:
+    """Write two scans a patient in BIDS, and study.toml.
+
+    Returns each patient's true risk score, which the pace of the hippocampi's shrinking sets.
+    """
     random = np.random.default_rng([seed, 3])
     pace, month = random.standard_normal(patients), random.uniform(12, 18, patients).round(1)
     onset = random.exponential(_MEDIAN_MONTHS / np.log(2), patients) / np.exp(_RISK_SPREAD * pace)
     people = pd.DataFrame(
         {
-            "patient": np.char.mod("P%03d", np.arange(patients) + 1),
+            "participant_id": np.char.mod("sub-%03d", np.arange(patients) + 1),
             "hospital": np.resize(list(PROTOCOLS), patients),
             "followup": 18 + np.minimum(onset, _LAST_MONTH).round(2) + 0.01,
             "event": (onset < _LAST_MONTH).astype(int),
-            "true_risk_score": (_RISK_SPREAD * pace).round(3),
         }
     )
-    visits = pd.concat([people.assign(month=0.0, scan="_1"), people.assign(month=month, scan="_2")]).sort_index(
-        kind="stable"
-    )
-    visits["scan"] = "scans/" + visits["patient"] + visits["scan"] + ".nii.gz"
-    (folder / "scans").mkdir(parents=True)
+    visits = pd.concat([people.assign(month=0.0), people.assign(month=month)], ignore_index=True)
+    paths = write_tables(visits, _RISK_SPREAD * pace, folder / "bids")
 
     def scan_twice(patient: int) -> None:
         own = np.random.default_rng([seed, 4, patient])
         head, region = made_up_head(own)
         loss = region * np.float32((_YEARLY_LOSS + _YEARLY_SPREAD * pace[patient]) * month[patient] / 12)
-        for name, moved in zip(visits["scan"][patient], (None, head.displacement(loss)), strict=True):
-            save_scan(head.scan(moved, PROTOCOLS[people["hospital"][patient]], own), folder / name)
+        for row, moved in ((patient, None), (patients + patient, head.displacement(loss))):
+            save_scan(head.scan(moved, PROTOCOLS[people["hospital"][patient]], own), paths[row])
 
     with ThreadPoolExecutor(2) as pool:
         for done, _ in enumerate(pool.map(scan_twice, range(patients)), 1):
             watch("Simulating heads", done, patients)
-    visits.to_csv(folder / "visits.csv", index=False)
     (folder / "study.toml").write_text(STUDY_FILE, encoding="utf-8")
-    return visits
+    return pd.Series(_RISK_SPREAD * pace, index=people["participant_id"])

@@ -15,12 +15,12 @@ def synthesise(
         str,
         typer.Argument(
             help="What sets the risk: atrophy (how fast the hippocampi shrink), texture (a fine pattern in the white "
-            "matter) or lesion (how fast one grows)."
+            "matter), lesion (how fast one grows) or heads (atrophy, in raw scans of whole heads)."
         ),
     ],
     out: Annotated[Path, typer.Option(help="A new folder for the BIDS data and the study file.")],
     patients: Annotated[
-        int, typer.Option(min=1, max=1_000_000, help="The number of patients, over all four hospitals.")
+        int, typer.Option(min=1, max=1_000_000, help="The number of patients, over all the hospitals.")
     ] = 700,
     seed: Annotated[int, typer.Option(min=0, help="The random seed. Another seed gives other patients.")] = 0,
     volume: Annotated[
