@@ -25,7 +25,7 @@ _UNIT = " ?(time|date|days?|months?|years?)"
 ROLE_NAMES = {
     "patient": (
         r"(patient|participant|subject|subj|pat|person|case|record|study) ?(id|no|nr|number)?",
-        r"[pr]?id|ptid|usubjid|mrn",
+        r"([pr]|pt|pat)?id ?(no|nr|num|number)?|usubjid|mrn",
         r".* id",
     ),
     "site": (
