@@ -40,7 +40,7 @@ def worked():
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_argument_is_described(name):
     text = inspect.getdoc(PUBLIC[name])
-    assert "\nExample:\n    >>> " in text
+    assert "\nExamples:\n    >>> " in text
     if name not in FIELDS_DESCRIBE_THEMSELVES:
         signature = inspect.signature(PUBLIC[name])
         assert [each for each in signature.parameters if each != "self" and f"\n    {each}: " not in text] == []

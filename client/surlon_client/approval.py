@@ -62,7 +62,7 @@ def approve(
     Returns:
         The study's hash, or None if `confirm` declined.
 
-    Example:
+    Examples:
         >>> approve("site", "study.toml", lambda text: input(text + "\\nApprove? ") == "yes")  # doctest: +SKIP
     """
     from surlon.models.conformance import check_plugin
@@ -178,7 +178,7 @@ def withdraw(path: Path | str, study: StudySource) -> str:
     Returns:
         The study's hash.
 
-    Example:
+    Examples:
         >>> withdraw("site", "study.toml")  # doctest: +SKIP
     """
     from surlon_client.erasure import exclusively

@@ -28,7 +28,7 @@ def back_up_site(path: Path | str, file: Path | str, *, journal: bool = True) ->
     Returns:
         The text that `surlon site backup` prints.
 
-    Example:
+    Examples:
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()
         >>> site = init_site("site", "St Mary", "visits.csv")

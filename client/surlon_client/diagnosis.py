@@ -24,7 +24,7 @@ def diagnose(path: Path | str) -> list[Finding]:
     Returns:
         One finding for each stage, from the name look-up to the enrolment, up to the first that fails.
 
-    Example:
+    Examples:
         >>> [finding.detail for finding in diagnose("site") if not finding.passed]  # doctest: +SKIP
         []
     """

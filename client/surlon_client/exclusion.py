@@ -59,7 +59,7 @@ def exclude(
     Raises:
         UserError: If any of the patients is unknown. Nothing has then changed.
 
-    Example:
+    Examples:
         >>> from surlon_client import init_site
         >>> _ = Path("visits.csv").write_text("id,age\\n0412,71\\n0413,68\\n")
         >>> site = init_site("site", "St Mary", "visits.csv")

@@ -86,7 +86,7 @@ def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_liste
     Returns:
         The site's name and public keys, with their `fingerprint`.
 
-    Example:
+    Examples:
         >>> Path("visits.csv").touch()
         >>> init_site("site", "St Mary", "visits.csv").name
         'St Mary'
@@ -131,7 +131,7 @@ def join(path: Path | str, federation_file: Path | str, confirm: Confirm) -> boo
     Returns:
         Whether the site joined.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()

@@ -24,7 +24,7 @@ def renew_keys(path: Path | str) -> Member:
     Returns:
         The site's name and new public keys, with their `fingerprint`.
 
-    Example:
+    Examples:
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()
         >>> before = init_site("site", "St Mary", "visits.csv")
@@ -53,7 +53,7 @@ def leave(path: Path | str, confirm: Confirm) -> bool:
     Returns:
         Whether the site left.
 
-    Example:
+    Examples:
         >>> leave("site", lambda text: input(text + "\\nLeave? ") == "yes")  # doctest: +SKIP
     """
     folder = SiteFolder.existing(path)

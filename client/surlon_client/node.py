@@ -41,7 +41,7 @@ def start_site(path: Path | str) -> None:
     Args:
         path: The folder of a site that has joined.
 
-    Example:
+    Examples:
         >>> start_site("site")  # doctest: +SKIP
     """
     folder = SiteFolder.existing(path)

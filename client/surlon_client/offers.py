@@ -56,7 +56,7 @@ def open_offers(path: Path | str) -> list[Path]:
     Returns:
         Files to read, and then to give to `approve` or to delete.
 
-    Example:
+    Examples:
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()
         >>> site = init_site("site", "St Mary", "visits.csv")

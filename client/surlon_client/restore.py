@@ -38,7 +38,7 @@ def restore_site(file: Path | str, path: Path | str) -> str:
     Returns:
         The text that `surlon site restore` prints, with anything that the operator still has to do.
 
-    Example:
+    Examples:
         >>> from surlon_client import back_up_site, init_site
         >>> Path("visits.csv").touch()
         >>> site = init_site("site", "St Mary", "visits.csv")

@@ -45,7 +45,7 @@ def settle_ledger(
     Returns:
         Whether the ledger was settled.
 
-    Example:
+    Examples:
         >>> settle_ledger("site", lambda text: input(text) == "yes", audit_log="shipped.jsonl")  # doctest: +SKIP
     """
     folder = SiteFolder.existing(path)

@@ -28,7 +28,7 @@ def site_status(path: Path | str) -> str:
     Returns:
         The text that `surlon site status` prints.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()

@@ -23,7 +23,7 @@ def back_up_server(path: Path | str, file: Path | str) -> str:
     Returns:
         The text that `surlon server backup` prints.
 
-    Example:
+    Examples:
         >>> from surlon_server import init_server
         >>> _ = init_server("coordinator", "localhost", 8443)
         >>> print(back_up_server("coordinator", "coordinator.backup"))  # doctest: +ELLIPSIS
@@ -48,7 +48,7 @@ def restore_server(file: Path | str, path: Path | str) -> str:
     Returns:
         The text that `surlon server restore` prints, with anything that the operator still has to do.
 
-    Example:
+    Examples:
         >>> from surlon_server import init_server
         >>> _ = init_server("coordinator", "localhost", 8443)
         >>> _ = back_up_server("coordinator", "coordinator.backup")

@@ -79,7 +79,7 @@ def run_deployed(
     Returns:
         The run, with its `model` and `metrics`. None if `out` already held the results.
 
-    Example:
+    Examples:
         >>> run = run_deployed("coordinator", "study.toml", "run", tell=print)  # doctest: +SKIP
     """
     folder, study, out = ServerFolder.existing(path), load_study(study), Path(out)

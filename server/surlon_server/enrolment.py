@@ -36,7 +36,7 @@ class OwnCertificate:
         key: Its private key.
         ca: The root that sites are to trust.
 
-    Example:
+    Examples:
         >>> own = OwnCertificate(certificate=Path("chain.pem"), key=Path("key.pem"), ca=Path("root.pem"))
         >>> own.ca.name
         'root.pem'
@@ -73,7 +73,7 @@ def init_server(
     Returns:
         What federation.json holds. It has no sites yet.
 
-    Example:
+    Examples:
         >>> init_server("coordinator", "localhost", 8443).address
         'localhost:8443'
     """
@@ -111,7 +111,7 @@ def enrol(path: Path | str, requests: Iterable[Path | str], *, new_ledger: bool 
     Returns:
         What federation.json now holds. Every site joins with that file.
 
-    Example:
+    Examples:
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()
         >>> site = init_site("site", "St Mary", "visits.csv")
@@ -167,7 +167,7 @@ def revoke(path: Path | str, name: str) -> FederationFile:
     Returns:
         What federation.json now holds.
 
-    Example:
+    Examples:
         >>> from surlon_client import init_site
         >>> Path("visits.csv").touch()
         >>> site = init_site("site", "St Mary", "visits.csv")
@@ -204,7 +204,7 @@ def renew(path: Path | str, own: OwnCertificate | None = None, *, authority: boo
     Returns:
         When it expires, and whether the root has so changed that no site can connect until it has joined again.
 
-    Example:
+    Examples:
         >>> _ = init_server("coordinator", "localhost", 8443)
         >>> expiry, must_join_again = renew("coordinator")
         >>> must_join_again
@@ -245,7 +245,7 @@ def add_root(path: Path | str, root: Path | str) -> FederationFile:
     Returns:
         What federation.json now holds. Every site joins with it before the certificate is renewed.
 
-    Example:
+    Examples:
         >>> add_root("coordinator", "next-root.pem").fingerprint  # doctest: +SKIP
     """
     folder = ServerFolder.existing(path)

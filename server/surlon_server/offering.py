@@ -28,7 +28,7 @@ def offer(
     Returns:
         For each site, whether it has approved the study with these sites, and can answer for it.
 
-    Example:
+    Examples:
         >>> offer("coordinator", "study.toml")  # doctest: +SKIP
         {'east': True, 'north': False, 'west': False}
     """

@@ -23,7 +23,7 @@ def server_status(path: Path | str) -> str:
     Returns:
         The text that `surlon server status` prints.
 
-    Example:
+    Examples:
         >>> from surlon_server import init_server
         >>> federation = init_server("coordinator", "localhost", 8443)
         >>> print(server_status("coordinator"))  # doctest: +ELLIPSIS

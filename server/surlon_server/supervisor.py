@@ -62,7 +62,7 @@ def start_server(path: Path | str) -> None:
     Args:
         path: The coordinator's folder.
 
-    Example:
+    Examples:
         >>> start_server("coordinator")  # doctest: +SKIP
     """
     folder = ServerFolder.existing(path)

@@ -46,7 +46,7 @@ def simulate(
     Returns:
         The run: its `model`, its `metrics` as a data frame, and the `summary` that the report shows.
 
-    Example:
+    Examples:
         >>> import numpy as np, pandas as pd
         >>> rng = np.random.default_rng(0)
         >>> age = rng.normal(70, 8, 400)

@@ -37,7 +37,7 @@ def check(
         The `problems`, which are not raised, with `notes` and summary `tables`. With scans, `scan_quality` is a data
         frame of each one's measures and verdict.
 
-    Example:
+    Examples:
         >>> surlon.check(study, visits).problems
         ()
     """

@@ -95,7 +95,7 @@ def evaluate(
     Returns:
         The `metrics`, and the `recalibrated` model if one was asked for.
 
-    Example:
+    Examples:
         >>> metrics = surlon.evaluate(model, visits).metrics
         >>> bool(metrics.query("metric == 'harrell_c'")["value"].gt(0.5).all())
         True

@@ -21,7 +21,7 @@ Table: TypeAlias = pd.DataFrame | Records | Path | str
 class Model(FittedModel):
     """A trained model: its `study`, its weights and its `baseline`. `load_model` and `simulate` give one.
 
-    Example:
+    Examples:
         >>> model.study.prediction.horizons
         (12.0,)
     """
@@ -41,7 +41,7 @@ class Model(FittedModel):
     ) -> pd.DataFrame:
         """`surlon.predict` with this model. It takes the same arguments, and returns the same table.
 
-        Example:
+        Examples:
             >>> model.predict(visits, landmark=6).shape
             (120, 10)
         """
@@ -51,7 +51,7 @@ class Model(FittedModel):
     def equation(self) -> pd.DataFrame:
         """The rows of equation.csv, for a Cox model on a table. A site's own copy gives its own baseline hazard.
 
-        Example:
+        Examples:
             >>> sorted(set(model.equation["quantity"]))
             ['baseline_hazard', 'centre', 'coefficient', 'constant']
         """
@@ -66,7 +66,7 @@ class Model(FittedModel):
             A module that maps `to_tensors` to the `risk_score` of `predict`, shaped (patients, landmarks). Its
             `linear` holds the linear score's weights, and its `network` is the trained network, or None.
 
-        Example:
+        Examples:
             >>> module = model.to_torch()
             >>> module(model.to_tensors(visits)).shape
             torch.Size([120, 1])
@@ -92,7 +92,7 @@ class Model(FittedModel):
         Returns:
             The `patients` ids, the linear score's `features` and the network's `batch`.
 
-        Example:
+        Examples:
             >>> model.to_tensors(visits, landmark=6).features.shape
             torch.Size([120, 1, 2])
         """
@@ -123,7 +123,7 @@ def load_model(source: FittedModel | Path | str) -> Model:
     Raises:
         UserError: If the folder is damaged, or its kind of model is not installed.
 
-    Example:
+    Examples:
         >>> model.save(folder / "model")
         >>> surlon.load_model(folder / "model").study.model.kind
         'cox'

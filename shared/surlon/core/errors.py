@@ -4,7 +4,7 @@
 class UserError(Exception):
     """A mistake that the user can mend. The message names the file, the row or key, and the remedy.
 
-    Example:
+    Examples:
         >>> try:
         ...     surlon.load_study("absent.toml")
         ... except surlon.UserError as error:

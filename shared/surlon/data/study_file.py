@@ -53,7 +53,7 @@ def load_study(source: StudySource) -> Study:
     Raises:
         UserError: With a line for each wrong key.
 
-    Example:
+    Examples:
         >>> data = {"time": "days", "event": "died", "time_unit": "days", "numeric": ["age"]}
         >>> study = load_study({"data": data, "prediction": {"landmarks": [0], "horizons": [365]}})
         >>> study.model.kind

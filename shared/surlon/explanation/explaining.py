@@ -63,7 +63,7 @@ def explain(
         The `predictions`, each input's `contributions` and, with scans, the `occlusion` maps. With competing
         events those are about the event's score, and `competing_contributions` about the other's.
 
-    Example:
+    Examples:
         >>> sorted(surlon.explain(model, visits, "7").contributions["input"])
         ['age', 'sex']
     """

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
     A network's score at a landmark may use the first `visible` visits, and no other patient.
 
-    Example:
+    Examples:
         >>> def latest_values(batch):  # (B, L, views · columns)
         ...     return batch.table.take_along_dim(batch.visible[..., None] - 1, dim=1)
     """

@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 class Column(NamedTuple):
     """One feature of the linear score.
 
-    Example:
+    Examples:
         >>> Column("age squared", block="squares").patch
         -1
     """
@@ -56,7 +56,7 @@ class FeatureGroup(ABC):
         study: The study.
         scaling: The pooled means and spreads of the inputs, and every group's `statistics`.
 
-    Example:
+    Examples:
         >>> class VisitCount(FeatureGroup):
         ...     name = "visits"
         ...

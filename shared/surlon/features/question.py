@@ -21,7 +21,7 @@ class Question(Bundle):
 
     Its fields travel to every site, and the coordinator gets the sum of what `compute` returns there.
 
-    Example:
+    Examples:
         >>> class VisitTotal(Question):
         ...     reveals = "how many visits the site's patients have"
         ...

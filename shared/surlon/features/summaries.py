@@ -55,7 +55,7 @@ def summary_width(study: Study) -> int:
         Three for each numeric input and one for each category; eight and two if patients can have several visits by
         the last landmark; and 0 without `[model] summaries`.
 
-    Example:
+    Examples:
         >>> surlon.summary_width(study.with_settings(model={"summaries": False}))
         0
     """

@@ -38,7 +38,7 @@ def table_width(study: Study) -> int:
     Returns:
         One for each numeric column and each category level but the first; three times that with `[model] changes`.
 
-    Example:
+    Examples:
         >>> surlon.table_width(study)
         2
     """

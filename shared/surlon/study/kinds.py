@@ -30,7 +30,7 @@ class Options(Section):
 
     The network finds them in `study.model.options`, with their defaults filled in.
 
-    Example:
+    Examples:
         >>> class GruOptions(Options):
         ...     hidden: int = 32
         >>> ModelKind(network="my_package.models:VisitGru", options=GruOptions).options().hidden
@@ -62,7 +62,7 @@ class ModelKind:
         convolutional: Whether the network keeps maps as large as a scan, which sets the size of a chunk.
         insight: Whether reports show PROMISE-AD's attributions, attention and components.
 
-    Example:
+    Examples:
         >>> gru = ModelKind(network="my_package.models:VisitGru")
         >>> gru.features == (DAMPED_TABLE, SCANS)
         True

@@ -178,7 +178,7 @@ class SimulationSettings(Section):
 class Study(Section):
     """Every setting of a study, validated and frozen. `load_study` makes one, and docs/study-file.md lists the keys.
 
-    Example:
+    Examples:
         >>> data = {"time": "days", "event": "died", "time_unit": "days", "numeric": ["age"]}
         >>> study = Study(data=data, prediction={"landmarks": [0], "horizons": [365]})
         >>> study.with_settings(model={"kind": "cox"}).model.changes

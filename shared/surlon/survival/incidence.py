@@ -32,7 +32,7 @@ def cumulative_incidence(event: Curves, competing: Curves, jumps: Floats, horizo
     `event` and `competing` give exp(−H₁) and exp(−H₂). Each fall in S is shared out between the causes, so the two
     incidences and S add up to 1. This is Aalen and Johansen's estimator as R's `survfit` gives it for a Cox model.
 
-    Example:
+    Examples:
         >>> def constant(rate):
         ...     return lambda horizons: np.exp(-rate * horizons)[None]
         >>> cumulative_incidence(constant(1), constant(3), np.array([1.0]), np.array([50.0])).round(2).tolist()

@@ -18,7 +18,7 @@ CAUSE_NAMES: dict[Cause, str] = {"event": "the event", "competing": "the competi
 class Outcome:
     """Follow-up over (entry, time]. It unpacks as `time, event`, the pair that other survival libraries take.
 
-    Example:
+    Examples:
         >>> outcome = Outcome(time=np.array([2.0, 5.0, 9.0]), event=np.array([True, False, True]))
         >>> outcome.at_risk(2).tolist()
         [False, True, True]

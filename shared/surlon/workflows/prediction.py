@@ -59,7 +59,7 @@ def predict(
         The frame's `attrs["notes"]` say what you should know of the reading, such as each scan that failed, with its
         file and the remedy.
 
-    Example:
+    Examples:
         >>> rows = surlon.predict(model, visits, landmark=6, horizons=[6, 12])
         >>> list(rows.columns[:5])
         ['patient', 'landmark', 'horizon', 'risk_score', 'survival']

@@ -59,7 +59,7 @@ def compare(
     Returns:
         The comparison, whose `summary`, `metrics` and `runs` are data frames.
 
-    Example:
+    Examples:
         >>> import numpy as np, pandas as pd
         >>> rng = np.random.default_rng(0)
         >>> age = rng.normal(70, 8, 400)

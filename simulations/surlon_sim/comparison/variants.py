@@ -34,7 +34,7 @@ class Variant:
         latest_scan: Show each landmark only the patient's latest scan.
         fit: A function to use in place of surlon's training. It must pickle: a module's function, or a `partial`.
 
-    Example:
+    Examples:
         >>> fedavg = Variant("fedavg", {"training": {"strategy": "fedavg"}})
         >>> fedavg.joined(Variant("cox", {"model": {"kind": "cox"}})).name
         'fedavg, cox'

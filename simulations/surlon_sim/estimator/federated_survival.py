@@ -61,7 +61,7 @@ class FederatedSurvival(BaseEstimator):
         n_features_in_: The number of columns of `X`.
         feature_names_in_: Their names, if all are text.
 
-    Example:
+    Examples:
         >>> import numpy as np, pandas as pd
         >>> from surlon_sim import FederatedSurvival
         >>> rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ class Ray:
         cluster: HOST:PORT of a running cluster's head, or "auto". By default a private Ray is started on this machine.
         workers: The most processes to use. By default one for each GPU, or without GPUs one for each core.
 
-    Example:
+    Examples:
         >>> Ray(workers=2)
         Ray(cluster=None, workers=2)
     """

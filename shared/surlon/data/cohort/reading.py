@@ -85,7 +85,7 @@ def read_records(
     Raises:
         UserError: With every problem in the data.
 
-    Example:
+    Examples:
         >>> records = surlon.read_records(study, visits)
         >>> len(records), records.numeric.shape
         (120, (240, 1))

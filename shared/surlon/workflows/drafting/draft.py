@@ -75,7 +75,7 @@ def draft_study(
     Returns:
         The study file's `text`, and the `questions` that only its author can settle.
 
-    Example:
+    Examples:
         >>> 'event = "event"' in surlon.draft_study(visits).text
         True
     """
