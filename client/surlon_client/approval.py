@@ -28,9 +28,10 @@ if TYPE_CHECKING:
     from surlon_client.proposal import Proposal
 
 _TERMS = (
-    "\nBelow, the inputs are those columns and scans. A landmark is a time at which the study makes predictions, and a "
-    "horizon is how far ahead they look. The risk score is what the model makes of a patient's inputs, and the linear "
-    "score is its Cox part. The loss measures the model's error, and its gradient says how to improve the model."
+    "\nBelow, the inputs are the data that the model predicts from. A landmark is a time at which the study makes "
+    "predictions, and a horizon is how far ahead they look. The risk score is what the model makes of a patient's "
+    "inputs, and the linear score is its Cox part. The loss measures the model's error, and its gradient says how to "
+    "improve the model."
 )
 
 
@@ -113,8 +114,7 @@ def approve(
         lines = [
             f"Study {study.name!r}, hash {approval.study[:12]}",
             f"Sites: {', '.join(approval.sites)}",
-            f"Data: {source}, where {patients} of {len(records)} patients reach a landmark (a time at which the study "
-            "makes predictions)",
+            f"Data: {source}, where {patients} of {len(records)} patients reach a landmark",
             *exclusions.in_words(),
             f"Approver: {approver}",
             f"Expires: {term.shown(ends) if ends else 'never'}",

@@ -61,7 +61,9 @@ class InputCounts(Comparing):
 class InputSums(Comparing):
     """(columns + patches · channels, 3) the count, the sum and the sum of absolute values, over the rows."""
 
-    reveals: ClassVar[str] = "the total of each input, which for a scan is taken over each of its square patches"
+    reveals: ClassVar[str] = (
+        "the total of each input, which for an image is taken over each of the patches that it is cut into"
+    )
     wide: ClassVar[bool] = True
 
     selection: Selection
