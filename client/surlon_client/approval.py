@@ -225,7 +225,10 @@ def _in_plain_words(study: Study, sites: int, policy: Policy) -> Iterator[str]:
     else:
         yield "\nWITHOUT secure aggregation: the coordinator or the other site can work out this site's own sums."
     if study.is_private:
-        yield "The study is differentially private: this site adds noise to everything that it sends."
+        yield (
+            "The study is differentially private: this site adds noise to everything that it sends. The budget ε "
+            "limits how much any one patient can affect that."
+        )
     else:
         yield (
             f"Risk scores are summed over groups of at least {study.privacy.min_cell} patients, of whom only one or "

@@ -33,11 +33,11 @@ device = "auto"                     # or cpu, cuda, cuda:N
 
 [policy]
 min_patients = 10                   # take part in no study with fewer patients here
-min_cell = 10                       # a study's [privacy] min_cell must be at least this
-require_secure_aggregation = true   # masks, and at least three sites
+min_cell = 10                       # a study must sum over groups of at least this many patients
+require_secure_aggregation = true   # hide this site's own sums in a total over at least three sites
 require_privacy = false             # if true, not even --trust-coordinator approves a study without epsilon
-max_epsilon = 10                    # the most that all private studies together may spend here
-max_delta = 1e-4
+max_epsilon = 10                    # the privacy budget that all private studies together may spend here
+max_delta = 1e-4                    # the same for their delta
 # colluding_sites = 1               # the most other sites that could side with the coordinator; by default all
 share_metrics = false               # let the coordinator see this site's own metrics
 # max_approval_days = 365           # the longest term of an approval; by default it need not expire

@@ -52,7 +52,9 @@ def progress_bars(show: bool = True) -> Iterator[Watcher]:
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    # As the table's own title, it would be wrapped to the table's width.
+    console().print(title, style="italic")
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for name in header:
         table.add_column(name, overflow="fold")
     for row in rows:

@@ -30,7 +30,10 @@ class ClippedMoments(BoundedQuestion):
     closes in from the public bounds on the data's own spread.
     """
 
-    reveals: ClassVar[str] = "the rough mean and spread of each input, which for an image is patch by patch"
+    reveals: ClassVar[str] = (
+        "the rough mean and spread of each input, which for an image are taken over each of the patches that it is cut "
+        "into"
+    )
     MEAN_PART: ClassVar[float] = 0.8
     SPREAD_PART: ClassVar[float] = 0.6
     """The two parts' shares of a norm of 1."""

@@ -70,7 +70,9 @@ class Gradient(BoundedQuestion):
 
 
 class LinearGradient(Gradient):
-    reveals: ClassVar[str] = "the gradient of the loss in the linear score's weights, clipped for each patient"
+    reveals: ClassVar[str] = (
+        "the gradient of the loss in the linear score's weights, with each patient's part limited in size (clipped)"
+    )
 
     purpose: Literal["relevance", "linear score"]
     scaling: Scaling
@@ -132,7 +134,8 @@ class LinearGradient(Gradient):
 
 class NetworkGradient(Gradient):
     reveals: ClassVar[str] = (
-        "the gradient of the loss in the network's weights, clipped for each patient of a secret random sample"
+        "the gradient of the loss in the network's weights, over a secret random sample, with each patient's part "
+        "limited in size (clipped)"
     )
 
     predictor: Predictor

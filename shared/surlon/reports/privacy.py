@@ -110,8 +110,8 @@ def in_plain_words(study: Study, sites: int) -> Iterator[str]:
     require_enough_budget(study, sites)
     costs = ", ".join(f"ε = {budget.cost(role):.3g} for '{role}'" for role in budget.roles)
     yield (
-        f"Each site spends ε = {budget.epsilon:g} at δ = {budget.delta:g}, for adding or removing one patient. Every "
-        f"patient is in just one of these sets, and bears only its cost: {costs}."
+        f"Each site spends ε = {budget.epsilon:g} at δ = {budget.delta:g}, for adding or removing one patient. A "
+        f"smaller ε protects more. A patient bears only the cost of the one set that they are in: {costs}."
     )
     if collusion := _collusion(study, sites):
         yield collusion

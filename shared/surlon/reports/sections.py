@@ -266,7 +266,8 @@ def _privacy(summary: RunSummary) -> Section:
     if (spent := summary.privacy) is not None:
         text = (
             f"Differential privacy was on. Each site spent ε = {spent.epsilon:.3g} at δ = {spent.delta:g}, for adding "
-            "or removing one patient. Every figure on this page, counts included, carries noise."
+            "or removing one patient. A smaller ε protects more. Every figure on this page, counts included, carries "
+            "noise."
         )
         left = ", ".join(f"{site} {epsilon:.3g}" for site, epsilon in spent.left.items())
         left = (

@@ -93,10 +93,11 @@ def _footnotes(study: Study, found: Characteristics) -> Iterator[str]:
         f"Follow-up counts from the landmark{since}. Its median (quartiles) are by the reverse Kaplan-Meier estimator, "
         "and a dash is one that is not reached."
     )
-    yield (
-        f"The inputs' medians and quartiles are approximate, because they are read from a histogram. {FILE} says how "
-        "far each can be off."
-    )
+    if study.data.numeric:
+        yield (
+            f"The inputs' medians and quartiles are approximate, because they are read from a histogram. {FILE} says how "
+            "far each can be off."
+        )
     if any(row.note == WITHHELD for row in found.rows):
         yield (
             f"A figure is withheld if it rests on fewer than {study.privacy.min_cell} patients, or would give so few "

@@ -118,7 +118,7 @@ def _mean_of(average: Average, shown: str) -> str:
     landmarks, horizons = {row.landmark for row in rows}, {row.horizon for row in rows}
     over = in_words(name for name, own in (("landmarks", landmarks), ("horizons", horizons)) if len(own) > 1)
     low, high = (f"{100 * end(_figures(rows)[:, 0]):.0f}{shown}" for end in (min, max))
-    return f" It is a mean over the {over}{f', which range from {low} to {high}' * (low != high)}."
+    return f" The figure is a mean over the {over}{f', which range from {low} to {high}' * (low != high)}."
 
 
 def _ranking(ranking: Average) -> str:

@@ -71,7 +71,7 @@ def _codes(study: Study, reading: Reading) -> Summary:
         [quoted(code)[1:-1] or "(blank)", meaning.get(value_key(code), other), f"{count:,}"]
         for code, count in list(counts.items())[:MOST_ROWS]
     ]
-    return Summary(f"Codes in '{column.name}'", ["Code", "Read as", "Rows"], rows)
+    return Summary(f"Codes in '{column.name}'", ["Code", "Read as", "Visits" if data.wide else "Rows"], rows)
 
 
 def _events(study: Study, records: Records, flow: CohortFlow) -> Summary:

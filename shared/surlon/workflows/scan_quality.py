@@ -160,14 +160,14 @@ class ScanQuality:
                 "Medians of the usable scans",
                 ["Site", *(measure(name).title for name in self.values)],
                 [[name, *(self._median(each, own & ~failed) for each in self.values)] for name, own in groups],
-                "Two figures are those of first and of later scans."
+                "Where there are two figures, they are of first scans and of later ones."
                 * bool("fit" in self.values and self.is_later.any()),
             )
         yield Summary(
             "Outliers" if len(outliers) <= EXAMPLES else f"The furthest {EXAMPLES} of {len(outliers):,} outliers",
             ["Scan", "File", "Stands out by"],
             [[self.scans.labels[row], self.file(row), self.flagged(row)] for row in outliers[:EXAMPLES]],
-            "Outliers stay in the study. Look at them on the contact sheet, and blank the cell of any that is wrong."
+            "Outliers stay in the study. Look at them on the contact sheet, and blank the path of any that is wrong."
             * bool(len(outliers)),
         )
 
@@ -175,4 +175,4 @@ class ScanQuality:
         """Of a measure that depends on the order, the first scans' and then the later ones'."""
         values, parts = self.values[name], (~self.is_later, self.is_later) if measure(name).by_order else (True,)
         known = (values[chosen & part & np.isfinite(values)] for part in parts)
-        return "/".join(number_text(np.median(each), 3) for each in known if len(each))
+        return " / ".join(number_text(np.median(each), 3) for each in known if len(each))
