@@ -67,7 +67,7 @@ def test_a_landmark_that_a_later_one_stands_for_has_nearly_breslows_baseline():
     study = small.study(model={"kind": "cox"}, prediction={"time_step": 1})
     records = surlon.read_records(study, frame)
     fit = fit_model(small.job_of(study, records))
-    assert [note for note in fit.notes if "landmark 4 from the next" in note]
+    assert [note for note in fit.notes if "between landmark 4 and the next" in note]
 
     forecast, horizons = fit.model.forecast(records, 4), np.array([1.0, 3, 6, 12, 24])
     time, event = records.outcome

@@ -95,7 +95,7 @@ def _footnotes(study: Study, found: Characteristics) -> Iterator[str]:
     )
     if study.data.numeric:
         yield (
-            f"The inputs' medians and quartiles are approximate, because they are read from a histogram. {FILE} says how "
+            f"The inputs' medians and quartiles are read from a histogram, so they are approximate. {FILE} says how "
             "far each can be off."
         )
     if any(row.note == WITHHELD for row in found.rows):

@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 import tomllib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -26,6 +26,11 @@ _NOT_STATE = (
     *(f"*.sqlite{side}" for side in _SIDE_FILES),
 )
 _OWNERS = {"site": "a site", "server": "a coordinator"}
+_PARSERS: dict[str, Callable[[str], object]] = {
+    ".json": json.loads,
+    ".toml": tomllib.loads,
+    ".pem": lambda text: text.index("-----END"),
+}
 
 
 class _LastBackup(Document):
@@ -193,7 +198,7 @@ def is_whole(path: Path) -> bool:
     """Whether the file is there, and can be read as what its name says."""
     if path.suffix == ".sqlite":
         return is_sound(path)
-    parse = {".json": json.loads, ".toml": tomllib.loads, ".pem": lambda text: text.index("-----END")}.get(path.suffix)
+    parse = _PARSERS.get(path.suffix)
     try:
         if parse:
             parse(path.read_text("utf-8-sig"))
