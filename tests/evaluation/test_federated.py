@@ -210,7 +210,7 @@ def test_coarse_groups_are_said_and_one_group_is_never_called_chance():
     assert "two risk groups" in one.find("auc", 0, 24).note
     assert one.find("auc", 0, 24).value is one.find("harrell_c", 0).value is None
     assert one.find("brier", 0, 24).value > 0
-    assert "fewer than 8 groups" in few.find("auc", 0, 24).note
+    assert "fewer than 8 risk groups" in few.find("auc", 0, 24).note
     assert many.find("auc", 0, 24).note == ""
 
 

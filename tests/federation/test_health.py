@@ -174,7 +174,7 @@ def test_both_ends_warn_of_an_expiring_authority_and_the_coordinator_of_its_cert
     server.federation().write(site.federation_file)
     assert "WARNING: The certificate expires on" in server_status(server.path)
     assert "WARNING: The authority expires on" in server_status(server.path)
-    assert "WARNING: The coordinator's authority expires on" in site_status(site.path)
+    assert "WARNING: The coordinator's certificate authority expires on" in site_status(site.path)
 
 
 def test_causes_go_only_to_whoever_can_read_the_folder_and_a_hung_thread_is_one(tmp_path):

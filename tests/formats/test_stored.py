@@ -194,7 +194,7 @@ def test_the_audit_chain_is_whole_and_goes_on(site):
         "PrivateLifeTable",
     ]
     ask_life_table(site, number=2)
-    assert "8 entries, chain intact" in site_status(site.path)
+    assert "8 entries, hash chain intact" in site_status(site.path)
     its_own = dict.fromkeys(("version", "time", "previous", "question", "number", "request_sha256", "reply_sha256"))
     assert holds(
         json.loads(site.audit.path.read_text().splitlines()[-1]) | its_own,
