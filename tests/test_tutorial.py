@@ -134,7 +134,7 @@ def test_the_private_model_has_learnt_something(follow):
     folder = follow("hospitals").folder
     assert json.loads((folder / "run" / "privacy.json").read_text(encoding="utf-8"))["epsilon"] == 3
     metrics = surlon.evaluate(folder / "run" / "model", folder / "north.csv").metrics
-    assert metrics.query("metric == 'auc'")["value"].item() > 0.6
+    assert metrics.query("metric == 'auc'")["value"].item() > 0.68
 
 
 @pytest.mark.parametrize("name", ["rotterdam", "gbsg", "mgus2"])
