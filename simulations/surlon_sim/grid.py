@@ -1,6 +1,7 @@
 """Flower Grids of simulated nodes."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from itertools import count
 
 from flwr.app import Context, Message, RecordDict
@@ -44,12 +45,13 @@ class SimulatedGrid(PollingGrid):
 class InProcessGrid(SimulatedGrid):
     """It hands real messages to a ClientApp. They hold only text and bytes, so the two ends share no state."""
 
-    def __init__(self, app: ClientApp, nodes: int) -> None:
+    def __init__(self, app: ClientApp, nodes: int, pool: Executor | None = None) -> None:
+        """With a `pool`, the nodes answer side by side."""
         super().__init__(nodes)
-        self._app = app
+        self._app, self._map = app, pool.map if pool else map
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return [self._app(message, context) for message, context in self._take(message_ids)]
+        return list(self._map(lambda task: self._app(*task), self._take(message_ids)))
 
 
 def partition_of(context: Context) -> int:

@@ -28,6 +28,7 @@ from surlon_client.screening import Screen
 from surlon_server.app import gather, server_app
 from surlon_server.federation import Federation
 from surlon_sim.grid import InProcessGrid, partition_of
+from surlon_sim.site_threads import site_threads
 
 T = TypeVar("T")
 
@@ -122,6 +123,11 @@ def federate(
 ) -> T:
     """The result of `job`, with one node in this process for each of `sites`."""
     terms = simulated_terms(study, sites)
-    gates = simulated_gates(study, list(sites), sites, terms.run, device)
-    grid = InProcessGrid(client_app(lambda context: gates[partition_of(context)]), len(gates))
-    return coordinate(study, terms, grid, grid.server_context(), job)
+    with site_threads(study, sites, device) as pool:
+        # Sites that take turns can share the reading of each question.
+        groups = [{name: records} for name, records in sites.items()] if pool else [sites]
+        gates: dict[int, Gate] = {}
+        for group in groups:
+            gates |= simulated_gates(study, list(sites), group, terms.run, device)
+        grid = InProcessGrid(client_app(lambda context: gates[partition_of(context)]), len(gates), pool)
+        return coordinate(study, terms, grid, grid.server_context(), job)

@@ -15,12 +15,16 @@ _OVERLAP = 0.25
 
 def skewed_sites(trait: NDArray[np.float64], shares: Sequence[float], luck: NDArray[np.float64]) -> NDArray[np.int64]:
     """Sites of the given sizes, ordered by `trait`. `luck`, uniform on [0, 1), makes neighbouring sites overlap."""
-    place = _rank(_rank(trait, luck) + _OVERLAP * luck, luck)
+    by_luck = np.argsort(luck, kind="stable")
+    place = _rank(_rank(trait, by_luck) + _OVERLAP * luck, by_luck)
     return np.searchsorted(np.cumsum(shares)[:-1] / np.sum(shares), place, side="right")
 
 
-def _rank(values: NDArray[np.float64], luck: NDArray[np.float64]) -> NDArray[np.float64]:
-    return (np.argsort(np.lexsort([luck, values])) + 0.5) / len(values)
+def _rank(values: NDArray[np.float64], by_luck: NDArray[np.intp]) -> NDArray[np.float64]:
+    """From 0 to 1. Ties are in the order of `by_luck`."""
+    ranks = np.empty(len(values))
+    ranks[by_luck[np.argsort(values[by_luck], kind="stable")]] = np.arange(len(values))
+    return (ranks + 0.5) / len(values)
 
 
 def partition(records: Records, study: Study) -> dict[str, Records]:
@@ -41,4 +45,4 @@ def partition(records: Records, study: Study) -> dict[str, Records]:
     if kind == "scanner" and records.site is not None:
         trait = np.unique(records.site.astype(str), return_inverse=True)[1].astype(np.float64)
     site = skewed_sites(trait, [1 / (1 + n) if kind == "size" else 1 for n in range(sites)], luck)
-    return records.by_site(np.char.mod(f"site %0{len(str(sites))}d", site + 1))
+    return records.by_site(np.array([f"site {n + 1:0{len(str(sites))}}" for n in range(sites)], object)[site])

@@ -6,7 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from itertools import islice
@@ -92,7 +92,7 @@ def within_memory(job: Callable[[], Result], device: str, forget: Callable[[], N
     try:
         while True:
             try:
-                with _float32_convolutions():
+                with nullcontext() if device == "cpu" else _float32_convolutions():
                     return job()
             except RuntimeError as error:
                 if not is_out_of_memory(error):

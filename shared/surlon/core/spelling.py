@@ -26,6 +26,12 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def all_tidy(texts: list[str]) -> list[str]:
+    """`tidy` of each. One look at them all is enough for most ids and codes."""
+    joined = "".join(texts)
+    return texts if joined.isascii() and joined.isprintable() and " " not in joined else list(map(tidy, texts))
+
+
 def narrow(text: str) -> str:
     """The wide letters and digits of Japanese, Chinese and Korean keyboards as ASCII."""
     return text if text.isascii() else text.translate(_FULL_WIDTH)

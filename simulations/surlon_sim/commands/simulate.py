@@ -29,6 +29,7 @@ def simulate(
     The study's patients are split into sites on this machine, by [data] site or else by [simulation]. The sites run the
     same code as real hospitals do. The results are a trained model, report.html, a model card and tables.
     """
+    from surlon.commands.starting import importing_while_reading
     from surlon.core.terminal import console, print_table, progress_bars
     from surlon.data.cohort.reading import read_records
     from surlon.data.study_file import load_study
@@ -37,7 +38,8 @@ def simulate(
     chosen = chosen_ray(engine, cluster, workers) or engine
     study = load_study(study_file)
     with progress_bars() as watch:
-        records = read_records(study, watch=watch)
+        with importing_while_reading(study.data, "surlon_sim.simulation"):
+            records = read_records(study, watch=watch)
         # Imported only now, so that a mistake in the study or the table is reported without waiting for torch.
         from surlon.reports.closing import print_summary
         from surlon_sim import simulation

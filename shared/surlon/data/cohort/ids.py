@@ -18,6 +18,7 @@ _CUT = re.compile(r"[1-9]\d{14}0+")
 _ENOUGH_TO_BE_NO_CHANCE = 6
 _PADDING = re.compile(r"(?<!\d)(?<!\d[.,])0+(?=\d)")
 """Not after a decimal mark: a spreadsheet shows 1.10 as 1.1, which is not 1.01."""
+_ZERO_FIRST = re.compile(r"0(?<=\D0)(?=.)")
 
 
 def id_keys(ids: Iterable[bytes]) -> NDArray[np.uint64]:
@@ -40,7 +41,8 @@ def bare(name: str) -> str:
 
 def refuse_rounded(column: Column, things: str) -> None:
     codes, values = column.spellings
-    rounded = np.array([bool(_ROUNDED.fullmatch(value)) for value in values])
+    has_marks = any(map("".join(values).__contains__, "+.,"))
+    rounded = np.array([bool(_ROUNDED.fullmatch(value)) for value in values] if has_marks else [False] * len(values))
     long = [at for at, value in enumerate(values) if len(value) > 15 and value.isdigit()]
     if len(long) >= _ENOUGH_TO_BE_NO_CHANCE and all(_CUT.fullmatch(values[at]) for at in long):
         # Serial numbers that end in 0 by design still differ in their first 15 digits, so only the longer are sure.
@@ -53,6 +55,8 @@ def refuse_rounded(column: Column, things: str) -> None:
 
 def twins(names: Iterable[str]) -> dict[str, str]:
     """For each name that differs from an earlier one only in what `bare` drops, that earlier one."""
+    if _cannot_be_twins(names := list(names)):
+        return {}
     first: dict[str, str] = {}
     pairs = {name: other for name in names if (other := first.setdefault(bare(name), name)) != name}
     # Among many random codes of one length, some are as alike as a01b2 and a1b02.
@@ -61,6 +65,14 @@ def twins(names: Iterable[str]) -> dict[str, str]:
         for name, other in pairs.items()
         if len(name) != len(other) or not (name + other).isalnum() or name.lower() == other.lower()
     }
+
+
+def _cannot_be_twins(names: list[str]) -> bool:
+    """True of most lists of ids, and quick to see: letters of one case and digits, in one length or not padded."""
+    joined = "".join(names)
+    if not (joined.isascii() and joined.isalnum() and joined in (joined.lower(), joined.upper())):
+        return False
+    return len(set(map(len, names))) == 1 or not _ZERO_FIRST.search("\n".join(["", *names]))
 
 
 def refuse_twins(column: Column, names: Iterable[str], thing: str) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
@@ -14,12 +15,12 @@ from surlon.data.cohort.death_search import censoring_doubts
 from surlon.data.cohort.deaths import Doubt, report_doubts
 from surlon.data.cohort.episodes import first_events, read_episodes, with_time_at_risk
 from surlon.data.cohort.form_dates import refuse_later_forms
-from surlon.data.cohort.ids import id_keys
+from surlon.data.cohort.inputs import numbers_of, read_inputs
+from surlon.data.cohort.keys import patient_keys
 from surlon.data.cohort.later_inputs import later_inputs
 from surlon.data.cohort.leakage import find_leaks
 from surlon.data.cohort.merging import one_row_a_visit
 from surlon.data.cohort.outcomes import KEPT, Reasons, derived_outcomes, diagnoses, stated_outcomes, with_entry
-from surlon.data.cohort.plausibility import refuse_impossible_ages
 from surlon.data.cohort.records import LeftOut, Reason, Records
 from surlon.data.cohort.redcap import ROW_LABELS
 from surlon.data.cohort.renamed_scans import refuse_renamed_scans
@@ -90,8 +91,10 @@ def read_records(
         >>> len(records), records.numeric.shape
         (120, (240, 1))
     """
-    reading = read(load_study(study), source, Findings(), outcomes=outcomes, until=until, local=local, watch=watch)
-    return reading.checked()
+    study = load_study(study)
+    records = read(study, source, Findings(), outcomes=outcomes, until=until, local=local, watch=watch).checked()
+    pa.default_memory_pool().release_unused()  # Arrow would hold on to the memory of the table's text.
+    return records
 
 
 def read(
@@ -191,7 +194,7 @@ def read(
     kept = visits.owner[visits.starts]
     reason[(reason == KEPT) & (np.bincount(kept, minlength=count) == 0)] = Reason.NO_VISIT
 
-    numeric, categorical = _inputs(visits)
+    numeric, categorical = read_inputs(visits)
     scans = read_scans(visits, study, watch, to_predict=not outcomes, sites=site) if data.images else None
     if scans and not approved:
         refuse_renamed_scans(visits, scans)
@@ -213,7 +216,8 @@ def read(
     )
     later = {} if approved or not outcomes else later_inputs(records, visits, clock, study.prediction.starts[0], source)
     leaks = _refuse_leaks(records, visits, later) if outcomes else {}
-    return Reading(replace(records, keys=_keys(records, bool(data.patient), scans)), all_visits, scans, leaks, doubts)
+    keys = patient_keys(records, bool(data.patient), scans)
+    return Reading(replace(records, keys=keys), all_visits, scans, leaks, doubts)
 
 
 def _measured(visits: Visits, scanner: str | None, outcomes: bool) -> list[str]:
@@ -286,11 +290,6 @@ def _held_out(visits: Visits) -> NDArray[np.bool_]:
     return visits.per_patient(column, test, "A patient in both train and test would flatter the model: pick one.") == 1
 
 
-def _numbers(visits: Visits, name: str) -> NDArray[np.float64]:
-    values = visits.column(name).numbers(visits.data.decimal, limits=visits.data.detection_limits)
-    return values * visits.local.factor(name)
-
-
 def _eligible(visits: Visits, rows: Visits, outcomes: bool) -> NDArray[np.bool_]:
     """By the first visit or, for a fact about the patient, by the first of the `rows` that has it."""
     data, eligible = visits.data, np.ones(len(visits.starts), bool)
@@ -302,36 +301,7 @@ def _eligible(visits: Visits, rows: Visits, outcomes: bool) -> NDArray[np.bool_]
         if rule.values is not None:
             eligible &= first.column(name).positions(rule.values) >= 0
         else:
-            values = _numbers(first, name)
+            values = numbers_of(first, name)
             eligible &= values >= (-np.inf if rule.min is None else rule.min)
             eligible &= values <= (np.inf if rule.max is None else rule.max)
     return eligible
-
-
-def _inputs(visits: Visits) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    data = visits.data
-    numeric = np.empty((len(visits.rows), len(data.numeric)))
-    for position, name in enumerate(data.numeric):
-        numeric[:, position] = _numbers(visits, name)
-        if visits.doubts(column := visits.column(name)):
-            refuse_impossible_ages(column, numeric[:, position])
-    categorical = np.empty((len(visits.rows), len(data.categorical)), np.int32)
-    for position, (name, levels) in enumerate(data.categorical.items()):
-        categorical[:, position] = visits.column(name).categories(levels)
-    return numeric, categorical
-
-
-def _keys(records: Records, has_ids: bool, scans: VisitScans | None) -> NDArray[np.uint64]:
-    if has_ids:
-        contents = [patient.encode() for patient in records.patients]
-    else:
-        outcome = [] if records.time is None else [part for part in vars(records.outcome).values() if part is not None]
-        first = records.offsets[:-1]
-        parsed = np.column_stack(
-            [records.visit_time[first], records.numeric[first], records.categorical[first], *outcome]
-        )
-        # One bit pattern for NaN and one for zero, however they were written.
-        parsed = np.where(np.isnan(parsed), np.inf, parsed + 0.0).astype("<f8")
-        names = [scans.names[at] for at in first] if scans else [""] * len(parsed)
-        contents = [row.tobytes() + name.encode() for row, name in zip(parsed, names, strict=True)]
-    return id_keys(contents)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.threads import side_by_side
 from surlon.study.scans import Method
 from surlon.survival.grid import snap
 from surlon.survival.outcome import Cause, Outcome
@@ -210,11 +211,11 @@ class Records:
         labels = self.site if site is None else site
         if labels is None:
             raise ValueError("these records have no sites")
-        names, home = np.unique(labels.astype(str), return_inverse=True)
-        number = {name: position for position, name in enumerate(names.tolist())}
+        own = (labels if labels.dtype == object else labels.astype(str)).tolist()
+        number = {name: position for position, name in enumerate(sorted(set(own)))}
+        home = np.fromiter(map(number.__getitem__, own), np.int32, len(own))
         theirs = self.left_out.site if site is None and self.left_out.site is not None else [""] * len(self.left_out)
         left_home = np.array([number.get(name, 0) for name in theirs], np.int64)
-        return {
-            name: replace(self.take(np.flatnonzero(home == at)), left_out=self.left_out.take(left_home == at))
-            for name, at in number.items()
-        }
+        members = np.split(np.argsort(home, kind="stable"), np.bincount(home).cumsum()[:-1])
+        parts = side_by_side(self.take, members, len(self) // max(len(number), 1))
+        return {name: replace(parts[at], left_out=self.left_out.take(left_home == at)) for name, at in number.items()}

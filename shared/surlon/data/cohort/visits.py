@@ -286,22 +286,24 @@ def read_ids(
         findings.raise_problems()
     column = _in_full(column)
     codes, values = column.spellings
-    plain = list(map(without_decimals, values))
+    joined = "".join(values)
+    plain = list(map(without_decimals, values)) if "." in joined or "," in joined else values
     if plain != values and len(set(plain)) < len(set(values)):
         # Only a table that has both spellings is changed, because a patient's place in the split follows from the id.
         values = plain
-    used = np.flatnonzero(np.bincount(codes)).tolist()
-    ids = sorted({values[code] for code in used if values[code].lower() not in MISSING})
-    positions = dict(zip(ids, range(len(ids)), strict=True))
-    owner = np.array([positions.get(value, -1) for value in values], np.int64)[codes]
+    used = [code for code in np.flatnonzero(np.bincount(codes)).tolist() if values[code].lower() not in MISSING]
+    order = np.array(sorted(used, key=values.__getitem__), np.int64)
+    names, positions = np.array(values, object)[order], np.full(len(values), -1)
+    is_new = np.append(True, names[1:] != names[:-1])[: len(names)]
+    positions[order], ids = is_new.cumsum() - 1, names[is_new].tolist()
+    owner = positions[codes]
     column.refuse(
         owner < 0, "so the row belongs to nobody. Fill in the id on every row. Remove only a row that is no patient's."
     )
     refuse_rounded(column, "patients")
-    column.refuse(
-        np.array(["\0" in value for value in values])[codes],
-        "with a NUL byte, so the file is damaged. Export it again.",
-    )
+    if "\0" in joined:
+        damaged = np.array(["\0" in value for value in values])[codes]
+        column.refuse(damaged, "with a NUL byte, so the file is damaged. Export it again.")
     if not approved and column_key(name) not in map(column_key, data.trusted):
         refuse_twins(column, ids, "patient")
         column.refuse_changed_ids()

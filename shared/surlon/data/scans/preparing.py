@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from surlon.core.errors import UserError
 from surlon.core.terminal import Watcher
+from surlon.core.threads import cores
 from surlon.data.scans.cache import ScanCache
 from surlon.data.scans.descriptors import descriptor_count
 from surlon.data.scans.errors import ScanError
@@ -108,7 +109,7 @@ def prepare_scans(
                         done.append(row)
 
             # Small arrays are all Python's own work, which threads only slow down.
-            workers = 1 if visits[0].paths[0].endswith(".npy") else _workers()
+            workers = 1 if visits[0].paths[0].endswith(".npy") else min(cores(), _MOST_WORKERS)
             with ThreadPoolExecutor(workers) as pool:
                 jobs = {pool.submit(work) for _ in range(workers)}
                 try:
@@ -135,8 +136,3 @@ def prepare_scans(
         ).items()
     }
     return PreparedScans(arrays, descriptors, quality, readable, errors, unlike)
-
-
-def _workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_WORKERS)

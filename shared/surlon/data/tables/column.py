@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from surlon.core.spelling import MISSING, listed, quoted, tidy, value_key
+from surlon.core.spelling import MISSING, all_tidy, listed, quoted, tidy, value_key
 from surlon.data.tables.dates import holds_dates, parse_date, read_dates
 from surlon.data.tables.findings import Findings
 from surlon.data.tables.numbers import LIMIT, Numbers, is_plain_number, read_numbers
@@ -86,7 +86,7 @@ class Column:
         codes, values = self.table.spellings(self.name)
         if recoded := self._recoded:
             values = [recoded.get(value_key(value), value) for value in values]
-        return codes[self.rows], list(map(tidy, values))
+        return codes[self.rows], all_tidy(values)
 
     @property
     def aliases(self) -> Mapping[str, str]:
@@ -188,8 +188,7 @@ class Column:
     def _refuse_outlying_codes(self, values: NDArray[np.float64]) -> None:
         """A labelled code beyond the measurements is no measurement, in whatever language its label is."""
         codes = [float(code) for code in self.labels if is_plain_number(code) and code not in self._recoded]
-        coded = np.isin(values, codes)
-        if not coded.any():
+        if not codes or not (coded := np.isin(values, codes)).any():
             return
         measured = np.unique(values[~coded & ~np.isnan(values)])
         # A scale such as -3 to 3 has labels at both ends.
@@ -249,7 +248,10 @@ class Column:
         )
 
     def _checked(self, read: Numbers, unreadable: str | Callable[[int], str], ambiguous: str) -> NDArray[np.float64]:
-        values, wrong, unclear = read.values[self.rows], read.unreadable[self.rows], read.ambiguous[self.rows]
+        values = read.values[self.rows]
+        if not (read.unreadable.any() or read.ambiguous.any()):
+            return values
+        wrong, unclear = read.unreadable[self.rows], read.ambiguous[self.rows]
         self.refuse(wrong, unreadable)
         self.refuse_first(unclear, ambiguous)
         return np.where(unclear, np.nan, values)

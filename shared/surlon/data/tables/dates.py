@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from surlon.core.spelling import MISSING, value_key
 from surlon.data.tables.numbers import Numbers
-from surlon.data.tables.table import Table, as_numpy
+from surlon.data.tables.table import Table, contains, distinct
 
 _TIME_OF_DAY = r"(?i)([T:]|,? +)[0-9]{1,2}:[0-9]{2}.*$"
 _MONTHS = "january february march april may june july august september october november december"
@@ -81,10 +81,10 @@ def _has_short_year(text: str) -> bool:
 
 def date_spellings(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
     text = cells.cast(pa.string())
-    if pc.match_substring(text, ":").true_count:
+    if contains(text, ":"):
         text = pc.replace_substring_regex(text, _TIME_OF_DAY, "")
-    encoded = pc.dictionary_encode(text, null_encoding="encode")
-    return as_numpy(encoded.indices), [value or "" for value in encoded.dictionary.to_pylist()]
+    codes, values = distinct(text)
+    return codes, [value or "" for value in values.to_pylist()]
 
 
 def _readings(table: Table, column: str) -> tuple[np.ndarray, list[tuple[float | None, float | None]]]:

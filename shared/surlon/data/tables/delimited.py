@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +46,7 @@ def read_delimited(
         raise UserError(f"{path} cannot be read as a table ({error}). Look for a quote that is not closed.") from error
 
 
-def _text(path: Path, unpacked: bytes | None, encoding: str) -> TextIO:
+def _text(path: Path, unpacked: bytes | None, encoding: str) -> io.TextIOWrapper:
     if unpacked is None:
         return path.open(encoding=encoding, newline="")
     return io.TextIOWrapper(io.BytesIO(unpacked), encoding, newline="")
@@ -110,17 +109,24 @@ def _read(path: Path, unpacked: bytes | None, wanted: Sequence[str] | None, enco
             "if it is no patient's."
         ),
     )
-    cells = {column: parsed[str(number)][first:].combine_chunks() for column, number in columns.items()}
+    # Each column's pieces are given up as it is joined, so that the table is not held twice.
+    pieces, parsed = {int(number): parsed[number] for number in parsed.column_names}, None
+    joined = {number: pieces.pop(number)[first:].combine_chunks() for number in list(pieces)}
+    cells = {column: joined[number] for column, number in columns.items()}
     filled = without_empty_rows(
         cells, rows[first:], lambda: (values[first:].combine_chunks() for values in parse(range(width)).columns)
     )
     return Table(str(path), header, *filled, path.parent, delimiter=delimiter)
 
 
-def _refuse_open_quote(path: Path, file: TextIO, delimiter: str, rows: int) -> None:
+def _refuse_open_quote(path: Path, file: io.TextIOWrapper, delimiter: str, rows: int) -> None:
     """A quote that is never closed takes the rows below it into one cell, and Arrow does not object."""
     with file:
-        if sum(1 for _ in file) == rows:
+        file.reconfigure(newline=None)
+        lines, last = 0, "\n"
+        for text in iter(lambda: file.read(_LONGEST_LINE), ""):
+            lines, last = lines + text.count("\n"), text[-1]
+        if lines + (last != "\n") == rows:
             return
         file.seek(0)
         done = 0

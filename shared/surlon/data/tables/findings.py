@@ -26,6 +26,10 @@ class Findings:
         if message not in self.notes:
             self.notes.append(message)
 
+    def add(self, others: "Findings") -> None:
+        self.problems += [message for message in others.problems if message not in self.problems]
+        self.notes += [message for message in others.notes if message not in self.notes]
+
     def problem_at_each(self, cases: Sequence[int] | NDArray[Any], describe: Callable[[int], str]) -> None:
         """The first few cases of one kind in full, and how many more there are."""
         more = f" ({len(cases) - EXAMPLES:,} more like this.)"

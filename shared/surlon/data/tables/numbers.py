@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from surlon.core.spelling import MISSING, narrow, value_key
-from surlon.data.tables.table import Table, as_numpy, where
+from surlon.data.tables.table import Table, as_numpy, contains, distinct, where
 
 _PLAIN = r"^[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([.,' ’])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
@@ -20,6 +20,7 @@ _SURELY_DECIMAL = (
     r"^\s*[+-]?(([0-9]*|[0-9]{1,3}(\%(other)s[0-9]{3})+)\%(mark)s([0-9]{1,2}|[0-9]{4,})"
     r"|(0|[0-9]{4,}|[0-9]{1,3}(\%(other)s[0-9]{3})+)\%(mark)s[0-9]{3})\s*$"
 )
+_TRIED_FIRST = 1000
 LIMIT = re.compile(r"[<>≤≥]=? ?")
 
 
@@ -53,27 +54,18 @@ def read_numbers(
     table: Table, column: str, replacements: Mapping[str, str], decimal: str | None, limits: bool = False
 ) -> Numbers:
     cells = table.cells[column]
-    values = np.full(len(cells), np.nan)
     unreadable, ambiguous = np.zeros((2, len(cells)), bool)
     recodable = np.ones(len(cells), bool)
     try:
-        values[where(pc.is_valid(cells))] = as_numpy(cells.drop_null().cast(pa.float64(), safe=False))
+        # Arrow words an error for every cell that it cannot read, which takes far longer than reading one.
+        _as_floats(cells[:_TRIED_FIRST])
+        values = _as_floats(cells)
     except pa.ArrowInvalid:
-        cells = pc.utf8_trim_whitespace(cells)
-        plain = pc.match_substring_regex(cells, _PLAIN)
-        values[where(plain)] = as_numpy(pc.replace_substring(cells.filter(plain), ",", ".").cast(pa.float64()))
-        odd = pc.invert(plain)
-        encoded = cells.filter(odd).dictionary_encode()
-        parsed = [
-            parse_number(replacements.get(value_key(text), text), limits=limits)
-            for text in encoded.dictionary.to_pylist()
-        ]
-        values[where(odd)] = np.array(parsed, float)[as_numpy(encoded.indices)]
-        unreadable[where(odd)] = np.array([number is None for number in parsed], bool)[as_numpy(encoded.indices)]
-        recodable[where(odd)] = False
+        codes, spelled = distinct(cells)
+        values, unreadable, recodable = (each[codes] for each in _read_text(spelled, replacements, limits))
     if column in table.written:
         _settle_lone_marks(table, column, values, ambiguous, decimal)
-    written = values.copy()
+    written = values.copy() if replacements else values
     for old, new in replacements.items():
         code = float(old) if old.lstrip("+-") == "inf" else parse_number(old)
         if code is not None and (replacement := parse_number(new)) is not None:
@@ -83,15 +75,40 @@ def read_numbers(
     return Numbers(values, unreadable, ambiguous)
 
 
+def _as_floats(cells: pa.Array) -> NDArray[np.float64]:
+    """A copy, with NaN for a blank."""
+    numbers = cells.cast(pa.float64(), safe=False)
+    if not numbers.null_count:
+        return as_numpy(numbers).copy()
+    values = np.full(len(cells), np.nan)
+    values[as_numpy(pc.is_valid(numbers))] = as_numpy(numbers.drop_null())
+    return values
+
+
+def _read_text(cells: pa.Array, replacements: Mapping[str, str], limits: bool) -> tuple[NDArray, NDArray, NDArray]:
+    """The values; which cells are unreadable; and which are plain numbers, to be recoded by their value."""
+    cells, values = pc.utf8_trim_whitespace(cells), np.full(len(cells), np.nan)
+    plain, (unreadable, odd) = pc.match_substring_regex(cells, _PLAIN), np.zeros((2, len(cells)), bool)
+    values[where(plain)] = as_numpy(pc.replace_substring(cells.filter(plain), ",", ".").cast(pa.float64()))
+    odd[where(pc.invert(plain))] = True
+    texts = cells.filter(pc.invert(plain)).to_pylist()
+    parsed = [parse_number(replacements.get(value_key(text), text), limits=limits) for text in texts]
+    values[odd], unreadable[odd] = np.array(parsed, float), [number is None for number in parsed]
+    return values, unreadable, ~odd
+
+
 def _settle_lone_marks(table: Table, column: str, values: NDArray, ambiguous: NDArray, decimal: str | None) -> None:
     """`1,234` and `1.234` follow the other numbers in their column, then the setting, then the rest of the table."""
     if table.delimiter != ";" and decimal != "," and not table.has_commas:
         return
-    cells = pc.utf8_trim_whitespace(table.written[column])
-    for mark in ".,":
-        either = where(pc.match_substring_regex(cells, _EITHER % re.escape(mark)))
-        if not len(either):
+    if not (marks := [mark for mark in ".," if contains(table.written[column], mark)]):
+        return
+    codes, cells = distinct(table.written[column])
+    cells = pc.utf8_trim_whitespace(cells)
+    for mark in marks:
+        if not len(spellings := where(pc.match_substring_regex(cells, _EITHER % re.escape(mark)))):
             continue
+        either = np.isin(codes, spellings)
         shown = _decimal_marks([cells]) or set(decimal or _decimal_marks(table.written.values()))
         settled = shown.pop() if len(shown) == 1 else decimal
         if settled is None:
@@ -107,6 +124,6 @@ def _decimal_marks(texts: Collection[pa.Array]) -> set[str]:
         if any(
             pc.match_substring_regex(text, _SURELY_DECIMAL % {"mark": mark, "other": other}).true_count
             for text in texts
-            if pc.match_substring(text, mark).true_count
+            if contains(text, mark)
         )
     }

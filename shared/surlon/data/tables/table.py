@@ -20,6 +20,7 @@ MAX_UNPACKED_BYTES = 2**31
 MAX_ROWS = 20_000_000
 MAX_CELLS = 500_000_000
 HEADER_SEARCH_ROWS = 50
+_FIRST_CELLS = 1000
 
 
 @dataclass(eq=False)
@@ -65,15 +66,15 @@ class Table:
 
     @cached_property
     def has_commas(self) -> bool:
-        return any(pc.match_substring(values, ",").true_count for values in self.written.values())
+        return any(contains(values, ",") for values in self.written.values())
 
     def text(self, column: str) -> pa.Array:
         return self.cells[column].cast(pa.string())
 
     def spellings(self, column: str) -> tuple[NDArray[np.int64], list[str]]:
         """Each row's position in a list of the column's distinct values, which is all that Python has to look at."""
-        encoded = pc.dictionary_encode(self.text(column), null_encoding="encode")
-        return as_numpy(encoded.indices).astype(np.int64), [value or "" for value in encoded.dictionary.to_pylist()]
+        codes, values = distinct(self.text(column))
+        return codes.astype(np.int64), [value or "" for value in values.to_pylist()]
 
 
 def as_numpy(values: pa.Array) -> NDArray[Any]:
@@ -81,6 +82,20 @@ def as_numpy(values: pa.Array) -> NDArray[Any]:
     if pa.types.is_boolean(values.type):
         return as_numpy(values.cast(pa.uint8())).astype(bool)
     return np.from_dlpack(values)
+
+
+def contains(text: pa.Array, mark: str) -> bool:
+    """Whether any cell has this ASCII character. Most columns are cleared by one look at all of their bytes."""
+    content = text.buffers()[2]
+    if content is None or not (np.frombuffer(content, np.uint8) == ord(mark)).any():
+        return False
+    return bool(pc.match_substring(text[:_FIRST_CELLS], mark).true_count or pc.match_substring(text, mark).true_count)
+
+
+def distinct(cells: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
+    """Each cell's position among the different ones, of which a blank is one."""
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
+    return as_numpy(encoded.indices), encoded.dictionary
 
 
 def where(mask: pa.Array) -> NDArray[np.int64]:

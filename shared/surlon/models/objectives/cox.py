@@ -11,4 +11,5 @@ class Cox(Objective):
 
     def survival(self, outputs: Tensor, at: Floats, horizons: Floats, equivalent: Floats) -> Floats:
         hazard = self.baseline.between(self.study.prediction, at, horizons, equivalent)
-        return np.exp(-hazard * np.exp(outputs[:, :1].numpy()))
+        exponent = hazard * -np.exp(outputs[:, :1].numpy())
+        return np.exp(exponent, out=exponent)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.blocks import row_blocks
 from surlon.survival.metrics.life_table import (
     CENSORED,
     COMPETING,
@@ -38,11 +39,12 @@ class WeightedPatients:
     at_exit: Floats
     followed: Floats
 
-    def at(self, points: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Floats]:
+    def at(self, points: NDArray[np.int64], block: slice = slice(None)) -> tuple[NDArray[np.bool_], Floats]:
         """(members, points) who is a case by the end of these intervals, and the weight: 0 for an unknown outcome."""
-        ended, entered = self.interval[:, None] <= points, self.first[:, None] <= points
-        own = (self.at_exit[self.interval] * (self.column != CENSORED))[:, None]
-        return ended & (self.column == EVENT)[:, None], np.where(ended, own, entered * self.followed[points])
+        first, interval, column = self.first[block, None], self.interval[block, None], self.column[block, None]
+        ended, own = interval <= points, self.at_exit[interval] * (column != CENSORED)
+        followed = (first <= points) * self.followed[points] if first.any() else self.followed[points]
+        return ended & (column == EVENT), np.where(ended, own, followed)
 
 
 def brier_losses(
@@ -59,11 +61,15 @@ def brier_losses(
     for position, last in enumerate(lasts):
         points = np.unique(np.ceil(np.linspace(first, last, _POINTS_BETWEEN_HORIZONS + 1)[1:]).astype(np.int64))
         predicted, times = risk(elapsed[points]), np.append(latest_time, elapsed[points])
+        widths = np.diff(times)
+        shares = (widths + np.append(widths[1:], 0)) / 2
         for cohort, own in zip(cohorts, losses, strict=True):
-            case, weight = cohort.at(points)
-            loss, (latest, mean) = weight * (case - predicted[cohort.members]) ** 2, own[:, position].T
-            area = mean * latest_time + np.trapezoid(np.column_stack([latest, loss]), times)
-            own[:, position + 1] = np.column_stack([loss[:, -1], area / times[-1]])
+            members = np.arange(len(predicted))[cohort.members]
+            for block in row_blocks(len(members), len(points)):
+                case, weight = cohort.at(points, block)
+                loss, (latest, mean) = weight * (case - predicted[members[block]]) ** 2, own[block, position].T
+                area = mean * latest_time + latest * widths[0] / 2 + np.einsum("pt,t->p", loss, shares)
+                own[block, position + 1] = np.column_stack([loss[:, -1], area / times[-1]])
         latest_time, first = times[-1], last
     return [own[:, 1:] for own in losses]
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from surlon.core.blocks import column_major
 from surlon.data.cohort.records import Records
 from surlon.features.site_profile import Floats, first_values, is_seen
 from surlon.study.schema import Study
@@ -21,12 +20,14 @@ _MOST_CODES = 3
 def missing_codes(study: Study, records: Records) -> Iterator[Doubt]:
     """Values like 999 or −9 that several patients have, far beyond all other values of the column."""
     seen = is_seen(study, records)
-    for name, column in zip(study.data.numeric, column_major(records.numeric).T, strict=True):
-        known = seen & ~np.isnan(column)
-        different = _extremes(column if known.all() else column[known])
-        codes = [*_leading_codes(different), *_leading_codes(different[::-1])]
-        if not codes:
+    values = records.numeric if seen.all() else records.numeric[seen]
+    ends = np.column_stack([extreme.reduce(values, initial=np.nan) for extreme in (np.fmin, np.fmax)])
+    for name, column, own in zip(study.data.numeric, records.numeric.T, ends, strict=True):
+        if not any(_CODE.fullmatch(f"{end:.10g}") for end in own):
             continue
+        known = seen & ~np.isnan(column)
+        different = np.unique(column[known])
+        codes = [*_leading_codes(different), *_leading_codes(different[::-1])]
         rest = column[known & ~np.isin(column, codes)]
         for code in dict.fromkeys(codes) if len(rest) >= _FEWEST_WITHOUT else ():
             patients = len(np.unique(records.owner[known & (column == code)]))
@@ -56,12 +57,6 @@ def beyond_ranges(study: Study, records: Records) -> Iterator[Doubt]:
                 scale_remedy(name),
                 plain=True,
             )
-
-
-def _extremes(values: Floats) -> Floats:
-    """The different values in order, or none if neither the lowest nor the highest looks like a code."""
-    ends = [values.min(), values.max()] if len(values) else []
-    return np.unique(values if any(_CODE.fullmatch(f"{end:.10g}") for end in ends) else values[:0])
 
 
 def _leading_codes(different: Floats) -> Iterator[float]:

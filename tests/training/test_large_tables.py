@@ -1,0 +1,68 @@
+"""Blocks and threads, which only large tables meet, change no result."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import surlon
+import surlon_sim
+from surlon.core import blocks, threads
+from surlon.features.design import Design, row_features
+from surlon.features.workspace import Workspace
+from surlon_sim import site_threads
+from tests.training import small
+
+
+def results(study, table):
+    run = surlon_sim.simulate(study, data=table)
+    return run.metrics, run.coefficients, run.table1, run.model.predict(table, landmark=8), run.summary.notes
+
+
+@pytest.mark.parametrize("model", [{"splines": ["a"], "summaries": True}, {"baseline": "site"}])
+def test_small_blocks_on_threads_give_the_results_of_one_block(monkeypatch, model):
+    study = small.study(model={"kind": "cox", **model}, simulation={"sites": 2})
+    table = small.table(500)
+    *expected, notes = results(study, table)
+
+    askers, ask, before = set(), Workspace.ask, torch.get_num_threads()
+    monkeypatch.setattr(Workspace, "ask", lambda *given: askers.add(threading.current_thread()) or ask(*given))
+    monkeypatch.setattr(blocks, "NUMBERS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(blocks, "FEWEST_ROWS", 37)
+    monkeypatch.setattr(threads, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(site_threads, "FEWEST_ROWS", 1)
+    torch.set_num_threads(2)
+    try:
+        *found, own_notes = results(study, table)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    assert len(askers - {threading.main_thread()}) == 2 and own_notes == notes
+    for frames in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(*frames, rtol=1e-6)
+
+
+def test_the_design_without_changes_scores_as_the_whole_one():
+    study = small.study(model={"kind": "cox", "splines": ["a"]})
+    site = Workspace(study, surlon.read_records(study, small.table(300).drop_duplicates("id")))
+    scaling = small.scaling_of(study, site.records)
+    (features,), whole = row_features(site, [scaling]), Design(study, scaling).of_rows(site)
+    assert features.values.shape[1] == whole.shape[1] - 2 * len(scaling.table_mean)
+    np.testing.assert_array_equal(features.take(np.arange(len(whole))), whole)
+    weights = torch.randn(whole.shape[1], dtype=torch.float64)
+    np.testing.assert_allclose(features.scores(weights), whole @ weights.numpy())
+
+
+def test_problems_come_in_the_order_of_the_columns_on_any_number_of_threads(monkeypatch):
+    table = pd.DataFrame({f"x{number}": ["1", f"bad{number}"] for number in range(30)})
+    data = {"time": "t", "event": "e", "time_unit": "days", "numeric": list(table)}
+    study, messages = {"data": data, "prediction": {"landmarks": [0], "horizons": [1]}}, []
+    monkeypatch.setattr(threads, "FEWEST_ROWS", 1)
+    for cores in (1, 4):
+        monkeypatch.setattr(threads, "cores", lambda cores=cores: cores)
+        with pytest.raises(surlon.UserError, match="bad29") as error:
+            surlon.read_records(study, table.assign(t=[1, 2], e=[0, 1]))
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
