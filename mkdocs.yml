@@ -44,6 +44,7 @@ plugins:
             separate_signature: true
             merge_init_into_class: true
             docstring_section_style: list
+            docstring_options: { returns_multiple_items: false }
 
 nav:
   - Home: index.md
