@@ -66,6 +66,12 @@ def test_a_mistake_exits_2_with_the_file_the_key_and_the_nearest_key(tmp_path):
     assert result.stderr == f"Error: {tmp_path / 's.toml'}, training: unknown key 'stratgy'. Did you mean 'strategy'?\n"
 
 
+def test_a_full_disk_exits_1_so_that_a_service_is_started_again():
+    full = "def app(**_): raise OSError(errno.ENOSPC, 'No space left on device', 'nginx.conf')"
+    result = run("-c", f"import errno; from surlon import cli\n{full}\ncli.app = app; cli.main()")
+    assert (result.returncode, result.stderr) == (1, "Error: nginx.conf: No space left on device.\n")
+
+
 def test_a_study_saved_on_windows_is_the_same_study(tmp_path):
     (tmp_path / "plain.toml").write_text(STUDY)
     (tmp_path / "notepad.toml").write_text(STUDY, encoding="utf-8-sig", newline="\r\n")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from surlon_client.diagnosis import diagnose as diagnose
     from surlon_client.exclusion import exclude as exclude
     from surlon_client.folder import init_site as init_site
-    from surlon_client.folder import join as join
+    from surlon_client.membership import join as join
     from surlon_client.membership import leave as leave
     from surlon_client.membership import renew_keys as renew_keys
     from surlon_client.node import start_site as start_site
@@ -29,7 +29,7 @@ _EXPORTS = {
     "diagnose": "surlon_client.diagnosis",
     "exclude": "surlon_client.exclusion",
     "init_site": "surlon_client.folder",
-    "join": "surlon_client.folder",
+    "join": "surlon_client.membership",
     "leave": "surlon_client.membership",
     "open_offers": "surlon_client.offers",
     "renew_keys": "surlon_client.membership",

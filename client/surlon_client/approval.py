@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,10 @@ from surlon.service.database import databases_in
 from surlon.study.hashing import shared_settings, study_hash
 from surlon.study.schema import Study
 from surlon_client import term
+from surlon_client.audit import entries_in
 from surlon_client.cover import Grouping
 from surlon_client.folder import Confirm, SiteFolder
+from surlon_client.integrity import require_intact
 from surlon_client.journal import update_journal
 from surlon_client.ledger import Ledger
 from surlon_client.settings import Policy, SiteSettings, is_masked
@@ -73,6 +75,7 @@ def approve(
     from surlon_client.units import require_plausible
 
     folder, study = SiteFolder.existing(path), load_study(study)
+    require_intact(folder)
     settings, roster = folder.settings(), roster_for(folder, study)
     if settings.name not in (member.name for member in roster):
         raise UserError(f"The study's [federation] sites leave out {settings.name}, so there is nothing to approve.")
@@ -154,7 +157,9 @@ def _put_in_force(folder: SiteFolder, store: Store, study: Study, approval: Appr
         if study.is_private:
             write_snapshot(records, folder.snapshot(approval.study), approval.data)
         grouping = None if study.is_private else Grouping.of(study.at_sites(approval.sites), records)
-        number = store.note_reading(approval.data_set, proposal.reading, grouping)
+        # A restored site may have forgotten a run that summed these patients.
+        summed = any(entry["event"] == "restored" for entry in entries_in(folder.audit.path))
+        number = store.note_reading(approval.data_set, proposal.reading, grouping, summed=summed)
         approval = approval.model_copy(update={"grouping": number})
     if records.scan_failed is not None:
         terms["failed_scans"] = int(records.scan_failed.sum())
@@ -166,6 +171,10 @@ def _put_in_force(folder: SiteFolder, store: Store, study: Study, approval: Appr
         update_journal(folder)
     store.approve(approval)
     store.warn(approval.study, "failed scans", records.scan_failures)
+    if not study.is_private:
+        # It spends nothing, so it need not wait for the journal's disk.
+        with suppress(UserError):
+            update_journal(folder)
 
 
 def withdraw(path: Path | str, study: StudySource) -> str:
@@ -181,22 +190,28 @@ def withdraw(path: Path | str, study: StudySource) -> str:
     Examples:
         >>> withdraw("site", "study.toml")  # doctest: +SKIP
     """
-    from surlon_client.erasure import exclusively
-
     folder = SiteFolder.existing(path)
     is_hash = isinstance(study, str) and re.fullmatch("[0-9a-f]{8,64}", study) and not Path(study).exists()
-    start = str(study) if is_hash else study_hash(load_study(study))
+    ended = end_study(folder, str(study) if is_hash else study_hash(load_study(study)))
+    update_journal(folder, done=True)
+    return ended
+
+
+def end_study(folder: SiteFolder, start: str) -> str:
+    """Withdraw the study whose hash starts like this. The caller updates the journal."""
+    from surlon_client.erasure import exclusively
+
     with exclusively(folder), databases_in(folder.state), closing(Store(folder.database)) as store:
         matches = [approval.study for approval in store.approvals() if approval.study.startswith(start)]
         if len(matches) != 1:
             raise UserError(
-                f"{len(matches)} approved studies have the hash {start[:12]}. `surlon site status {path}` lists them."
+                f"{len(matches)} approved studies have the hash {start[:12]}. "
+                f"`surlon site status {folder.path}` lists them."
             )
         # The copy goes first: after a crash in between, the same command still finds the study.
         shutil.rmtree(folder.snapshot(matches[0]), ignore_errors=True)
         store.withdraw(matches[0])
     folder.audit.append("withdrawn", study=matches[0], account=term.account())
-    update_journal(folder, done=True)
     return matches[0]
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from surlon.core.errors import UserError
@@ -10,7 +11,8 @@ from surlon.service.backups import Owner, files_under
 from surlon_client.audit import entries_in
 from surlon_client.erasure import exclusively
 from surlon_client.folder import SiteFolder
-from surlon_client.journal import begin_journal, end_journals
+from surlon_client.integrity import require_intact, require_no_loss
+from surlon_client.journal import PLACES, begin_journal, end_journals
 
 _LEFT_OUT = ("approved", "epoch.json")
 """The copies of patients' records, and what each restore makes anew."""
@@ -39,16 +41,19 @@ def back_up_site(path: Path | str, file: Path | str, *, journal: bool = True) ->
     settings = folder.settings()
     owner_of(folder).require_place(file)
     with exclusively(folder):
-        unreached = [] if journal else end_journals(folder, but_beside=None)
+        require_intact(folder)
+        require_no_loss(folder, file)
         if journal:
             begin_journal(folder, file)
-        folder.audit.append("backup", file=str(file.absolute()))
-        others = [folder.request_file, folder.federation_file, *files_under(folder.state, _LEFT_OUT)]
+        began = datetime.now(UTC)
+        folder.audit.append("backup", file=str(file.absolute()), began=began.isoformat())
+        left_out = _LEFT_OUT if journal else (*_LEFT_OUT, PLACES)
+        others = [folder.request_file, folder.federation_file, *files_under(folder.state, left_out)]
         if (bundle := settings.network.ca_bundle) and bundle.resolve().is_relative_to(folder.path.resolve()):
             others.append(folder.path / bundle.resolve().relative_to(folder.path.resolve()))
-        owner_of(folder).back_up(file, settings.name, needed_in(folder), [*others, *files_under(folder.results)])
-        if journal:
-            unreached = end_journals(folder, but_beside=file)
+        others += files_under(folder.results)
+        owner_of(folder).back_up(file, settings.name, began, needed_in(folder), others)
+        unreached = end_journals(folder, but_beside=file if journal else None)
     lines = [f"{file} holds the site's private keys. Keep it as safe as {folder.path} itself."]
     if journal:
         lines.append("Leave the two journal files beside it where they are: later decisions are noted in them.")

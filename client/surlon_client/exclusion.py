@@ -24,6 +24,7 @@ from surlon_client.data import data_hash, reading_of
 from surlon_client.erasure import erase, exclusively, unfinished_mark
 from surlon_client.exclusions import Copy, Exclusion, Exclusions, Hashes, names_of, tags_of
 from surlon_client.folder import Confirm, SiteFolder
+from surlon_client.integrity import require_exclusions
 from surlon_client.journal import update_journal
 from surlon_client.lookup import Found, look_up
 from surlon_client.snapshot import read_snapshot
@@ -70,6 +71,7 @@ def exclude(
     ids = list(dict.fromkeys(str(each).strip() for each in ([patients] if isinstance(patients, str) else patients)))
     if not ids or not all(ids):
         raise UserError("Name the patients who have withdrawn. An id cannot be blank.")
+    require_exclusions(folder)
     with databases_in(folder.state), closing(Store(folder.database)) as store:
         found = look_up(folder, store, ids, data_set, id_column)
         if not confirm("\n".join(_about_to_happen(found, data_set))):
@@ -79,6 +81,8 @@ def exclude(
             entry = None
             if new := [each for each in found if not each.is_excluded]:
                 entry = _entry(folder, store, earlier, new, data_set, watch)
+                # From its first line in the audit log, a missing list is a lost one.
+                earlier.write(folder.exclusions, private=True)
                 folder.audit.append(
                     "excluded", exclusion=entry.id, patients=entry.names, data_set=data_set, account=term.account()
                 )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from hashlib import blake2b
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,9 @@ class Exclusion(Section):
 
 
 class Exclusions(Document):
+    max_bytes: ClassVar[int] = 2**30
+    """A national list of those who have opted out can hold millions."""
+
     entries: tuple[Exclusion, ...] = ()
 
     @classmethod

@@ -1,22 +1,19 @@
-"""A site's folder: making it, and joining a federation."""
+"""A site's folder: its files, and making it."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
 import tomli_w
 
 from surlon.core.errors import UserError
-from surlon.core.files import locked, write_atomically
+from surlon.core.files import write_atomically
 from surlon.core.settings import validate
 from surlon.protocol.roster import FederationFile, Member
 from surlon.service.backups import require_whole
-from surlon.service.database import databases_in
 from surlon_client.audit import AuditLog
 from surlon_client.keys import SiteKeys
 from surlon_client.ledger import Ledger
 from surlon_client.settings import TEMPLATE, SiteSettings, load_settings
-from surlon_client.store import Store
 
 Confirm = Callable[[str], bool]
 """Shown what is about to happen, and says whether to go ahead."""
@@ -64,7 +61,7 @@ class SiteFolder:
                 f"{self.path} has joined no federation. Run `surlon site join {self.path} federation.json`."
             )
         federation = FederationFile.read(self.federation_file)
-        _require_member(federation, self, self.federation_file)
+        require_member(federation, self, self.federation_file)
         return federation
 
     def snapshot(self, study: str) -> Path:
@@ -120,71 +117,7 @@ def init_site(path: Path | str, name: str, data: Path | str, *, monitoring_liste
     return keys.public(name)
 
 
-def join(path: Path | str, federation_file: Path | str, confirm: Confirm) -> bool:
-    """Pin the coordinator's address and authority, and the other sites' keys, if `confirm` agrees.
-
-    Args:
-        path: The site's folder.
-        federation_file: The federation.json that the coordinator sent after enrolling this site.
-        confirm: Is shown the address and the fingerprints, and says whether to accept them.
-
-    Returns:
-        Whether the site joined.
-
-    Examples:
-        >>> from pathlib import Path
-        >>> from surlon_client import init_site
-        >>> Path("visits.csv").touch()
-        >>> site = init_site("site", "St Mary", "visits.csv")
-        >>> from surlon_server import enrol, init_server
-        >>> _ = init_server("coordinator", "localhost", 8443)
-        >>> read_out_by_phone = enrol("coordinator", ["site/request.json"]).fingerprint
-        >>> join("site", "coordinator/federation.json", confirm=lambda shown: read_out_by_phone in shown)
-        True
-    """
-    folder = SiteFolder.existing(path)
-    federation = FederationFile.read(Path(federation_file))
-    _require_member(federation, folder, Path(federation_file))
-    lines = [
-        f"Coordinator: {federation.address}",
-        "Sites:",
-        *(f"  {site.fingerprint}  {site.name}" for site in federation.sites),
-        f"Fingerprint: {federation.fingerprint}",
-        "Confirm this fingerprint by another channel, with the coordinator and with another hospital. If a site in "
-        "this list were made up, the coordinator could defeat secure aggregation, which hides each site's own sums.",
-    ]
-    is_new = not (folder.federation_file.exists() or folder.keys().earlier)
-    if is_new and any(site.name == folder.settings().name for site in federation.revoked):
-        lines.append(
-            "WARNING: a site of this name has taken part before, and this folder may not hold its privacy ledger. If "
-            "its folder is still there, run `surlon site renew-keys` on that. If not, lower max_epsilon and max_delta "
-            "here by what it spent."
-        )
-    if not confirm("\n".join(lines)):
-        return False
-    folder.audit.append("joined", coordinator=federation.address, fingerprint=federation.fingerprint)
-    federation.write(folder.federation_file)
-    _delete_unused_keys(folder, federation)
-    return True
-
-
-def _delete_unused_keys(folder: SiteFolder, federation: FederationFile) -> None:
-    """Whoever has recorded a site's answers and steals an old mask key can unmask them, so none is kept idle."""
-    with locked(folder.keys_lock):
-        name, keys = folder.settings().name, folder.keys()
-        if not keys.earlier or keys.public(name) not in federation.sites:
-            return
-        with databases_in(folder.state), closing(Store(folder.database)) as store:
-            finished = {run.study for run in store.runs() if folder.result_folder(run.study, run.run).exists()}
-            # A private study that was withdrawn half way can be approved again, with the keys that it began with.
-            begun = {run.study for run in store.runs()} - finished
-            resumable = [each for each in store.approvals(ended_too=True) if each.is_private and each.study in begun]
-            approved = {member for approval in (*store.approvals(), *resumable) for member in approval.roster}
-        needed = tuple(earlier for earlier in keys.earlier if earlier.public(name) in approved)
-        keys.model_copy(update={"earlier": needed}).write(folder.keys_file, private=True)
-
-
-def _require_member(federation: FederationFile, folder: SiteFolder, source: Path) -> None:
+def require_member(federation: FederationFile, folder: SiteFolder, source: Path) -> None:
     name = folder.settings().name
     me, *earlier = (keys.public(name) for keys in folder.keys().newest_first)
     if not {me, *earlier}.isdisjoint(federation.sites):

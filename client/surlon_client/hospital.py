@@ -33,6 +33,7 @@ from surlon_client.epoch import epoch_of
 from surlon_client.erasure import finish_exclusions
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Admission
+from surlon_client.integrity import require_intact
 from surlon_client.ledger import Ledger
 from surlon_client.metrics import SiteMetrics
 from surlon_client.offers import keep_offer
@@ -62,6 +63,7 @@ class Hospital:
 
     def __init__(self, folder: SiteFolder, metrics: SiteMetrics) -> None:
         self._folder, self._metrics = folder, metrics
+        require_intact(folder)
         finish_exclusions(folder)
         settings = folder.settings()
         self._name, self._epoch = settings.name, epoch_of(folder)

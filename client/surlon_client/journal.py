@@ -12,7 +12,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
@@ -30,6 +30,8 @@ _DECISIONS = ("approved", "withdrawn", "charged", "settled", "excluded", "joined
 
 
 class Journal(Document):
+    max_bytes: ClassVar[int] = 2 * Exclusions.max_bytes
+
     entries: tuple[Entry, ...] = ()
     """As the audit log has them."""
     exclusions: Exclusions = Field(default_factory=Exclusions)
@@ -123,6 +125,11 @@ def end_journals(folder: SiteFolder, *, but_beside: Path | None) -> list[Path]:
                     continue
             places.remove(place)
     return unreached
+
+
+def journals_of(folder: SiteFolder) -> list[Journal]:
+    """Those that are within reach."""
+    return [journal for place in _read(folder) if (journal := place.read()) is not None]
 
 
 def find_journal(backup: SiteFolder, file: Path) -> tuple[Place, Journal] | None:

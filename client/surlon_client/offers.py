@@ -1,10 +1,12 @@
 """Studies that the coordinator has offered. Each becomes a study file for the operator to read, and nothing more."""
 
-from contextlib import closing
+import hashlib
+from contextlib import closing, suppress
 from pathlib import Path
 
 import tomli_w
 
+from surlon.core.errors import UserError
 from surlon.core.files import write_atomically
 from surlon.core.settings import read_toml, validate
 from surlon.protocol.codes import Code, Refusal
@@ -21,7 +23,7 @@ from surlon_client.store import Store
 MOST_KEPT = 20
 _MOST_BYTES = 16 * 2**20
 _NAME_LENGTH = 32
-"""Of a hash's digits: so many that no other study can take the place of a file that the operator has read."""
+"""Digits of the text's hash: so many that no other offer can take the place of a file that the operator has read."""
 
 
 def keep_offer(folder: SiteFolder, request: Request) -> None:
@@ -30,17 +32,17 @@ def keep_offer(folder: SiteFolder, request: Request) -> None:
         raise Refusal(Code.TOO_LARGE)
     try:
         study = Study.model_validate(request.body(Offer).settings)
-        text = tomli_w.dumps(Offer.of(study, study.federation.sites).settings)
+        text = tomli_w.dumps(settings := Offer.of(study, study.federation.sites).settings)
     except (ValueError, TypeError) as error:
         raise Refusal(Code.VERSION, f"the offer is no valid study: {str(error)[:500]!r}") from error
     if study_hash(study) != request.header.terms.study:
         raise Refusal(Code.VERSION, "the offered study has another hash in this release")
-    if not text.replace("\n", "").isprintable():
+    if not _is_printable(settings):
         raise Refusal(Code.MALFORMED, "the offer holds characters that an editor would not show")
     if study.scans.template not in (MNI152, NO_TEMPLATE) and not study.scans.template_image:
         raise Refusal(Code.POLICY, "the offer names a file on this machine as its template")
     _folder(folder).mkdir(exist_ok=True)
-    path = _folder(folder) / f"{study_hash(study)[:_NAME_LENGTH]}.toml"
+    path = _folder(folder) / f"{hashlib.sha256(text.encode()).hexdigest()[:_NAME_LENGTH]}.toml"
     write_atomically(path, text)
     for old in _oldest_first(folder)[:-MOST_KEPT]:
         old.unlink()
@@ -65,13 +67,27 @@ def open_offers(path: Path | str) -> list[Path]:
     """
     folder = SiteFolder.existing(path)
     with databases_in(folder.state), closing(Store(folder.database)) as store:
-        approved = {each.study[:_NAME_LENGTH]: set(each.sites) for each in store.approvals()}
-    return [file for file in _oldest_first(folder) if approved.get(file.stem) != set(offered(file).federation.sites)]
+        approved = {(each.study, frozenset(each.sites)) for each in store.approvals()}
+    return [file for file in _oldest_first(folder) if _terms(file) not in approved]
 
 
 def offered(file: Path) -> Study:
     """Unlike `load_study`, this opens no other file and downloads nothing."""
     return validate(Study, read_toml(file), file)
+
+
+def _terms(file: Path) -> tuple[str, frozenset[str]] | None:
+    """None for a file that its reader has left unreadable."""
+    with suppress(UserError):
+        study = offered(file)
+        return study_hash(study), frozenset(study.federation.sites)
+    return None
+
+
+def _is_printable(setting: object) -> bool:
+    if isinstance(setting, dict):
+        setting = [*setting, *setting.values()]
+    return all(map(_is_printable, setting)) if isinstance(setting, list | tuple) else str(setting).isprintable()
 
 
 def _folder(folder: SiteFolder) -> Path:

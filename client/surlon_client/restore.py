@@ -98,7 +98,10 @@ def _outdated(
     in_force = {approval.study for approval in _approvals(folder.database)}
     for study, entry in last_decisions(later).items():
         if entry["event"] == "approved" and study not in in_force:
-            yield f"The study {entry['name']!r} ({study[:12]}) was approved after the backup, and no longer is."
+            lost = f"The study {entry['name']!r} ({study[:12]}) was approved after the backup, and no longer is."
+            yield lost + " Approve it again before you exclude a patient, so that the site can hide the change." * (
+                "epsilon" not in entry
+            )
     events, taken = {entry["event"] for entry in later}, {folder.path / name for name in restoration.taken}
     if "keys renewed" in events and folder.keys_file in taken:
         yield (
@@ -134,10 +137,17 @@ def _restore_approvals(
     survives = history is not None and history[: len(saved)] == saved
     over = {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
     if survives:
+        _presume_summed(folder)
         end_approvals(folder, over)
     else:
+        _presume_summed(backup)
         end_approvals(backup, over | set(last_decisions(later)))
         restoration.take(folder.database)
+
+
+def _presume_summed(folder: SiteFolder) -> None:
+    with closing(Store(folder.database)) as store:
+        store.presume_summed()
 
 
 def _restore_exclusions(
@@ -150,7 +160,7 @@ def _restore_exclusions(
     if unlisted := [] if survives else unlisted_exclusions(merged, later):
         # Before the list is written: a restore that is run again would take that list for a survivor.
         end_approvals(folder, [approval.study for approval in _approvals(folder.database)])
-    if merged.entries or folder.exclusions.exists():
+    if merged.entries or unlisted or folder.exclusions.exists():
         merged.write(folder.exclusions, private=True)
     return unlisted
 

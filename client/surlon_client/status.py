@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from surlon.core.errors import UserError
 from surlon.core.files import is_locked
 from surlon.service.health import backup_in_words
 from surlon.service.monitoring import Endpoints, Report, report_of
@@ -12,6 +13,7 @@ from surlon_client.audit import entries_in
 from surlon_client.erasure import unfinished_mark
 from surlon_client.exclusions import Exclusions
 from surlon_client.folder import SiteFolder
+from surlon_client.integrity import require_intact
 from surlon_client.ledger import Ledger
 from surlon_client.notices import notices, unfinished
 from surlon_client.offers import open_offers
@@ -105,7 +107,12 @@ def _budget(folder: SiteFolder) -> Iterator[str]:
 
 
 def _exclusions(folder: SiteFolder) -> Iterator[str]:
-    yield from Exclusions.at(folder.exclusions).in_words()
+    try:
+        require_intact(folder)
+    except UserError as error:
+        yield f"WARNING: {error}"
+    else:
+        yield from Exclusions.at(folder.exclusions).in_words()
     if unfinished_mark(folder).exists():
         yield "WARNING: `site exclude` was interrupted. Run it again."
 

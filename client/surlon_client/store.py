@@ -294,6 +294,11 @@ class Store:
             self.register.note_patients(data_set, reading)
             return None if grouping is None else self.register.note(data_set, grouping, summed=summed)
 
+    def presume_summed(self) -> None:
+        """For a database that may have missed runs: a withdrawal from any of its exact studies needs a cover."""
+        with self._database:
+            self._database.execute("UPDATE cohorts SET summed = 1")
+
     def amend(self, approval: Approval, amended: Approval) -> None:
         """With other data, the study's runs are closed, and a new one has the whole of each quota."""
         with self._database:

@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from surlon.core.errors import UserError
@@ -34,7 +35,8 @@ def back_up_server(path: Path | str, file: Path | str) -> str:
     owner.require_place(file)
     # A renewal changes the certificate and federation.json together.
     with locked(folder.state):
-        owner.back_up(file, folder.federation().address, _needed_in(folder), files_under(folder.state, _MADE_ANEW))
+        others = files_under(folder.state, _MADE_ANEW)
+        owner.back_up(file, folder.federation().address, datetime.now(UTC), _needed_in(folder), others)
     return f"{file} holds the coordinator's private keys. Keep it as safe as {folder.path} itself."
 
 

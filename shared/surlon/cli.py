@@ -1,6 +1,7 @@
 """The `surlon` command. Packages add sub-commands through the `surlon.commands` entry points."""
 
 import atexit
+import errno
 import gc
 import io
 import sys
@@ -108,4 +109,5 @@ def main() -> None:
         if error.filename is None:
             raise
         typer.echo(f"Error: {error.filename}: {error.strerror}.", err=True)
-        sys.exit(UserError.exit_code)
+        # A full disk passes, so a service manager may try again.
+        sys.exit((RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UserError).exit_code)

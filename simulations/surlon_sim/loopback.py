@@ -19,7 +19,8 @@ from surlon.core.files import write_atomically
 from surlon.data.study_file import StudySource
 from surlon.service.monitoring import is_healthy
 from surlon_client.approval import approve
-from surlon_client.folder import SiteFolder, init_site, join
+from surlon_client.folder import SiteFolder, init_site
+from surlon_client.membership import join
 from surlon_server.enrolment import enrol, init_server
 from surlon_server.folder import ServerFolder
 from surlon_sim.cohorts.synthetic import SyntheticCohort

@@ -17,7 +17,8 @@ from deployment.nodes import echo, serving
 from federation import toy
 from surlon.core.errors import UserError
 from surlon_client.fleet import Fleet, LinkProblem, Stage
-from surlon_client.folder import SiteFolder, init_site, join
+from surlon_client.folder import SiteFolder, init_site
+from surlon_client.membership import join
 from surlon_server import certificates
 from surlon_server.enrolment import enrol, revoke
 from surlon_server.link.grid import LinkGrid

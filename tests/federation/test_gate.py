@@ -21,9 +21,9 @@ from surlon.protocol.messages import MAX_BYTES, Header, Request, Terms
 from surlon.protocol.roster import roster_hash
 from surlon.study.hashing import study_hash
 from surlon_client.approval import approve, withdraw
-from surlon_client.folder import join
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
+from surlon_client.membership import join
 from surlon_client.metrics import SiteMetrics
 from surlon_client.status import site_status
 from surlon_server.enrolment import revoke

@@ -12,7 +12,7 @@ from surlon.protocol.messages import Header, Request, Terms
 from surlon.protocol.offers import Offer
 from surlon.study.hashing import study_hash
 from surlon.study.schema import Study
-from surlon_client import approve, open_offers
+from surlon_client import approve, open_offers, site_status
 from surlon_client.commands import app
 from surlon_client.offers import MOST_KEPT
 from surlon_server import offer
@@ -66,9 +66,27 @@ def test_the_file_at_the_site_is_the_coordinator_s_study(linked, settings):
 
 def test_an_offer_cannot_mislead_its_reader_or_name_a_file(linked):
     assert send(linked, STUDY.with_settings(name="safe\u202eefasnu")) is Code.MALFORMED
+    assert send(linked, table_study(data={"missing": ["\x1b[2J\nfalse line"]})) is Code.MALFORMED
+    assert send(linked, table_study(data={"recode": {"x": {"\r": 1}}})) is Code.MALFORMED
     assert send(linked, STUDY, Terms.before_a_run(table_study())) is Code.VERSION
     assert send(linked, Study.model_validate(SCANS | {"scans": {"template": "a-patient.nii"}})) is Code.POLICY
     assert open_offers(linked.sites["east"].path) == []
+
+
+def test_a_later_offer_leaves_a_file_that_has_been_read_as_it_is(linked):
+    offer(linked.server.path, STUDY)
+    (file,) = open_offers(site := linked.sites["east"].path)
+    read = file.read_text()
+    offer(linked.server.path, STUDY.with_settings(federation={"sites": NAMES[:2]}))
+    assert len(open_offers(site)) == 2 and file.read_text() == read
+
+
+def test_an_offer_that_its_reader_has_spoilt_is_listed(linked):
+    send(linked, STUDY)
+    (file,) = open_offers(site := linked.sites["east"].path)
+    file.write_text(file.read_text() + "read by the privacy office\n")
+    assert str(file) in site_status(site)
+    assert "Delete this file" in CliRunner().invoke(app, ["offers", str(site)]).output
 
 
 def test_offers_cannot_fill_the_disk(linked):

@@ -11,7 +11,8 @@ from surlon.protocol.codes import Code
 from surlon.protocol.messages import Greeting
 from surlon.study.hashing import study_hash
 from surlon_client.approval import approve, withdraw
-from surlon_client.folder import SiteFolder, init_site, join
+from surlon_client.folder import SiteFolder, init_site
+from surlon_client.membership import join
 from surlon_client.status import site_status
 from surlon_server import certificates
 from surlon_server.enrolment import OwnCertificate, enrol, init_server, renew, revoke

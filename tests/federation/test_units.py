@@ -227,6 +227,14 @@ def test_other_patients_do_not_stop_a_study(change):
     assert not any(stops(cohort(seed=1).assign(**change), cohort(seed=2), cohort(seed=3)))
 
 
+@pytest.mark.parametrize(("here", "elsewhere"), [((8, 15), (26, 30)), ((60, 70), (20, 30)), ((8, 17), (50, 84))])
+def test_a_ward_at_one_end_of_a_score_or_a_dose_is_not_stopped(here, elsewhere):
+    random = np.random.default_rng(0)
+    ranges = here, elsewhere, elsewhere
+    tables = [cohort(150, seed).assign(creatinine=random.integers(*each, 150)) for seed, each in enumerate(ranges)]
+    assert not any(stops(*tables))
+
+
 @pytest.mark.parametrize(
     "values", [[-1, 0, 1, 2], [-9, -6, -2, 0, 4, 12], [99, 97, 95, 90, 80], [999, 700, 450, 300], [-1, 1]], ids=str
 )

@@ -46,7 +46,7 @@ def join(
     From then on the site trusts only the address, the certificate authority and the other sites' public keys in that
     file. Confirm the fingerprint that is shown by telephone, with the coordinator and with another hospital.
     """
-    from surlon_client.folder import join as join_federation
+    from surlon_client.membership import join as join_federation
 
     if not join_federation(folder, federation, asking("Is the fingerprint confirmed?", yes)):
         raise typer.Abort

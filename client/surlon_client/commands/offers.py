@@ -5,6 +5,7 @@ import shlex
 import typer
 
 from surlon.cli import command_app
+from surlon.core.errors import UserError
 from surlon_client.commands.options import Folder
 
 app = command_app()
@@ -17,7 +18,11 @@ def offers(folder: Folder) -> None:
 
     files = open_offers(folder)
     for file in files:
-        study = offered(file)
+        try:
+            study = offered(file)
+        except UserError as error:
+            typer.echo(f"{error}\n  Delete this file, and have the study offered again.")
+            continue
         privacy = f"private at ε = {study.privacy.epsilon:g}" if study.is_private else "NOT differentially private"
         typer.echo(f"Study {study.name!r}, {privacy}, with {', '.join(study.federation.sites)}")
         typer.echo(f"  surlon site approve {shlex.join([str(folder), str(file)])}")

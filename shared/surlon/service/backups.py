@@ -84,9 +84,9 @@ class Owner:
                     f"{file} exists, and is not a backup of {self.path}. Remove it, or choose another name."
                 ) from error
 
-    def back_up(self, file: Path, name: str, needed: Iterable[Path], others: Iterable[Path]) -> datetime:
+    def back_up(self, file: Path, name: str, began: datetime, needed: Iterable[Path], others: Iterable[Path]) -> None:
         """Copy the files in their order, and put the archive in the place of `file` only once it has been read back."""
-        began, draft = datetime.now(UTC), file.with_name(f".{file.name}.partial")
+        draft = file.with_name(f".{file.name}.partial")
         with locked(self.state / "backup.lock"), _scratch(draft), writing_to(file), databases_in(draft):
             files, required = dict[str, str](), list(needed)
             for path in dict.fromkeys([*required, *others]):
@@ -105,7 +105,6 @@ class Owner:
             unpack(draft / "archive")
             replace_durably(draft / "archive", file)
         _LastBackup(time=began, file=str(file.absolute())).write(self.state / _LAST)
-        return began
 
     @contextmanager
     def restoring(self, file: Path, needed: Iterable[Path]) -> Iterator["Restoration"]:

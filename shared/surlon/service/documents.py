@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -11,7 +11,6 @@ from surlon.core.files import write_atomically
 from surlon.core.settings import Section, validate
 
 FORMAT_VERSION = 1
-_MAX_BYTES = 2**22
 
 
 class Versioned(Section):
@@ -29,13 +28,15 @@ class Versioned(Section):
 
 
 class Document(Versioned):
+    max_bytes: ClassVar[int] = 2**22
+
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             with path.open("rb") as file:
-                content = file.read(_MAX_BYTES + 1)
-            if len(content) > _MAX_BYTES:
-                raise ValueError(f"it is over {_MAX_BYTES // 2**20} MiB")
+                content = file.read(cls.max_bytes + 1)
+            if len(content) > cls.max_bytes:
+                raise ValueError(f"it is over {cls.max_bytes // 2**20} MiB")
             given = json.loads(content)
             if not isinstance(given, dict) or "version" not in given:
                 raise ValueError("it names no format version")

@@ -21,8 +21,8 @@ _PLAIN_SDS, _ODD_SDS = 2.5, 1.5
 _ALWAYS_PLAIN_FACTOR = 10
 _PLAIN_FOR_AGES = 9
 """Hospitals for the young and for the old differ a lot, and two units of age differ by more."""
-_LARGEST_SCORE = 20
-"""Whole numbers up to this are often scores, on which a ward's patients can all sit at one end."""
+_LARGEST_SCORE = 100
+"""Whole numbers up to this are often scores, doses or ages, on which a ward's patients can all sit at one end."""
 _PLAIN_FOLLOW_UP, _ODD_FOLLOW_UP = 6, 3.5
 _MIRRORED_GAP, _MIRROR_ERROR = 0.35, 0.1
 _FEWEST_FOR_CODES = 20
