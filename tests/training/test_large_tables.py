@@ -21,7 +21,7 @@ def results(study, table):
     return run.metrics, run.coefficients, run.table1, run.model.predict(table, landmark=8), run.summary.notes
 
 
-@pytest.mark.parametrize("model", [{"splines": ["a"], "summaries": True, "changes": True}, {"baseline": "site"}])
+@pytest.mark.parametrize("model", [{"splines": ["a"], "summaries": True}, {"baseline": "site"}])
 def test_small_blocks_on_threads_give_the_results_of_one_block(monkeypatch, model):
     study = small.study(model={"kind": "cox", **model}, simulation={"sites": 2})
     table = small.table(500)
@@ -45,7 +45,7 @@ def test_small_blocks_on_threads_give_the_results_of_one_block(monkeypatch, mode
 
 
 def test_the_design_without_changes_scores_as_the_whole_one():
-    study = small.study(model={"kind": "cox", "changes": True, "splines": ["a"]})
+    study = small.study(model={"summaries": False, "splines": ["a"]})
     site = Workspace(study, surlon.read_records(study, small.table(300).drop_duplicates("id")))
     scaling = small.scaling_of(study, site.records)
     (features,), whole = row_features(site, [scaling]), Design(study, scaling).of_rows(site)
