@@ -37,7 +37,7 @@ FIRST_TUNING_SEED = 100
 _FRESH_PATIENTS = 2000
 
 # Additions that have no setting are taken out by replacing the function that makes them.
-_NO_NETWORK = ExactEstimator, "with_network", lambda _, linear: NetworkFit(linear)
+_NO_NETWORK = ExactEstimator, "risk_score", lambda own, scaling: NetworkFit(own.linear_alone(scaling))
 _WITHOUT: dict[str, tuple[Any, str, Any]] = {
     "screening": (PatchSummaries, "screen", FeatureGroup.screen),
     "drift": (PatchSummaries, "fit", lambda *_: {"drift": np.zeros(1)}),

@@ -12,6 +12,7 @@ from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.scorers import Scorer, StoredScorer
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
+from surlon.survival.cox import CoxFit, RiskSets
 
 
 def breslow_baseline(
@@ -37,11 +38,15 @@ def usual_advance(ask: Ask, study: Study, likelihood: PooledLikelihood) -> NDArr
 
 
 def baseline_of(likelihood: PooledLikelihood, study: Study, scorer: Scorer, edges: NDArray[np.float64]) -> Baseline:
-    (sets,), (fit,), starts = (
-        likelihood.risk_sets,
-        likelihood.fits(scorer),
-        study.prediction.starts,
-    )
+    return _on_the_grid(likelihood.risk_sets[0], likelihood.fits(scorer)[0], study.prediction.starts, edges)
+
+
+def null_baseline(sets: RiskSets, study: Study, edges: NDArray[np.float64]) -> Baseline:
+    """Nelson and Aalen's estimate, which takes no question."""
+    return _on_the_grid(sets, sets.null_fit, study.prediction.starts, edges)
+
+
+def _on_the_grid(sets: RiskSets, fit: CoxFit, starts: tuple[float, ...], edges: NDArray[np.float64]) -> Baseline:
     follow_up = np.maximum(((sets.counts[..., 1] > 0) * edges).max(axis=1, initial=0) * sets.enough, starts)
     followed = slice(np.searchsorted(edges, follow_up.max()) + 1)
     return Baseline(

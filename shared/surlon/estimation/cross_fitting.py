@@ -15,10 +15,13 @@ from surlon.estimation.linear import fit_without_folds
 from surlon.estimation.penalty import Choice, InnerFolds
 from surlon.estimation.stacking import Stack, stack
 from surlon.features.scaling import Scaling
+from surlon.models.objectives.base import SeparableObjective, objective_of
+from surlon.models.objectives.full_likelihood import FittedLikelihood
 from surlon.models.predictor import Predictor
 from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.out_of_fold import StackingLoss
 from surlon.questions.scorers import LinearScorer
+from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 
 _STEPS_WITHOUT_VALIDATION = 10
@@ -42,27 +45,69 @@ class Stacked(NamedTuple):
     stopped: str | None
 
 
+class Networks(NamedTuple):
+    loss: EnsembleLoss
+    descent: Descent
+    stopped: str | None
+
+
+def trains_alongside(study: Study) -> bool:
+    """Whether the networks need not wait for the linear score's baseline, because they learn shifts of their own."""
+    learns_shifts = study.training.strategy == "exact" and not issubclass(objective_of(study), SeparableObjective)
+    return study.kind.network is not None and study.model.linear_path and learns_shifts
+
+
+def train_networks(
+    job: Job, everyone: PooledLikelihood, folds: InnerFolds | None, scaling: Scaling, baseline: Baseline
+) -> Networks:
+    """One without each of `folds`. Without any, one network trains briefly on everyone."""
+    study, (sets,) = job.study, everyone.risk_sets
+
+    def parts(wanted: float, events: float) -> int:
+        """No more than leave each part, on average, `min_cell` of those events."""
+        return int(np.clip(min(ceil(wanted), events // study.privacy.min_cell), 1, MOST_BATCHES))
+
+    wanted, training, validation = sets.exits.max(axis=0).sum() / study.training.batch_size, everyone, []
+    if folds:
+        fewest = min(own.distinct_events for own in folds.validation.risk_sets)
+        batches = parts(wanted / _BATCHES_TO_VALIDATE_ON, fewest / _CELLS_OF_EVENTS_TO_VALIDATE_ON)
+        training, validation = folds.training, [each.replace(batches=batches) for each in folds.validation.selections]
+    loss = EnsembleLoss(
+        job,
+        Predictor.untrained(study, scaling),
+        baseline,
+        training.selections,
+        tuple(validation),
+        # Two members differ by one fold of a batch.
+        batches=parts(wanted, sets.distinct_events / INNER_FOLDS),
+        event_terms=training.terms,
+        events=float(np.mean([own.distinct_events for own in training.risk_sets])),
+    )
+    most = study.training.max_steps
+    return Networks(loss, *train_ensemble(loss, most if folds else min(_STEPS_WITHOUT_VALIDATION, most)))
+
+
 @dataclass(frozen=True, eq=False)
 class CrossFitting:
     job: Job
     everyone: PooledLikelihood
     folds: InnerFolds | None
-    """One for each member. Without any, one network trains briefly on everyone."""
+    """One for each member."""
     linear: Predictor
     baseline: Baseline
-    """The linear score's, on which everything here trains."""
+    """The linear score's, on which the two are weighed."""
     search: LinearSearch | None
 
-    @cached_property
-    def stacked(self) -> Stacked:
-        job, has_linear, loss = self.job, self.job.study.model.linear_path, self._loss()
-        most = job.study.training.max_steps
-        descent, stopped = train_ensemble(loss, most if self.folds else min(_STEPS_WITHOUT_VALIDATION, most))
+    def stacked(self, networks: Networks) -> Stacked:
+        job, has_linear, (loss, descent, stopped) = self.job, self.job.study.model.linear_path, networks
         rows = descent.validated_weights if self.folds or stopped else descent.weights
         members, found = loss.members(rows, loss.validation or loss.training), Stack.of_one(has_linear=has_linear)
         if descent.best_step:
+            if loss.baseline is not self.baseline:
+                trained_on = FittedLikelihood(job.study, loss.baseline)
+                members = members.replace(shifts=trained_on.shifts_on(self.baseline, members.shifts))
             question = StackingLoss(
-                predictor=loss.predictor, baseline=self.baseline, linear=self._without_folds, members=members
+                predictor=loss.predictor, baseline=self.baseline, linear=self.without_folds, members=members
             )
             job.begin("weighing the network")
             answer, sets = job.remember("weighing the network", lambda: job.ask(question)), self.everyone.risk_sets[0]
@@ -72,44 +117,20 @@ class CrossFitting:
             return Stacked(predictor, found, 1, descent, stopped)
         return Stacked(predictor.replace(network=members.weights.ravel()), found, len(rows), descent, stopped)
 
-    def without_first_fold(self) -> Predictor:
+    def without_first_fold(self, stacked: Stacked | None) -> Predictor:
         """The same model, made of the parts that have not trained on the first inner fold."""
         predictor, weight = self.linear, 1.0
-        if self.job.study.kind.network is not None:
-            predictor, found, members, *_ = self.stacked
+        if stacked:
+            predictor, found, members, *_ = stacked
             assert predictor.network is not None
             predictor, weight = predictor.replace(network=np.split(predictor.network, members)[0]), found.linear
-        if linear := self._without_folds:
+        if linear := self.without_folds:
             return predictor.replace(scaling=linear.scalings[0], linear=weight * linear.weights[0, 0])
         return predictor
 
     @cached_property
-    def _without_folds(self) -> LinearScorer | None:
+    def without_folds(self) -> LinearScorer | None:
         if not (self.search and self.folds):
             return None
         (scalings, choice), folds = self.search, self.folds.training
         return fit_without_folds(self.job, folds, scalings[: len(folds.selections)], choice, self.baseline)
-
-    def _loss(self) -> EnsembleLoss:
-        study, (sets,) = self.job.study, self.everyone.risk_sets
-        wanted, training, validation = sets.exits.max(axis=0).sum() / study.training.batch_size, self.everyone, []
-        if self.folds:
-            fewest = min(own.distinct_events for own in self.folds.validation.risk_sets)
-            parts = self._parts(wanted / _BATCHES_TO_VALIDATE_ON, fewest / _CELLS_OF_EVENTS_TO_VALIDATE_ON)
-            training = self.folds.training
-            validation = [each.replace(batches=parts) for each in self.folds.validation.selections]
-        return EnsembleLoss(
-            self.job,
-            Predictor.untrained(study, self.linear.scaling),
-            self.baseline,
-            training.selections,
-            tuple(validation),
-            # Two members differ by one fold of a batch.
-            batches=self._parts(wanted, sets.distinct_events / INNER_FOLDS),
-            event_terms=training.terms,
-            events=float(np.mean([own.distinct_events for own in training.risk_sets])),
-        )
-
-    def _parts(self, wanted: float, events: float) -> int:
-        """No more than leave each part, on average, `min_cell` of those events."""
-        return int(np.clip(min(ceil(wanted), events // self.job.study.privacy.min_cell), 1, MOST_BATCHES))

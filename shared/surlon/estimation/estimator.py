@@ -48,6 +48,15 @@ class Estimator(ABC):
         """Another cause's scaling, with whatever depends on the outcome found again."""
         return scaling
 
+    def risk_score(self, scaling: Scaling) -> NetworkFit:
+        """The linear score and then the network, as far as the model has them."""
+        linear = self.linear_alone(scaling)
+        return NetworkFit(linear) if self.study.kind.network is None else self.with_network(linear)
+
+    def linear_alone(self, scaling: Scaling) -> Predictor:
+        weights = self.linear_score(scaling) if self.study.model.linear_path else scaling.feature_mean
+        return Predictor(scaling=scaling, linear=weights)
+
     @abstractmethod
     def linear_score(self, scaling: Scaling) -> NDArray[np.float64]: ...
 

@@ -9,9 +9,16 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.core.lockstep import together
 from surlon.data.cohort.roles import Selection
-from surlon.estimation.baseline import baseline_of, usual_advance
+from surlon.estimation.baseline import baseline_of, null_baseline, usual_advance
 from surlon.estimation.calibration import fit_calibration
-from surlon.estimation.cross_fitting import CrossFitting, LinearSearch
+from surlon.estimation.cross_fitting import (
+    CrossFitting,
+    LinearSearch,
+    Networks,
+    Stacked,
+    train_networks,
+    trains_alongside,
+)
 from surlon.estimation.estimator import NETWORK_SHARE, Estimator, NetworkFit
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.estimation.harmonisation import Harmonised, harmonised
@@ -57,6 +64,7 @@ class ExactEstimator(Estimator):
         self._screened = False
         self._search: LinearSearch | None = None
         self._fitting: CrossFitting | None = None
+        self._stacked: Stacked | None = None
         if job.training.cause:
             self.has_events = job.scores_competing and sets.distinct_events >= job.study.privacy.min_cell
             self.notes += [_FEW_COMPETING.format(job.study.privacy.min_cell)] * (not self.has_events)
@@ -124,6 +132,21 @@ class ExactEstimator(Estimator):
             job.begin(what), Harmonised, lambda: harmonised(job.ask, job.study, scaling, null)
         )
 
+    def risk_score(self, scaling: Scaling) -> NetworkFit:
+        job, members = self.job, self.study.model.most_members
+        if not (trains_alongside(self.study) and self._folds):
+            return super().risk_score(scaling)
+
+        def of_linear() -> CrossFitting:
+            fitting = self._cross_fitting(self.linear_alone(scaling), members)
+            _ = fitting.without_folds  # Fitted while the networks still train.
+            return fitting
+
+        null = null_baseline(self._everyone.risk_sets[0], self.study, job.training_edges)
+        folds = self._folds.first(members)
+        networks, fitting = together(lambda: train_networks(job, self._everyone, folds, scaling, null), of_linear)
+        return self._weighed(fitting, networks)
+
     def linear_score(self, scaling: Scaling) -> NDArray[np.float64]:
         job, folds, scalings = self.job, self._folds, FoldScalings(of_folds=(scaling,), unscreened=scaling)
         if self._screened:
@@ -147,13 +170,18 @@ class ExactEstimator(Estimator):
         return weights
 
     def with_network(self, linear: Predictor) -> NetworkFit:
-        study, has_linear = self.study, self.study.model.linear_path
-        self._fitting = self._cross_fitting(linear, study.model.most_members)
-        if has_linear and not self._folds:
+        study = self.study
+        fitting = self._fitting = self._cross_fitting(linear, study.model.most_members)
+        if study.model.linear_path and not self._folds:
             self.chosen[NETWORK_SHARE] = "0%"
             untrained = Predictor.untrained(study, linear.scaling)
             return NetworkFit(untrained.replace(linear=linear.linear, network_weight=0))
-        predictor, stack, members, descent, stopped = self._fitting.stacked
+        networks = train_networks(self.job, self._everyone, fitting.folds, linear.scaling, fitting.baseline)
+        return self._weighed(fitting, networks)
+
+    def _weighed(self, fitting: CrossFitting, networks: Networks) -> NetworkFit:
+        self._fitting, self._stacked = fitting, fitting.stacked(networks)
+        has_linear, (predictor, stack, members, descent, stopped) = self.study.model.linear_path, self._stacked
         if stack.network:
             steps = descent.best_step if self._folds else descent.steps
             self.chosen |= {"networks averaged": str(members), "network steps": str(steps)}
@@ -179,7 +207,7 @@ class ExactEstimator(Estimator):
         if (folds := fitting.folds) is None:
             return model
         stratified, validation = model.stratified and folds.training.selections[0], folds.validation.selections[0]
-        earlier = model.replace(predictor=fitting.without_first_fold(), stratified=stratified)
+        earlier = model.replace(predictor=fitting.without_first_fold(self._stacked), stratified=stratified)
         if self.study.data.has_competing:
             validation = validation.replace(cause=validation.cause or "event")
         if objective_of(self.study).proportional:
@@ -197,10 +225,7 @@ class ExactEstimator(Estimator):
         return evaluate_held_out(self.job.ask, self.study, model, test, self.job.edges)
 
     def _cross_fitting(self, linear: Predictor, members: int, baseline: Baseline | None = None) -> CrossFitting:
-        if folds := self._folds:
-            own = range(min(len(folds.training.selections), members))
-            folds = InnerFolds(folds.training.only(*own), folds.validation.only(*own))
-        else:
+        if not (folds := self._folds and self._folds.first(members)):
             self._too_few_to_validate()
         baseline = baseline or self._breslow("baseline of the linear score", linear, self._everyone)
         return CrossFitting(self.job, self._everyone, folds, linear, baseline, self._search)

@@ -61,9 +61,7 @@ def fit_model(job: Job) -> Fit:
 def _fit_hazard(estimator: Estimator, scaling: Scaling) -> Fit:
     study = estimator.study
     if estimator.has_events:
-        weights = estimator.linear_score(scaling) if study.model.linear_path else scaling.feature_mean
-        linear = Predictor(scaling=scaling, linear=weights)
-        network = NetworkFit(linear) if study.kind.network is None else estimator.with_network(linear)
+        network = estimator.risk_score(scaling)
     else:
         network = NetworkFit(Predictor.untrained(study, scaling).replace(network_weight=0))
     model = FittedModel(

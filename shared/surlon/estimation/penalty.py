@@ -64,6 +64,10 @@ class InnerFolds:
     training: PooledLikelihood
     validation: PooledLikelihood
 
+    def first(self, count: int) -> "InnerFolds":
+        own = range(min(len(self.training.selections), count))
+        return InnerFolds(self.training.only(*own), self.validation.only(*own))
+
 
 class Choice(Bundle):
     """For all training patients, and then, if they had a part in it, for those outside each inner fold."""

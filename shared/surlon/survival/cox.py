@@ -144,9 +144,14 @@ class RiskSets:
         return float(self.events.max(axis=0).sum())
 
     @property
+    def null_fit(self) -> CoxFit:
+        """When every score is zero, which the counts alone give."""
+        return self.fit(self._null_sums[None], np.zeros(1))
+
+    @property
     def null_hazard(self) -> Floats:
-        """(landmarks, cells) `cell_hazard` when every score is zero, which the counts alone give."""
-        return self.fit(self._null_sums[None], np.zeros(1)).cell_hazard[0]
+        """(landmarks, cells)"""
+        return self.null_fit.cell_hazard[0]
 
     def baseline(self, edges: Floats, starts: tuple[float, ...], fit: CoxFit) -> Floats:
         """(landmarks, len(edges)) Breslow's cumulative hazard of the first member, on the grid of the counts.

@@ -5,7 +5,7 @@ gives the same estimate as the pieces get fine.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -58,7 +58,7 @@ class FittedLikelihood(Cox, SeparableObjective):
     def targets(self, landmark: NDArray[np.int64], outcome: Outcome) -> Targets:
         """(n, periods) the baseline hazard that the row was exposed to, and 1 in the period of its event."""
         edges, cumulative = self.baseline.edges, self.baseline.cumulative_hazard
-        ends = -np.log1p(np.expm1(-cumulative[:, -1:]) * np.arange(1, self.shifts) / self.shifts)[landmark]
+        ends = self._period_bounds()[landmark, 1:-1]
         bounds = [each[:, None] for each in outcome.hazard_bounds(edges, cumulative, landmark)]
         unseen, exposure = (np.diff(np.minimum(own, ends), prepend=0, append=own) for own in bounds)
         period = (ends < bounds[1]).sum(1, keepdims=True) == np.arange(self.shifts)
@@ -68,6 +68,24 @@ class FittedLikelihood(Cox, SeparableObjective):
     def row_losses(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         exposure, event = targets
         return (exposure * (shift + outputs[:, :1]).exp() - event * (shift + outputs[:, :1])).sum(-1)
+
+    def shifts_on(self, other: Baseline, shifts: NDArray[np.floating]) -> NDArray[np.float64]:
+        """(n, periods) those under which each period of `other` holds as much hazard as this baseline under `shifts`.
+
+        Both baselines are on one grid, and rise at the same times.
+        """
+        own, theirs = self._period_bounds(), replace(self, baseline=other)._period_bounds()
+        curves = (np.pad(each.cumulative_hazard, ((0, 0), (1, 0))) for each in (other, self.baseline))
+        reached = np.array(list(map(np.interp, theirs, *curves)))
+        shared = np.minimum(own[:, 1:, None], reached[:, None, 1:]) - np.maximum(
+            own[:, :-1, None], reached[:, None, :-1]
+        )
+        return np.log(np.exp(shifts) @ shared.clip(0).sum(axis=0) / np.diff(theirs).sum(axis=0))
+
+    def _period_bounds(self) -> NDArray[np.float64]:
+        """(landmarks, periods + 1) in cumulative hazard."""
+        last = self.baseline.cumulative_hazard[:, -1:]
+        return np.hstack([-np.log1p(np.expm1(-last) * np.arange(self.shifts) / self.shifts), last])
 
 
 def objective_on(study: Study, baseline: Baseline) -> SeparableObjective:
