@@ -7,11 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.bundle import parts_of
-from surlon.core.errors import UserError
-from surlon.data.cohort.roles import EVERYONE, Selection, hazards, tests, trainings
-from surlon.estimation.site_figures import FiguresRequest, site_figures
-from surlon.estimation.validation import require_same_inputs
+from surlon.data.cohort.roles import trainings
+from surlon.estimation.site_figures import site_figures
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
@@ -21,7 +18,7 @@ from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.questions.bounded import BoundedQuestion
 from surlon.study.hashing import study_hash
-from surlon_client.screening import Screen, quota_of
+from surlon_client.screening import Permitted, Screen
 
 _FIGURES_FOR_A_MODEL = 8
 
@@ -86,7 +83,7 @@ class Gate:
     def handle(self, fields: Mapping[str, object]) -> Reply:
         request = None
         try:
-            request = Request.parse(fields)
+            request = self._screen.read(fields)
             reply = self._reply(request)
         except Exception as error:
             self._site.failed(error)
@@ -106,23 +103,24 @@ class Gate:
             return Reply(Code.OK)
         admission = site.admit(header)
         if header.kind == "question":
-            question = self._screen.permitted(request, admission.workspace.study)
-            site.notice(request, question)
-            return site.once(request, lambda: _answer(site, request, question, admission))
+            permitted = self._screen.question(request, admission.workspace.study)
+            site.notice(request, permitted.question)
+            return site.once(request, lambda: _answer(site, request, permitted, admission))
         if header.kind == "figures":
-            return _own_figures(site, request, admission)
+            return _own_figures(site, self._screen, request, admission)
         site.keep(header, admission, lambda: _delivered_model(request))
         return Reply(Code.OK)
 
 
-def _answer(site: Site, request: Request, question: Question, admission: Admission) -> Reply:
+def _answer(site: Site, request: Request, permitted: Permitted, admission: Admission) -> Reply:
+    question, shape, quota = permitted
     if admission.workspace.study.is_private:
         assert isinstance(question, BoundedQuestion)
         values = site.spend(request.header, question, lambda: admission.workspace.ask(question))
     else:
-        site.count(request, quota_of(question, admission.workspace.study))
+        site.count(request, quota)
         values = admission.workspace.ask(question)
-    if values.shape != (shape := question.shape(admission.workspace.study)):
+    if values.shape != shape:
         raise ValueError(f"{type(question).__name__} gave an answer of shape {values.shape}, not {shape}")
     try:
         words = fixed_point.encode(values, question.wide, len(admission.sites))
@@ -134,19 +132,12 @@ def _answer(site: Site, request: Request, question: Question, admission: Admissi
     return Reply(Code.OK, blob=words.tobytes())
 
 
-def _own_figures(site: Site, request: Request, admission: Admission) -> Reply:
+def _own_figures(site: Site, screen: Screen, request: Request, admission: Admission) -> Reply:
     # A site's own figures carry no noise, so a private study never releases them.
     if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)
-    asked, study = request.body(FiguresRequest), admission.workspace.study
-    if any(each not in (EVERYONE, *hazards(study), *tests(study)) for each in parts_of(asked, Selection)):
-        raise Refusal(Code.POLICY, "the request selects patients in a way that the study does not")
-    site.count(request, _FIGURES_FOR_A_MODEL * len(trainings(study)))
-    try:
-        # Under --evaluate, the model was trained in another study.
-        require_same_inputs(admission.workspace.study, asked.model)
-    except UserError as error:
-        raise Refusal(Code.POLICY, f"the model does not fit the approved study: {error}") from error
+    asked = screen.figures(request, admission.workspace.study)
+    site.count(request, _FIGURES_FOR_A_MODEL * len(trainings(admission.workspace.study)))
     figures = site_figures(admission.workspace, asked)
     return Reply(Code.WITHHELD) if figures is None else Reply(Code.OK, *figures.pack())
 

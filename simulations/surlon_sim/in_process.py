@@ -6,7 +6,9 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import lru_cache
+from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import Context
@@ -15,6 +17,7 @@ from flwr.serverapp import Grid
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import at_a_site
 from surlon.estimation.checkpoint import Checkpoint
+from surlon.estimation.site_figures import FiguresRequest
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
 from surlon.protocol.codes import require_within_quota
@@ -24,13 +27,38 @@ from surlon.study.hashing import study_hash
 from surlon.study.schema import Study
 from surlon_client.app import client_app
 from surlon_client.gate import Admission, Gate
-from surlon_client.screening import Screen
+from surlon_client.screening import Permitted, Screen
 from surlon_server.app import gather, server_app
 from surlon_server.federation import Federation
 from surlon_sim.grid import InProcessGrid, partition_of
 from surlon_sim.site_threads import site_threads
 
 T = TypeVar("T")
+
+_REQUESTS_REMEMBERED = 8
+
+
+class _SharedScreen(Screen):
+    """For sites with the very same study. It reads and checks each request once, and holds nothing of any site's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._requests = lru_cache(_REQUESTS_REMEMBERED)(lambda fields: Request.parse(dict(fields)))
+        self._bodies = WeakKeyDictionary[Request, object]()
+
+    def read(self, fields: Mapping[str, object]) -> Request:
+        return self._requests(tuple(fields.items()))
+
+    def question(self, request: Request, study: Study) -> Permitted:
+        return self._once(super().question, request, study)
+
+    def figures(self, request: Request, study: Study) -> FiguresRequest:
+        return self._once(super().figures, request, study)
+
+    def _once(self, screen: Callable[[Request, Study], T], request: Request, study: Study) -> T:
+        if (body := self._bodies.get(request)) is None:
+            body = self._bodies[request] = screen(request, study)
+        return cast(T, body)
 
 
 @dataclass(frozen=True)
@@ -90,11 +118,11 @@ def simulated_gates(
     seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if masked}
     keys = {name: X25519PrivateKey.from_private_bytes(seed) for name, seed in seeds.items()}
     public = {name: key.public_key() for name, key in keys.items()}
-    gates, screen = {}, Screen()
+    gates, screens = {}, defaultdict[str, Screen](_SharedScreen)
     for name, records in sites.items():
         workspace = Workspace(*at_a_site(study, records, name, names), device, honest)
         admission = Admission(workspace, names, Masks(name, keys[name], public) if keys else None)
-        gates[names.index(name)] = Gate(SimulatedSite(name, admission), screen)
+        gates[names.index(name)] = Gate(SimulatedSite(name, admission), screens[workspace.study.scans.prepared_as])
     return gates
 
 

@@ -17,6 +17,7 @@ from surlon.protocol.messages import RECORDS
 from surlon_client.audit import AuditLog
 from surlon_server.run import run_study
 from surlon_sim import simulate
+from surlon_sim.cohorts.paper import paper_cohort, paper_study
 from surlon_sim.in_process import federate
 
 SITES = {"north": toy.records(1, 2), "east": toy.records(4), "west": toy.records(8, 16)}
@@ -100,3 +101,11 @@ def test_real_sites_number_mask_and_audit_each_question_in_as_many_trips_as_a_si
 def test_a_default_cox_study_takes_at_most_40_trips(name):
     rows = public_table(name)
     assert len(trips_of(lambda: simulate(cox_study(rows), data=rows))) <= 40
+
+
+def test_a_study_on_scans_fits_its_linear_score_in_the_network_s_trips():
+    study = paper_study(model={"members": 1}, data={"site": None}, simulation={"sites": 2})
+    trips = trips_of(lambda: simulate(study, data=paper_cohort(250).records(study)))
+    training = [names for names in trips if "SeparableLoss" in names]
+    assert len(training) > 60 and all(len(names) == 2 for names in training[:40])
+    assert len(trips) <= 150

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import CoxPHFitter
+from lifelines import CoxPHFitter, NelsonAalenFitter
 from lifelines.utils import concordance_index
 from sklearn.linear_model import PoissonRegressor
 
@@ -17,8 +17,10 @@ from surlon.estimation.estimator import NETWORK_SHARE
 from surlon.estimation.fit import fit_model
 from surlon.features.design import Design
 from surlon.features.workspace import Workspace
+from surlon.models.objectives.full_likelihood import FittedLikelihood
 from surlon.questions.out_of_fold import StackingLoss
 from surlon.questions.separable_loss import SeparableLoss
+from surlon.survival.baseline import Baseline
 from surlon_sim import simulate
 from training import small
 
@@ -193,3 +195,30 @@ def test_a_site_weighs_the_network_on_whole_inner_folds_only(trained):
     for wrong in (first.replace(batch=7, batches=1024), first.replace(validation=False), others[0]):
         with pytest.raises(ValueError, match="each inner fold once"):
             question.replace(members=question.members.replace(selections=(wrong, *others))).check(study)
+
+
+def test_shifts_that_are_carried_to_another_baseline_keep_each_period_s_hazard():
+    random, study = np.random.default_rng(0), one_row_each(50)[0]
+    rises = random.exponential(0.002, (2, 2, 1000)) * [[np.ones(1000)], [np.linspace(0.2, 3, 1000)]]
+    own, other = (
+        Baseline(edges=np.arange(1000.0), cumulative_hazard=h, follow_up=np.zeros(2)) for h in rises.cumsum(2)
+    )
+
+    def periods(baseline):
+        risk = -np.expm1(-baseline.cumulative_hazard)
+        return np.ceil(4 * risk / risk[:, -1:]).astype(int) - 1
+
+    shifts = random.normal(size=(3, 4))
+    carried = FittedLikelihood(study, own).shifts_on(other, shifts)
+    for before, after in zip(shifts, carried, strict=True):
+        held = rises[0] * np.exp(before[periods(own)]), rises[1] * np.exp(after[periods(other)])
+        np.testing.assert_allclose(*(np.bincount(periods(other).ravel(), h.ravel()) for h in held), rtol=0.03)
+    np.testing.assert_allclose(FittedLikelihood(study, own).shifts_on(own, shifts), shifts, atol=1e-9)
+
+
+def test_the_networks_train_on_the_nelson_aalen_baseline(trained):
+    _, records, _, asked = trained
+    baseline = next(each.baseline for each in asked if isinstance(each, SeparableLoss))
+    interval, event = records.outcome.on_grid(baseline.edges)
+    expected = NelsonAalenFitter(nelson_aalen_smoothing=False).fit(baseline.edges[interval], event)
+    np.testing.assert_allclose(baseline.cumulative_hazard[0], expected.cumulative_hazard_at_times(baseline.edges))
