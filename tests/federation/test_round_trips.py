@@ -106,6 +106,6 @@ def test_a_default_cox_study_takes_at_most_40_trips(name):
 def test_a_study_on_scans_fits_its_linear_score_in_the_network_s_trips():
     study = paper_study(model={"members": 1}, data={"site": None}, simulation={"sites": 2})
     trips = trips_of(lambda: simulate(study, data=paper_cohort(250).records(study)))
-    training = [names for names in trips if "SeparableLoss" in names]
-    assert len(training) > 60 and all(len(names) == 2 for names in training[:40])
+    linear = [names for names in trips if {"SlopeCovariances", "QuadraticLoss", "CoxGradient", "FoldLoss"} & set(names)]
+    assert len(linear) > 30 and all("SeparableLoss" in names for names in linear)
     assert len(trips) <= 150

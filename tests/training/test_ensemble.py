@@ -216,8 +216,12 @@ def test_shifts_that_are_carried_to_another_baseline_keep_each_period_s_hazard()
     np.testing.assert_allclose(FittedLikelihood(study, own).shifts_on(own, shifts), shifts, atol=1e-9)
 
 
-def test_the_networks_train_on_the_nelson_aalen_baseline(trained):
-    _, records, _, asked = trained
+def test_networks_that_train_alongside_start_from_nelson_aalen_and_end_alike(trained, monkeypatch):
+    (study, records, waited, _), asked = trained, []
+    monkeypatch.setattr("surlon.estimation.exact.trains_alongside", lambda study: True)
+    alongside = fit_model(small.job_of(study, records, asked))
+    ours, theirs = (scores(study, fit.model.predictor, records) for fit in (alongside, waited))
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.99 and ours.std() == pytest.approx(theirs.std(), rel=0.05)
     baseline = next(each.baseline for each in asked if isinstance(each, SeparableLoss))
     interval, event = records.outcome.on_grid(baseline.edges)
     expected = NelsonAalenFitter(nelson_aalen_smoothing=False).fit(baseline.edges[interval], event)

@@ -52,9 +52,12 @@ class Networks(NamedTuple):
 
 
 def trains_alongside(study: Study) -> bool:
-    """Whether the networks need not wait for the linear score's baseline, because they learn shifts of their own."""
+    """Whether the networks start from the counts' baseline, and do not wait for the linear score's.
+
+    They must then learn more of its shape through their shifts. A table's linear score takes too few trips to repay it.
+    """
     learns_shifts = study.training.strategy == "exact" and not issubclass(objective_of(study), SeparableObjective)
-    return study.kind.network is not None and study.model.linear_path and learns_shifts
+    return bool(study.scan_channels and study.kind.network is not None and study.model.linear_path and learns_shifts)
 
 
 def train_networks(

@@ -33,18 +33,16 @@ def fit_model(job: Job) -> Fit:
     check_plugin(job.study)
     kind = PrivateEstimator if job.study.is_private else ExactEstimator
     estimator = kind(job)
-    scaling = estimator.scaling()
-    of_event = partial(_fit_hazard, estimator, scaling)
     if not job.study.data.has_competing:
-        return of_event()
-
-    def of_competing() -> Fit:
-        own = kind(replace(job, training=job.training.replace(cause="competing")))
-        return _fit_hazard(own, own.adapted(scaling))
-
+        return _fit_hazard(estimator, estimator.scaling())
+    for_competing = partial(kind, replace(job, training=job.training.replace(cause="competing")))
     # A private plan is spent in order. With scans each cause has its own features, and a site keeps only one's.
-    in_turn = job.study.is_private or job.study.scan_channels
-    fit, other = (of_event(), of_competing()) if in_turn else together(of_event, of_competing)
+    if job.study.is_private or job.study.scan_channels:
+        fit = _fit_hazard(estimator, scaling := estimator.scaling())
+        other = _fit_competing(for_competing(), scaling)
+    else:
+        scaling, competing = together(estimator.scaling, for_competing)
+        fit, other = together(lambda: _fit_hazard(estimator, scaling), lambda: _fit_competing(competing, scaling))
     return replace(
         fit,
         model=fit.model.with_competing(other.model),
@@ -56,6 +54,10 @@ def fit_model(job: Job) -> Fit:
         ),
         stopped=fit.stopped or other.stopped,
     )
+
+
+def _fit_competing(estimator: Estimator, scaling: Scaling) -> Fit:
+    return _fit_hazard(estimator, estimator.adapted(scaling))
 
 
 def _fit_hazard(estimator: Estimator, scaling: Scaling) -> Fit:

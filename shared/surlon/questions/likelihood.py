@@ -11,7 +11,7 @@ from surlon.data.cohort.roles import Selection
 from surlon.features.cells import Cells, NullModel
 from surlon.features.question import Ask
 from surlon.questions.cox import CoxGradient, RiskSums
-from surlon.questions.scorers import Scorer
+from surlon.questions.scorers import LinearScorer, Scorer
 from surlon.study.schema import Study
 from surlon.survival.cox import CoxFit, RiskSets, risk_sets
 
@@ -52,6 +52,8 @@ class PooledLikelihood:
         )
 
     def fits(self, scorer: Scorer, *, gradient_follows: bool = False) -> list[CoxFit]:
+        if isinstance(scorer, LinearScorer) and scorer.shape[0] == 1 and not scorer.weights.any():
+            return [sets.null_fit for sets in self.risk_sets]
         sums = self._ask(RiskSums(scorer=scorer, cells=self.cells, gradient_follows=gradient_follows))
         fits = []
         for sets, (exp_sums, event_scores) in zip(self.risk_sets, RiskSums.split(sums, self.cells), strict=True):
