@@ -15,6 +15,7 @@ from pydantic.main import IncEx
 from safetensors import SafetensorError
 
 Part = TypeVar("Part")
+_SCALARS = int, float, str
 
 
 def _store(array: NDArray[Any], info: SerializationInfo) -> str:
@@ -68,6 +69,8 @@ class Bundle(BaseModel):
 def _frozen(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()
+    if value is None or isinstance(value, _SCALARS):  # First, because the test for a `Bundle` is slow.
+        return value
     if isinstance(value, Bundle):
         return tuple(map(_frozen, value.__dict__.values()))
     if isinstance(value, dict):

@@ -63,7 +63,7 @@ class LocalLinearUpdate(Question):
     def compute(self, site: Workspace) -> NDArray[np.float64]:
         likelihood, mu = own_likelihood(site, self.edges, self.selections), _proximal_mu(site.study)
         key = self.scalings[0].contents(), self.prior.contents(), self.selections
-        step = 1 / (site.keep("curvature", key, lambda: self._curvature(site)) + mu)
+        step = 1 / (site.keep(("curvature", self.selections[0].cause), key, lambda: self._curvature(site)) + mu)
         coefficients = self.coefficients
         for _ in range(site.study.training.local_epochs * _LINEAR_STEPS_IN_AN_EPOCH):
             scorer = LinearScorer(scalings=self.scalings, weights=self.prior.weights(coefficients))

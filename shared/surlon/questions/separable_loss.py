@@ -100,7 +100,7 @@ class OnABaseline(Question):
             return events, *objective.targets(site.rows.landmark, site.rows.outcome.of(cause))
 
         objective, chosen, cause = objective_on(site.study, self.baseline), rows.cpu(), self.patients.cause
-        kept = site.keep("targets", (objective.targets_key, cause), build)
+        kept = site.keep(("targets", cause), objective.targets_key, build)
         events, *targets = (to_device(part[chosen], site.device) for part in kept)
         return tuple(targets), events.sum()
 
@@ -123,8 +123,9 @@ class OnABaseline(Question):
         return to_device(torch.from_numpy(offsets), site.device)
 
     def network_offsets(self, site: Workspace) -> Tensor:
+        slot = "offsets", self.patients.cause
         key = self.predictor.scaling.contents(), self.baseline.contents(), self.patients
-        return site.keep("offsets", key, lambda: self.offsets(site, torch.zeros(len(site.rows.patient))))
+        return site.keep(slot, key, lambda: self.offsets(site, torch.zeros(len(site.rows.patient))))
 
 
 class SeparableLoss(OnABaseline):
