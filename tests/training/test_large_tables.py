@@ -1,15 +1,19 @@
 """Blocks and threads, which only large tables meet, change no result."""
 
 import threading
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import surlon
 import surlon_sim
 from surlon.core import blocks, threads
+from surlon.data.cohort import ids
 from surlon.features.design import Design, row_features
 from surlon.features.workspace import Workspace
 from surlon_sim import site_threads
@@ -28,7 +32,7 @@ def test_small_blocks_on_threads_give_the_results_of_one_block(monkeypatch, mode
     *expected, notes = results(study, table)
 
     askers, ask, before = set(), Workspace.ask, torch.get_num_threads()
-    monkeypatch.setattr(Workspace, "ask", lambda *given: askers.add(threading.current_thread()) or ask(*given))
+    monkeypatch.setattr(Workspace, "ask", lambda *both: askers.add(threading.current_thread()) or ask(*both))
     monkeypatch.setattr(blocks, "NUMBERS_IN_A_BLOCK", 1)
     monkeypatch.setattr(blocks, "FEWEST_ROWS", 37)
     monkeypatch.setattr(threads, "FEWEST_ROWS", 1)
@@ -66,3 +70,15 @@ def test_problems_come_in_the_order_of_the_columns_on_any_number_of_threads(monk
             surlon.read_records(study, table.assign(t=[1, 2], e=[0, 1]))
         messages.append(str(error.value))
     assert messages[0] == messages[1]
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(["", "P", "0-", "7."]),
+    st.lists(st.text("0017aA-.", min_size=1, max_size=3), unique=True, max_size=4),
+)
+def test_the_quick_look_at_ids_misses_no_twins(prefix, endings):
+    names = [prefix + ending for ending in endings]
+    with patch.object(ids, "_cannot_be_twins", return_value=False):
+        expected = ids.twins(names)
+    assert ids.twins(names) == expected

@@ -80,7 +80,9 @@ def explain(
     until = None if landmarks is None else landmarks[-1] + prediction.visit_window
     reading = read(study, table, findings, outcomes=False, until=until, only=patient, watch=watch)
     findings.raise_problems()
-    records = reading.records
+    # Everyone else counts as left out, and would get rows too.
+    others = reading.records.left_out
+    records = replace(reading.records, left_out=others.take(others.patients == patient))
 
     watch("Explaining", 0, 1)
     last = None if landmarks is None else float(landmarks[-1])

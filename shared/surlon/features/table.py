@@ -52,9 +52,8 @@ def measured(records: Records) -> NDArray[np.bool_]:
 
 def table_values(study: Study, records: Records, visits: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
     """(visits, columns) a copy of what these visits measured, or all do. NaN where missing."""
-    numeric, categorical = (
-        each.copy() if visits is None else each.take(visits, axis=0) for each in (records.numeric, records.categorical)
-    )
+    visits = np.arange(len(records.numeric)) if visits is None else visits
+    numeric, categorical = records.numeric.take(visits, axis=0), records.categorical.take(visits, axis=0)
     if not study.data.categorical:
         return numeric
     levels = [level for own in study.data.categorical.values() for level in range(1, len(own))]

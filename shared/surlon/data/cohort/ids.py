@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from hashlib import blake2b
+from string import digits
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ _CUT = re.compile(r"[1-9]\d{14}0+")
 _ENOUGH_TO_BE_NO_CHANCE = 6
 _PADDING = re.compile(r"(?<!\d)(?<!\d[.,])0+(?=\d)")
 """Not after a decimal mark: a spreadsheet shows 1.10 as 1.1, which is not 1.01."""
-_ZERO_FIRST = re.compile(r"0(?<=\D0)(?=.)")
+_PREFIX, _PADDED = re.compile(r"[\w-]*", re.ASCII), re.compile(r"\n0\d")
 
 
 def id_keys(ids: Iterable[bytes]) -> NDArray[np.uint64]:
@@ -68,11 +69,14 @@ def twins(names: Iterable[str]) -> dict[str, str]:
 
 
 def _cannot_be_twins(names: list[str]) -> bool:
-    """True of most lists of ids, and quick to see: letters of one case and digits, in one length or not padded."""
-    joined = "".join(names)
-    if not (joined.isascii() and joined.isalnum() and joined in (joined.lower(), joined.upper())):
+    """True of most lists of ids, and quick to see: numbers after one prefix, or codes of one length and letter case."""
+    prefix, one_length = "".join(names[:1]).rstrip(digits), len(set(map(len, names))) == 1
+    numbers, joined = [name.removeprefix(prefix) for name in names], "".join(names)
+    if not joined.isascii():
         return False
-    return len(set(map(len, names))) == 1 or not _ZERO_FIRST.search("\n".join(["", *names]))
+    if "".join(numbers).isdigit() and _PREFIX.fullmatch(prefix):
+        return one_length or not _PADDED.search("\n".join(["", *numbers]))
+    return one_length and joined.isalnum() and joined in (joined.lower(), joined.upper())
 
 
 def refuse_twins(column: Column, names: Iterable[str], thing: str) -> None:

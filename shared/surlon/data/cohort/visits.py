@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +13,10 @@ from numpy.typing import NDArray
 from surlon.core.errors import UserError
 from surlon.core.spelling import MISSING, column_key, listed, nearest, quoted
 from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_decimals
-from surlon.data.cohort.redcap import ROW_LABELS, without_absent_boxes
-from surlon.data.cohort.wide import as_visits, wide_titles
+from surlon.data.cohort.opening import open_tables
 from surlon.data.tables.column import Column
-from surlon.data.tables.dates import is_blank_even_if_trusted, was_blank_in_first_release
 from surlon.data.tables.findings import Findings
-from surlon.data.tables.reading import TableSource, read_patient_table, read_table
+from surlon.data.tables.reading import TableSource
 from surlon.data.tables.table import Table
 from surlon.study.data import DataSettings
 from surlon.study.local import LocalColumns
@@ -177,47 +173,9 @@ def open_visits(
     legacy: bool = False,
 ) -> Visits:
     """With the columns that `data` names, and `more`. The tables may lack those that are `optional`."""
-    given, source = data, data.path if source is None else source
-    if source is None:
-        raise UserError("the study names no data. Set [data] path, or give the table.")
-    folder = Path(source) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
-    if folder and not data.patient:
-        data = data.model_copy(update={"patient": "participant_id"})
-    wanted = [local.title(name) for name in dict.fromkeys([*data.columns(outcomes=outcomes), *more])]
-    patients = data.patients
-    if folder:
-        from surlon.data.tables.bids import PARTICIPANTS_FILE, read_bids
-
-        clinical = patients if patients and patients.is_dir() else None
-        # A join names participants.tsv's own rows in messages, but there is room for only one table of patients.
-        joined = bool(clinical or not patients)
-        table = read_bids(folder, clinical, wanted, data, findings, with_participants=not joined, legacy=legacy)
-        if joined:
-            listing = (clinical or folder) / PARTICIPANTS_FILE
-            patients = listing if listing.exists() else None
-            data = data.model_copy(update={"patients": patients})
-    else:
-        table = read_table(
-            source, list(dict.fromkeys([*wanted, *wide_titles(data, local), *ROW_LABELS])), data, findings
-        )
-        if not (data.wide or legacy) and table.cells.keys() & set(ROW_LABELS):
-            table = without_absent_boxes(table, lambda titles: read_table(source, titles, data, Findings()))
-    own_rows = np.arange(len(table))
-    if data.wide:
-        table, own_rows, absent = as_visits(table, wanted, data, local, outcomes=outcomes)
-        wanted += absent
-    lacking = [name for name in wanted if name not in table.cells]
-    patient_table = None
-    # For new patients, the table of the training patients matters only if it is still there and still needed.
-    if patients and (outcomes or (lacking and patients.exists())):
-        if not data.patient:
-            raise UserError("a table of patients needs [data] patient: the id column that both tables have.")
-        patient_table = read_patient_table(patients, source, wanted, data, findings)
+    given = data
+    data, table, patient_table, own_rows, lacking = open_tables(data, source, local, findings, outcomes, more, legacy)
     tables = [table] if patient_table is None else [table, patient_table]
-    trusted = {column_key(local.title(name)) for name in data.trusted}
-    for each in tables:
-        rule = was_blank_in_first_release if legacy else is_blank_even_if_trusted
-        each.blank_dates = {title: rule for title in each.cells if legacy or column_key(title) in trusted}
     for name in lacking:
         if name not in tables[-1].cells and name not in map(local.title, [data.patient or "", *optional]):
             _report_absent(name, tables, findings)
@@ -262,9 +220,9 @@ def with_more_columns(visits: Visits, source: "TableSource | None", titles: Sequ
     """They are read apart, with findings of their own, so that they change nothing else."""
     if not titles:
         return visits
-    data = visits.given or visits.data
-    wider = open_visits(data, source, visits.local, Findings(), outcomes=True, more=titles, optional=titles)
-    return replace(visits, table=wider.table, patient_table=wider.patient_table, findings=wider.findings)
+    findings = Findings()
+    wider = open_tables(visits.given or visits.data, source, visits.local, findings, outcomes=True, more=titles)
+    return replace(visits, table=wider.visits, patient_table=wider.patients, findings=findings)
 
 
 def _report_absent(name: str, tables: list[Table], findings: Findings) -> None:
