@@ -26,6 +26,8 @@ _LARGEST_SCORE = 100
 _PLAIN_FOLLOW_UP, _ODD_FOLLOW_UP = 6, 3.5
 _MIRRORED_GAP, _MIRROR_ERROR = 0.35, 0.1
 _FEWEST_FOR_CODES = 20
+_WOULD_STOP = "A real site would stop until its operator had corrected or confirmed the column."
+_MAY_BE_RIGHT = "Check the column. If the site's values are right, nothing needs to change."
 
 
 def profile_doubts(study: Study, own: SiteProfile, pooled: Floats) -> list[Doubt]:
@@ -60,8 +62,7 @@ def unlike_sites(study: Study, records: Records) -> list[str]:
     profiles = {name: SiteProfile.of(study, own) for name, own in sites.items()}
     pooled = np.sum([profile.terms() for profile in profiles.values()], axis=0)
     return [
-        f"Site {quoted(name)}: {doubt.finding}"
-        + " A real site would stop until its operator had corrected or confirmed the column." * doubt.plain
+        f"Site {quoted(name)}: {doubt.finding} {_WOULD_STOP if doubt.plain else _MAY_BE_RIGHT}"
         for name, own in sites.items()
         for doubt in (*missing_codes(study, own), *profile_doubts(study, profiles[name], pooled))
     ]
