@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -9,10 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from surlon.core.devices import chunk_floats, may_keep, prefetched
-from surlon.data.cohort.roles import Selection
-from surlon.features.batches import Batch, chunks, make_batch
+from surlon.data.cohort.roles import INNER_FOLDS, Selection
+from surlon.features.batches import Batch, chunks, floats_per_visit, make_batch
 from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
+
+_CHUNKS_WORTH_SPLITTING = 4
+"""From here on, leaving a fold out saves more than a pass for each of the other folds costs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +28,35 @@ class Chunk:
     """The row of each true entry of `in_cohort`."""
 
 
+def pass_floats(site: Workspace, selection: Selection) -> int:
+    """Roughly what the selected patients hold in memory between a forward and a backward pass."""
+    return site.keep(
+        ("pass floats", selection), None, lambda: len(site.selected_visits(selection)) * floats_per_visit(site.study)
+    )
+
+
 def prepared_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:
     """The selected patients, a chunk at a time. An ensemble's members share chunks, and skip their own fold."""
     selection = selection.replace(cause=None)
     if selection.inner is None or selection.validation:
         return _kept_chunks(site, scaling, selection)
+    whole = selection.replace(inner=None)
+    if pass_floats(site, whole) >= _CHUNKS_WORTH_SPLITTING * chunk_floats(site.device):
+        folds = (whole.replace(inner=fold, validation=True) for fold in range(INNER_FOLDS) if fold != selection.inner)
+        return chain.from_iterable(_kept_chunks(site, scaling, fold) for fold in folds)
+    return (narrowed(site, chunk, selection) for chunk in _kept_chunks(site, scaling, whole))
+
+
+def narrowed(site: Workspace, chunk: Chunk, selection: Selection) -> Chunk:
+    """The same batch, without the rows of the inner fold that `selection` leaves out."""
+    if selection.inner is None:
+        return chunk
 
     def selected() -> Tensor:
         return torch.tensor(site.is_selected(selection), device=site.device)
 
-    def narrowed(chunk: Chunk) -> Chunk:
-        own = site.keep(("selected", selection), None, selected)[chunk.rows]
-        return Chunk(chunk.batch, chunk.in_cohort.masked_scatter(chunk.in_cohort, own), chunk.rows[own])
-
-    return map(narrowed, _kept_chunks(site, scaling, selection.replace(inner=None)))
+    own = site.keep(("selected", selection), None, selected)[chunk.rows]
+    return Chunk(chunk.batch, chunk.in_cohort.masked_scatter(chunk.in_cohort, own), chunk.rows[own])
 
 
 def _kept_chunks(site: Workspace, scaling: Scaling, selection: Selection) -> Iterator[Chunk]:

@@ -29,6 +29,9 @@ def with_linear_score(outputs: Tensor, linear: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
+    stackable = False
+    """Whether several copies can run as one under `torch.func.vmap`, with a tensor for `Batch.seed`, and gain by it."""
+
     def forward(self, batch: Batch) -> Tensor:
         """(B, L) what the network adds to each patient's score at each landmark."""
         raise NotImplementedError

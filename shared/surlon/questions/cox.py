@@ -14,8 +14,8 @@ from torch import Tensor
 from surlon.core.bundle import Array
 from surlon.core.devices import may_keep
 from surlon.data.cohort.roles import Selection
-from surlon.features.batches import floats_per_visit
 from surlon.features.cells import Cells
+from surlon.features.chunks import pass_floats
 from surlon.features.design import Design
 from surlon.features.question import Question
 from surlon.features.workspace import Workspace
@@ -43,8 +43,7 @@ def fits_in_memory(site: Workspace, scorer: Scorer, selection: Selection, holder
     """Whether a forward pass can be kept for its backward pass. Its memory counts until `holder` is dropped."""
     if isinstance(scorer, LinearScorer):
         return True
-    visits = site.keep(("visits", selection), None, lambda: len(site.selected_visits(selection)))
-    return may_keep(holder, visits * floats_per_visit(site.study), site.device)
+    return may_keep(holder, pass_floats(site, selection), site.device)
 
 
 def most_steps(study: Study) -> int:

@@ -69,11 +69,12 @@ class ModelScorer(Bundle):
     def network(self, site: Workspace) -> Ensemble:
         """The site's copy, with these weights loaded."""
         assert self.predictor.network is not None
-        network = self._kept_network(site)
+        network = self.kept_network(site)
         network.load_vector(self.predictor.network)
         return network
 
-    def _kept_network(self, site: Workspace) -> Ensemble:
+    def kept_network(self, site: Workspace) -> Ensemble:
+        """The site's copy, with whatever weights were loaded last."""
         predictor = self.predictor
         assert predictor.network is not None
         key = (
@@ -107,7 +108,7 @@ class ModelScorer(Bundle):
             rows = torch.from_numpy(site.selected_rows(selection)).to(site.device)
             yield Scored(rows, bound_score(linear[rows, None]))
             return
-        network, seed = self._kept_network(site), None if selection.validation else self.dropout_seed
+        network, seed = self.kept_network(site), None if selection.validation else self.dropout_seed
         for chunk in prepared_chunks(site, scaling, selection):
             added = network.run(chunk.batch, seed)[chunk.in_cohort]
             yield Scored(chunk.rows, with_linear_score(added, linear[chunk.rows]))

@@ -1,7 +1,8 @@
 """The loss of a separable objective. It is a sum over patients, so its value and its gradient take one trip."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -11,17 +12,19 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from surlon.core.bundle import Array, Bundle
-from surlon.core.devices import to_device
+from surlon.core.devices import chunk_floats, to_device
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
+from surlon.features.chunks import narrowed, pass_floats, prepared_chunks
 from surlon.features.question import Question
 from surlon.features.scanners import scanners_of
 from surlon.features.workspace import Workspace
-from surlon.models.network import bound_score
+from surlon.models.network import bound_score, with_linear_score
 from surlon.models.objectives.base import Targets
 from surlon.models.objectives.full_likelihood import objective_on
 from surlon.models.predictor import Predictor
+from surlon.models.stacked import stacked_outputs
 from surlon.questions.cox import fits_in_memory
-from surlon.questions.scorers import ModelScorer, back_propagate
+from surlon.questions.scorers import ModelScorer, Scored, back_propagate
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 
@@ -29,6 +32,8 @@ Floats = NDArray[np.float64]
 
 _PRIOR_EVENTS = 2
 """Added to a scanner's observed and expected events, so that a few patients' offset does not absorb their risks."""
+_MOST_STACKED_CHUNKS = 2
+"""Of memory, for all members together. Beyond it, a pass's fixed cost no longer matters."""
 
 
 class Totals(NamedTuple):
@@ -49,6 +54,18 @@ class Totals(NamedTuple):
     def mean_loss(self) -> float:
         """For each event, over all the selections."""
         return float(self.profiled.sum() / max(self.events.sum(), 1))
+
+
+class _Loss(NamedTuple):
+    totals: Tensor
+    by_output: Tensor
+    by_shift: Tensor
+
+
+class Member(NamedTuple):
+    scorer: ModelScorer
+    selection: Selection
+    shifts: Floats
 
 
 class Members(Bundle):
@@ -86,11 +103,11 @@ class OnABaseline(Question):
     def patients(self) -> Selection:
         """All of the model's training patients, with the cause that it is for."""
 
-    def scorers(self, members: Members, seed: int | None = None) -> Iterator[tuple[ModelScorer, Selection, Floats]]:
+    def scorers(self, members: Members, seed: int | None = None) -> Iterator[Member]:
         for number, (weights, selection) in enumerate(zip(members.weights, members.selections, strict=True)):
             own = None if seed is None else seed + (number << 20)
             scorer = ModelScorer(predictor=self.predictor.replace(network=weights), dropout_seed=own)
-            yield scorer, selection, members.shifts[number]
+            yield Member(scorer, selection, members.shifts[number])
 
     def targets(self, site: Workspace, rows: Tensor) -> tuple[Targets, Tensor]:
         """Those of `rows`, and their number of events. As in the loss, one after the baseline's end is censored."""
@@ -166,35 +183,89 @@ class SeparableLoss(OnABaseline):
     def compute(self, site: Workspace) -> Floats:
         answer = torch.zeros(self.shape(site.study), dtype=torch.float64, device=site.device)
         training, validation, gradient = answer.hsplit([len(Totals._fields), 2 * len(Totals._fields)])
-        for members, totals in ((self.training, training), (self.validation, validation)):
-            for at, (scorer, selection, shift) in enumerate(
-                self.scorers(members, self.dropout_seed) if members else ()
-            ):
-                if len(site.selected_rows(selection)):
-                    totals[at] = self._totals(
-                        site, scorer, selection, shift, gradient[at] if totals is training else None
-                    )
+        if self.training and self._stacks(site, self.training):
+            self._train_together(site, self.training, training, gradient)
+        elif self.training:
+            for at, (scorer, selection, shifts) in self._with_patients(site, self.training):
+                self._train(site, scorer, selection, shifts, training[at], gradient[at])
+        for at, (scorer, selection, shifts) in self._with_patients(site, self.validation) if self.validation else ():
+            scorer.network(site)
+            with torch.no_grad():
+                passes = list(scorer.outputs(site, selection))
+            validation[at] = self._loss(site, passes, shifts, training=False).totals
         return answer.cpu().numpy()
 
-    def _totals(
-        self, site: Workspace, scorer: ModelScorer, selection: Selection, shifts: Floats, gradient: Tensor | None
-    ) -> Tensor:
-        """Adds to `gradient`, if there is one."""
-        parameters, objective = scorer.parameters(site, 0), objective_on(site.study, self.baseline)
+    def _with_patients(self, site: Workspace, members: Members) -> list[tuple[int, Member]]:
+        numbered = enumerate(self.scorers(members, self.dropout_seed))
+        return [(at, member) for at, member in numbered if len(site.selected_rows(member.selection))]
+
+    def _loss(self, site: Workspace, passes: list[Scored], shifts: Floats, *, training: bool = True) -> _Loss:
+        objective = objective_on(site.study, self.baseline)
         shift = torch.tensor(shifts, dtype=torch.float64, device=site.device)
-        keep = gradient is not None and fits_in_memory(site, scorer, selection, holder=shift)
-        with torch.set_grad_enabled(keep):
-            passes = list(scorer.outputs(site, selection))
-        # Some terms may couple patients across chunks, so the loss is taken on all their outputs at once.
-        rows, outputs = (torch.cat(parts).detach() for parts in zip(*passes, strict=True))
-        outputs[:, 0] += self.network_offsets(site)[rows]
+        with torch.no_grad():
+            rows, outputs = map(torch.cat, zip(*passes, strict=True))
+            outputs[:, 0] += self.network_offsets(site)[rows]
         targets, events = self.targets(site, rows)
-        of = objective.validation_loss if gradient is None else objective.site_loss
+        of = objective.site_loss if training else objective.validation_loss
         loss = of(outputs.requires_grad_(), targets, shift.requires_grad_())
         by_output, by_shift = torch.autograd.grad(loss, (outputs, shift), materialize_grads=True)
-        if gradient is not None:
-            attached = passes if keep else scorer.outputs(site, selection)
-            for scored, derivative in zip(attached, by_output.split([len(each.rows) for each in passes]), strict=True):
-                gradient[: scorer.shape[1]] += back_propagate(scored, parameters, derivative)
-            gradient[scorer.shape[1] :] += by_shift
-        return torch.stack([loss.detach(), by_shift.sum(), events])
+        return _Loss(torch.stack([loss.detach(), by_shift.sum(), events]), by_output, by_shift)
+
+    def _train(
+        self,
+        site: Workspace,
+        scorer: ModelScorer,
+        selection: Selection,
+        shifts: Floats,
+        totals: Tensor,
+        gradient: Tensor,
+    ) -> None:
+        """Adds to one member's `totals` and `gradient`."""
+        parameters, (by_weight, by_shift) = scorer.parameters(site, 0), gradient.hsplit([scorer.shape[1]])
+
+        def add(passes: list[Scored], attached: Iterable[Scored]) -> None:
+            loss = self._loss(site, passes, shifts)
+            totals.add_(loss.totals)
+            by_shift.add_(loss.by_shift)
+            for scored, derivative in zip(attached, loss.by_output.split([len(p.rows) for p in passes]), strict=True):
+                by_weight.add_(back_propagate(scored, parameters, derivative))
+
+        if not objective_on(site.study, self.baseline).couples_rows:
+            # Each chunk goes backward at once, so no site is too large to keep its forward pass.
+            for scored in scorer.outputs(site, selection):
+                add([scored], [scored])
+            return
+        keep = fits_in_memory(site, scorer, selection, holder=by_weight)
+        with torch.set_grad_enabled(keep):
+            passes = list(scorer.outputs(site, selection))
+        add(passes, passes if keep else scorer.outputs(site, selection))
+
+    def _stacks(self, site: Workspace, members: Members) -> bool:
+        """Whether the members share so few patients that one pass for all of them is the quickest."""
+        if len(members.weights) == 1 or any(each.validation for each in members.selections):
+            return False
+        shared, *others = {each.replace(inner=None) for each in members.selections}
+        floats = len(members.weights) * pass_floats(site, shared)
+        if others or not 0 < floats <= _MOST_STACKED_CHUNKS * chunk_floats(site.device):
+            return False
+        return next(self.scorers(members)).scorer.kept_network(site).members[0].stackable
+
+    def _train_together(self, site: Workspace, members: Members, totals: Tensor, gradient: Tensor) -> None:
+        """The same as `_train` for each member."""
+        if not (present := self._with_patients(site, members)):
+            return
+        places, (scorers, selections, shifts) = [at for at, _ in present], zip(*dict(present).values(), strict=True)
+        network, linear = scorers[0].kept_network(site), scorers[0].linear_score(site)
+        weights = torch.tensor(members.weights[places], dtype=torch.float32, device=site.device, requires_grad=True)
+        seeds = None if self.dropout_seed is None else [scorer.dropout_seed for scorer in scorers]
+        passes: list[list[Scored]] = [[] for _ in places]
+        for chunk in prepared_chunks(site, self.predictor.scaling, selections[0].replace(inner=None)):
+            outputs = stacked_outputs(network, weights, chunk.batch, seeds)
+            for own, selection, added in zip(passes, selections, outputs, strict=True):
+                part = narrowed(site, chunk, selection)
+                own.append(Scored(part.rows, with_linear_score(added[part.in_cohort], linear[part.rows])))
+        losses = (self._loss(site, own, shift) for own, shift in zip(passes, shifts, strict=True))
+        found, by_output, by_shift = zip(*losses, strict=True)
+        everyone = Scored(*map(torch.cat, zip(*chain(*passes), strict=True)))
+        by_weight = back_propagate(everyone, [weights], torch.cat(by_output)).view_as(weights)
+        totals[places], gradient[places] = torch.stack(found), torch.hstack([by_weight, torch.stack(by_shift)])

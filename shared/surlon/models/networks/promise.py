@@ -43,6 +43,7 @@ class Promise(Network):
         self.fusion = nn.Linear(self.from_visits + (self.latest.width if self.latest else 0), width)
         self.fused_dropout = KeyedDropout(model.dropout * study.summarises, place=2)
         self.has_prior = bool(column_names(study)) and not model.preset
+        self.stackable = self.vision is None or model.vision_layers == 1
         self.score = nn.Linear(width, 1)
         self.gate = nn.Linear(width, self.settings.components)
         self.shapes = nn.Linear(width, self.settings.components * (self.settings.periods + 1))

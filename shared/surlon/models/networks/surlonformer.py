@@ -33,6 +33,7 @@ class SurLonFormer(Network):
         silent = settings.linear_path or study.summarises or study.has_patch_statistics
         self.head = SurvivalHead(study, start_at_zero=silent, visits=reads_visits)
         self.has_prior = bool(columns) and not settings.preset
+        self.stackable = self.vision is None or settings.vision_layers == 1
 
     def forward(self, batch: Batch) -> Tensor:
         if self.sequence is None:

@@ -42,6 +42,8 @@ class SeparableObjective(Objective):
 
     shifts: ClassVar[int] = 0
     """How many periods of a fitted baseline have a level that trains beside the weights."""
+    couples_rows: ClassVar[bool] = True
+    """Whether `site_loss` may hold terms that need all of a site's rows at once."""
 
     @classmethod
     def on(cls, study: Study, hazard: PiecewiseHazard) -> Self:

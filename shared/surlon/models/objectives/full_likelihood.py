@@ -54,6 +54,7 @@ class FittedLikelihood(Cox, SeparableObjective):
     """
 
     shifts = 4
+    couples_rows = False
 
     def targets(self, landmark: NDArray[np.int64], outcome: Outcome) -> Targets:
         """(n, periods) the baseline hazard that the row was exposed to, and 1 in the period of its event."""
@@ -67,7 +68,8 @@ class FittedLikelihood(Cox, SeparableObjective):
 
     def row_losses(self, outputs: Tensor, targets: Targets, shift: Tensor | float = 0) -> Tensor:
         exposure, event = targets
-        return (exposure * (shift + outputs[:, :1]).exp() - event * (shift + outputs[:, :1])).sum(-1)
+        log_rate = shift + outputs[:, :1]
+        return (exposure * log_rate.exp() - event * log_rate).sum(-1)
 
     def shifts_on(self, other: Baseline, shifts: NDArray[np.floating]) -> NDArray[np.float64]:
         """(n, periods) those under which each period of `other` holds as much hazard as this baseline under `shifts`.
