@@ -37,7 +37,7 @@ def stock_batches(
     study: Study, scaling: Scaling, records: Records, landmark: float, size: int, device: str = "cpu"
 ) -> Iterator[StockBatch]:
     """`records` is a landmark's cohort, with a scan at every visit."""
-    visits = records.visits_by(landmark)
+    visits, study = records.visits_by(landmark), study.with_settings(model={"patch_statistics": False})
     for start in range(0, len(records), size):
         part = np.arange(start, min(start + size, len(records)))
         own = records.take(part, visits[part])

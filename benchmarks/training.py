@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from surlon.estimation.scaling import fit_scaling
 from surlon.features.batches import Batch
 from surlon.features.chunks import prepared_chunks
 from surlon.features.workspace import Workspace
+from surlon.models.networks import onednn
 from surlon.models.predictor import build_network
 from surlon.study.schema import Study
 from surlon_server.federation import Federation
@@ -30,22 +32,25 @@ from surlon_sim.cohorts.paper import paper_study
 from surlon_sim.in_process import federate
 from surlon_sim.partitions import partition
 
+Job = Callable[[], object]
+
 app = typer.Typer(add_completion=False)
 
 _LARGE = {"width": 64, "heads": 4, "vision_layers": 4, "sequence_layers": 4}
-_CASES: dict[str, tuple[int, dict[str, Any]]] = {
-    "default, 64×64": (700, {}),
-    "4 layers of width 64, 128×128": (200, {"model": _LARGE, "scans": {"size": [128, 128]}}),
-    "4 layers of width 64, 48×56×48": (24, {"model": _LARGE, "scans": {"size": [48, 56, 48]}}),
-    "default, 48×56×48": (100, {"scans": {"size": [48, 56, 48]}}),
+_CASES: dict[str, tuple[int, dict[str, Any], int]] = {
+    "default, 64×64": (700, {}, 5),
+    "4 layers of width 64, 128×128": (200, {"model": _LARGE, "scans": {"size": [128, 128]}}, 4),
+    "4 layers of width 64, 48×56×48": (24, {"model": _LARGE, "scans": {"size": [48, 56, 48]}}, 4),
+    "default, 48×56×48": (100, {"scans": {"size": [48, 56, 48]}}, 5),
 }
+"""The patients, the settings and the target ratio."""
 
 
 def _study(**settings: Any) -> Study:
     return paper_study(prediction={"landmarks": [12, 18, 24]}, **settings)
 
 
-def _stock_round(study: Study, records: Records, size: int, device: str) -> Callable[[], object]:
+def _stock_round(study: Study, records: Records, size: int, device: str) -> Job:
     scaling = fit_scaling(Workspace(study, records).ask, study, Selection(role="all")).scaling
     model, rounds = StockModel(study).to(device), []
     for landmark in study.prediction.landmarks:
@@ -55,24 +60,38 @@ def _stock_round(study: Study, records: Records, size: int, device: str) -> Call
     return lambda: [run() for run in rounds]
 
 
-def _time_beside(study: Study, records: Records, others: list[Callable[[], object]], device: str) -> list[float]:
+def _timed(study: Study, records: Records, device: str, jobs: Callable[[Job], list[Job]]) -> list[float]:
+    """The seconds of each of the `jobs`, which are given surlon's step."""
+
     def job(federation: Federation, _: Checkpoint) -> list[float]:
-        return median_seconds(exact_gradient(federation.ask, study), *others)
+        return median_seconds(*jobs(exact_gradient(federation.ask, study)))
 
     return federate(study, partition(records, study), job, device=device)
 
 
+def _beside(study: Study, records: Records, device: str) -> tuple[float, float, float]:
+    """The seconds of the stock stack, of surlon, and of surlon on the stock stack's matrix products."""
+    sizes = sorted({max(2, len(records) // parts) for parts in (4, 8, 32)})
+    rounds = [_stock_round(study, records, size, device) for size in sizes]
+    without_onednn = patch.object(onednn, "is_faster", lambda: False)
+    own, on_mkl, *stock = _timed(study, records, device, lambda step: [step, without_onednn(lambda: step()), *rounds])
+    return min(stock), own, on_mkl
+
+
 @app.command()
 def throughput(device: str = "cpu", scale: int = 1, only: int | None = None) -> None:
-    """One pass over four sites' patients at three landmarks. The stock stack gets the best of three batch sizes."""
-    rows = []
-    for name, (patients, settings) in list(_CASES.items())[slice(None) if only is None else slice(only, only + 1)]:
+    """One pass over four sites' patients at three landmarks. The stock stack gets the best of three batch sizes.
+
+    surlon turns to oneDNN only on AMD processors with AVX-512, so the last two columns leave that gain out.
+    """
+    rows, chosen = [], slice(None) if only is None else slice(only, only + 1)
+    for name, (patients, settings, target) in list(_CASES.items())[chosen]:
         study = _study(**settings)
-        records = random_records(study, patients * scale)
-        sizes = sorted({max(2, patients * scale // parts) for parts in (4, 8, 32)})
-        own, *stock = _time_beside(study, records, [_stock_round(study, records, n, device) for n in sizes], device)
-        rows.append((name, len(records), f"{1000 * min(stock):.0f}", f"{1000 * own:.0f}", f"{min(stock) / own:.1f}×"))
-    print_table(f"A training pass on {device}", ("Model and scans", "Patients", "Stock ms", "surlon ms", "Ratio"), rows)
+        stock, own, on_mkl = _beside(study, random_records(study, patients * scale), device)
+        own_cells, mkl_cells = ((f"{1000 * each:.0f}", f"{stock / each:.1f}×") for each in (own, on_mkl))
+        rows.append((name, patients * scale, f"{1000 * stock:.0f}", *own_cells, f"{target}×", *mkl_cells))
+    header = "Model and scans", "Patients", "Stock ms", "surlon ms", "Ratio", "Target", "Without oneDNN, ms", "Ratio"
+    print_table(f"A training pass on {device}", header, rows)
 
 
 @app.command()
@@ -81,7 +100,7 @@ def growth(device: str = "cpu") -> None:
 
     def seconds(patients: int, visits: int, sites: int) -> float:
         study = _study(simulation={"sites": sites})
-        return _time_beside(study, random_records(study, patients, visits), [], device)[0]
+        return _timed(study, random_records(study, patients, visits), device, lambda step: [step])[0]
 
     rows = []
     for small, large in (
@@ -99,7 +118,7 @@ def growth(device: str = "cpu") -> None:
 @app.command()
 def compiled(case: int = 0, device: str = "cpu") -> None:
     """What torch.compile would save in the network's passes, for a site of each size. It needs a C++ compiler."""
-    name, (patients, settings) = list(_CASES.items())[case]
+    name, (patients, settings, _) = list(_CASES.items())[case]
     study, everyone, rows = _study(**settings), Selection(role="all"), []
     network = build_network(study, 16).to(device)
     forwards = network, torch.compile(network, dynamic=True)

@@ -74,8 +74,15 @@ def _tails(values: Tensor) -> Tensor:
 
 def _log_excess(values: Tensor) -> Tensor:
     """The excess adds up over a lesion's pixels, so the change in its log is the lesion's relative growth."""
-    excess = [(side - threshold).relu_().mean(-1) for side in (values, -values) for threshold in _THRESHOLDS]
-    return (torch.stack(excess, dim=-1) / _LEAST_EXCESS).log1p() / 2
+    # The mean excess is the mean of max(value, threshold), less the threshold. They rise, so that can work in place.
+    sums = [side.clamp_min_(at).sum(-1) for side in (values.clone(), -values) for at in _THRESHOLDS]
+    excess = torch.stack(sums, dim=-1) / values.shape[-1] - _both_sides(values.dtype, values.device)
+    return (excess / _LEAST_EXCESS).log1p() / 2
+
+
+@cache
+def _both_sides(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(2 * _THRESHOLDS, dtype=dtype, device=device)
 
 
 @cache

@@ -1,5 +1,7 @@
 """The Transformer encoder layer of SurLonFormer, which can compute some of its outputs without the rest."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -26,18 +28,24 @@ class EncoderLayer(nn.Module):
         for projection in (self.query, self.key, self.value, self.output):
             nn.init.xavier_uniform_(projection.weight)
 
-    def forward(self, queries: Tensor, tokens: Tensor, allowed: Tensor | None = None) -> Tensor:
-        """The outputs for `queries` (n, q, width), which attend to `tokens` (n, t, width) where `allowed` (n, q, t)."""
-        if len(queries) > _MOST_IN_A_LAUNCH:
+    def forward(
+        self,
+        queries: Tensor,
+        tokens: Tensor,
+        allowed: Tensor | None = None,
+        attend: Callable[..., Tensor] | None = None,
+    ) -> Tensor:
+        """The outputs for `queries` (n, q, width), which attend to `tokens` (n, t, width) where `allowed` (n, q, t).
+
+        `attend` takes the place of torch's `scaled_dot_product_attention`.
+        """
+        if attend is None and len(queries) > _MOST_IN_A_LAUNCH:
             masks = None if allowed is None else allowed.expand(len(queries), -1, -1)
             pieces = (slice(start, start + _MOST_IN_A_LAUNCH) for start in range(0, len(queries), _MOST_IN_A_LAUNCH))
             return torch.cat([self(queries[n], tokens[n], None if masks is None else masks[n]) for n in pieces])
-        attended = functional.scaled_dot_product_attention(
-            self._by_head(self.query(queries)),
-            self._by_head(self.key(tokens)),
-            self._by_head(self.value(tokens)),
-            attn_mask=None if allowed is None else allowed[:, None],
-        )
+        heads = map(self._by_head, (self.query(queries), self.key(tokens), self.value(tokens)))
+        mask = [] if allowed is None else [allowed[:, None]]
+        attended = (attend or functional.scaled_dot_product_attention)(*heads, *mask)
         return self._finish(queries, attended.transpose(1, 2).flatten(2))
 
     def summarise(self, summary: Tensor, tokens: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from surlon.features.batches import Batch
 from surlon.features.history import view_count
 from surlon.features.patch_statistics import Widths
 from surlon.features.patches import Patching
+from surlon.models.networks import onednn
 from surlon.models.networks.pooling import ExtentPooling, PeakGrowth, PlacePooling, peaks
 from surlon.models.networks.transformer import EncoderLayer
 from surlon.study.schema import Study, TrainingSettings
@@ -44,22 +45,32 @@ class VisionEncoder(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """(B, V, width) each visit's scan, encoded; zero for a visit without one."""
+        if self._takes_onednn(batch.patches, batch):
+            return self.encode(onednn.computed(lambda: self.project(batch), self.parameters()), batch)
         return self.encode(self.project(batch), batch)
 
     def encode(self, tokens: Tensor, batch: Batch) -> Tensor:
         """The same from `project`'s tokens. Occlusion calls the two apart, to project only what a mask covers."""
         summary, tokens = self.first_summary(tokens, batch), tokens + self.position
-        *inner, last = self.layers
-        if inner:
-            tokens = torch.cat([summary[:, None], tokens], dim=1)
-            # These layers are nearly all the work. Everything after them, and every sum, keeps its full precision.
-            mixed = not self.full_precision and _gains_from_bfloat16(tokens)
-            with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
-                for layer in inner:
-                    tokens = layer(tokens, tokens)
+        if len(self.layers) > 1:
+            tokens = self._inner_layers(torch.cat([summary[:, None], tokens], dim=1), batch)
             summary, tokens = tokens[:, 0], tokens[:, 1:]
-        encoded = last.summarise(summary, tokens)  # type: ignore[operator]
+        encoded = self.layers[-1].summarise(summary, tokens)  # type: ignore[operator]
         return nn.functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
+
+    def _inner_layers(self, tokens: Tensor, batch: Batch) -> Tensor:
+        """These are nearly all the work. Everything after them, and every sum, keeps its full precision."""
+        if self._takes_onednn(tokens, batch):
+            return onednn.through(self.layers[:-1], tokens)
+        mixed = not self.full_precision and _gains_from_bfloat16(tokens)
+        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
+            for layer in self.layers[:-1]:
+                tokens = layer(tokens, tokens)
+        return tokens
+
+    def _takes_onednn(self, values: Tensor, batch: Batch) -> bool:
+        """Only in the plain training steps of a federation: `vmap`, as in a private or a stacked one, cannot follow."""
+        return not self.full_precision and onednn.gains(values, len(self.summary)) and isinstance(batch.seed, int)
 
     def priors(self) -> dict[Tensor, float]:
         """See `Network.priors`."""
