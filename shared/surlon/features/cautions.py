@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.blocks import by_patient
 from surlon.data.cohort.records import Records
 from surlon.features.history import first_and_latest
 from surlon.features.levels import Levels, at_levels
 from surlon.features.patches import in_blocks, read_scans
 from surlon.features.scaling import Scaling
-from surlon.features.table import measured, table_views
+from surlon.features.table import measured, table_levels
 from surlon.study.schema import Study
 
 _UNUSUAL_VALUE = 6
@@ -21,26 +22,29 @@ def cautions(
 ) -> NDArray[np.object_]:
     """(n,) "ok", or which inputs were imputed, stale, out of range, rare or not harmonised, in the visits used."""
     last, numeric = records.offsets[1:] - 1, study.data.numeric
-    observed = np.column_stack([measured(records), records.scan_index >= 0])
-    latest = first_and_latest(records, observed)[1][last]
-    standardised = scaling.standardise_table(table_views(study, records, last))[:, 0, : len(numeric)]
+    observed = measured(records)
+    seen = by_patient(np.logical_or, observed, records.offsets[:-1])
+    standardised = scaling.standardise_table(table_levels(study, records, last)[:, None])[:, 0, : len(numeric)]
 
-    flags = {("imputed", name): latest[:, column] < 0 for column, name in enumerate(study.data.inputs)}
+    flags = {("imputed", name): ~seen[:, column] for column, name in enumerate(study.data.inputs)}
     flags |= {("out of range", name): abs(z) > _UNUSUAL_VALUE for name, z in zip(numeric, standardised.T, strict=True)}
     flags |= {("rare level", name): has for name, has in at_levels(study, records, rare).items()}
     oldest = at - study.prediction.horizons[0]
     if study.data.visit_time:
         flags["stale", "last visit"] = records.visit_time[last] < oldest
     if study.scan_channels:
-        scan = latest[:, -1]
+        scan = first_and_latest(records, records.scan_index[:, None] >= 0)[1][last, 0]
         flags["imputed", "scan"] = scan < 0
         flags["stale", "scan"] = (scan >= 0) & (scan < last) & (records.visit_time[scan] < oldest)
         flags["out of range", "scan"] = np.isin(scan, _unusual_scans(study, scaling, records, scan[scan >= 0]))
     if effects := scaling.scanner_effects:
         flags["not harmonised", "site or scanner"] = np.isnan(effects.at(study, records, last))
 
-    patterns, which = np.unique(np.packbits(np.column_stack(list(flags.values())), axis=1), axis=0, return_inverse=True)
-    texts = [_describe([flag for flag, on in zip(flags, np.unpackbits(p), strict=False) if on]) for p in patterns]
+    packed = np.packbits(np.column_stack(list(flags.values())), axis=1)
+    # As single strings of bytes, rows sort many times faster.
+    _, first, which = np.unique(packed.view(f"S{packed.shape[1]}"), return_index=True, return_inverse=True)
+    names = list(flags)
+    texts = [_describe([names[at] for at in np.flatnonzero(np.unpackbits(each)).tolist()]) for each in packed[first]]
     return np.array(texts, object)[which.ravel()]
 
 

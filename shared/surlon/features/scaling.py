@@ -106,7 +106,8 @@ class Scaling(Bundle):
 def lacks_range(study: Study) -> NDArray[np.bool_]:
     """(columns + channels,) the inputs whose range a private study has to find."""
     bounds, pixels = study.privacy.bounds, study.privacy.image_bounds or study.scans.normalised_range
-    columns = [name in study.data.numeric and name not in bounds for name in column_names(study)]
+    unbounded = set(study.data.numeric).difference(bounds)
+    columns = [name in unbounded for name in column_names(study)]
     return np.array(columns + [pixels is None] * study.scan_channels, bool) & study.is_private
 
 

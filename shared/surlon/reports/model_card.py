@@ -7,7 +7,7 @@ from surlon.core.wording import in_words
 from surlon.features.table import column_names
 from surlon.reports.content import Cell, RunSummary
 from surlon.reports.figures import figure_names
-from surlon.reports.sections import report_sections, run_verdict, terms, who_was_tested
+from surlon.reports.sections import Contents, terms, who_was_tested
 from surlon.reports.templates import templates
 
 # What could begin markup anywhere, a link that makes itself, or a list or rule at the start of a line.
@@ -25,10 +25,10 @@ def as_text(value: object) -> str:
     return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
 
 
-def write_model_card(summary: RunSummary, path: Path) -> None:
+def write_model_card(summary: RunSummary, path: Path, contents: Contents | None = None) -> None:
     environment = templates(finalize=as_text)
     environment.filters["words"] = lambda items: in_words(f"{x:g}" if isinstance(x, float) else x for x in items)
-    study, sections = summary.study, report_sections(summary)
+    study, (sections, verdict) = summary.study, contents or Contents.of(summary)
     card = environment.get_template("model_card.md").render(
         run=summary,
         study=study,
@@ -36,7 +36,7 @@ def write_model_card(summary: RunSummary, path: Path) -> None:
         trained=summary.tested_on is None,
         terms=terms(study),
         tested=who_was_tested(summary),
-        verdict=run_verdict(summary),
+        verdict=verdict,
         parts=list(zip(sections, figure_names(sections), strict=True)),
         columns=len(column_names(study)),
     )

@@ -5,13 +5,15 @@ from pathlib import Path
 
 from surlon.reports.content import RunSummary, Section
 from surlon.reports.figures import draw_figures
-from surlon.reports.sections import report_sections, run_verdict, terms
+from surlon.reports.sections import Contents, terms
 from surlon.reports.templates import templates
 from surlon.reports.verdict import Verdict
 from surlon.study.schema import Study
 
 
-def write_report(summary: RunSummary, path: Path | str, figures: Path | None = None) -> None:
+def write_report(
+    summary: RunSummary, path: Path | str, figures: Path | None = None, contents: Contents | None = None
+) -> None:
     study, sites = summary.study, len(summary.sites)
     facts = [
         f"{study.model.kind} model",
@@ -19,8 +21,8 @@ def write_report(summary: RunSummary, path: Path | str, figures: Path | None = N
         f"{summary.flow.patients.max():,} patients",
         "external validation" if summary.tested_on else _how_trained(study),
     ]
-    found, notes = run_verdict(summary), (terms(study), *summary.notes)
-    write_page(Path(path), study.name, facts, found, notes, report_sections(summary), figures)
+    (sections, found), notes = contents or Contents.of(summary), (terms(study), *summary.notes)
+    write_page(Path(path), study.name, facts, found, notes, sections, figures)
 
 
 def _how_trained(study: Study) -> str:

@@ -1,7 +1,7 @@
 """The sections of a study's report."""
 
 from collections.abc import Iterator, Sequence
-from typing import get_args
+from typing import NamedTuple, Self, get_args
 
 import pandas as pd
 import tomli_w
@@ -32,13 +32,25 @@ _ABOUT_TRAINING = (
 )
 
 
+class Contents(NamedTuple):
+    """What the report and the model card both show."""
+
+    sections: list[Section]
+    verdict: Verdict
+
+    @classmethod
+    def of(cls, summary: RunSummary) -> Self:
+        sections = list(_sections(summary))
+        found = verdict(summary.study, summary.evaluation, tuple(flag for each in sections for flag in each.flags))
+        return cls(sorted(sections, key=lambda section: get_args(Place).index(section.place)), found)
+
+
 def report_sections(summary: RunSummary) -> list[Section]:
-    return sorted(_sections(summary), key=lambda section: get_args(Place).index(section.place))
+    return Contents.of(summary).sections
 
 
 def run_verdict(summary: RunSummary) -> Verdict:
-    flags = tuple(flag for section in _sections(summary) for flag in section.flags)
-    return verdict(summary.study, summary.evaluation, flags)
+    return Contents.of(summary).verdict
 
 
 def terms(study: Study) -> str:

@@ -369,12 +369,16 @@ class DataSettings(TableFormat):
         rules = [name for name in self.include if name not in training]
         return list(dict.fromkeys(filter(None, names + rules + (training if outcomes else []))))
 
+    def _missing_in(self, column: str) -> list[str]:
+        """A code that is among a column's levels is not missing there."""
+        levels = self.outcome.levels if self.outcome and column == self.outcome.column else self.categorical.get(column)
+        if levels is None and column not in self.numeric and column not in self.include:
+            return []
+        return [code for code in self.missing if value_key(code) not in map(value_key, levels or ())]
+
     def replacements(self, column: str) -> dict[str, str]:
         """What `recode`, `missing` and the preset make of a column's values, by `value_key`."""
-        levels = dict.fromkeys((*self.numeric, *self.include), tuple[str, ...]()) | self.categorical
-        levels |= {self.outcome.column: self.outcome.levels} if self.outcome else {}
-        codes = self.missing if column in levels else ()
-        pairs = {code: "" for code in codes if value_key(code) not in map(value_key, levels[column])}
+        pairs = dict.fromkeys(self._missing_in(column), "") if self.missing else {}
         if self.preset:
             pairs |= dict.fromkeys(adni_missing_codes(column), "")
         for name, recoded in self.recode.items():

@@ -122,7 +122,7 @@ class Search:
         for name, values in self.inputs.items():
             # A gap may be written as 0 or -99.
             patterns = {"missing": ~np.isnan(values)}
-            if name not in self.flags and name in self.data.numeric and patterns["missing"].all():
+            if name not in self.flags and name not in self.data.categorical and patterns["missing"].all():
                 extremes = (each for each in (values.min(), values.max()) if np.mean(values == each) >= EXCEPTIONS)
                 patterns = {f"{filler:g}": values != filler for filler in extremes}
             for filler, known in patterns.items():

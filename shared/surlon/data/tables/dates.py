@@ -23,6 +23,7 @@ YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?P<year>\d{4}|\d\d)")
 _DAY_THEN_NAME = re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>[a-z]+)[-/., ]*(?P<year>\d{4}|\d\d)")
 _NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)")
 _ZEROS = re.compile(r"0{2,4}[-/.]00[-/.]0{2,4}")
+_SHORT_NUMBER = r"^-?[0-9]{1,7}([.,][0-9]+)?$"
 _EPOCH = date(1970, 1, 1).toordinal()
 _SAMPLE = 1000
 _ZERO_DATES = {date.min, date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date.max}
@@ -101,7 +102,10 @@ def short_years(table: Table, column: str) -> np.ndarray:
 
 def holds_dates(table: Table, column: str) -> bool:
     """Whether most of a column's first values are dates."""
-    _, values = date_spellings(table.cells[column].drop_null()[:_SAMPLE])
+    sample = table.cells[column].drop_null()[:_SAMPLE].cast(pa.string())
+    if not pc.match_substring_regex(sample, _SHORT_NUMBER).false_count:
+        return False
+    _, values = date_spellings(sample)
     readings = [parse_date(value) for value in values if value_key(value) not in MISSING]
     return 2 * sum(reading != (None, None) for reading in readings) > len(readings)
 

@@ -58,7 +58,7 @@ def read_numbers(
     recodable = np.ones(len(cells), bool)
     try:
         # Arrow words an error for every cell that it cannot read, which takes far longer than reading one.
-        _as_floats(cells[:_TRIED_FIRST])
+        cells[:_TRIED_FIRST].cast(pa.float64(), safe=False)
         values = _as_floats(cells)
     except pa.ArrowInvalid:
         codes, spelled = distinct(cells)

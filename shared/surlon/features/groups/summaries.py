@@ -21,14 +21,13 @@ class TableSummaries(FeatureGroup):
     rows_in_a_block = 2**11
 
     def columns(self) -> list[Column]:
-        fitted, columns = summaries_of(self.study, self.scaling), []
+        fitted, inputs, columns = summaries_of(self.study, self.scaling), self.study.data.inputs, []
         for summary, span in summary_spans(self.study).items():
             for at in np.flatnonzero(fitted.scored[span]).tolist():
                 scale = _SCALES.get(summary, _OTHER_SCALE)
                 if summary == "missing":
                     scale *= indicator_scale(fitted.gain[span][at])
-                name = f"{self.study.data.inputs[at]} {summary}"
-                columns.append(Column(name, f"table {summary}", input=at, scale=scale))
+                columns.append(Column(f"{inputs[at]} {summary}", f"table {summary}", input=at, scale=scale))
         return columns
 
     def values(self, records: Records, encoded: Any, visits: NDArray[np.int64]) -> Floats:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -136,8 +136,9 @@ def _outlasts_the_visits(guesses: Guesses, end: Profile) -> bool:
 def _guess_start_and_stop(guesses: Guesses) -> bool:
     """Two columns that are named so, where rows stop after they start, and before the patient's next row does."""
     timed = [each for each in guesses.free.values() if _is_time(each) and not guesses.steady(each)]
-    for start, stop in permutations(timed, 2):
-        if start.rank("start") is None or stop.rank("stop") is None or start.kind != stop.kind:
+    starts, stops = ([each for each in timed if each.rank(role) is not None] for role in ("start", "stop"))
+    for start, stop in product(starts, stops):
+        if start is stop or start.kind != stop.kind:
             continue
         if np.mean(start.times <= stop.times) >= _NEARLY_ALL:
             guesses.chosen |= {"visit_time": start, "stop": guesses.free.pop(stop.name)}
