@@ -11,7 +11,7 @@ from surlon.reports.closing import print_summary
 from surlon.reports.content import PrivacySummary, RunSummary, Section, Table
 from surlon.reports.metric_tables import remarks
 from surlon.reports.page import write_report
-from surlon.reports.sections import report_sections, study_text
+from surlon.reports.sections import Contents, study_text
 from surlon.reports.site import write_site_report
 
 STUDY = known_study(landmarks=[6])
@@ -42,7 +42,7 @@ def test_missing_estimates_are_explained(summary, tmp_path):
 def test_privacy_and_a_models_own_sections(summary):
     extra = Section(title="Attention", tables=[Table(header=["Visit"], rows=[["latest"]])])
     private = summary.replace(privacy=PrivacySummary(epsilon=8, delta=1e-5), extra_sections=(extra,))
-    sections = {section.title: section for section in report_sections(private)}
+    sections = {section.title: section for section in Contents.of(private).sections}
     assert sections["Attention"] == extra
     assert "ε = 8 at δ = 1e-05" in sections["Privacy"].text[0]
     assert "does not depend on the seed" in sections["Repeating this run"].text[0]
@@ -90,14 +90,14 @@ def test_a_tiny_site_gets_a_report(tmp_path, time, event):
 
 @pytest.mark.parametrize("share", ["0%", "37%"])
 def test_the_page_gives_the_networks_share(summary, share):
-    sections = {each.title: each for each in report_sections(summary.replace(chosen={NETWORK_SHARE: share}))}
+    sections = {each.title: each for each in Contents.of(summary.replace(chosen={NETWORK_SHARE: share})).sections}
     assert f"The network gives {share} of the variation" in " ".join(sections["Training"].text)
 
 
 def test_a_private_page_draws_no_steps_and_blames_no_site(summary):
     privacy = {"epsilon": 8, "expected_patients": 300, "bounds": {"x": [-4, 4]}}
     private = summary.replace(study=summary.study.with_settings(privacy=privacy), site_figures={})
-    sections = {section.title: section for section in report_sections(private)}
+    sections = {section.title: section for section in Contents.of(private).sections}
     assert {series.style for series in sections["Survival by risk group"].charts[0].series} == {"points"}
     assert "Differences between sites" not in sections
 
@@ -116,5 +116,5 @@ def test_with_a_competing_event_the_risk_groups_show_cumulative_incidence(summar
     both = summary.replace(
         study=summary.study.with_settings(data=codes), evaluation=summary.evaluation.replace(curves=(curve,))
     )
-    (chart,) = {each.title: each for each in report_sections(both)}["Cumulative incidence by risk group"].charts
+    (chart,) = {each.title: each for each in Contents.of(both).sections}["Cumulative incidence by risk group"].charts
     assert (chart.y_label, chart.series[0].y) == ("Cumulative incidence", (0, 0.2))

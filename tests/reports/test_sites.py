@@ -4,7 +4,7 @@ from scipy.stats import chi2, norm, t
 
 from surlon.reports.baselines import baseline_section, baselines_of
 from surlon.reports.figures import numbers_of
-from surlon.reports.sections import report_sections, run_verdict
+from surlon.reports.sections import Contents, run_verdict
 from surlon.survival.metrics.heterogeneity import heterogeneity
 
 
@@ -26,7 +26,7 @@ def test_unequal_errors_give_an_unbiased_variance_and_cover_a_new_site():
 
 def test_sites_that_were_left_out_get_a_forest_plot_of_their_own_figures(summary):
     left_out = summary.replace(study=summary.study.with_settings(evaluation={"leave_site_out": True}))
-    sections = {section.title: section for section in report_sections(left_out)}
+    sections = {section.title: section for section in Contents.of(left_out).sections}
     assert "the other sites had trained" in sections["Performance"].text[0]
     between = sections["Differences between sites"]
     assert "over 3 sites, and I² is" in between.text[1]

@@ -45,10 +45,6 @@ class Contents(NamedTuple):
         return cls(sorted(sections, key=lambda section: get_args(Place).index(section.place)), found)
 
 
-def report_sections(summary: RunSummary) -> list[Section]:
-    return Contents.of(summary).sections
-
-
 def run_verdict(summary: RunSummary) -> Verdict:
     return Contents.of(summary).verdict
 
