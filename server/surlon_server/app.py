@@ -30,7 +30,7 @@ def server_app(connect: Callable[[Grid, Context], tuple[Federation, Checkpoint]]
 def gather(grid: Grid, study: Study, terms: Terms) -> Federation:
     """The sites of a simulated grid, which say their own names. Real sites are known by their keys."""
     nodes = {str(node): node for node in grid.get_node_ids()}
-    heard = greet_all(Transport(grid, nodes), study)
+    heard = greet_all(Transport(grid, nodes), study, terms)
     node_of = {greeting.site: nodes[label] for label, greeting in heard.items()}
     transport = Transport(grid, {site: node_of[site] for site in next(iter(heard.values())).sites})
     return Federation(study, terms, transport, {greeting.site: greeting for greeting in heard.values()})
