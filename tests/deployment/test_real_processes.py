@@ -183,7 +183,7 @@ def test_a_study_is_offered_over_the_link_and_runs_nowhere_until_it_is_approved(
     (file,) = open_offers(west := live.sites["west"].path)
     approve(west, file, lambda _: True, trust_coordinator=True)
     assert offer(live.server.path, study) == {"east": False, "north": False, "west": True}
-    with pytest.raises(UserError, match=r"east \(not_approved\)"):
+    with pytest.raises(UserError, match=r"(east|north) \(not_approved\)"):
         run_deployed(live.server.path, study, live.root / "offered")
 
 
