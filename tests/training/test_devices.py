@@ -141,7 +141,7 @@ def test_a_failure_while_prefetching_frees_its_tensors_before_the_retry():
 
 def test_convolutions_lose_tf32_only_during_a_job():
     settings = torch.backends.cudnn.conv
-    assert devices.within_memory(lambda: settings.fp32_precision, "cpu") == "ieee"
+    assert devices.within_memory(lambda: settings.fp32_precision, "cuda") == "ieee"
     assert settings.fp32_precision == "tf32"
 
 

@@ -18,7 +18,7 @@ def precision():
 @pytest.fixture
 def forced(monkeypatch):
     if not onednn.is_faster():
-        monkeypatch.setattr(onednn, "_ONEDNN", "ieee")
+        monkeypatch.setattr(onednn, "_PRECISION", "ieee")
     monkeypatch.setattr(onednn, "is_faster", lambda: True)
     monkeypatch.setattr(onednn, "_SCORES_FOR_A_THREAD", 500)
 
@@ -37,8 +37,8 @@ def test_scores_and_gradients_keep_their_precision(forced, statistics, fewest_to
     study = small.scan_study(model={"vision_layers": 3, "width": 32, "patch_statistics": statistics})
     network, batch, before, switches = build_network(study), example_batch(study), precision(), []
     network.load_vector(network.vector() + np.random.default_rng(0).normal(0, 0.1, len(network.vector())))
-    original = onednn._products_by
-    monkeypatch.setattr(onednn, "_products_by", lambda library: switches.append(library) or original(library))
+    original = onednn._switched_on
+    monkeypatch.setattr(onednn, "_switched_on", lambda: switches.append(1) or original())
     monkeypatch.setattr(onednn, "_FEWEST_TOKENS", fewest_tokens)
 
     def both_passes():

@@ -140,7 +140,7 @@ def floats_per_visit(study: Study) -> int:
         return sequence
     if study.kind.convolutional:
         return sequence + patching.patches * patching.pixels * (2 * patching.channels + 4 * model.filters)
-    per_patch = patching.channels * patching.pixels + model.width * (6 + 24 * (model.vision_layers - 1))
+    per_patch = patching.channels * patching.pixels + model.width * (6 + 16 * (model.vision_layers - 1))
     return sequence + patching.patches * (per_patch + sum(Widths.of(study)))
 
 

@@ -93,7 +93,8 @@ class Patching:
         """(…, pixels) with each axis of the patch multiplied by the square `matrix` for its length."""
         boxes = values.reshape(-1, *self.patch)
         for length in self.patch:
-            boxes = boxes.movedim(1, -1) @ matrix(length, values.dtype, values.device)
+            # Without the copy, each row would be a product of its own.
+            boxes = boxes.movedim(1, -1).contiguous() @ matrix(length, values.dtype, values.device)
         return boxes.reshape(values.shape)
 
     def summarise(self, scans: Tensor, pattern: Pattern = None) -> Tensor:

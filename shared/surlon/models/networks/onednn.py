@@ -5,7 +5,7 @@ is twice as fast. PyTorch turns to it when products are allowed to round to bflo
 Intel's matrix units. So the result stays in full float32, which `is_faster` checks.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from math import log
@@ -15,20 +15,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
-_LEAST_PRODUCT = 2**23
+_LEAST_PRODUCT = 2**22
 """Multiplications in one projection, below which oneDNN's cost for each call outweighs its speed."""
 _FEWEST_TOKENS = 256
-"""Below this, torch's fused attention on MKL is as fast."""
+"""Below this, attention's scores are few enough to keep for the backward pass."""
 _SCORES_FOR_A_THREAD = 2**19
-_ONEDNN, _MKL = "bf16", "ieee"
+_PRECISION = "bf16"
 
 
 @contextmanager
-def _products_by(library: str) -> Iterator[None]:
+def _switched_on() -> Iterator[None]:
     settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, settings.fp32_precision = settings.fp32_precision, library
+    before, settings.fp32_precision = settings.fp32_precision, _PRECISION
     try:
         yield
     finally:
@@ -41,64 +41,47 @@ def is_faster() -> bool:
     with suppress(OSError):
         if torch.backends.cpu.get_cpu_capability() == "AVX512" and "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
             fine = torch.full((256, 256), 1 + 2**-20, dtype=torch.float32, device="cpu")
-            with _products_by(_ONEDNN):
+            with _switched_on():
                 return torch.equal(fine @ torch.eye(256).to(fine), fine)
     return False
 
 
-def gains(values: Tensor, width: int) -> bool:
-    """Whether oneDNN is the quicker way to project `values` to `width` features."""
-    large = values.numel() * width >= _LEAST_PRODUCT
-    return large and values.is_cpu and values.dtype == torch.float32 and torch.backends.mkldnn.enabled and is_faster()
+def gains(tokens: Tensor) -> bool:
+    """Whether oneDNN is the quicker way through an encoder layer for `tokens` (n, t, width)."""
+    large = tokens.numel() * tokens.shape[2] >= _LEAST_PRODUCT
+    return large and tokens.is_cpu and tokens.dtype == torch.float32 and torch.backends.mkldnn.enabled and is_faster()
 
 
 def computed(run: Callable[[], Tensor], weights: Iterable[Tensor]) -> Tensor:
-    """`run()`, which may depend on no trained value but `weights`."""
-    return _on(_ONEDNN, run, [], *weights)
+    """`run()`, with oneDNN in its backward pass too. It may depend on no trained value but `weights`.
+
+    The switch is on for nothing else, because it slows small products.
+    """
+    with _switched_on():
+        return _BothPasses.apply(run, *weights) if torch.is_grad_enabled() else run()
 
 
-def through(layers: nn.ModuleList, tokens: Tensor) -> Tensor:
-    """`tokens` after self-attention in each of the `EncoderLayer`s."""
-
-    def run(values: Tensor) -> Tensor:
-        for layer in layers:
-            values = layer(values, values, attend=_attend)
-        return values
-
-    return _on(_ONEDNN, run, [tokens], *layers.parameters())
-
-
-def _attend(*heads: Tensor) -> Tensor:
-    """The fused kernel works in tiles so small that oneDNN would take ten times as long."""
-    if heads[0].shape[2] < _FEWEST_TOKENS:
-        return _on(_MKL, scaled_dot_product_attention, heads)
-    return _Attention.apply(*heads)
-
-
-def _on(library: str, run: Callable[..., Tensor], inputs: Sequence[Tensor], *weights: Tensor) -> Tensor:
-    """`run(*inputs)`, which may also read `weights`, with the products of both of its passes by that library."""
-    with _products_by(library):
-        if torch.is_grad_enabled():
-            return _BothPasses.apply(library, run, len(inputs), *inputs, *weights)
-        return run(*inputs)
+def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """In place of torch's fused attention, whose tiles are so small that oneDNN would take ten times as long."""
+    if queries.shape[2] < _FEWEST_TOKENS:
+        return ((queries * queries.shape[3] ** -0.5) @ keys.mT).softmax(3) @ values
+    return _Attention.apply(queries, keys, values)
 
 
 class _BothPasses(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, library: str, run: Callable[..., Tensor], count: int, *tensors: Tensor) -> Tensor:
-        inputs = [tensor.detach().requires_grad_() for tensor in tensors[:count]]
+    def forward(context: Any, run: Callable[[], Tensor], *weights: Tensor) -> Tensor:
         with torch.enable_grad():
-            output = run(*inputs)
-        context.library = library
-        context.save_for_backward(output, *inputs, *tensors[count:])
+            output = run()
+        context.save_for_backward(output, *weights)
         return output.detach()
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, derivative: Tensor) -> tuple[Tensor | None, ...]:
-        output, *inputs = context.saved_tensors
-        with _products_by(context.library):
-            return None, None, None, *torch.autograd.grad(output, inputs, derivative, allow_unused=True)
+        output, *weights = context.saved_tensors
+        with _switched_on(), torch.enable_grad():
+            return None, *torch.autograd.grad((output * derivative).sum(), weights)
 
 
 class _Attention(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """The vision encoder: a Transformer over a scan's patches."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
@@ -45,32 +46,27 @@ class VisionEncoder(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """(B, V, width) each visit's scan, encoded; zero for a visit without one."""
-        if self._takes_onednn(batch.patches, batch):
-            return self.encode(onednn.computed(lambda: self.project(batch), self.parameters()), batch)
+        # Only a deep encoder gains, and `vmap`, which a private step runs under, cannot follow that path.
+        in_step = len(self.layers) > 1 and not self.full_precision and batch.seed is not None
+        if in_step and onednn.gains(self.position.expand(len(batch.patches), -1, -1)):
+            return onednn.computed(lambda: self.encode(self.project(batch), batch, onednn.attend), self.parameters())
         return self.encode(self.project(batch), batch)
 
-    def encode(self, tokens: Tensor, batch: Batch) -> Tensor:
+    def encode(self, tokens: Tensor, batch: Batch, attend: Callable[..., Tensor] | None = None) -> Tensor:
         """The same from `project`'s tokens. Occlusion calls the two apart, to project only what a mask covers."""
         summary, tokens = self.first_summary(tokens, batch), tokens + self.position
-        if len(self.layers) > 1:
-            tokens = self._inner_layers(torch.cat([summary[:, None], tokens], dim=1), batch)
-            summary, tokens = tokens[:, 0], tokens[:, 1:]
-        encoded = self.layers[-1].summarise(summary, tokens)  # type: ignore[operator]
+        *inner, last = self.layers
+        if inner:
+            tokens = torch.cat([summary[:, None], tokens], dim=1)
+            # These layers are nearly all the work. Everything after them, and every sum, keeps its full precision.
+            mixed = not self.full_precision and _gains_from_bfloat16(tokens)
+            with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
+                for layer in inner:
+                    tokens = layer(tokens, tokens, attend=attend)
+            summary, tokens = tokens.split([1, len(self.position)], dim=1)
+            summary = summary.squeeze(1)
+        encoded = last.summarise(summary, tokens)  # type: ignore[operator]
         return nn.functional.pad(encoded, (0, 0, 0, 1))[batch.scan_of_visit]
-
-    def _inner_layers(self, tokens: Tensor, batch: Batch) -> Tensor:
-        """These are nearly all the work. Everything after them, and every sum, keeps its full precision."""
-        if self._takes_onednn(tokens, batch):
-            return onednn.through(self.layers[:-1], tokens)
-        mixed = not self.full_precision and _gains_from_bfloat16(tokens)
-        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
-            for layer in self.layers[:-1]:
-                tokens = layer(tokens, tokens)
-        return tokens
-
-    def _takes_onednn(self, values: Tensor, batch: Batch) -> bool:
-        """Only in the plain training steps of a federation: `vmap`, as in a private or a stacked one, cannot follow."""
-        return not self.full_precision and onednn.gains(values, len(self.summary)) and isinstance(batch.seed, int)
 
     def priors(self) -> dict[Tensor, float]:
         """See `Network.priors`."""
@@ -84,12 +80,13 @@ class VisionEncoder(nn.Module):
         """(S, patches, width) the sum of a projection of each view."""
         weights = self.patching.from_cosines(self.projection_weight * self.prior)
         weights = weights * batch.scan_gain[: len(weights), None, :, None]
-        level, *changes = (nn.functional.linear(batch.patches, weight) for weight in weights.flatten(2))
-        if changes:
-            # The projection is linear, so scans are subtracted as short tokens, not as pixels.
-            change, slope = (view - view.index_select(0, batch.first_scan) for view in changes)
-            level = torch.addcmul(level + change, slope, batch.slope_factor[:, None, None])
-        return level
+        projected = nn.functional.linear(batch.patches, weights.flatten(2).flatten(0, 1))
+        if len(weights) == 1:
+            return projected
+        # The projection is linear, so scans are subtracted as short tokens, not as pixels.
+        level, *changes = projected.chunk(len(weights), dim=2)
+        change, slope = (view - view.index_select(0, batch.first_scan) for view in changes)
+        return torch.addcmul(level + change, slope, batch.slope_factor[:, None, None])
 
 
 class PoolingVisionEncoder(VisionEncoder):
