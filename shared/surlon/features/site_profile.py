@@ -118,7 +118,7 @@ def _figures(values: Floats) -> list[Floats]:
     logs = _winsorised(np.log2(sizes))
     size[~two_codes], sized[~two_codes] = _mean(logs), _known(logs)
     size_sd[~two_codes] = np.sqrt(_mean((logs - size[~two_codes]) ** 2))
-    return [size, size_sd, np.nan_to_num(sized), share, known * 1.0]
+    return [size, size_sd, np.nan_to_num(sized), share, known.astype(np.float64)]
 
 
 def _count(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
