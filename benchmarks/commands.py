@@ -3,21 +3,17 @@
 python -m benchmarks.commands small|large|prediction
 """
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
 import numpy as np
 import pandas as pd
 import torch
 import typer
 
+from benchmarks.processes import run_python
 from benchmarks.stock import StockModel, stock_batches
 from benchmarks.workloads import median_seconds
-from surlon.core.errors import RunError
 from surlon.core.terminal import print_table
 from surlon.workflows.prediction import predict
 from surlon_sim.cohorts.paper import STUDY_FILE, paper_cohort, paper_study
@@ -41,18 +37,8 @@ def _measure(folder: Path, command: str, repeats: int = 1) -> tuple[str, str, st
     """The command, its least wall time, and its peak resident memory."""
     name, *arguments = command.split()
     program = ["-m", name, *arguments] if name == "surlon" else ["-c", command]
-    seconds = []
-    for _ in range(repeats):
-        with (folder / "output.txt").open("w") as output:
-            began, environment = perf_counter(), os.environ | {"SURLON_CACHE": str(folder / "cache")}
-            process = subprocess.Popen(
-                [sys.executable, *program], cwd=folder, env=environment, stdout=output, stderr=output
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds.append(perf_counter() - began)
-        if status:
-            raise RunError(f"{command} failed:\n{(folder / 'output.txt').read_text()[-2000:]}")
-    return " ".join(command.split(" --")[0].split()[:4]), f"{min(seconds):.2f}", f"{usage.ru_maxrss / 2**20:.2f}"
+    cost = min(run_python(folder, program) for _ in range(repeats))
+    return " ".join(command.split(" --")[0].split()[:4]), f"{cost.seconds:.2f}", f"{cost.peak_gb:.2f}"
 
 
 def _write_study(folder: Path, patients: int) -> str:

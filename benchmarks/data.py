@@ -3,9 +3,6 @@
 python -m benchmarks.data table|small-scans|volumes|registration
 """
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter, process_time
@@ -20,6 +17,7 @@ import typer
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from benchmarks.processes import COST_COLUMNS, run_surlon
 from surlon.core.terminal import print_table
 from surlon.data.cohort.reading import read_records
 from surlon.data.scans.alignment import place_first, place_later, target_of
@@ -34,19 +32,11 @@ from surlon_sim.cohorts.writing import synthesise
 app = typer.Typer(add_completion=False)
 _VISITS_EACH = 4
 _DISTINCT_VOLUMES = 12
-_COST = ["Seconds", "CPU seconds", "Peak GB"]
 
 
 def _command(folder: Path, *arguments: str) -> list[str]:
     """What one `surlon` command costs, start-up included."""
-    start = perf_counter()
-    environment = os.environ | {"SURLON_CACHE": str(folder / "cache")}
-    command = [sys.executable, "-m", "surlon", *arguments]
-    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"surlon {arguments[0]} failed")
-    return [f"{perf_counter() - start:.1f}", f"{usage.ru_utime + usage.ru_stime:.1f}", f"{usage.ru_maxrss / 2**20:.2f}"]
+    return run_surlon(folder, " ".join(arguments)).cells()
 
 
 def _visits(rows: int, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -108,7 +98,7 @@ def table(rows: int = 1_000_000) -> None:
             _in_three_forms(pa.table(columns)[: rows // 3]).take(random.permutation(rows // 3 * 3)), path
         )
         results.append(["surlon check, three rows a visit", *_command(folder, "check", "study.toml")])
-    print_table(f"{rows:,} rows", ["Job", *_COST], results)
+    print_table(f"{rows:,} rows", ["Job", *COST_COLUMNS], results)
 
 
 @app.command()
@@ -123,7 +113,7 @@ def small_scans(patients: int = 3000) -> None:
         for folder, pattern in ((arrays, "*.npy"), (bids, "*_T1w.nii.gz")):
             files = f"{len(list(folder.rglob(pattern))):,} {pattern}"
             results += [[f"{files}, {cache}", *_command(folder, "check", "study.toml")] for cache in ("new", "again")]
-    print_table("surlon check", ["Job", *_COST], results)
+    print_table("surlon check", ["Job", *COST_COLUMNS], results)
 
 
 @app.command()
@@ -146,7 +136,7 @@ def volumes(visits: int = 2000, whole: bool = False) -> None:
             ["surlon simulate, empty cache", *_command(folder, "simulate", "study.toml", "--out", "run")],
             ["surlon check, from the cache", *_command(folder, "check", "study.toml")],
         ]
-    print_table(f"{visits:,} visits", ["Job", *_COST], results)
+    print_table(f"{visits:,} visits", ["Job", *COST_COLUMNS], results)
 
 
 @app.command()

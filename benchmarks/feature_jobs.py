@@ -172,21 +172,25 @@ _COMPETING = {
     "competing_values": ["transplant"],
     "censored_values": ["well"],
 }
-JOBS = (
+OUTCOMES = (
     _study("cox, with hazard ratios and Table 1"),
     _study("competing events", _COMPETING),
     Job("delayed entry", _late),
     Job("start and stop rows", _episodes),
     _study("site baselines", model={"baseline": "site"}),
     _study("leave_site_out", evaluation={"leave_site_out": True}),
+)
+MODELS = (
     _study("splines", model={"splines": ["age", "lab0"]}),
     _study("subgroups and thresholds", evaluation={"subgroups": list(LEVELS), "thresholds": [0.1, 0.2]}),
     _study("summaries", model={"summaries": True}),
     _study("private, with shared noise", privacy={"epsilon": 3, "expected_patients": 5000, "colluding_sites": 1}),
-    _study("an ensemble of networks", share=0.25, model={"kind": "surlonformer"}),
+    _study("an ensemble of networks", share=0.1, model={"kind": "surlonformer"}),
     Job("1,000 columns", _many_columns, share=0.25),
     Job("pictures", _pictures, share=0.1),
     Job("FederatedSurvival", write_study, _estimator, None),
+)
+FILES = (
     Job("init", write_study, lambda: surlon.draft_study("visits.csv"), "init visits.csv --out draft.toml"),
     _file("CSV", "visits.csv", lambda table, path: table.to_csv(path, index=False)),
     _file("decimal commas", "visits.csv", lambda table, path: table.to_csv(path, index=False, sep=";", decimal=",")),
@@ -211,3 +215,5 @@ JOBS = (
     Job("site restore", _backed_up, lambda: restore_site(Path("backup"), Path("new")), "site restore backup new"),
     Job("site exclude", _site, lambda: exclude(Path("site"), ["R-7"], lambda _: True), "site exclude site R-7 --yes"),
 )
+PARTS = {"outcomes": OUTCOMES, "models": MODELS, "files": FILES}
+JOBS = (*OUTCOMES, *MODELS, *FILES)

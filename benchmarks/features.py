@@ -1,6 +1,6 @@
 """Every feature's time: in Python at a usual size and at ten times that, and as a whole command at the larger one.
 
-python -m benchmarks.features [--patients 2000] [--only WORD,WORD] [--no-commands] [--cpu]
+python -m benchmarks.features [--patients 2000] [--only outcomes|models|files|WORD] [--no-commands] [--cpu]
 
 A growth above 10 is faster than the input's. Studies are `cox` unless they say otherwise, and write their report.
 """
@@ -14,7 +14,7 @@ from time import perf_counter, process_time
 
 import typer
 
-from benchmarks.feature_jobs import JOBS, Job, registry
+from benchmarks.feature_jobs import JOBS, PARTS, Job, registry
 from benchmarks.processes import run_surlon
 from surlon.core.terminal import print_table
 
@@ -46,7 +46,7 @@ def _as_a_command(job: Job, patients: int, cpu: bool) -> str:
 def main(patients: int = 2000, only: str = "", commands: bool = True, cpu: bool = False) -> None:
     rows = []
     _in_python(JOBS[0], 500, cpu)  # The first call also imports.
-    for job in (job for job in JOBS if any(word in job.name for word in only.split(","))):
+    for job in PARTS.get(only) or (job for job in JOBS if only in job.name):
         usual = round(patients * job.share)
         small, large = (_in_python(job, size, cpu) for size in (usual, 10 * usual))
         command = _as_a_command(job, 10 * usual, cpu) if commands else ""
