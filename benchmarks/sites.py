@@ -30,7 +30,9 @@ from surlon_sim.simulation import simulate
 app = typer.Typer(add_completion=False)
 
 Step = Callable[[Ask, Study], Callable[[], object]]
-_FEW, _STEPS, _COLUMNS = 4, 5, 20
+_FEW, _COLUMNS = 4, 20
+_FEWEST_STEPS, _MOST_STEPS = 5, 40
+"""A site answers no more than its quota."""
 
 
 def random_table(patients: int) -> pd.DataFrame:
@@ -61,7 +63,11 @@ def _seconds(work: Callable[[], object]) -> float:
 def _compare(study: Study, records: Records, step_of: Step, sites: int, *, whole: bool) -> None:
     def of_a_step(own: Study) -> float:
         def median(step: Callable[[], object]) -> float:
-            return float(np.median([_seconds(step) for _ in range(1 + _STEPS)][1:]))
+            step()
+            seconds = [_seconds(step)]
+            while len(seconds) < _FEWEST_STEPS or (sum(seconds) < 1 and len(seconds) < _MOST_STEPS):
+                seconds.append(_seconds(step))
+            return float(np.median(seconds))
 
         return federate(own, partition(records, own), lambda federation, _: median(step_of(federation.ask, own)))
 

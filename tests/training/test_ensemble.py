@@ -226,3 +226,12 @@ def test_networks_that_train_alongside_start_from_nelson_aalen_and_end_alike(tra
     interval, event = records.outcome.on_grid(baseline.edges)
     expected = NelsonAalenFitter(nelson_aalen_smoothing=False).fit(baseline.edges[interval], event)
     np.testing.assert_allclose(baseline.cumulative_hazard[0], expected.cumulative_hazard_at_times(baseline.edges))
+
+
+def test_beside_networks_that_never_improve_the_linear_score_is_still_weighed(monkeypatch):
+    monkeypatch.setattr("surlon.estimation.exact.trains_alongside", lambda study: True)
+    monkeypatch.setattr("surlon.estimation.descent.Descent.best_step", 0)
+    (study, records), asked = one_row_each(400, training={"max_steps": 1}), []
+    fit = fit_model(small.job_of(study, records, asked))
+    assert sum(isinstance(each, StackingLoss) for each in asked) == 1
+    assert fit.model.predictor.linear.any() and not fit.model.predictor.network_weight

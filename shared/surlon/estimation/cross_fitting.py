@@ -105,8 +105,10 @@ class CrossFitting:
         job, has_linear, (loss, descent, stopped) = self.job, self.job.study.model.linear_path, networks
         rows = descent.validated_weights if self.folds or stopped else descent.weights
         members, found = loss.members(rows, loss.validation or loss.training), Stack.of_one(has_linear=has_linear)
-        if descent.best_step:
-            if loss.baseline is not self.baseline:
+        # On the counts' baseline, networks with nothing to learn never improve. The linear score is still weighed.
+        alongside = loss.baseline is not self.baseline
+        if descent.best_step or (alongside and not stopped):
+            if alongside and descent.best_step:
                 trained_on = FittedLikelihood(job.study, loss.baseline)
                 members = members.replace(shifts=trained_on.shifts_on(self.baseline, members.shifts))
             question = StackingLoss(
