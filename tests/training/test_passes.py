@@ -8,7 +8,7 @@ import surlon
 from surlon.core import devices
 from surlon.data.cohort.roles import INNER_FOLDS
 from surlon.estimation.baseline import breslow_baseline
-from surlon.features.batches import make_batch
+from surlon.features.batches import chunks, floats_per_visit, make_batch
 from surlon.features.workspace import Workspace
 from surlon.models.network import with_linear_score
 from surlon.models.networks.pooling import ExtentPooling, peaks
@@ -90,6 +90,14 @@ def test_a_large_site_runs_no_member_on_its_own_fold(monkeypatch):
     network.register_forward_hook(lambda module, given, scores: passed.append(len(scores)))
     site.ask(question)
     assert sum(passed) == (INNER_FOLDS - 1) * site.at_risk.any(axis=1).sum()
+
+
+@pytest.mark.parametrize(("patients", "sizes"), [(100, [100]), (150, [150]), (151, [100, 51]), (340, [100, 100, 140])])
+def test_a_small_remainder_joins_the_last_chunk(patients, sizes):
+    study = small.study()
+    floats = 100 * (floats_per_visit(study) + study.model.heads)
+    found = list(chunks(study, np.ones(patients, np.int64), floats))
+    assert list(map(len, found)) == sizes and np.concatenate(found).tolist() == list(range(patients))
 
 
 @pytest.mark.parametrize("spread", [0, 0.1, 100])

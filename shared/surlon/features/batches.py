@@ -148,7 +148,8 @@ def chunks(study: Study, visits: NDArray[np.int64], floats: int) -> Iterator[NDA
     """Positions in `visits`, the patients' numbers of visits, in groups that need about `floats` of memory.
 
     Patients with like numbers of visits go together, which leaves little padding. A large model may take up to four
-    times that memory, because the fixed cost of a pass would swamp a handful of patients.
+    times that memory, because the fixed cost of a pass would swamp a handful of patients. For the same reason,
+    the last group takes in a remainder of up to half its size.
     """
     order = np.argsort(-visits, kind="stable")
     per_visit, start = floats_per_visit(study), 0
@@ -156,5 +157,6 @@ def chunks(study: Study, visits: NDArray[np.int64], floats: int) -> Iterator[NDA
         longest = int(visits[order[start]])
         each = longest * (per_visit + longest * study.model.heads)
         size = max(1, floats // each, min(_WORTH_A_PASS, 4 * floats // each))
+        size += size // 2 * (len(order) - start <= 1.5 * size)
         yield order[start : start + size]
         start += size

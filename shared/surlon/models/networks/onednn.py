@@ -1,7 +1,7 @@
 """A vision encoder's large layers on oneDNN's matrix products, for AMD processors with AVX-512.
 
 PyTorch multiplies matrices with MKL, which leaves those instructions unused on AMD's processors. oneDNN uses them, and
-is twice as fast. PyTorch turns to it when products are allowed to round to bfloat16, a leave that oneDNN takes only on
+is twice as fast. PyTorch turns to it when products are allowed to round to bfloat16, but oneDNN does round only on
 Intel's matrix units. So the result stays in full float32, which `is_faster` checks.
 """
 
@@ -49,7 +49,8 @@ def is_faster() -> bool:
 def gains(tokens: Tensor) -> bool:
     """Whether oneDNN is the quicker way through an encoder layer for `tokens` (n, t, width)."""
     large = tokens.numel() * tokens.shape[2] >= _LEAST_PRODUCT
-    return large and tokens.is_cpu and tokens.dtype == torch.float32 and torch.backends.mkldnn.enabled and is_faster()
+    suited = large and tokens.is_cpu and tokens.dtype == torch.float32
+    return suited and bool(torch.backends.mkldnn.enabled) and is_faster()
 
 
 def computed(run: Callable[[], Tensor], weights: Iterable[Tensor]) -> Tensor:
@@ -112,7 +113,7 @@ class _Attention(torch.autograd.Function):
         to_scores = torch.cat([queries, highest], dim=2), pad(keys, (0, 1), value=-1).mT
         mean = (by_output * output).sum(2, keepdim=True)
         to_by_shares = torch.cat([by_output, mean], dim=2), pad(values, (0, 1), value=-1).mT
-        by_queries, by_keys, by_values = torch.empty_like(output), *output.new_empty(2, *output.mT.shape)
+        by_queries, (by_keys, by_values) = torch.empty_like(output), output.new_empty(2, *output.mT.shape)
         for shares, by_scores, *factors, query, key, by, by_query, by_key, by_value in _blocks(
             *to_scores, *to_by_shares, queries.mT, keys, by_output.mT, by_queries, by_keys, by_values
         ):
