@@ -45,7 +45,8 @@ class EncoderLayer(nn.Module):
             return torch.cat([self(queries[n], tokens[n], None if masks is None else masks[n]) for n in pieces])
         heads = map(self._by_head, (self.query(queries), self.key(tokens), self.value(tokens)))
         mask = [] if allowed is None else [allowed[:, None]]
-        attended = (attend or functional.scaled_dot_product_attention)(*heads, *mask)
+        kernel: Callable[..., Tensor] = attend or functional.scaled_dot_product_attention
+        attended = kernel(*heads, *mask)
         return self._finish(queries, attended.transpose(1, 2).flatten(2))
 
     def summarise(self, summary: Tensor, tokens: Tensor) -> Tensor:
