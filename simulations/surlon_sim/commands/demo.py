@@ -1,3 +1,4 @@
+import math
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -62,9 +63,12 @@ def _heads(out: Path, device: str) -> None:
     with progress_bars() as watch:
         run, correlation = heads_demo(out, device=device, watch=watch)
     assert run.summary.evaluation is not None
+    auc = run.summary.evaluation.mean("auc")
+    accuracy = "there are too few for an AUC" if auc is None else f"the AUC is {auc:.2f}"
+    agreement = "no measurable correlation" if math.isnan(correlation) else f"a correlation of {correlation:.2f}"
     console().print(
-        f"Among held-out patients, the AUC is {run.summary.evaluation.mean('auc'):.2f}, and the risk score has a "
-        f"correlation of {correlation:.2f} with the true one, which the shrinking of the hippocampi sets. Open:\n"
+        f"Among held-out patients, {accuracy}, and the risk score has {agreement} with the true one, which the "
+        "shrinking of the hippocampi sets. Open:\n"
         f"  {out / 'check' / 'check.html'}    the quality of the scans\n"
         f"  {out / 'run' / 'report.html'}    the model\n"
         f"  {out / 'explanation' / 'explanation.html'}    the patient with the highest risk",
