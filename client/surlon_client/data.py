@@ -30,14 +30,6 @@ _READING_SHARE = 0.01
 _SCANS_CHECKED_AT_ONCE = 256
 
 
-def read_data(
-    study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, legacy: bool = False
-) -> tuple[Records, list[Path]]:
-    """The records, and the files of their scans."""
-    reading = reading_of(study, data_set, watch, approved=approved, legacy=legacy)
-    return reading.checked(), _scan_files(reading)
-
-
 def reading_of(
     study: Study, data_set: DataSet, watch: Watcher = unwatched, *, approved: bool = False, legacy: bool = False
 ) -> Reading:

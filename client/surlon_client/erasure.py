@@ -13,7 +13,7 @@ from surlon.data.scans.cache import ScanCache
 from surlon.protocol.codes import Refusal
 from surlon.service.database import databases_in
 from surlon_client.cover import Grouping
-from surlon_client.data import data_hash, objection_of, pinned_hash, read_as_approved, read_data, reading_of
+from surlon_client.data import data_hash, objection_of, pinned_hash, read_as_approved, reading_of
 from surlon_client.exclusions import Exclusions, names_of
 from surlon_client.folder import SiteFolder
 from surlon_client.settings import DataSet
@@ -84,7 +84,7 @@ def rebuild_copy(folder: SiteFolder, approval: Approval) -> bool:
         with suppress(UserError, Refusal):
             assert data_set is not None
             study = approval.as_it_was_read(approval.approved_study())
-            records, _ = read_data(study, data_set.heeding(heeded), approved=True)
+            records = reading_of(study, data_set.heeding(heeded), approved=True).checked()
             held = data_hash(records)
             if approval.data in (held, *(copy.approved for copy in exclusions.copies_holding(held))):
                 with exclusively(folder):

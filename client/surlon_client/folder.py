@@ -10,6 +10,7 @@ from surlon.core.files import write_atomically
 from surlon.core.settings import validate
 from surlon.protocol.roster import FederationFile, Member
 from surlon.service.backups import require_whole
+from surlon_client import exclusions
 from surlon_client.audit import AuditLog
 from surlon_client.keys import SiteKeys
 from surlon_client.ledger import Ledger
@@ -32,7 +33,7 @@ class SiteFolder:
         self.keys_lock = self.state / "keys.lock"
         self.database = self.state / "site.sqlite"
         self.ledger = self.state / "ledger.sqlite"
-        self.exclusions = self.state / "excluded.json"
+        self.exclusions = self.path / exclusions.FILE
         self.log_file = self.state / "site.log"
         self.audit = AuditLog(self.state / "audit.jsonl")
         self.endpoints = self.state / "endpoints.json"

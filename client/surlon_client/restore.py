@@ -21,7 +21,7 @@ from surlon_client.folder import SiteFolder
 from surlon_client.journal import PLACES, Journal, find_journal, go_on_with, in_order
 from surlon_client.ledger import Ledger
 from surlon_client.restored_budget import restore_ledger
-from surlon_client.settling import doubts, end_approvals, last_decisions, unlisted_exclusions
+from surlon_client.settling import doubts, end_approvals, last_decisions, unlisted_exclusions, withdrawn_studies
 from surlon_client.snapshot import read_snapshot
 from surlon_client.store import Approval, Store
 
@@ -135,7 +135,7 @@ def _restore_approvals(
         [each.study for each in _approvals(folder.database, ended_too=True)] if is_sound(folder.database) else None
     )
     survives = history is not None and history[: len(saved)] == saved
-    over = {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
+    over = withdrawn_studies(entries)
     if survives:
         _presume_summed(folder)
         end_approvals(folder, over)

@@ -71,8 +71,7 @@ def settle_ledger(
         if not confirm("\n".join(lines)):
             return False
         update_journal(folder)
-        over = {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
-        _record(folder, spending, end_approvals(folder, over))
+        _record(folder, spending, end_approvals(folder, withdrawn_studies(entries)))
         ledger.settle(spending)
     update_journal(folder, done=True)
     return True
@@ -97,6 +96,10 @@ def doubts(folder: SiteFolder) -> Iterator[str]:
 def last_decisions(entries: Iterable[Entry]) -> dict[str, Entry]:
     """Each study's latest approval or withdrawal."""
     return {entry["study"]: entry for entry in entries if entry["event"] in ("approved", "withdrawn")}
+
+
+def withdrawn_studies(entries: Iterable[Entry]) -> set[str]:
+    return {study for study, entry in last_decisions(entries).items() if entry["event"] == "withdrawn"}
 
 
 def unlisted_exclusions(exclusions: Exclusions, entries: Iterable[Entry]) -> list[str]:

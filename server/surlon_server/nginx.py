@@ -70,7 +70,7 @@ def nginx_program() -> str | None:
 
 def configure_nginx(folder: ServerFolder, settings: ServerSettings, link_port: int) -> list[str]:
     """Write the configuration, and return the command that runs it in the state folder."""
-    program = _fit_program()
+    program = _usable_program()
     text = _CONFIGURATION.format(
         link_port=link_port,
         listen=address(str(settings.listen).partition("%")[0], settings.port),
@@ -81,7 +81,7 @@ def configure_nginx(folder: ServerFolder, settings: ServerSettings, link_port: i
     return [program, "-p", "./", "-c", "nginx.conf", "-e", "stderr"]
 
 
-def _fit_program() -> str:
+def _usable_program() -> str:
     if (program := nginx_program()) is None:
         raise UserError("The coordinator needs nginx, and there is none here. On Debian: apt-get install nginx-light.")
     about = subprocess.run([program, "-V"], capture_output=True, encoding="utf-8", errors="replace").stderr

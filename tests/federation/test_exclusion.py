@@ -25,7 +25,7 @@ from surlon.questions.follow_up import CountCohort, LifeTable
 from surlon.study.hashing import settings_digest, study_hash
 from surlon_client import approve, withdraw
 from surlon_client.commands.consent import app
-from surlon_client.data import data_hash, read_data
+from surlon_client.data import data_hash, reading_of
 from surlon_client.erasure import apply_exclusions, naming, rebuild_copy
 from surlon_client.exclusion import exclude
 from surlon_client.exclusions import Exclusions, names_of
@@ -82,7 +82,7 @@ class Site:
         return self.hospital._warm[study_hash(study)].admission.workspace.records
 
     def read(self, study=EXACT, data_set="main"):
-        return read_data(study, self.folder.settings().data[data_set])[0].patients.tolist()
+        return reading_of(study, self.folder.settings().data[data_set]).checked().patients.tolist()
 
     def stored(self):
         files = (path for path in self.folder.path.rglob("*") if path.is_file() and path.suffix != ".lock")
@@ -173,7 +173,7 @@ def test_the_patient_is_not_even_counted_as_left_out_of_a_second_table(site):
     (patients := site.root / "patients.csv").write_text("id,sex\n" + "".join(f"{each},f\n" for each in site.ids))
     edit_toml(site.folder.settings_file, data={"main": {"path": str(site.table), "patients": str(patients)}})
     site.exclude(GONE, id_column="id")
-    records, _ = read_data(EXACT, site.folder.settings().data["main"])
+    records = reading_of(EXACT, site.folder.settings().data["main"]).checked()
     assert (len(records), len(records.left_out), records.notes) == (199, 0, ())
 
 
@@ -239,7 +239,7 @@ def test_scans_leave_the_cache_under_every_setting_and_the_copy_although_the_exp
     site.approve(studies[0])
     site.read(studies[1])
     (ScanCache().folder / ("0" * 32)).write_bytes(b"an entry of 0.1.0")
-    records, _ = read_data(studies[0], site.folder.settings().data["main"])
+    records = reading_of(studies[0], site.folder.settings().data["main"]).checked()
     scan, entries = records.scans[7].tobytes(), len(list(ScanCache().folder.iterdir()))
     assert (site.holding(scan), entries) == (["scans.npy"], 41)
     site.write(ids[:7] + ids[8:])
@@ -272,7 +272,7 @@ def test_an_approval_that_was_reading_meanwhile_leaves_nothing_behind(site, monk
 
 
 def test_a_copy_loses_the_descriptors_too(site):
-    records, _ = read_data(PRIVATE, site.folder.settings().data["main"])
+    records = reading_of(PRIVATE, site.folder.settings().data["main"]).checked()
     described = np.random.default_rng(0).random((200, 6), np.float32)
     records = replace(records, scan_index=np.arange(200), descriptors=described)
     write_snapshot(records, copy := site.root / "copy")

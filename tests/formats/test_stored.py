@@ -26,7 +26,7 @@ from surlon.questions.follow_up import CountCohort, LifeTable
 from surlon.study.hashing import settings_digest, stored_study, study_hash
 from surlon.study.schema import Study, TrainingSettings
 from surlon_client import approve, site_status, withdraw
-from surlon_client.data import data_hash, read_data
+from surlon_client.data import data_hash, reading_of
 from surlon_client.folder import SiteFolder
 from surlon_client.gate import Gate
 from surlon_client.hospital import Hospital
@@ -137,11 +137,11 @@ def test_the_approval_still_fits_its_study_file_and_its_data(site, study):
     assert approval.study == study_hash(study) == TERMS.study
     assert settings_digest(stored_study(approval.settings, approval.study)) == settings_digest(study)
     assert approval.sites == ("east", "north", "west")
-    assert approval.data == data_hash(read_data(study, site.settings().data[approval.data_set])[0])
+    assert approval.data == data_hash(reading_of(study, site.settings().data[approval.data_set]).checked())
 
 
 def test_the_snapshot_holds_the_table_and_the_scans(site, study):
-    table, _ = read_data(study, site.settings().data["main"])
+    table = reading_of(study, site.settings().data["main"]).checked()
     records = read_snapshot(site.snapshot(TERMS.study), data_hash(table))
     assert (len(records) + len(records.left_out), len(records.scans)) == (64, 6)
     assert len(records.left_out) > 0
