@@ -45,8 +45,6 @@ class BlockSums(NamedTuple):
     """Σ n², in the block's mean column."""
     between_squares: Floats
     """Σ n·x̄²"""
-    residual_squares: Floats
-    """Σ n·r̄², in the block's mean column."""
     covariance_squares: Floats
     """Over `pairs`, an unbiased estimate of the sum of the squared covariances within a scanner."""
     pairs: Floats
@@ -134,7 +132,6 @@ class ScannerSums(Question):
                 (count[block] > 0).mean(),
                 (count[block] ** 2).mean(),
                 between[block].sum(),
-                count[block].mean() * mean[-1] ** 2,
                 (gram**2).sum() - gram.trace() ** 2 / max(freedom, 1),
                 max(freedom - 1, 0) * (freedom + 2),
                 outlier[block].sum(),
