@@ -111,8 +111,7 @@ def choose_penalty(
         and not ratios.any()
         and scalings.unscreened is scaling
     )
-    plain = study.kind.network is None and not study.model.calibrated
-    needs_folds = study.summarises and active if narrow else len(penalizers) > 1 or not plain
+    needs_folds = study.summarises and active if narrow else len(penalizers) > 1 or study.cross_fits
     question = Information(nulls=everyone.nulls, scalings=(scaling,))
     pooled, information, by_fold = together(
         lambda: statistics("score statistics", everyone, (scaling,)),
@@ -120,7 +119,7 @@ def choose_penalty(
         lambda: statistics(_OF_THE_FOLDS, folds.training, scalings.of_folds) if folds and needs_folds else None,
     )
     prior, by_block = prior_of(pooled)
-    if study.training.penalizer is not None and plain:
+    if study.training.penalizer is not None and not study.cross_fits:
         prior, by_block = prior.replace(scale=np.ones_like(prior.scale)), by_block[:0]  # The plain elastic net.
     choice = Choice(
         prior=prior,

@@ -11,7 +11,7 @@ from torch import Tensor
 from surlon.core.devices import to_device
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import training_keys
-from surlon.features.history import first_and_latest, slope_factor, time_scale
+from surlon.features.history import first_and_latest_scans, slope_factor, time_scale
 from surlon.features.patch_statistics import Widths, patch_statistics
 from surlon.features.patches import Patching, read_scans
 from surlon.features.scaling import Scaling
@@ -96,7 +96,7 @@ def make_batch(
 
     has_scan = records.scan_index >= 0
     scanned, scan_row = visits[has_scan], np.cumsum(has_scan) - 1
-    first = first_and_latest(records, has_scan[:, None])[0][scanned, 0]
+    first = first_and_latest_scans(records)[0][scanned]
     patching, gain = Patching.of(study), scaling.scan_gain
     if len(scanned):
         scans = to_device(read_scans(records, scanned), device).to(dtype).sub_(floats(scaling.scan_mean))

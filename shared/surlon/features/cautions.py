@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from surlon.core.blocks import by_patient
 from surlon.data.cohort.records import Records
-from surlon.features.history import first_and_latest
+from surlon.features.history import first_and_latest_scans
 from surlon.features.levels import Levels, at_levels
 from surlon.features.patches import in_blocks, read_scans
 from surlon.features.scaling import Scaling
@@ -33,7 +33,7 @@ def cautions(
     if study.data.visit_time:
         flags["stale", "last visit"] = records.visit_time[last] < oldest
     if study.scan_channels:
-        scan = first_and_latest(records, records.scan_index[:, None] >= 0)[1][last, 0]
+        scan = first_and_latest_scans(records)[1][last]
         flags["imputed", "scan"] = scan < 0
         flags["stale", "scan"] = (scan >= 0) & (scan < last) & (records.visit_time[scan] < oldest)
         flags["out of range", "scan"] = np.isin(scan, _unusual_scans(study, scaling, records, scan[scan >= 0]))

@@ -52,6 +52,12 @@ def first_and_latest(records: Records, observed: NDArray[np.bool_]) -> tuple[NDA
     return np.where(seen, upcoming[own_first_visit], -1), np.where(seen, latest, -1)
 
 
+def first_and_latest_scans(records: Records) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """(visits,) the patient's first and latest visit so far with a scan, or −1."""
+    first, latest = first_and_latest(records, records.scan_index[:, None] >= 0)
+    return first[:, 0], latest[:, 0]
+
+
 def latest_values(records: Records, values: NDArray[np.float64], visits: NDArray[np.int64]) -> NDArray[np.float64]:
     """(len(visits), columns) `values` at these visits, with each gap filled from the patient's earlier ones."""
     if not records.has_repeat_visits or not np.isnan(values).any():

@@ -12,7 +12,7 @@ from surlon.core.blocks import count_patients, first_rows, patient_blocks, row_b
 from surlon.core.bundle import Array, form
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design, feature_groups
-from surlon.features.history import first_and_latest, slope_factor, view_count
+from surlon.features.history import first_and_latest_scans, slope_factor, view_count
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
@@ -96,17 +96,17 @@ class InputSums(Comparing):
         """(visits,) of each one's scan: as in `FeatureSums`, so that the two totals hold nothing apart."""
         if any(group.centres_itself for group in feature_groups(site.study)):
             return scan_shares(site, self.selection)
-        latest, weight = _first_and_latest_scans(site)[1], np.zeros(len(site.records.visit_time))
+        latest, weight = _scans_of_rows(site)[1], np.zeros(len(site.records.visit_time))
         for scanner in scanners_of(site, self.selection):
             rows = np.diff(scanner.firsts, append=len(scanner.training))
             np.add.at(weight, latest[scanner.training], np.repeat(1 / rows, rows))
         return weight
 
 
-def _first_and_latest_scans(site: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """(rows,) their visits, or −1."""
-    first, latest = first_and_latest(site.records, site.records.scan_index[:, None] >= 0)
-    return first[site.rows.latest_visit, 0], latest[site.rows.latest_visit, 0]
+def _scans_of_rows(site: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """(rows,) the visits of each one's first and latest scan, or −1."""
+    first, latest = first_and_latest_scans(site.records)
+    return first[site.rows.latest_visit], latest[site.rows.latest_visit]
 
 
 class SpanCounts(Question):
@@ -130,7 +130,7 @@ class SpanCounts(Question):
         return (4,)
 
     def compute(self, site: Workspace) -> NDArray[np.float64]:
-        first, latest = (site.records.visit_time[visits, None] for visits in _first_and_latest_scans(site))
+        first, latest = (site.records.visit_time[visits, None] for visits in _scans_of_rows(site))
         spans = np.concatenate(
             [[], *(each.patient_means(latest - first)[:, 0] for each in scanners_of(site, self.selection))]
         )
@@ -211,7 +211,7 @@ class InputSquares(Question):
         study, records = site.study, site.records
         sums = np.zeros((4, study.scan_channels))
         if study.scan_channels:
-            first = first_and_latest(records, records.scan_index[:, None] >= 0)[0][:, 0]
+            first = first_and_latest_scans(records)[0]
             mean = torch.tensor(self.scaling.scan_mean)
             for block in in_blocks(study, visits):
                 scans = read_scans(records, block)

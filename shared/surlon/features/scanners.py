@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import first_rows
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.cells import NullModel
-from surlon.features.history import first_and_latest
+from surlon.features.history import first_and_latest_scans
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
@@ -29,7 +30,7 @@ def scanner_names(study: Study, records: Records, visits: NDArray[np.int64], *, 
 
     A change between two scanners' scans holds their difference, so such a pair is a scanner of its own.
     """
-    first, latest = (index[visits, 0] for index in first_and_latest(records, records.scan_index[:, None] >= 0))
+    first, latest = (index[visits] for index in first_and_latest_scans(records))
     names = np.full(len(visits), "", object)
     if records.scanner is not None:
         before, names = records.scanner[first].astype(object), records.scanner[latest].astype(object)
@@ -73,7 +74,7 @@ def scanners_of(site: Workspace, selection: Selection) -> list[Scanner]:
         found = []
         for name in sorted(set(names[training]) - {None}):
             own = training[names[training] == name]
-            firsts = np.flatnonzero(np.diff(site.rows.patient[own], prepend=-1))
+            firsts = first_rows(site.rows.patient[own])
             found.append(Scanner(name, np.flatnonzero(names == name), own, firsts))
         return found
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.blocks import first_rows
 from surlon.core.devices import within_memory
 from surlon.data.cohort.fingerprint import Fingerprint
 from surlon.data.cohort.records import Records
@@ -101,7 +102,7 @@ class Workspace:
         Every total of the table is over these. Two that weighed a few patients differently would give those away.
         """
         rows = self.selected_rows(selection)
-        return self.rows.latest_visit[rows], np.flatnonzero(np.diff(self.rows.patient[rows], prepend=-1))
+        return self.rows.latest_visit[rows], first_rows(self.rows.patient[rows])
 
     def selected_visits(self, selection: Selection) -> NDArray[np.int64]:
         """The visits that some landmark's cohort sees."""

@@ -29,7 +29,7 @@ def predictor_at(study: Study, predictor: Predictor, sites: Sequence[Workspace])
     for site in sites:
         features = design.of_rows(site, missing=np.nan)[:, design.scan_columns]
         for scanner, effect in pooled.effects(site, features):
-            if (patients := len(np.unique(site.rows.patient[scanner.training]))) >= study.privacy.min_cell:
+            if (patients := len(scanner.firsts)) >= study.privacy.min_cell:
                 gain = gain_of((np.nan_to_num(features[scanner.training]) @ weights).std(keepdims=True), 1e-9)
                 shifts[scanner.name] = rounded_mean(study, np.array([effect @ weights]), gain, _FINER * patients).item()
     effects = ScannerEffects(

@@ -174,8 +174,7 @@ class QuadraticLoss(_AboutTheNullModel):
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         """A plain Cox model whose penalty is given has nothing to choose."""
-        plain = study.kind.network is None and not study.model.calibrated
-        return study.model.linear_path and not (plain and study.training.penalizer is not None)
+        return study.model.linear_path and (study.cross_fits or study.training.penalizer is None)
 
     @classmethod
     def quota(cls, study: Study) -> int:

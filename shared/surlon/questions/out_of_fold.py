@@ -46,7 +46,7 @@ class FoldLoss(Question):
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
-        return study.model.linear_path and (study.kind.network is not None or study.model.calibrated)
+        return study.model.linear_path and study.cross_fits
 
     @classmethod
     def quota(cls, study: Study) -> int:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
-from surlon.features.history import first_and_latest
+from surlon.features.history import first_and_latest_scans
 from surlon.features.patches import read_scans
 from surlon.features.scaling import lacks_range
 from surlon.features.table import table_views
@@ -94,7 +94,7 @@ def _latest_values(site: Workspace, selection: Selection) -> Floats:
         return np.zeros((0, lacking.sum()))
     pixels = np.full((len(seen), study.scan_channels), np.nan)
     if study.scan_channels and lacking[-1]:
-        scans = first_and_latest(seen, seen.scan_index[:, None] >= 0)[1][last, 0]
+        scans = first_and_latest_scans(seen)[1][last]
         for patient in np.flatnonzero(scans >= 0):
             # Half of the patients stand for the dark end of the range, and half for the bright one.
             end = _PIXEL_QUANTILES[int(seen.keys[patient]).bit_count() % 2]

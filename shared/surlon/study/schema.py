@@ -305,6 +305,11 @@ class Study(Section):
         return self.harmonises or self.model.baseline == "site"
 
     @property
+    def cross_fits(self) -> bool:
+        """Whether the model is also fitted without each inner fold, to weigh a network or to calibrate."""
+        return self.kind.network is not None or self.model.calibrated
+
+    @property
     def summarises(self) -> bool:
         """Whether the table's inputs are ranked and their histories summarised."""
         by_default = self.kind.summaries and self.kind.network is not None and not self.model.preset

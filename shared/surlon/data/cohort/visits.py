@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from surlon.core.blocks import first_rows
 from surlon.core.errors import UserError
 from surlon.core.spelling import MISSING, column_key, listed, nearest, quoted
 from surlon.data.cohort.ids import bare, refuse_rounded, refuse_twins, without_decimals
@@ -79,7 +80,7 @@ class Visits:
     @cached_property
     def starts(self) -> NDArray[np.int64]:
         """The position of each patient's first visit."""
-        return np.flatnonzero(np.diff(self.owner, prepend=-1))
+        return first_rows(self.owner)
 
     @cached_property
     def group(self) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design
 from surlon.features.group import Column, FeatureGroup, Floats
-from surlon.features.history import first_and_latest, time_scale
+from surlon.features.history import first_and_latest_scans, time_scale
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Ask
 from surlon.features.scaling import Scaling, gain_of
@@ -106,7 +106,7 @@ class Morphometry(FeatureGroup):
         return None
 
     def values(self, records: Records, encoded: Floats, visits: NDArray[np.int64]) -> Floats:
-        latest = first_and_latest(records, records.scan_index[:, None] >= 0)[1][visits, 0]
+        latest = first_and_latest_scans(records)[1][visits]
         levels = np.where(latest[:, None, None] >= 0, encoded[latest][..., self._levels], np.nan)
         rates = self._fitted_rates(records, encoded[..., self._rates], visits)
         return self._at_every_scale(np.concatenate([levels, rates], axis=2))

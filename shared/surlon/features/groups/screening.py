@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from surlon.features.cells import NullModel
-from surlon.features.history import first_and_latest
+from surlon.features.history import first_and_latest_scans
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Ask, Question
 from surlon.features.scaling import Scaling
@@ -41,7 +41,7 @@ class ScoreTestSums(Question):
         records, rows, patching = site.records, site.rows, Patching.of(site.study)
         expected, observed = self.null.events(site)
         residual = observed - expected
-        scanned = first_and_latest(records, records.scan_index[:, None] >= 0)[1][rows.latest_visit, 0]
+        scanned = first_and_latest_scans(records)[1][rows.latest_visit]
         chosen = site.selected_rows(self.null.cells.selection)
         chosen = chosen[scanned[chosen] >= 0]
         owners = rows.patient[chosen]
