@@ -18,7 +18,7 @@ from surlon.protocol.masks import Masks
 from surlon.protocol.messages import Greeting, Header, Reply, Request
 from surlon.questions.bounded import BoundedQuestion
 from surlon.study.hashing import study_hash
-from surlon_client.screening import Permitted, Screen
+from surlon_client.request_validator import Permitted, RequestValidator
 
 _FIGURES_FOR_A_MODEL = 8
 
@@ -77,13 +77,13 @@ class Site(Protocol):
 
 
 class Gate:
-    def __init__(self, site: Site, screen: Screen | None = None) -> None:
-        self._site, self._screen = site, screen or Screen()
+    def __init__(self, site: Site, validator: RequestValidator | None = None) -> None:
+        self._site, self._validator = site, validator or RequestValidator()
 
     def handle(self, fields: Mapping[str, object]) -> Reply:
         request = None
         try:
-            request = self._screen.read(fields)
+            request = self._validator.read(fields)
             reply = self._reply(request)
         except Exception as error:
             self._site.failed(error)
@@ -103,11 +103,11 @@ class Gate:
             return Reply(Code.OK)
         admission = site.admit(header)
         if header.kind == "question":
-            permitted = self._screen.question(request, admission.workspace.study)
+            permitted = self._validator.question(request, admission.workspace.study)
             site.notice(request, permitted.question)
             return site.once(request, lambda: _answer(site, request, permitted, admission))
         if header.kind == "figures":
-            return _own_figures(site, self._screen, request, admission)
+            return _own_figures(site, self._validator, request, admission)
         site.keep(header, admission, lambda: _delivered_model(request))
         return Reply(Code.OK)
 
@@ -132,11 +132,11 @@ def _answer(site: Site, request: Request, permitted: Permitted, admission: Admis
     return Reply(Code.OK, blob=words.tobytes())
 
 
-def _own_figures(site: Site, screen: Screen, request: Request, admission: Admission) -> Reply:
+def _own_figures(site: Site, validator: RequestValidator, request: Request, admission: Admission) -> Reply:
     # A site's own figures carry no noise, so a private study never releases them.
     if not admission.shares_figures or admission.workspace.study.is_private:
         return Reply(Code.WITHHELD)
-    asked = screen.figures(request, admission.workspace.study)
+    asked = validator.figures(request, admission.workspace.study)
     site.count(request, _FIGURES_FOR_A_MODEL * len(trainings(admission.workspace.study)))
     figures = site_figures(admission.workspace, asked)
     return Reply(Code.WITHHELD) if figures is None else Reply(Code.OK, *figures.pack())

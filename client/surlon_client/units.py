@@ -31,7 +31,7 @@ from surlon.workflows.units.noisy_pool import noisy_pool_doubts
 from surlon.workflows.units.profiles import profile_doubts
 from surlon.workflows.units.values import beyond_ranges, missing_codes
 from surlon_client.gate import Site
-from surlon_client.screening import quota_of
+from surlon_client.request_validator import quota_of
 from surlon_client.settings import DataSet
 
 _SPENT = (

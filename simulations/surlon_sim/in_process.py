@@ -27,7 +27,7 @@ from surlon.study.hashing import study_hash
 from surlon.study.schema import Study
 from surlon_client.app import client_app
 from surlon_client.gate import Admission, Gate
-from surlon_client.screening import Permitted, Screen
+from surlon_client.request_validator import Permitted, RequestValidator
 from surlon_server.app import gather, server_app
 from surlon_server.federation import Federation
 from surlon_sim.grid import InProcessGrid, partition_of
@@ -38,7 +38,7 @@ T = TypeVar("T")
 _REQUESTS_REMEMBERED = 8
 
 
-class _SharedScreen(Screen):
+class _SharedValidator(RequestValidator):
     """For sites with the very same study. It reads and checks each request once, and holds nothing of any site's."""
 
     def __init__(self) -> None:
@@ -55,9 +55,9 @@ class _SharedScreen(Screen):
     def figures(self, request: Request, study: Study) -> FiguresRequest:
         return self._once(super().figures, request, study)
 
-    def _once(self, screen: Callable[[Request, Study], T], request: Request, study: Study) -> T:
+    def _once(self, validate: Callable[[Request, Study], T], request: Request, study: Study) -> T:
         if (body := self._bodies.get(request)) is None:
-            body = self._bodies[request] = screen(request, study)
+            body = self._bodies[request] = validate(request, study)
         return cast(T, body)
 
 
@@ -118,11 +118,11 @@ def simulated_gates(
     seeds = {name: hashlib.sha256(f"{run} {name}".encode()).digest() for name in names if masked}
     keys = {name: X25519PrivateKey.from_private_bytes(seed) for name, seed in seeds.items()}
     public = {name: key.public_key() for name, key in keys.items()}
-    gates, screens = {}, defaultdict[str, Screen](_SharedScreen)
+    gates, validators = {}, defaultdict[str, RequestValidator](_SharedValidator)
     for name, records in sites.items():
         workspace = Workspace(*at_a_site(study, records, name, names), device, honest)
         admission = Admission(workspace, names, Masks(name, keys[name], public) if keys else None)
-        gates[names.index(name)] = Gate(SimulatedSite(name, admission), screens[workspace.study.scans.prepared_as])
+        gates[names.index(name)] = Gate(SimulatedSite(name, admission), validators[workspace.study.scans.prepared_as])
     return gates
 
 

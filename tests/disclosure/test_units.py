@@ -14,7 +14,7 @@ from surlon.features.moments import InputCounts
 from surlon.features.site_profile import SiteProfile
 from surlon.features.workspace import Workspace
 from surlon.questions.range_counts import RangeCounts
-from surlon_client.screening import quota_of
+from surlon_client.request_validator import quota_of
 
 EXACT, PRIVATE = study_of(), study_of(privacy={"epsilon": 4, "expected_patients": 3000})
 RIGHT = cohort(3000)

@@ -13,13 +13,13 @@ from surlon.features.batches import Batch
 Priors = dict[Tensor, ArrayLike]
 """The precision of some weights' normal priors, at `network_penalizer = 1`. Each broadcasts against its weight."""
 
-SCORE_LIMIT = 15.0
+UNDAMPED_SCORE = 15.0
 _SATURATION = 5.0
 
 
 def bound_score(score: Tensor) -> Tensor:
     """Unchanged within ±15 and saturating at ±20, so that Σ exp(r) has a known range without asking for a maximum."""
-    within = score.clamp(-SCORE_LIMIT, SCORE_LIMIT)
+    within = score.clamp(-UNDAMPED_SCORE, UNDAMPED_SCORE)
     return within + _SATURATION * torch.tanh((score - within) / _SATURATION)
 
 

@@ -138,14 +138,14 @@ class NetworkGradient(Gradient):
         "limited in size (clipped)"
     )
 
+    stage: ClassVar[Stage] = "network"
+
     predictor: Predictor
     dropout_seed: int | None = Field(None, ge=0, lt=2**64)
 
     @classmethod
     def applies_to(cls, study: Study) -> bool:
         return super().applies_to(study) and study.training.strategy == "exact"
-
-    stage: ClassVar[Stage] = "network"
 
     @property
     def weights(self) -> Floats:

@@ -27,7 +27,7 @@ class Scored(NamedTuple):
 
 
 class LinearScorer(Bundle):
-    """Many linear scores at once, so that every penalty and every inner fold is fitted in the same trips."""
+    """A linear score for each of several selections, so that all inner folds are fitted in the same trips."""
 
     kind: Literal["linear"] = "linear"
     scalings: tuple[Scaling, ...] = Field(min_length=1)

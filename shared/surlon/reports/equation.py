@@ -18,7 +18,7 @@ from surlon.models.equation import (
     terms_of,
 )
 from surlon.models.fitted import FittedModel
-from surlon.models.network import SCORE_LIMIT
+from surlon.models.network import UNDAMPED_SCORE
 from surlon.reports.content import CsvFile, Section, Table
 from surlon.survival.outcome import CAUSE_NAMES
 
@@ -52,7 +52,7 @@ _SITES = (
 )
 _CAUTIONS = (
     "These are the coefficients that predict best, which a penalty has shrunk. Do not report them as hazard ratios.",
-    f"equation.csv has every digit. A score beyond ±{SCORE_LIMIT:g}, which no ordinary patient has, is damped.",
+    f"equation.csv has every digit. A score beyond ±{UNDAMPED_SCORE:g}, which no ordinary patient has, is damped.",
 )
 
 

@@ -25,7 +25,7 @@ class Permitted(NamedTuple):
     """In an exact study. A private one has its plan."""
 
 
-class Screen:
+class RequestValidator:
     """What it gives follows from the request and the study alone."""
 
     def __init__(self) -> None:
