@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import typer
 from lifelines import KaplanMeierFitter
-from numpy.typing import NDArray
 
 from benchmarks.accuracy import STUDIES
 from benchmarks.promise import real_study
+from surlon.core.arrays import Floats
 from surlon.core.terminal import print_table
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import Records
@@ -26,7 +26,6 @@ from surlon_sim.subsets import train_on
 
 app = typer.Typer(add_completion=False)
 
-Floats = NDArray[np.float64]
 _LANDMARKS = {"paper": (6, 24), "atrophy": (6, 18), "pbc": (1, 5), "paquid": (3, 10)}
 """Far enough apart that two planned visits lie between them."""
 _WHEN = ("At a visit", "On any day", "First landmark", "Last landmark")

@@ -13,6 +13,7 @@ import typer
 from numpy.typing import NDArray
 
 import surlon
+from surlon.core.arrays import Floats
 from surlon.core.terminal import print_table, unwatched
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import EVERYONE
@@ -29,7 +30,6 @@ from surlon.study.schema import Study
 from surlon.survival.hazard_ratios import HazardRatios, Z
 from surlon.survival.outcome import Outcome
 
-Floats = NDArray[np.float64]
 TRUTH = {"event": np.array([0.7, -0.4, 0, 0.5]), "competing": np.array([0.3, 0.5, -0.3, 0])}
 SITES, YEARS = 3, 10
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -20,6 +20,7 @@ import typer
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from surlon.core.arrays import Floats
 from surlon.core.terminal import print_table
 from surlon.data.scans.cache import ScanCache
 from surlon.data.scans.sampling import Sampler, grid_in
@@ -31,7 +32,6 @@ from surlon_sim.cohorts.rescans import Head, Protocol, save_scan
 from surlon_sim.partitions import skewed_sites
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-Floats = NDArray[np.float64]
 REGIONS = {"temporal": (31, 32, 47, 48, 116, 117, 170, 171), "frontal": (143, 205)}
 """Both medial temporal lobes; the left middle and inferior frontal gyri."""
 SCANNERS = (Protocol(0.8, 0, 0.02), Protocol(1, 0.9, 0.03), Protocol(1.25, 1.4, 0.015))

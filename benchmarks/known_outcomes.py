@@ -4,16 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks.known_risk import HAZARD, known_model, known_study, records_of
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
 from surlon.models.fitted import FittedModel
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 from surlon.survival.grid import snap
 
-Floats = NDArray[np.float64]
 LEVELS = {"sex": ["F", "M"], "stage": ["I", "II", "III"]}
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from surlon.core.arrays import Floats
+
 PATIENTS, SITES, SIDE = 769, 39, 192
-Floats = NDArray[np.float64]
 Drawn = tuple[Floats, dict[str, float]]
 """(rows, columns, 3) a picture, and what is true of it."""
 Draw = Callable[[np.random.Generator], Drawn]

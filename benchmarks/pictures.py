@@ -19,7 +19,8 @@ from sksurv.linear_model import CoxnetSurvivalAnalysis
 from sksurv.util import Surv
 
 import surlon
-from benchmarks.picture_cohorts import COHORTS, PATIENTS, Floats, write_cohort
+from benchmarks.picture_cohorts import COHORTS, PATIENTS, write_cohort
+from surlon.core.arrays import Floats
 from surlon.data.scans.descriptors import prepare_picture
 from surlon.data.scans.texture import statistics
 from surlon.study.schema import Study

@@ -23,12 +23,12 @@ from sksurv.util import Surv
 
 from benchmarks.real_tables import tcga_study
 from benchmarks.tables_references import REFERENCES, reference_scores
+from surlon.core.arrays import Floats
 from surlon.core.terminal import print_table
 from surlon_sim import FederatedSurvival
 from surlon_sim.estimator.concordance import concordance_index
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-Floats = NDArray[np.float64]
 
 
 class Purpose(StrEnum):

@@ -13,10 +13,10 @@ from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxnetSurvivalAnalysis
 from sksurv.util import Surv
 
+from surlon.core.arrays import Floats
 from surlon_sim.comparison.references import Cohort, trained_deepsurv
 from surlon_sim.estimator.concordance import concordance_index
 
-Floats = NDArray[np.float64]
 Scores = Callable[[Floats], Floats]
 
 _RIDGES = np.geomspace(10, 1e-4, 16)

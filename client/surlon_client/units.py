@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import parts_of
 from surlon.core.errors import UserError
 from surlon.core.spelling import column_key
@@ -18,7 +19,6 @@ from surlon.features.site_profile import SiteProfile
 from surlon.features.workspace import Workspace
 from surlon.protocol.codes import Code, Refusal
 from surlon.protocol.messages import Request
-from surlon.questions.bounded import Floats
 from surlon.questions.cox import RiskSums
 from surlon.questions.gradients import Gradient
 from surlon.questions.range_counts import RangeCounts

@@ -3,8 +3,8 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.evaluation import evaluate_held_out
 from surlon.features.question import Ask
@@ -13,8 +13,6 @@ from surlon.study.schema import Study
 from surlon.survival.isotonic import Calibration, isotonic_knots
 from surlon.survival.metrics.intervals import Z
 from surlon.survival.metrics.results import Evaluation
-
-Floats = NDArray[np.float64]
 
 
 def fit_calibration(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Bundle
 from surlon.data.cohort.flow import CohortFlow
 from surlon.data.cohort.roles import Selection, trainings
@@ -18,8 +19,6 @@ from surlon.questions.characteristics import MOST_INPUTS, CharacteristicOverlaps
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 from surlon.survival.metrics.life_table import kaplan_meier
-
-Floats = NDArray[np.float64]
 
 PATIENTS, FOLLOW_UP, OUTCOME, MISSING = "Patients", "Follow-up", "End of follow-up", "(missing)"
 WITHHELD, NOT_USED, NOISY = "withheld", "not used", "noisy"

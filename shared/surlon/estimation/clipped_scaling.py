@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.estimation.noisy_ranges import find_ranges
@@ -11,7 +12,6 @@ from surlon.features.design import Design
 from surlon.features.groups.splines import Splines
 from surlon.features.scaling import Scaling, lacks_range, public_scaling
 from surlon.questions.allocation import whole_noises
-from surlon.questions.bounded import Floats
 from surlon.questions.clipped_moments import ClippedMoments, with_linear_path
 from surlon.questions.plan import private_plan
 

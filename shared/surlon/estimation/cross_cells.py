@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.estimation.hazard_terms import UsableTerms
 from surlon.estimation.small_counts import is_few
-from surlon.features.covariates import Covariates, Floats
+from surlon.features.covariates import Covariates
 from surlon.study.schema import Study
 
 _HALVINGS = 50

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.core.errors import NonFiniteError
 from surlon.estimation.job import Job
 from surlon.models.optimisers import Adam
-
-Floats = NDArray[np.float64]
 
 _ADAPTIVITY = 1e-3
 _AVERAGED_STEPS = 10

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
-from surlon.estimation.descent import Descent, DivergedError, Floats, Loss, Step, descend
+from surlon.estimation.descent import Descent, DivergedError, Loss, Step, descend
 from surlon.models.objectives.full_likelihood import objective_on
 from surlon.models.optimisers import Adam, StepRule
 from surlon.models.predictor import Predictor, build_network

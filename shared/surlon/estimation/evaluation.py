@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.lockstep import together
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
@@ -29,7 +30,6 @@ from surlon.survival.metrics.life_table import ENTERED, EVENT, Outcomes
 from surlon.survival.metrics.results import Evaluation
 from surlon.survival.metrics.scoring import Blanks, HorizonSums, LandmarkSums, ScoreTable
 
-Floats = NDArray[np.float64]
 _Who = tuple[int, int | None]
 """A landmark's position, and a subgroup's: None for everyone."""
 

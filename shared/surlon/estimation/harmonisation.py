@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc, fdtrc, ndtr, ndtri
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Bundle
 from surlon.features.cells import NullModel
 from surlon.features.design import Design
@@ -15,8 +16,6 @@ from surlon.features.question import Ask
 from surlon.features.scaling import Scaling
 from surlon.questions.scanner_sums import MIXES, BlockSums, ColumnSums, ScannerSums, blocks_of
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 _FALSE_SCANNERS = 0.001
 """For each of two tests, the chance that scanners which are alike get any effect."""

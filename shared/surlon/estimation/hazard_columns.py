@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import EVERYONE
 from surlon.estimation.job import Job
 from surlon.estimation.scaling import fit_inputs
-from surlon.features.covariates import Covariates, Floats
+from surlon.features.covariates import Covariates
 from surlon.features.question import Question
 from surlon.features.scaling import Scaling
 from surlon.questions.all_rows import OverAllRows

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.estimation.cross_cells import CrossCells
-from surlon.features.covariates import AnalysisSet, Floats
+from surlon.features.covariates import AnalysisSet
 from surlon.features.question import Ask
 from surlon.questions.hazard_sums import CoxPoint, HazardInformation, HazardScores, RiskSetMoments
 from surlon.study.schema import Study

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.core.errors import NonFiniteError
 from surlon.core.wording import in_words
 from surlon.estimation.cross_cells import CrossCells
@@ -15,7 +16,7 @@ from surlon.estimation.hazard_patients import Chosen, choose_patients
 from surlon.estimation.hazard_results import Analysis, empty_rows, results
 from surlon.estimation.hazard_terms import UsableTerms
 from surlon.estimation.job import Job
-from surlon.features.covariates import AnalysisSet, Covariates, Floats, causes_of
+from surlon.features.covariates import AnalysisSet, Covariates, causes_of
 from surlon.features.design import feature_groups
 from surlon.features.groups.table import DampedTable
 from surlon.features.scaling import gain_of

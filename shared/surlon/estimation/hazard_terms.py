@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.estimation.small_counts import is_few
-from surlon.features.covariates import Floats, Term
+from surlon.features.covariates import Term
 from surlon.survival.outcome import Cause
 
 _INFINITE = 15.0

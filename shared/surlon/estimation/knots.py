@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
 from surlon.features.question import Ask
 from surlon.features.scaling import Scaling
 from surlon.questions.summaries import MOST_CUTS, RANK_ROUNDS, RankCounts
 from surlon.study.schema import Study
 from surlon.survival.cox import merge_small_cells
-
-Floats = NDArray[np.float64]
 
 _LARGEST_SCORE, _SCORE_STEP = 2.5, 0.25
 _MOST_KNOTS = int(2 * _LARGEST_SCORE / _SCORE_STEP) + 1

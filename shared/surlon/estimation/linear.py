@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.estimation.descent import descend
 from surlon.estimation.job import Job
 from surlon.estimation.losses import LocalLinearLoss
@@ -22,8 +22,6 @@ from surlon.questions.scorers import LinearScorer
 from surlon.questions.stratified import StratifiedLoss
 from surlon.survival.baseline import Baseline
 from surlon.survival.cox import risk_sets
-
-Floats = NDArray[np.float64]
 
 _STAGE = "fitting the linear score"
 _POOLED_TOLERANCE, _WIDE_TOLERANCE = 1e-8, 1e-4

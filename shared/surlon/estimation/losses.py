@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.estimation.descent import Descent, Floats, Loss, Step
+from surlon.core.arrays import Floats
+from surlon.estimation.descent import Descent, Loss, Step
 from surlon.features.scaling import Scaling
 from surlon.models.optimisers import ElasticNet, StepRule
 from surlon.models.prior import Prior

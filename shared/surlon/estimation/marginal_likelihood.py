@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from surlon.core.arrays import Floats
 
 _SWEEPS, _DAMPING = 8, 0.7
 

@@ -5,10 +5,10 @@ from math import pi, sqrt
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.job import Job
 from surlon.models.fitted import FittedModel
-from surlon.questions.bounded import Floats
 from surlon.questions.horizon_tables import HorizonTables, ScoreSpread, reference_hazards
 from surlon.survival.metrics.life_table import EVENT
 from surlon.survival.metrics.noisy_tables import NoisyTables

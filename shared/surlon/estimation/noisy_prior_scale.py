@@ -8,13 +8,13 @@ ones.
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.questions.allocation import has_few_features
 from surlon.questions.gradients import LinearGradient
 from surlon.questions.plan import private_plan
 
-Floats = NDArray[np.float64]
 _PRIOR_VARIANCES = np.append(0, 2.0 ** np.arange(-2, 12, 2))
 """In units of the variance of chance."""
 _DOUBT, _FIRST_DOUBT = 8, 2

@@ -5,15 +5,13 @@ a small spread around a large offset. A range need only be rough: the clipped mo
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.features.scaling import lacks_range
 from surlon.questions.plan import private_plan
 from surlon.questions.range_counts import BINS, BY_MAGNITUDE, BY_VALUE, DONE, MAGNITUDES, RangeCounts, points_of
-
-Floats = NDArray[np.float64]
 
 _INDICATOR = (0.0, 1.0)
 _STEPS_FOR_MOMENTS = 4

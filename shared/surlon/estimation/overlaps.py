@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.errors import UserError
 from surlon.core.lockstep import map_together
 from surlon.data.cohort.roles import EVERYONE, Selection, tests, trainings
@@ -17,7 +17,6 @@ from surlon.questions.follow_up import count
 from surlon.study.schema import Study
 from surlon.survival.cox import censored_after, intervals_hiding_the_censored
 
-Floats = NDArray[np.float64]
 _SPARE = 1.6
 """Folds differ in size by chance, so the mean fold needs this many times `min_cell`."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.core.lockstep import map_together, together
 from surlon.estimation.job import Job
@@ -22,8 +23,6 @@ from surlon.questions.likelihood import PooledLikelihood
 from surlon.questions.null_model import SEARCH_STEPS, Information, QuadraticLoss, ScoreSums, is_narrow
 from surlon.study.schema import Study
 from surlon.survival.cox import RiskSets
-
-Floats = NDArray[np.float64]
 
 # Candidate penalties, in units that follow the number of events: the prior precision of a standardised coefficient
 # under L2, and the z-score that a feature must pass under L1.

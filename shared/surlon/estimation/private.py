@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.clipped_scaling import fit_clipped_scaling
-from surlon.estimation.descent import DivergedError, Floats, descend
+from surlon.estimation.descent import DivergedError, descend
 from surlon.estimation.estimator import NETWORK_SHARE, Estimator, NetworkFit
 from surlon.estimation.job import Job
 from surlon.estimation.losses import PatientwiseLoss

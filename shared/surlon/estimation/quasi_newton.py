@@ -9,11 +9,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.models.optimisers import ElasticNet
-
-Floats = NDArray[np.float64]
 
 _MEMORY = 6
 _SUFFICIENT_DECREASE = 1e-4

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.lockstep import together
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.small_counts import is_few
@@ -12,8 +13,6 @@ from surlon.features.question import Ask
 from surlon.features.table import column_names
 from surlon.questions.differences import LookalikeCounts
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 _SHARE_OF_A_FEW = 0.1
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.baseline import fit_baseline
@@ -20,7 +20,6 @@ from surlon.survival.grid import snap
 from surlon.survival.isotonic import Calibration
 from surlon.survival.metrics.life_table import EVENT, beyond, from_exits, kaplan_meier
 
-Floats = NDArray[np.float64]
 _FEWEST_EVENTS = 10
 _MOST_ROUNDS = 30
 _CLOSE_ENOUGH = 1e-3

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Bundle
 from surlon.core.errors import UserError
 from surlon.data.cohort.roles import EVERYONE, Selection
@@ -12,7 +13,7 @@ from surlon.estimation.splines import counted_splines
 from surlon.estimation.summaries import fit_summaries
 from surlon.features.cells import NullModel
 from surlon.features.design import Design, feature_groups
-from surlon.features.group import FeatureGroup, Floats
+from surlon.features.group import FeatureGroup
 from surlon.features.history import VIEWS
 from surlon.features.levels import DoubtfulLevels
 from surlon.features.moments import FeatureSums, InputCounts, InputSquares, InputSums, SpanCounts

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from surlon.core.arrays import Floats
+
 Flags = NDArray[np.bool_]
 
 

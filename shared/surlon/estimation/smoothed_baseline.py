@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.estimation.job import Job
 from surlon.models.predictor import Predictor
 from surlon.questions.follow_up import LifeTable
 from surlon.questions.residuals import HazardResiduals
 
-Floats = NDArray[np.float64]
 _LARGEST_SHIFT = 1.0
 _FARTHEST_TREND = 3
 """In standard deviations of the time at risk."""

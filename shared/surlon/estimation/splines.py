@@ -4,12 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, ndtri
 
+from surlon.core.arrays import Floats
 from surlon.estimation.knots import Histogram, fewest_in_a_cell
 from surlon.features.scaling import PRIVATE_KNOTS, Scaling
 from surlon.features.splines import QUANTILES, Spline
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 _EVENTS_FOR_ANOTHER_KNOT = (100, 500)
 _SHARES = (np.arange(200) + 0.5) / 200

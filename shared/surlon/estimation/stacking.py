@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.interpolate import RectBivariateSpline
 
+from surlon.core.arrays import Floats
 from surlon.questions.out_of_fold import STACKING_WEIGHTS, StackingLoss
-
-Floats = NDArray[np.float64]
 
 _FINE = np.linspace(STACKING_WEIGHTS[0], STACKING_WEIGHTS[-1], 76)
 # Normal priors, which decide where events are few: the two weights add up to about 1, and the linear score leads.

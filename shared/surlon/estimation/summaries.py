@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.knots import Knots
 from surlon.estimation.rare_values import lookalikes
@@ -15,7 +16,6 @@ from surlon.questions.null_model import is_narrow
 from surlon.questions.summaries import SummaryCounts, SummarySums
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 # With a function of a column for each of its common values, a mix of them would be zero in all but the rare ones.

@@ -10,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import slices
 from surlon.core.errors import UserError
 from surlon.data.cohort.records import Records
-from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.group import Column, FeatureGroup
 from surlon.features.scaling import Scaling, public_scaling
 from surlon.features.workspace import Workspace
 from surlon.study.kinds import DAMPED_TABLE, SPLINES, SUMMARIES, TABLE, part

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.cells import NullModel
@@ -15,8 +16,6 @@ from surlon.features.question import Ask, Question
 from surlon.features.scaling import Scaling, Statistics
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 
 class Column(NamedTuple):

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.records import Records
 from surlon.features.cells import NullModel
 from surlon.features.scanners import Scanner, count_and_mean, patient_values, scanner_names
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 _STANDARD_ERRORS = 2
 """An effect past this many is shrunk less than its block's prior would have it."""

@@ -5,13 +5,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Bundle
 from surlon.data.cohort.records import Records
 from surlon.features.history import latest_values
 from surlon.features.table import input_of_columns
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float64]
 Levels = dict[str, tuple[str, ...]]
 
 

@@ -4,11 +4,10 @@ With `min_cell = 1` nothing is rounded, and the fit is the pooled one.
 """
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from surlon.core.arrays import Floats
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 _PATIENTS_IN_A_STEP = 16
 """A patient who is one standard deviation out moves a mean by this share of a step, or less."""

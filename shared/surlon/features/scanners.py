@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import first_rows
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
@@ -16,8 +17,6 @@ from surlon.features.cells import NullModel
 from surlon.features.history import first_and_latest_scans
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 
 def names_sites(study: Study, records: Records) -> bool:

@@ -10,13 +10,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import by_patient, column_blocks, patient_blocks
 from surlon.data.cohort.records import Records
 from surlon.features.table import column_names, table_values
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
-
-Floats = NDArray[np.float64]
 
 _STEPS_IN_A_DOUBLING, _STEPS_IN_A_SHARE = 4, 10
 _FEWEST_TO_COUNT = 10

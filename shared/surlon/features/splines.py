@@ -3,11 +3,9 @@
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
-
-Floats = NDArray[np.float64]
 
 QUANTILES = {3: (0.1, 0.5, 0.9), 4: (0.05, 0.35, 0.65, 0.95), 5: (0.05, 0.275, 0.5, 0.725, 0.95)}
 """Harrell's places for each number of knots."""

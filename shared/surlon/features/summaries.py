@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
 from surlon.features.history import first_and_latest, has_history, running
 from surlon.features.scaling import Scaling, Summaries
 from surlon.features.table import measured
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 
 class Summary(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.features.design import Design, feature_groups
 from surlon.features.groups.splines import Splines
 from surlon.features.groups.table import Table
@@ -20,7 +20,6 @@ from surlon.study.schema import Study
 from surlon.survival.grid import snap
 from surlon.survival.outcome import Cause
 
-Floats = NDArray[np.float64]
 COLUMNS = ["cause", "quantity", "term", "column", "site", "landmark", "horizon", "value"]
 
 

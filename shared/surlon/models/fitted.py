@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.core.devices import within_memory
 from surlon.data.cohort.records import Records
@@ -24,8 +25,6 @@ from surlon.survival.forecast import Forecast
 from surlon.survival.incidence import with_competing
 from surlon.survival.isotonic import Calibration
 from surlon.survival.outcome import Cause
-
-Floats = NDArray[np.float64]
 
 
 class HazardModel(Bundle):

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.devices import chunk_floats
 from surlon.data.cohort.records import Records
 from surlon.features.batches import Batch, chunks, make_batch
@@ -20,7 +21,7 @@ from surlon.features.table import column_names, input_of_columns, table_views, t
 from surlon.models.ensemble import Ensemble
 from surlon.models.fitted import FittedModel
 from surlon.models.networks.promise import Promise
-from surlon.models.objectives.hazard_mixture import Floats, Mixture, exposure_until
+from surlon.models.objectives.hazard_mixture import Mixture, exposure_until
 from surlon.models.predictor import build_network
 from surlon.study.schema import Study
 

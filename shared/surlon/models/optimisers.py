@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
-
-Floats = NDArray[np.float64]
 
 
 class ElasticNet(Bundle):

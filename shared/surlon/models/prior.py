@@ -1,11 +1,9 @@
 """The prior scale: from the coefficients that a penalty acts on to the weights of the linear score."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
-
-Floats = NDArray[np.float64]
 
 
 class Prior(Bundle):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import Selection
 from surlon.features.cells import Cells, follow_up_counts
 from surlon.features.scanners import names_sites
@@ -15,7 +15,6 @@ from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.cox import risk_sets
 
-Floats = NDArray[np.float64]
 OWN_SITE = ""
 """The name in a site's own copy. It stands for every patient who is scored with that copy."""
 

@@ -9,10 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Bundle
 from surlon.privacy.noise import clipped_sum, poisson_sample, with_noise, within_range
-
-Floats = NDArray[np.float64]
 
 
 class Release(Protocol):

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import count_patients, first_rows
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import EVERYONE, trainings
-from surlon.features.covariates import AnalysisRows, AnalysisSet, Floats, causes_of
+from surlon.features.covariates import AnalysisRows, AnalysisSet, causes_of
 from surlon.features.question import Question, split_answer
 from surlon.features.table import column_names
 from surlon.features.workspace import Workspace

@@ -4,9 +4,9 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import form
 from surlon.data.cohort.roles import EVERYONE, Selection
 from surlon.features.design import Design
@@ -17,8 +17,6 @@ from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
 from surlon.questions.plan import plan_of
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 
 class BoundedQuestion(Question):

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import row_blocks
 from surlon.core.bundle import Array
 from surlon.data.cohort.fingerprint import PARTS
@@ -19,7 +20,6 @@ from surlon.questions.differences import SLOTS, earlier_runs, fingerprint_of
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 
-Floats = NDArray[np.float64]
 MOST_INPUTS, MOST_CUTS = 200, 160
 
 

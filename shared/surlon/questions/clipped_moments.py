@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design
@@ -13,7 +14,7 @@ from surlon.features.scaling import Scaling
 from surlon.features.workspace import Workspace
 from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
-from surlon.questions.bounded import BoundedQuestion, Floats, require_form
+from surlon.questions.bounded import BoundedQuestion, require_form
 from surlon.questions.patient_inputs import histories
 from surlon.study.schema import Study
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, model_validator
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle, parts_of
 from surlon.data.cohort.roles import Selection
 from surlon.features.question import Question, split_answer
@@ -24,7 +25,6 @@ from surlon.survival.metrics.brier import WeightedPatients, brier_losses
 from surlon.survival.metrics.groups import MAX_GROUPS, MAX_RANKS
 from surlon.survival.metrics.life_table import exit_cells, table_columns, tabulate
 
-Floats = NDArray[np.float64]
 Layout = list[tuple[int, tuple[int, ...]]]
 """The landmark and the shape of each part of an answer."""
 

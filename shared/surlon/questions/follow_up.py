@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.flow import count_flow, flow_columns
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
@@ -15,7 +16,7 @@ from surlon.features.question import Ask, Question
 from surlon.features.workspace import Workspace
 from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
-from surlon.questions.bounded import BoundedQuestion, Floats
+from surlon.questions.bounded import BoundedQuestion
 from surlon.questions.plan import plan_of
 from surlon.study.schema import Study
 from surlon.survival.grid import snap, time_grid

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.features.design import Design
 from surlon.features.scaling import Scaling
@@ -21,7 +22,7 @@ from surlon.models.predictor import Predictor
 from surlon.privacy.noise import within_range
 from surlon.privacy.release import Gaussian, Release
 from surlon.questions.allocation import Stage
-from surlon.questions.bounded import BoundedQuestion, Floats, blank_predictor, require_form
+from surlon.questions.bounded import BoundedQuestion, blank_predictor, require_form
 from surlon.questions.patient_inputs import LARGEST, PreparedPatients, cohort_of, example_patients, scaled_features
 from surlon.questions.plan import plan_of
 from surlon.questions.scorers import ModelScorer

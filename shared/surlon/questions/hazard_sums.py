@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
-from surlon.features.covariates import Floats, causes_of
+from surlon.features.covariates import causes_of
 from surlon.features.workspace import Workspace
 from surlon.questions.analysis_counts import RUNS, ForHazardRatios, has_hazard_ratios
 from surlon.study.schema import Study

@@ -5,12 +5,13 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
 from surlon.features.workspace import Workspace
 from surlon.models.fitted import FittedModel
 from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
-from surlon.questions.bounded import BoundedQuestion, Floats, blank_predictor, require_form
+from surlon.questions.bounded import BoundedQuestion, blank_predictor, require_form
 from surlon.questions.patient_inputs import unpadded_cohorts
 from surlon.questions.plan import plan_of
 from surlon.study.hashing import study_hash

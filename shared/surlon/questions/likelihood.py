@@ -15,8 +15,6 @@ from surlon.questions.scorers import LinearScorer, Scorer
 from surlon.study.schema import Study
 from surlon.survival.cox import CoxFit, RiskSets, risk_sets
 
-Floats = NDArray[np.float64]
-
 
 class PooledLikelihood:
     """One likelihood for each of several selections of patients, all answered in the same trips."""

@@ -3,8 +3,8 @@
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.history import view_count
@@ -14,7 +14,6 @@ from surlon.models.fitted import FittedModel
 from surlon.models.insight import Insight, insight
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float64]
 RECENCY = ("The latest", "One before", "Two before", "Earlier")
 CHANGE_CUTS = (0.5, 1.0, 1.5)
 VISIT_BINS = len(RECENCY) + len(CHANGE_CUTS) + 1

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
 from surlon.features.question import Question
@@ -19,8 +19,6 @@ from surlon.questions.scorers import LinearScorer, ModelScorer
 from surlon.questions.separable_loss import Members, OnABaseline, Totals
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-
-Floats = NDArray[np.float64]
 
 FOLD_STEPS = 12
 _FARTHEST = 40

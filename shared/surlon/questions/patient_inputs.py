@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.devices import chunk_floats, may_keep
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
@@ -20,7 +21,6 @@ from surlon.features.workspace import Workspace
 from surlon.models.objectives.base import SeparableObjective
 from surlon.models.patient_gradients import Patients, alike
 from surlon.models.predictor import Predictor
-from surlon.questions.bounded import Floats
 from surlon.questions.plan import plan_of
 from surlon.survival.outcome import Outcome
 

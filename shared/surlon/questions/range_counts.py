@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.history import first_and_latest_scans
@@ -14,7 +15,7 @@ from surlon.features.table import table_views
 from surlon.features.workspace import Workspace
 from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
-from surlon.questions.bounded import BoundedQuestion, Floats, require_form
+from surlon.questions.bounded import BoundedQuestion, require_form
 from surlon.questions.patient_inputs import histories
 from surlon.study.schema import Study
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.records import Records
 from surlon.features.workspace import Workspace
@@ -13,7 +14,7 @@ from surlon.models.objectives.base import objective_of
 from surlon.models.predictor import Predictor
 from surlon.privacy.release import Release
 from surlon.questions.allocation import Stage
-from surlon.questions.bounded import BoundedQuestion, Floats, blank_predictor, require_form
+from surlon.questions.bounded import BoundedQuestion, blank_predictor, require_form
 from surlon.questions.patient_inputs import cohort_of, unpadded_cohorts
 from surlon.questions.plan import plan_of
 from surlon.study.schema import Study

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import INNER_FOLDS
 from surlon.features.cells import NullModel
@@ -14,8 +15,6 @@ from surlon.features.scaling import Scaling
 from surlon.features.scanners import count_and_mean, patient_values
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 MIXES = 2
 _FEWEST_FOR_A_T_TEST = 10

@@ -7,10 +7,10 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.core.devices import chunk_floats, to_device
 from surlon.data.cohort.roles import INNER_FOLDS, Selection
@@ -27,8 +27,6 @@ from surlon.questions.cox import fits_in_memory
 from surlon.questions.scorers import ModelScorer, Scored, back_propagate
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-
-Floats = NDArray[np.float64]
 
 _PRIOR_EVENTS = 2
 """Added to a scanner's observed and expected events, so that a few patients' offset does not absorb their risks."""

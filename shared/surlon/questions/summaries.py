@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import column_major, count_patients, row_blocks
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
@@ -16,8 +17,6 @@ from surlon.features.table import column_names, table_levels
 from surlon.features.workspace import Workspace
 from surlon.questions.differences import MOST_COLUMNS_COMPARED, differing_patients
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 RANK_ROUNDS, MOST_CUTS = 3, 40
 COUNT_CUTS = 2.0 ** np.arange(8)

@@ -5,8 +5,8 @@ from itertools import cycle, pairwise
 from math import ceil
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.roles import MOST_BATCHES, Selection
 from surlon.features.history import VIEWS
 from surlon.features.question import Ask
@@ -17,7 +17,6 @@ from surlon.reports.charts import COLOURS
 from surlon.reports.content import Chart, Section, Series, Table
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float64]
 SIZE_OF_CHANGE = "The size of a change is the root mean square over the inputs, each in units of its typical change."
 _ENOUGH_PATIENTS = 1000
 _MOST_SHOWN = 10

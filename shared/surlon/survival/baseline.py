@@ -8,10 +8,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.survival.grid import Schedule, snap, time_grid
-
-Floats = NDArray[np.float64]
 
 
 class Baseline(Bundle):

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.survival.grid import snap
 
-Floats = NDArray[np.float64]
 _COMPETING, _ENTRIES = 3, 4
 """Columns that only some studies' counts have. A late entrant is in the first interval that they are at risk in."""
 

@@ -8,12 +8,10 @@ from typing import Self
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from numpy.typing import NDArray
 from pydantic import model_validator
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
-
-Floats = NDArray[np.float64]
 
 MOST_DEGREE = 16
 _CELLS_FOR_A_DEGREE = 2

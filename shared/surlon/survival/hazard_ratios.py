@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import chdtrc, ndtri
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Bundle
 from surlon.survival.outcome import Cause
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Stratum = Literal["pooled", "site"]
 Z = float(ndtri(0.975))

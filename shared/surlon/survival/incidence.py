@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.survival.forecast import Curves, Forecast
 
-Floats = NDArray[np.float64]
 _NUMBERS_IN_A_BLOCK = 2**18
 
 

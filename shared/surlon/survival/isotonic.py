@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array, Bundle
 from surlon.survival.grid import Schedule
 
-Floats = NDArray[np.float64]
 _CHANCE = 0.01
 _SMALLEST_SURVIVAL = 1e-300
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from surlon.core.arrays import Floats
 from surlon.survival.grid import snap
 
-Floats = NDArray[np.float64]
 Cause = Literal["event", "competing"]
 CAUSE_NAMES: dict[Cause, str] = {"event": "the event", "competing": "the competing event"}
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.reading import read_records
 from surlon.data.cohort.records import Records
 from surlon.data.study_file import load_study
@@ -20,7 +21,6 @@ from surlon.study.data import DAYS_IN
 from surlon.study.schema import Study
 from surlon.survival.forecast import Forecast
 
-Floats = NDArray[np.float64]
 Conversion = Literal["cn-mci", "mci-ad"]
 
 MONTHS = np.array([0, 6, 12, 18, 24, 36, 48, 60, 72, 84, 96, 108])

@@ -18,6 +18,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.errors import UserError
 from surlon.data.cohort.records import Records
 from surlon.features.table import table_views
@@ -26,7 +27,6 @@ from surlon.survival.forecast import Forecast
 from surlon.survival.incidence import with_competing
 from surlon.survival.outcome import Cause
 
-Floats = NDArray[np.float64]
 _FEWEST_EVENTS = 10
 _PENALIZERS = (0.01, 0.1, 0.3, 1.0)
 _TUNING_FOLDS = 3

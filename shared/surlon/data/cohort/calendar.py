@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import quoted, words
 from surlon.data.cohort.day_counts import day
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 from surlon.data.tables.dates import read_dates
 from surlon.data.tables.spreadsheet_damage import SpelledDates, half_swapped
-
-Floats = NDArray[np.float64]
 
 _ZEROS = [day(text) for text in ("1901-01-01", "1904-01-01", "1960-01-01", "1969-12-31", "1970-01-01", "2100-01-01")]
 """Where packages count from, so what a 0 turns into. Unlike 9999-12-31, each can also be true."""

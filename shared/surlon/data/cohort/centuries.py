@@ -7,12 +7,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 from surlon.data.tables.dates import read_dates, short_years
 from surlon.study.data import DAYS_IN, FIRST_VISIT
-
-Floats = NDArray[np.float64]
 
 _DECADE = 10
 _CHILD, _OLD, _VERY_OLD, _ALMOST_A_CENTURY = 15, 60, 90, 99

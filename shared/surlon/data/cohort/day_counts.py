@@ -3,9 +3,8 @@
 from datetime import date
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from surlon.core.arrays import Floats
 
 _SECOND = 1 / 86_400
 _COUNTS = {

@@ -11,9 +11,9 @@ from math import log
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.leakage import EXCEPTIONS, log_choose
 
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _UNITS = np.array([7, 12, 24, 365.25 / 84, 365.25 / 12, 365.25 / 7, 365.25])

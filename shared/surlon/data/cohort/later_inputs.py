@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import MISSING, value_key, words
-from surlon.data.cohort.hindsight import Floats, FollowUp, Mask, SecondTime, avoids, begins_at, goes_with, one_cycle
+from surlon.data.cohort.hindsight import FollowUp, Mask, SecondTime, avoids, begins_at, goes_with, one_cycle
 from surlon.data.cohort.leakage import CHANCE, EXCEPTIONS, divides, inputs_at, tells
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.timeline import Clock

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import listed, quoted, value_key
 from surlon.data.cohort.flag_labels import misleading_label
 from surlon.data.cohort.records import Reason
@@ -21,7 +22,6 @@ KEPT = -1
 CENSORED, EVENT, COMPETING = range(3)
 _ONE_OUTCOME = "A patient has one outcome: make the rows agree."
 
-Floats = NDArray[np.float64]
 Reasons = NDArray[np.int64]
 """For each patient of the visits: why they have no outcome, or `KEPT`."""
 

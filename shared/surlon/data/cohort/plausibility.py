@@ -5,13 +5,12 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import quoted, words
 from surlon.data.cohort.day_counts import day, seeming_dates, today
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 from surlon.study.data import DAYS_IN
-
-Floats = NDArray[np.float64]
 
 _YEAR = DAYS_IN["years"]
 _LONGEST_LIFE, _FAR_FROM_THE_OTHERS = 125, 5

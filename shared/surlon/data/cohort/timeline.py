@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import MISSING, quoted, value_key
 from surlon.data.cohort import plausibility
 from surlon.data.cohort.calendar import date_orders, lone_dates, refuse_swapped, refuse_unlikely_order, stand_ins
@@ -20,7 +21,6 @@ from surlon.data.tables.numbers import parse_number, read_numbers
 from surlon.study.data import DAYS_IN, FIRST_VISIT
 from surlon.survival.grid import snap
 
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _NO_EVENT = " The row's REDCap event does not give it one time, and its name does not mark it as an enrolment form."

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import MISSING, value_key, words
 from surlon.data.cohort import redcap
 from surlon.data.cohort.merging import comparable
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Keys = NDArray[np.int64]
 

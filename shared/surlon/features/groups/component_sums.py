@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.fft import dctn, idctn
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.core.devices import to_device
 from surlon.data.cohort.records import Records
@@ -25,8 +26,6 @@ from surlon.features.scaling import Scaling
 from surlon.features.scanners import scan_shares
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
-
-Floats = NDArray[np.float64]
 
 _NUMBERS_IN_A_QUESTION = 2**21
 _NEGLIGIBLE = 1e-7

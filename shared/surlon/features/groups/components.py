@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.errors import UserError
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
-from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.group import Column, FeatureGroup
 from surlon.features.groups.component_sums import (
     PAIR_TERMS,
     PATIENT_MEAN,

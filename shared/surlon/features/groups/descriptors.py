@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
 from surlon.data.scans.descriptors import descriptor_count, encoder_width, picture_statistics
-from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.group import Column, FeatureGroup
 from surlon.features.history import view_fineness, views
 from surlon.study.schema import Study
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design
-from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.group import Column, FeatureGroup
 from surlon.features.history import first_and_latest_scans, time_scale
 from surlon.features.patches import Patching, in_blocks, read_scans
 from surlon.features.question import Ask

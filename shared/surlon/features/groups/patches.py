@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.lockstep import map_together
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.roles import Selection
 from surlon.features.cells import NullModel
 from surlon.features.design import Design
-from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.group import Column, FeatureGroup
 from surlon.features.groups.screening import ScoreTestSums, screen_patterns
 from surlon.features.groups.slope_components import SlopeCounts, SlopeCovariances, steady_patterns
 from surlon.features.history import VIEWS, time_scale, view_count, view_fineness, views

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.core.bundle import Array
 from surlon.data.cohort.roles import Selection
 from surlon.features.patches import scan_summaries
@@ -17,7 +18,6 @@ from surlon.features.question import Ask, Question
 from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float64]
 DIRECTIONS = 4
 _PATIENTS_IN_A_BLOCK = 128
 _TRIPS = 10

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
-from surlon.features.group import Column, FeatureGroup, Floats
+from surlon.features.group import Column, FeatureGroup
 from surlon.features.history import view_fineness
 from surlon.features.scaling import Scaling, gain_of, lacks_range
 from surlon.features.table import column_names, input_of_columns, table_levels, table_views

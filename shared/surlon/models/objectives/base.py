@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.study.kinds import part
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline, PiecewiseHazard
 from surlon.survival.outcome import Outcome
 
-Floats = NDArray[np.float64]
 Targets = tuple[Tensor, ...]
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from surlon.models.objectives.base import Floats, Objective
+from surlon.core.arrays import Floats
+from surlon.models.objectives.base import Objective
 
 
 class Cox(Objective):

@@ -9,14 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.models.network import bound_score
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
-
-Floats = NDArray[np.float64]
 
 
 class Mixture(NamedTuple):

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from surlon.core.arrays import Floats
 from surlon.models.objectives.base import SeparableObjective, Targets
-from surlon.models.objectives.hazard_mixture import Floats, Mixture, by_period, exposure_until, period_ends
+from surlon.models.objectives.hazard_mixture import Mixture, by_period, exposure_until, period_ends
 from surlon.study.schema import Study
 from surlon.survival.baseline import Baseline
 from surlon.survival.grid import snap

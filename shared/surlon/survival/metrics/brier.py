@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.core.blocks import row_blocks
 from surlon.survival.metrics.life_table import (
     CENSORED,
@@ -22,7 +23,6 @@ from surlon.survival.metrics.life_table import (
     outcomes_at,
 )
 
-Floats = NDArray[np.float64]
 _POINTS_BETWEEN_HORIZONS = 48
 
 

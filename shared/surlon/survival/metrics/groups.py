@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from surlon.core.arrays import Floats
+
 SCORE_LIMIT = 20.0
 MAX_GROUPS = 1024
 MAX_RANKS = 8192
@@ -19,7 +21,6 @@ _MAX_ROUNDS = 8
 _PIECES_IN_GROUP = 3
 _SAME_SCORE = 1e-8
 
-Floats = NDArray[np.float64]
 Enough = Callable[[int, int], bool]
 """Whether the groups from one bound up to another may be joined into a group of their own."""
 

@@ -8,9 +8,9 @@ from math import hypot, sqrt
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.survival.metrics import calibration, decisions, discrimination
 from surlon.survival.metrics.brier import grouped_brier, grouped_scaled_brier
 from surlon.survival.metrics.intervals import Row, wilson, with_interval
@@ -34,7 +34,6 @@ from surlon.survival.metrics.results import (
 )
 from surlon.survival.metrics.scoring import Blanks
 
-Floats = NDArray[np.float64]
 _REPLICATES = 200
 _SLOTS = 17
 _STANDS_OUT = 2

@@ -8,9 +8,9 @@ from typing import get_args
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.survival.metrics import brier, calibration, decisions, discrimination, slopes
 from surlon.survival.metrics.intervals import Row, jackknife, with_value
 from surlon.survival.metrics.life_table import (
@@ -29,7 +29,6 @@ from surlon.survival.metrics.life_table import (
 )
 from surlon.survival.metrics.results import RISK_TIERS, CalibrationGroup, Estimate, Evaluation, Metric, TierCurve
 
-Floats = NDArray[np.float64]
 OVERALL_METRICS: tuple[Metric, ...] = ("harrell_c", "antolini_c", "mean_auc")
 _RANKING_METRICS = ("auc", "mean_auc", "auprc", "harrell_c", "uno_c", "antolini_c", "scaled_brier")
 _FEW_GROUPS = 8

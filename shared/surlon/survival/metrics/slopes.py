@@ -2,14 +2,13 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.optimize import brentq, minimize
 from torch import Tensor
 
+from surlon.core.arrays import Floats
 from surlon.survival.metrics.intervals import jackknife
 from surlon.survival.metrics.life_table import EVENT, at_risk, outcomes_at
 
-Floats = NDArray[np.float64]
 _LARGEST_LOG_HAZARD_RATIO = 300.0
 _LARGEST_LOG_HAZARD = 30.0
 

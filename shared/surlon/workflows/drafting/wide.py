@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import column_key, listed, words
-from surlon.data.cohort.hindsight import Floats, is_rare_early
+from surlon.data.cohort.hindsight import is_rare_early
 from surlon.study.data import DAYS_IN
 from surlon.workflows.drafting.families import Layout, label_of
 from surlon.workflows.drafting.roles import Guesses, guess_roles

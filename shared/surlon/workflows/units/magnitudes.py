@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from surlon.core.arrays import Floats
 from surlon.features.scaling import lacks_range
-from surlon.questions.range_counts import MAGNITUDES, Floats
+from surlon.questions.range_counts import MAGNITUDES
 from surlon.study.schema import Study
 from surlon.workflows.units.doubt import Doubt, scale_remedy
 

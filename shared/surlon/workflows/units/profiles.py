@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.core.spelling import quoted, words
 from surlon.data.cohort.records import Records
-from surlon.features.site_profile import Floats, SiteProfile
+from surlon.features.site_profile import SiteProfile
 from surlon.features.table import column_terms
 from surlon.study.schema import Study
 from surlon.workflows.units.doubt import Doubt, scale_remedy, time_column

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from surlon.core.arrays import Floats
 from surlon.data.cohort.records import Records
-from surlon.features.site_profile import Floats, first_values, is_seen
+from surlon.features.site_profile import first_values, is_seen
 from surlon.study.schema import Study
 from surlon.workflows.units.doubt import Doubt, scale_remedy
 
