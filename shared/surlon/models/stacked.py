@@ -4,6 +4,7 @@ For a few patients, a pass costs the same however few they are. An ensemble's me
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
@@ -35,7 +36,8 @@ def stacked_outputs(network: Network, weights: Tensor, batch: Batch, dropout_see
     }
     seeds = None if dropout_seeds is None else batch.keys.new_tensor([seed % _SEEDS for seed in dropout_seeds])
 
-    def of_one(own: dict[str, Tensor], seed: int | None) -> Tensor:
+    def of_one(own: dict[str, Tensor], seed: Any) -> Tensor:
+        # Under vmap the seed is a tensor, which a stackable network takes in place of the integer.
         return functional_call(module, own, (batch._replace(seed=seed),), tie_weights=False)
 
     # The fused attention kernels have no rule for vmap on the CPU.
