@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from numpy.typing import NDArray
 from PIL import Image
 from scipy.stats import norm, rankdata
 from sksurv.linear_model import CoxnetSurvivalAnalysis
@@ -20,13 +19,11 @@ from sksurv.util import Surv
 
 import surlon
 from benchmarks.picture_cohorts import COHORTS, PATIENTS, write_cohort
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.data.scans.descriptors import prepare_picture
 from surlon.data.scans.texture import statistics
 from surlon.study.schema import Study
 from surlon_sim import simulate
-
-Mask = NDArray[np.bool_]
 
 app = typer.Typer(pretty_exceptions_enable=False)
 _EFFECT, _TEST_DRAWS = 1.2, 50
@@ -41,7 +38,7 @@ def study_of(**tables: Any) -> Study:
     )
 
 
-def outcomes(risk: Floats, rng: np.random.Generator) -> tuple[Floats, Mask]:
+def outcomes(risk: Floats, rng: np.random.Generator) -> tuple[Floats, Flags]:
     """About half of the patients have the event."""
     onset, leaving = rng.exponential(36 * np.exp(-risk)), rng.uniform(1, 75, len(risk))
     return np.minimum(onset, leaving), onset <= leaving
@@ -55,7 +52,7 @@ def concordance(scores: Floats, risk: Floats) -> float:
     return float((comparable * (1 + np.sign(scores[:, None] - scores))).sum() / 2 / comparable.sum())
 
 
-def best_ridge(features: Floats, table: pd.DataFrame, risk: Floats, test: Mask) -> float:
+def best_ridge(features: Floats, table: pd.DataFrame, risk: Floats, test: Flags) -> float:
     """With the penalty that is best on the test patients, which no method could know."""
     features = features[:, features[~test].std(0) > 1e-6]
     features = (features - features[~test].mean(0)) / features[~test].std(0)
@@ -71,14 +68,14 @@ def risks(cohort: pd.DataFrame) -> Iterator[tuple[str, Floats]]:
         yield name, _EFFECT * norm.ppf(rankdata(cohort[name]) / (len(cohort) + 1))
 
 
-def split(cohort: pd.DataFrame, risk: Floats, seed: int) -> tuple[pd.DataFrame, Mask]:
+def split(cohort: pd.DataFrame, risk: Floats, seed: int) -> tuple[pd.DataFrame, Flags]:
     """The table with outcomes, and which quarter of it is held out."""
     rng = np.random.default_rng(seed)
     end, event = outcomes(risk, rng)
     return cohort.assign(time=end, event=event), rng.permutation(PATIENTS) < PATIENTS // 4
 
 
-def trained(study: Study, table: pd.DataFrame, risk: Floats, test: Mask) -> float:
+def trained(study: Study, table: pd.DataFrame, risk: Floats, test: Flags) -> float:
     scores = simulate(study, data=table[~test]).model.predict(table[test])
     by_id = scores.set_index(scores.columns[0])["risk_score"]
     return concordance(by_id[table["id"][test].astype(str)].to_numpy(), risk[test])

@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Flags
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.fingerprint import test_sets
 from surlon.data.cohort.records import Records
@@ -21,7 +22,6 @@ from surlon.study.schema import Study
 from surlon_client.exclusions import Hashes, names_of
 
 _ENDINGS = 3
-Flags = NDArray[np.bool_]
 
 
 def seed_of_test_sets(study: Study) -> int | None:

@@ -1,11 +1,8 @@
 """Which counts a published table hides: the small ones, and enough others that subtraction gives none back."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from surlon.core.arrays import Floats
-
-Flags = NDArray[np.bool_]
+from surlon.core.arrays import Flags, Floats
 
 
 def is_few(counts: Floats, min_cell: int) -> Flags:

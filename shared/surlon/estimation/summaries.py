@@ -1,9 +1,8 @@
 """Which summaries of the table's inputs a study uses, and their means and spreads."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.data.cohort.roles import Selection
 from surlon.estimation.knots import Knots
 from surlon.estimation.rare_values import lookalikes
@@ -15,8 +14,6 @@ from surlon.features.table import input_of_columns
 from surlon.questions.null_model import is_narrow
 from surlon.questions.summaries import SummaryCounts, SummarySums
 from surlon.study.schema import Study
-
-Flags = NDArray[np.bool_]
 
 # With a function of a column for each of its common values, a mix of them would be zero in all but the rare ones.
 _CELLS_FOR_A_RANK, _CELLS_FOR_A_BEND = 4, 5

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Singles
 from surlon.data.scans.descriptors import local_descriptors
 from surlon.data.scans.preparing import VisitFiles
 from surlon.explanation.case import Case
 from surlon.features.groups.descriptors import Descriptors
 from surlon.study.schema import Study
 
-Floats = NDArray[np.float32]
 _MOST_CELLS = 16
 
 
-def departures_of(visits: Sequence[VisitFiles], study: Study) -> Floats | None:
+def departures_of(visits: Sequence[VisitFiles], study: Study) -> Singles | None:
     """(scans, cells, cells, descriptors) how each cell of a picture differs from its mean cell. NaN without a place."""
     if study.scans.prepared_as != "pictures" or not visits:
         return None
@@ -26,7 +26,7 @@ def departures_of(visits: Sequence[VisitFiles], study: Study) -> Floats | None:
     return (local - local.mean(axis=1, keepdims=True)).reshape(len(visits), cells, cells, -1)
 
 
-def typical_descriptors(case: Case, own: Floats) -> Floats:
+def typical_descriptors(case: Case, own: Singles) -> Singles:
     """The training patients' mean, where the model knows it."""
     if (span := case.design.spans.get(Descriptors.name)) is None:
         return own
@@ -36,7 +36,7 @@ def typical_descriptors(case: Case, own: Floats) -> Floats:
     return np.where(gain > 0, mean, own).astype(np.float32)
 
 
-def masked_descriptors(own: Floats, departures: Floats | None, shown: Floats, mask: NDArray[np.bool_]) -> Floats:
+def masked_descriptors(own: Singles, departures: Singles | None, shown: Singles, mask: NDArray[np.bool_]) -> Singles:
     """A descriptor is taken for the mean of its cells. One without a place changes only if the whole scan does."""
     if mask.all() or departures is None:
         return shown if mask.all() else own

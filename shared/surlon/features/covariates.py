@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Floats, Integers
 from surlon.core.blocks import first_rows, patient_blocks, row_blocks
 from surlon.core.bundle import Array, Bundle
 from surlon.data.cohort.roles import Selection
@@ -19,8 +19,6 @@ from surlon.features.workspace import Workspace
 from surlon.study.schema import Study
 from surlon.survival.grid import snap
 from surlon.survival.outcome import Cause, Outcome
-
-Integers = NDArray[np.int64]
 
 
 def causes_of(study: Study) -> tuple[Cause, ...]:

@@ -5,15 +5,13 @@ from math import nan
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import chdtrc, ndtri
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.core.bundle import Bundle
 from surlon.survival.outcome import Cause
 
-Flags = NDArray[np.bool_]
 Stratum = Literal["pooled", "site"]
 Z = float(ndtri(0.975))
 

@@ -12,10 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Floats, Integers
 from surlon.core.blocks import by_patient, first_rows, patient_blocks, row_blocks
-
-Integers = NDArray[np.int64]
 
 _LARGEST_SCORE = 28
 

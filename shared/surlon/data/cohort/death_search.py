@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Flags
 from surlon.core.spelling import quoted, value_key, words
 from surlon.data.cohort.deaths import NO_CODES, YES_CODES, Doubt, names_any_death, names_death
 from surlon.data.cohort.leakage import tells
@@ -17,8 +18,6 @@ from surlon.data.cohort.visits import Visits, with_more_columns
 from surlon.data.tables.column import Column
 from surlon.data.tables.reading import TableSource
 from surlon.survival.outcome import Outcome
-
-Mask = NDArray[np.bool_]
 
 _STATUS = r"((patient|final|event|surv\w*|follow ?up|fu) )?(status|outcome)"
 _VITAL = r"vital( ?stat\w*)?|(is )?alive"
@@ -67,18 +66,18 @@ class _Search:
     visits: Visits
     clock: Clock
     outcome: Outcome
-    censored: Mask
+    censored: Flags
     columns: list[Column]
 
     @cached_property
-    def early(self) -> Mask:
+    def early(self) -> Flags:
         """Who is censored before the study ends. The others die after it."""
         return self.censored & (self.outcome.time < np.nanmax(self.outcome.time))
 
-    def anywhere(self, rows: Mask) -> Mask:
+    def anywhere(self, rows: Flags) -> Flags:
         return np.logical_or.reduceat(rows, self.visits.starts)
 
-    def finding(self, column: Column, rows: Mask, what: str = "died") -> str:
+    def finding(self, column: Column, rows: Flags, what: str = "died") -> str:
         at = int(rows.argmax())
         return (
             f"{column.place(at)}: '{column.name}' is {quoted(column.cell(at))}. Patients who {what} count as "
@@ -157,7 +156,7 @@ class _Search:
         is_calendar_year = unit == ["year"] and np.nanmin(written, initial=np.inf) > 1900
         return all(word in own for word in unit) and not is_calendar_year
 
-    def _died_at_the_end(self, at: NDArray[np.float64]) -> Mask:
+    def _died_at_the_end(self, at: NDArray[np.float64]) -> Flags:
         assert self.visits.time is not None
         outcome, longest = self.outcome, np.nanmax(self.outcome.time)
         gap = at - outcome.time

@@ -9,12 +9,9 @@ from functools import cached_property
 from math import log
 
 import numpy as np
-from numpy.typing import NDArray
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.data.cohort.leakage import EXCEPTIONS, log_choose
-
-Mask = NDArray[np.bool_]
 
 _UNITS = np.array([7, 12, 24, 365.25 / 84, 365.25 / 12, 365.25 / 7, 365.25])
 _FACTORS = np.concatenate([[1], _UNITS, 1 / _UNITS])
@@ -30,7 +27,7 @@ def _log_poisson_tail(seen: Floats, expected: Floats) -> Floats:
     return seen - expected - seen * np.log(np.maximum(seen, 1e-9) / np.maximum(expected, 1e-9))
 
 
-def avoids(marked: Mask, group: Mask, chance: float) -> bool:
+def avoids(marked: Flags, group: Flags, chance: float) -> bool:
     """Whether hardly any of the group is marked."""
     count, marks, size, both = len(marked), int(marked.sum()), int(group.sum()), int((marked & group).sum())
     if not marks or both > EXCEPTIONS * marks * size / count:
@@ -39,7 +36,7 @@ def avoids(marked: Mask, group: Mask, chance: float) -> bool:
     return ways + log(both + 1) < log(chance)
 
 
-def begins_at(known: Mask, time: Floats, event: Mask, chance: float) -> float | None:
+def begins_at(known: Flags, time: Floats, event: Flags, chance: float) -> float | None:
     """The follow-up that a patient needs in order to have a value, if there is one.
 
     Early events must lack the value too. A test that was dropped over the years is missing in the last recruits, who
@@ -57,14 +54,14 @@ def begins_at(known: Mask, time: Floats, event: Mask, chance: float) -> float | 
     return None
 
 
-def is_rare_early(marked: Mask, time: Floats, chance: float) -> bool:
+def is_rare_early(marked: Flags, time: Floats, chance: float) -> bool:
     """Whether the shortest follow-ups have under half their share of the marks."""
     seen = np.cumsum(marked[np.argsort(time)], dtype=float)
     expected = np.arange(1, len(time) + 1) * marked.sum() / max(len(time), 1)
     return bool(np.any((seen < expected / 2) & (_log_poisson_tail(seen, expected) < log(chance))))
 
 
-def one_cycle(values: Floats, time: Floats) -> Mask:
+def one_cycle(values: Floats, time: Floats) -> Flags:
     """All patients, unless a few pairs of value and time recur equally often, as in a made-up table: then each pair
     once, since its repeats are no evidence."""
     _, first, counts = np.unique(np.nan_to_num(values) + 1j * time, return_index=True, return_counts=True)
@@ -83,9 +80,9 @@ class SecondTime:
     """A column of times after the origin."""
 
     cause: str
-    earlier: Mask
+    earlier: Flags
     """Where it comes before the end of follow-up."""
-    same: Mask
+    same: Flags
     may_be_entry: bool
 
 
@@ -131,7 +128,7 @@ class FollowUp:
             above = count - np.searchsorted(least, shift * _FACTORS * _SLACK)
             return below * 1.0, (count - below - above) * 1.0, above * 1.0
 
-        def bounds(beyond: Floats, expected: Floats, within_reach: Floats) -> Mask:
+        def bounds(beyond: Floats, expected: Floats, within_reach: Floats) -> Flags:
             is_close = within_reach >= np.maximum(_SOME * count, 10 * (beyond + 0.5))
             return is_close & (beyond <= EXCEPTIONS * expected) & (_log_poisson_tail(beyond, expected) < log(chance))
 
@@ -155,7 +152,7 @@ class FollowUp:
         return None
 
 
-def goes_with(flag: Mask, second: SecondTime, event: Mask, chance: float) -> bool:
+def goes_with(flag: Flags, second: SecondTime, event: Flags, chance: float) -> bool:
     """Whether a flag is the status of a second time: the same for all whose two times show what happened."""
     groups = second.earlier, second.same & event, second.same & ~event, event, ~event
     return any(avoids(marked, group, chance) for marked in (flag, ~flag) for group in groups)

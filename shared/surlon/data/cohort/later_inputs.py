@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.core.spelling import MISSING, value_key, words
-from surlon.data.cohort.hindsight import FollowUp, Mask, SecondTime, avoids, begins_at, goes_with, one_cycle
+from surlon.data.cohort.hindsight import FollowUp, SecondTime, avoids, begins_at, goes_with, one_cycle
 from surlon.data.cohort.leakage import CHANCE, EXCEPTIONS, divides, inputs_at, tells
 from surlon.data.cohort.records import Records
 from surlon.data.cohort.timeline import Clock
@@ -93,7 +93,7 @@ class Search:
         return FollowUp(self.records.outcome.time[self.patients], self._start[self.patients])
 
     @cached_property
-    def event(self) -> Mask:
+    def event(self) -> Flags:
         return self.records.outcome.event[self.patients]
 
     @cached_property
@@ -107,7 +107,7 @@ class Search:
         return inputs
 
     @cached_property
-    def flags(self) -> dict[str, list[Mask]]:
+    def flags(self) -> dict[str, list[Flags]]:
         """The inputs with very few values, and who has each of them."""
         states = {
             name: np.unique(np.nan_to_num(each, nan=np.inf), return_inverse=True) for name, each in self.inputs.items()

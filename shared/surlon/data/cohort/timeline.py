@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.core.spelling import MISSING, quoted, value_key
 from surlon.data.cohort import plausibility
 from surlon.data.cohort.calendar import date_orders, lone_dates, refuse_swapped, refuse_unlikely_order, stand_ins
@@ -20,8 +19,6 @@ from surlon.data.tables.dates import date_order_shown, read_dates
 from surlon.data.tables.numbers import parse_number, read_numbers
 from surlon.study.data import DAYS_IN, FIRST_VISIT
 from surlon.survival.grid import snap
-
-Mask = NDArray[np.bool_]
 
 _NO_EVENT = " The row's REDCap event does not give it one time, and its name does not mark it as an enrolment form."
 
@@ -104,7 +101,7 @@ class Clock:
             )
         return days
 
-    def blank(self, visits: Visits, column: Column, written: Floats) -> Mask:
+    def blank(self, visits: Visits, column: Column, written: Floats) -> Flags:
         """The rows that give no time, without those that could not be read."""
         if not (gaps := np.isnan(written)).any() or column.absent:
             return gaps
@@ -118,7 +115,7 @@ class Clock:
         return gaps & ~unread[column.rows]
 
     @staticmethod
-    def refuse_blank(column: Column, rows: Mask, needed: str) -> None:
+    def refuse_blank(column: Column, rows: Flags, needed: str) -> None:
         column.refuse(rows, lambda at: "which stands for none, " * (value_key(column.cell(at)) not in MISSING) + needed)
 
     def checked(self, visits: Visits, column: Column, written: Floats) -> Floats:

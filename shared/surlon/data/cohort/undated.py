@@ -8,14 +8,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from surlon.core.arrays import Floats
+from surlon.core.arrays import Flags, Floats
 from surlon.core.spelling import MISSING, value_key, words
 from surlon.data.cohort import redcap
 from surlon.data.cohort.merging import comparable
 from surlon.data.cohort.visits import Visits
 from surlon.data.tables.column import Column
 
-Mask = NDArray[np.bool_]
 Keys = NDArray[np.int64]
 
 # An event's place among the rows shows nothing, because exports get sorted. Only its name says when it was.
@@ -68,7 +67,7 @@ class ExportRows:
         return self._labels(redcap.EVENT)
 
     @cached_property
-    def repeats(self) -> Mask:
+    def repeats(self) -> Flags:
         codes, values = self._labels(redcap.INSTANCE)
         forms, names = self._labels(redcap.INSTRUMENT)
         return np.array(list(map(bool, values)))[codes] | np.array(list(map(bool, names)))[forms]
@@ -81,11 +80,11 @@ class ExportRows:
     def _event_words(self) -> list[str]:
         return [words(re.sub(r"\(Arm \d.*", "", name)) for name in self.events[1]]
 
-    def named(self, pattern: str) -> Mask:
+    def named(self, pattern: str) -> Flags:
         return np.array([bool(re.search(pattern, name)) for name in self._event_words])[self.events[0]]
 
     @cached_property
-    def opens(self) -> Mask:
+    def opens(self) -> Flags:
         """The rows of the first event. Without events, the row of the forms that do not repeat."""
         named = np.array(list(map(_is_opening, self._event_words)))[self.events[0]]
         return named | (self.is_export & ~self.named(".") & ~self.repeats)
@@ -120,8 +119,8 @@ def _only(keys: Keys, values: Floats) -> Floats:
 
 
 def place_undated(
-    visits: Visits, cohort: Visits, written: Floats, blank: Mask, names: Sequence[str]
-) -> tuple[Visits, Floats, Mask, Mask]:
+    visits: Visits, cohort: Visits, written: Floats, blank: Flags, names: Sequence[str]
+) -> tuple[Visits, Floats, Flags, Flags]:
     """The rows and their times, which rows still need one, and which are at the origin. A visit measures `names`.
 
     A row that is no visit gets the time of the patient's first and is set aside: it speaks only of the patient.
@@ -195,7 +194,7 @@ def refuse_later_events(visits: Visits, names: Sequence[str]) -> None:
             )
 
 
-def _refuse_scattered(visits: Visits, holds: dict[str, Mask]) -> None:
+def _refuse_scattered(visits: Visits, holds: dict[str, Flags]) -> None:
     """In a plain table, nothing shows that two rows are of one time. Rows that repeat one another do no harm."""
     counts = np.logical_or.reduce([np.diff(visits.owner, prepend=-1) != 0, *holds.values()])
     for name, filled in holds.items():

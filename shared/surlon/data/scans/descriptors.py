@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
+from surlon.core.arrays import Singles
 from surlon.data.scans.errors import ScanError
 from surlon.data.scans.pictures import PICTURE_SUFFIXES, read_colours, reduction
 from surlon.data.scans.prepared import NO_DESCRIPTORS, Prepared, Quality
@@ -20,7 +20,6 @@ from surlon.study.scans import ScanSettings
 if TYPE_CHECKING:
     from surlon.data.scans.encoder import Encoder
 
-Floats = NDArray[np.float32]
 
 _PLAUSIBLE = (-0.5, 2)
 """Values beyond these are not on a scale from 0 to 1."""
@@ -50,7 +49,7 @@ def prepare_picture(path: str, settings: ScanSettings) -> Prepared:
     return Prepared(channels, np.concatenate(descriptors), quality)
 
 
-def describe_slices(slices: Callable[[], Sequence[Floats]], settings: ScanSettings) -> Floats:
+def describe_slices(slices: Callable[[], Sequence[Singles]], settings: ScanSettings) -> Singles:
     """The mean of the encoder's features. `slices` gives a grey image, from 0 to about 1, for each of `slices`."""
     if not settings.encoder:
         return NO_DESCRIPTORS
@@ -58,7 +57,7 @@ def describe_slices(slices: Callable[[], Sequence[Floats]], settings: ScanSettin
     return np.mean([encoder.features(_on_unit_scale(np.array(cut, np.float32)[None])) for cut in slices()], axis=0)
 
 
-def local_descriptors(path: str, settings: ScanSettings, grid: int) -> Floats:
+def local_descriptors(path: str, settings: ScanSettings, grid: int) -> Singles:
     """(grid², descriptors) of each cell of a picture, row by row. NaN for one that has no place: a class token."""
     picture = open_picture(path, settings)
     encoded = [_encoder(settings).local_features(picture, grid)] if settings.encoder else []
@@ -71,7 +70,7 @@ def _encoder(settings: ScanSettings) -> "Encoder":
     return load_encoder(settings)
 
 
-def open_picture(path: str, settings: ScanSettings) -> Floats:
+def open_picture(path: str, settings: ScanSettings) -> Singles:
     """(3 or 1, rows, columns) from 0 to about 1."""
     picture = read_colours(path) if path.lower().endswith(PICTURE_SUFFIXES) else _flat_scan(path)
     if min(picture.shape[1:]) < 2:
@@ -81,7 +80,7 @@ def open_picture(path: str, settings: ScanSettings) -> Floats:
     return _on_unit_scale(picture, always=settings.normalise == "all")
 
 
-def _flat_scan(path: str) -> Floats:
+def _flat_scan(path: str) -> Singles:
     """An array, which may end in an axis of three colours, or a DICOM or NIfTI file of one slice."""
     try:
         scan = read_scan(path)
@@ -97,7 +96,7 @@ def _flat_scan(path: str) -> Floats:
     return np.ascontiguousarray(np.atleast_3d(resize(values, size)).transpose(2, 0, 1))
 
 
-def _on_unit_scale(picture: Floats, *, always: bool = False) -> Floats:
+def _on_unit_scale(picture: Singles, *, always: bool = False) -> Singles:
     """Values without a known scale, such as a DICOM file's, are stretched by their own range."""
     if always or picture.min() < _PLAUSIBLE[0] or picture.max() > _PLAUSIBLE[1]:
         return normalised(picture, picture.mean(axis=0))

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from safetensors.torch import load_file
 
+from surlon.core.arrays import Singles
 from surlon.core.errors import UserError
 from surlon.data.scans.encoder_files import EncoderFiles, encoder_files, first_line
 from surlon.study.scans import ScanSettings
-
-Floats = NDArray[np.float32]
 
 _IMAGENET_MEAN, _IMAGENET_SPREAD, _USUAL_SIDE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 224
 _loading, _counting = threading.Lock(), threading.Lock()
@@ -45,18 +43,18 @@ class Encoder:
             raise ValueError("it does not give the same finite features for the same picture")
         self.width = len(first)
 
-    def features(self, picture: Floats) -> Floats:
+    def features(self, picture: Singles) -> Singles:
         """(width,) of a picture, which is (3 or 1, rows, columns) and from 0 to 1."""
         places, whole = self._last_layer(picture)
         return np.concatenate([places.mean(axis=(0, 1)), whole])
 
-    def local_features(self, picture: Floats, grid: int) -> Floats:
+    def local_features(self, picture: Singles, grid: int) -> Singles:
         """(grid², width) of each cell, row by row. The class token has no place, and is NaN."""
         places, whole = self._last_layer(picture)
         cells = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(places).permute(2, 0, 1), grid).flatten(1).T
         return np.pad(cells.numpy(), ((0, 0), (0, len(whole))), constant_values=np.nan)
 
-    def _last_layer(self, picture: Floats) -> tuple[Floats, Floats]:
+    def _last_layer(self, picture: Singles) -> tuple[Singles, Singles]:
         """(rows, columns, features), and the class token. The whole picture is stretched to fit: nothing is cropped."""
         fitted = np.array([Image.fromarray(each).resize(self.size[::-1], Image.Resampling.BICUBIC) for each in picture])
         pixels = (fitted.clip(0, 1) * np.float32(self.range) - self.mean) / self.spread
