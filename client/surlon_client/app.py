@@ -19,9 +19,9 @@ def client_app(find_gate: Callable[[Context], Gate]) -> ClientApp:
         replies, size = RecordDict(), 0
         for name in RECORDS[: len(requests) or 1]:
             reply = gate.handle(requests.get(name) or {})
-            replies[name] = ConfigRecord(dict(reply.fields()))
-            if (size := size + reply.size) > MAX_BYTES:
+            if (size := size + reply.size) > MAX_BYTES and replies:
                 break
+            replies[name] = ConfigRecord(dict(reply.fields()))
         return Message(replies, reply_to=message)
 
     return app

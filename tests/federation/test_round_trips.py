@@ -10,10 +10,11 @@ from benchmarks.trips import cox_study, public_table, trips_of
 from federation import toy
 from federation.linked import Linked
 from privacy.made_up import table_study
-from surlon.core.errors import NonFiniteError
+from surlon.core.errors import NonFiniteError, RunError
 from surlon.core.lockstep import in_next_trip, is_leading, map_together, together
 from surlon.data.cohort.reading import read_records
 from surlon.protocol.messages import RECORDS
+from surlon_client import app
 from surlon_client.audit import AuditLog
 from surlon_server.run import run_study
 from surlon_sim import simulate
@@ -70,6 +71,22 @@ def test_masked_questions_share_a_trip_as_far_as_a_message_holds_them(size, ques
 
     made = trips_of(lambda: federate(toy.study(simulation={"masks": True}), SITES, job))
     assert sum("Scaled" in names for names in made) == trips
+
+
+@pytest.mark.usefixtures("toy_questions")
+def test_a_site_sends_no_more_answers_than_a_message_holds(monkeypatch):
+    sizes, message = [], app.Message
+
+    def measured(replies, reply_to):
+        sizes.append(sum(len(reply["blob"]) for reply in replies.values()))
+        return message(replies, reply_to=reply_to)
+
+    monkeypatch.setattr(app, "MAX_BYTES", 2000)
+    monkeypatch.setattr(app, "Message", measured)
+    question = toy.Scaled(values=np.ones(100))
+    with pytest.raises(RunError):
+        federate(toy.study(), SITES, lambda federation, _: map_together(federation.ask, [question] * 4))
+    assert 1600 <= max(sizes) <= 2000
 
 
 @pytest.mark.usefixtures("toy_questions")

@@ -1,6 +1,7 @@
 """Blocks and threads, which only large tables meet, change no result."""
 
 import threading
+import weakref
 from unittest.mock import patch
 
 import numpy as np
@@ -14,6 +15,8 @@ import surlon
 import surlon_sim
 from surlon.core import blocks, threads
 from surlon.data.cohort import ids
+from surlon.data.cohort.reading import read_records
+from surlon.data.cohort.roles import Selection
 from surlon.features.design import Design, row_features
 from surlon.features.workspace import Workspace
 from surlon_sim import site_threads
@@ -82,3 +85,12 @@ def test_the_quick_look_at_ids_misses_no_twins(prefix, endings):
     with patch.object(ids, "_cannot_be_twins", return_value=False):
         expected = ids.twins(names)
     assert ids.twins(names) == expected
+
+
+def test_a_site_keeps_no_mask_for_a_batch_that_has_passed():
+    study = small.study()
+    site = Workspace(study, read_records(study, small.table()))
+    batches = [Selection(role="train", batch=batch, batches=20) for batch in range(20)]
+    masks = [weakref.ref(site.chosen(selection)) for selection in batches]
+    assert sum(mask() is not None for mask in masks) == 1
+    np.testing.assert_array_equal(sum(map(site.chosen, batches)), site.chosen(Selection(role="train")))

@@ -1,5 +1,7 @@
 """The path for oneDNN's products, against torch's own layers. It is forced on, so every processor tests it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -54,6 +56,9 @@ def test_scores_and_gradients_keep_their_precision(forced, statistics, fewest_to
     assert switches and precision() == before
 
 
-def test_a_processor_that_would_round_is_not_used(monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda left, right: left.bfloat16().mm(right.bfloat16()).float())
-    assert not onednn.is_faster.__wrapped__()
+@pytest.mark.parametrize(("products", "used"), [(torch.float64, True), (torch.bfloat16, False)])
+def test_a_processor_that_would_round_is_not_used(products, used, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(onednn, "Path", lambda _: SimpleNamespace(read_text=lambda: "AuthenticAMD"))
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda left, right: left.to(products).mm(right.to(products)).float())
+    assert onednn.is_faster.__wrapped__() is used

@@ -55,7 +55,7 @@ def narrowed(site: Workspace, chunk: Chunk, selection: Selection) -> Chunk:
     def selected() -> Tensor:
         return torch.tensor(site.is_selected(selection), device=site.device)
 
-    own = site.keep(("selected", selection), None, selected)[chunk.rows]
+    own = site.keep_for("selected", selection, selected)[chunk.rows]
     return Chunk(chunk.batch, chunk.in_cohort.masked_scatter(chunk.in_cohort, own), chunk.rows[own])
 
 

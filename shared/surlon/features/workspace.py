@@ -68,6 +68,10 @@ class Workspace:
             self._kept[slot] = key, build()
         return self._kept[slot][1]
 
+    def keep_for(self, name: str, selection: Selection, build: Callable[[], Kept]) -> Kept:
+        """`keep`, for a value as long as the whole cohort. A set's batches share a slot, or memory would grow by step."""
+        return self.keep((name, selection.replace(batch=0) if selection.batch else selection), selection.batch, build)
+
     @cached_property
     def rows(self) -> Rows:
         return Rows(self.study, self.records, self.at_risk)
@@ -81,7 +85,7 @@ class Workspace:
 
     def chosen(self, selection: Selection) -> NDArray[np.bool_]:
         """(patients,) read-only: who is selected."""
-        mask = self.keep(("mask", selection), None, lambda: selection.mask(self.records, self.study))
+        mask = self.keep_for("mask", selection, lambda: selection.mask(self.records, self.study))
         mask.flags.writeable = False
         return mask
 
