@@ -22,7 +22,7 @@ from surlon.estimation.exact import ExactEstimator
 from surlon.features.group import FeatureGroup
 from surlon.features.groups.patches import PatchSummaries
 from surlon.models.networks.pooling import ExtentPooling, PeakGrowth, PlacePooling
-from surlon.study.schema import TrainingSettings
+from surlon.study.training import TrainingSettings
 from surlon_sim.cohorts.adnimerge import adnimerge_cohort, adnimerge_study
 from surlon_sim.cohorts.synthetic import SyntheticCohort
 from surlon_sim.comparison.truth import TRUTH, TrueRisk

@@ -52,6 +52,8 @@ from surlon_server.run_folder import MODEL
 
 @dataclass(frozen=True)
 class Run:
+    """A finished study: its `model`, and the `summary` that its report shows."""
+
     model: Model
     summary: RunSummary
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from threadpoolctl import threadpool_limits
 
-from surlon.core.threads import FEWEST_ROWS
+from surlon.core.threads import ROWS_WORTH_A_THREAD
 from surlon.data.cohort.records import Records
 from surlon.study.schema import Study
 
@@ -20,7 +20,7 @@ def site_threads(study: Study, sites: Mapping[str, Records], device: str) -> Ite
     """
     cores, patients = torch.get_num_threads(), sum(map(len, sites.values()))
     threads = min(cores, len(sites))
-    if threads < 2 or patients < FEWEST_ROWS * len(sites) or study.kind.network or device != "cpu":
+    if threads < 2 or patients < ROWS_WORTH_A_THREAD * len(sites) or study.kind.network or device != "cpu":
         yield None
         return
     each = cores // threads

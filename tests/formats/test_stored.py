@@ -24,7 +24,8 @@ from surlon.protocol.messages import Greeting, Header, Request, Terms
 from surlon.protocol.roster import EnrolmentRequest, roster_hash
 from surlon.questions.follow_up import CountCohort, LifeTable
 from surlon.study.hashing import settings_digest, stored_study, study_hash
-from surlon.study.schema import Study, TrainingSettings
+from surlon.study.schema import Study
+from surlon.study.training import TrainingSettings
 from surlon_client import approve, site_status, withdraw
 from surlon_client.data import data_hash, reading_of
 from surlon_client.folder import SiteFolder

@@ -38,8 +38,8 @@ def test_small_blocks_on_threads_give_the_results_of_one_block(monkeypatch, mode
     monkeypatch.setattr(Workspace, "ask", lambda *both: askers.add(threading.current_thread()) or ask(*both))
     monkeypatch.setattr(blocks, "NUMBERS_IN_A_BLOCK", 1)
     monkeypatch.setattr(blocks, "FEWEST_ROWS", 37)
-    monkeypatch.setattr(threads, "FEWEST_ROWS", 1)
-    monkeypatch.setattr(site_threads, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(threads, "ROWS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(site_threads, "ROWS_WORTH_A_THREAD", 1)
     torch.set_num_threads(2)
     try:
         *found, own_notes = results(study, table)
@@ -66,7 +66,7 @@ def test_problems_come_in_the_order_of_the_columns_on_any_number_of_threads(monk
     table = pd.DataFrame({f"x{number}": ["1", f"bad{number}"] for number in range(30)})
     data = {"time": "t", "event": "e", "time_unit": "days", "numeric": list(table)}
     study, messages = {"data": data, "prediction": {"landmarks": [0], "horizons": [1]}}, []
-    monkeypatch.setattr(threads, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(threads, "ROWS_WORTH_A_THREAD", 1)
     for cores in (1, 4):
         monkeypatch.setattr(threads, "cores", lambda cores=cores: cores)
         with pytest.raises(surlon.UserError, match="bad29") as error:

@@ -60,5 +60,7 @@ def test_scores_and_gradients_keep_their_precision(forced, statistics, fewest_to
 def test_a_processor_that_would_round_is_not_used(products, used, monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(onednn, "Path", lambda _: SimpleNamespace(read_text=lambda: "AuthenticAMD"))
-    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda left, right: left.to(products).mm(right.to(products)).float())
+    monkeypatch.setattr(
+        torch.Tensor, "__matmul__", lambda left, right: left.to(products).mm(right.to(products)).float()
+    )
     assert onednn.is_faster.__wrapped__() is used

@@ -24,7 +24,7 @@ from surlon.questions.gradients import NetworkGradient
 from surlon.questions.plan import plan_of
 from surlon.questions.scorers import ModelScorer
 from surlon.study.kinds import BUILT_IN
-from surlon.study.schema import TrainingSettings
+from surlon.study.training import TrainingSettings
 from surlon_sim import simulate
 from training import small, stand_in
 from training.test_likelihood import separable

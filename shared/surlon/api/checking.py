@@ -12,7 +12,7 @@ from surlon.workflows.check import CheckedData, check_data
 
 class DataCheck(CheckedData):
     def write(self, folder: "str | PathLike[str]") -> list[Path]:
-        """The page, its pictures and the table of the scans' quality. Only their owner can read them."""
+        """Write the page, its pictures and the scans' quality into `folder`. Only their owner can read the files."""
         from surlon.reports.check_page import write_check
 
         return write_check(self, Path(folder))

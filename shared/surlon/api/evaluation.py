@@ -60,7 +60,7 @@ class Validation(Bundle):
         return table1_of(self.summary)
 
     def save(self, folder: Path | str) -> None:
-        """Write report.html, its tables and figures and, after recalibration, model/."""
+        """Write report.html, its tables and figures and, after recalibration, model/ into `folder`."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         if self.recalibrated is not None:

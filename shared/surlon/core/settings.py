@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
 from surlon.core.errors import UserError
 from surlon.core.spelling import nearest, quoted
 
 Settings = TypeVar("Settings", bound=BaseModel)
-
+Ascending = AfterValidator(lambda values: tuple(sorted(set(values))))
+"""For a list of numbers that may be typed in any order, or with repeats."""
 
 _IN_TOML_TERMS = {
     "missing": "is required, and is missing. Add it.",

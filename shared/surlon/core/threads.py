@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-FEWEST_ROWS = 10_000
+ROWS_WORTH_A_THREAD = 10_000
 """On shorter arrays, threads mostly wait for each other."""
 _MOST_THREADS = 8
 
@@ -20,7 +20,7 @@ def cores() -> int:
 def side_by_side(job: Callable[[Item], Result], items: Sequence[Item], rows: int) -> list[Result]:
     """`job` of each item, in order. `rows` is the length of the arrays that one job works on."""
     threads = min(cores(), len(items), _MOST_THREADS)
-    if threads < 2 or rows < FEWEST_ROWS:
+    if threads < 2 or rows < ROWS_WORTH_A_THREAD:
         return list(map(job, items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(job, items))

@@ -165,7 +165,7 @@ class ExactEstimator(Estimator):
         if gave_up and self.study.kind.network is None:
             self.notes.append(f"The Cox model had not converged {gave_up}. Set [training] penalizer higher.")
         self.chosen |= {"penalizer": f"{choice.penalizer:.3g}", "l1_ratio": f"{choice.l1_ratio:g}"}
-        self.chosen |= {"most relevant inputs": choice.trusted} if choice.trusted else {}
+        self.chosen |= {"most relevant inputs": choice.strongest} if choice.strongest else {}
         self._search = LinearSearch(scalings.of_folds, choice)
         return weights
 

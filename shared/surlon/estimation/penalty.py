@@ -80,7 +80,7 @@ class Choice(Bundle):
     """(coefficients, coefficients) of the loss for each event, if the design is narrow."""
     stretch: float = 1
     """A factor on the fitted weights."""
-    trusted: str = ""
+    strongest: str = ""
     """The blocks of features with the largest prior scales."""
 
 
@@ -125,7 +125,7 @@ def choose_penalty(
         penalizer=penalizers[2 % len(penalizers)],
         l1_ratio=ratios[0],
         start=0 * prior.scale,
-        trusted=_largest(by_block, blocks),
+        strongest=_largest(by_block, blocks),
     )
 
     if information is not None:
@@ -188,7 +188,7 @@ def _with_fitted_scales(design: Design, choice: Choice, evidence: list[Evidence]
         penalizer=_HEAVIER / largest**2 / sets.event_terms if penalizer is None else penalizer,
         start=0 * scales,
         curvature=evidence[0].curvature(scales[0, 0]) / sets.event_terms,
-        trusted=_largest(scales[0, 0], blocks),
+        strongest=_largest(scales[0, 0], blocks),
     )
 
 

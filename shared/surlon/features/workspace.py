@@ -69,7 +69,7 @@ class Workspace:
         return self._kept[slot][1]
 
     def keep_for(self, name: str, selection: Selection, build: Callable[[], Kept]) -> Kept:
-        """`keep`, for a value as long as the whole cohort. A set's batches share a slot, or memory would grow by step."""
+        """`keep`, for a value as long as the cohort. A set's batches share a slot, or every step would add one."""
         return self.keep((name, selection.replace(batch=0) if selection.batch else selection), selection.batch, build)
 
     @cached_property

@@ -39,7 +39,7 @@ def has_equation(study: Study) -> bool:
     return plain and study.kind.network is None and objective_of(study) is Cox
 
 
-def causes_of(model: FittedModel) -> dict[Cause, FittedModel]:
+def by_cause(model: FittedModel) -> dict[Cause, FittedModel]:
     causes: tuple[Cause, ...] = ("event", "competing") if model.competing else ("event",)
     return {cause: model.of_cause(cause) for cause in causes}
 
@@ -83,7 +83,7 @@ def equation_of(model: FittedModel) -> pd.DataFrame:
     """The rows of equation.csv, which docs/equation.md explains."""
     rows = [
         {"cause": cause} | row
-        for cause, own in causes_of(model).items()
+        for cause, own in by_cause(model).items()
         for part in (_score(own), _baselines(own, whole_curves=bool(model.competing)), _calibration(own))
         for row in part
     ]

@@ -11,7 +11,7 @@ from surlon.features.splines import spline_terms, term_names
 from surlon.features.table import table_values
 from surlon.models.equation import (
     baselines_by_site,
-    causes_of,
+    by_cause,
     equation_of,
     has_equation,
     supported_horizons,
@@ -60,7 +60,7 @@ def equation_sections(model: FittedModel, title: str = "Equation") -> tuple[Sect
     """Nothing unless the model `has_equation`."""
     if not has_equation(model.study):
         return ()
-    causes, patient = causes_of(model), _example(model)
+    causes, patient = by_cause(model), _example(model)
     text = [_SCORE, _INCIDENCE if model.competing else _RISK]
     text += [_SPLINES] * any(own.predictor.scaling.splines for own in causes.values())
     text += [_CALIBRATION] * any(own.calibration for own in causes.values())
@@ -121,7 +121,7 @@ def _terms(model: FittedModel, of: str, patient: Records) -> Table:
 
 
 def _baselines(model: FittedModel) -> Table:
-    prediction, causes = model.study.prediction, causes_of(model)
+    prediction, causes = model.study.prediction, by_cause(model)
     rows = []
     for site in baselines_by_site(model):
         curves = [

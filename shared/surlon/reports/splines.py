@@ -4,7 +4,7 @@ import numpy as np
 
 from surlon.core.wording import in_words, number_text
 from surlon.features.splines import spline_terms
-from surlon.models.equation import causes_of, has_equation, terms_of
+from surlon.models.equation import by_cause, has_equation, terms_of
 from surlon.models.fitted import FittedModel
 from surlon.reports.content import Chart, Colour, Section, Series
 
@@ -21,7 +21,7 @@ def spline_sections(model: FittedModel) -> tuple[Section, ...]:
     for name, spline in scaling.splines.items():
         reference = float(number_text(scaling.table_mean[numeric.index(name)], 3).replace(",", ""))
         series = [
-            each for cause, own in causes_of(model).items() for each in _curve(own, name, reference, *_LOOKS[cause])
+            each for cause, own in by_cause(model).items() for each in _curve(own, name, reference, *_LOOKS[cause])
         ]
         charts.append(
             Chart(

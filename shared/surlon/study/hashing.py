@@ -4,7 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from surlon.study.schema import SimulationSettings, Study
+from surlon.study.schema import Study
+from surlon.study.simulation import SimulationSettings
 
 
 def _shared(study: Study) -> Study:

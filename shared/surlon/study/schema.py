@@ -1,14 +1,10 @@
 """A study: the data, the model, what to predict, and how to train and evaluate."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
@@ -18,13 +14,16 @@ from surlon.core.errors import UserError
 from surlon.core.settings import Section
 from surlon.core.spelling import listed
 from surlon.study.data import DataSettings
+from surlon.study.evaluation import EvaluationSettings
 from surlon.study.federation import FederationSettings
 from surlon.study.kinds import BUILT_IN, SCANS, ModelKind, find_kind
 from surlon.study.model import ModelSettings
+from surlon.study.prediction import PredictionSettings
 from surlon.study.privacy import PrivacySettings
 from surlon.study.scans import Method, ScanSettings
+from surlon.study.simulation import SimulationSettings
+from surlon.study.training import TrainingSettings
 
-_Ascending = AfterValidator(lambda times: tuple(sorted(set(times))))
 _MOST_SUBGROUPS = 64
 _OVERRIDDEN_BY = {
     ("evaluation", "folds"): ("evaluation", {"test_fraction"}),
@@ -33,146 +32,6 @@ _OVERRIDDEN_BY = {
     ("data", "site"): ("simulation", {"sites", "partition"}),
 }
 """A table and a key that, when it has a value, leaves some keys of a table with nothing to do."""
-
-
-class PredictionSettings(Section):
-    """When predictions are made, and how far ahead they look."""
-
-    landmarks: Annotated[tuple[NonNegativeFloat, ...], _Ascending] = Field(
-        min_length=1,
-        max_length=50,
-        description="The times at which predictions are made, such as 0 for the start of follow-up. A prediction at a "
-        "landmark uses the visits up to then, and is for patients who are still free of the event.",
-    )
-    horizons: Annotated[tuple[PositiveFloat, ...], _Ascending] = Field(
-        min_length=1,
-        max_length=50,
-        description="How far ahead to predict. With landmark 12 and horizon 24, the risk is that of the event between "
-        "times 12 and 36.",
-    )
-    time_step: PositiveFloat | None = Field(
-        None,
-        description="Follow-up is cut into intervals of this length. By default they are 1/24 of the shortest horizon, "
-        "and widen to 2% of the time since the latest landmark.",
-    )
-    visit_window: NonNegativeFloat = Field(
-        0,
-        description="How long after a landmark a visit may come and still be used. The prediction is then made at "
-        "landmark + window: its patients, its inputs and its horizons all move to that time.",
-    )
-
-    @property
-    def starts(self) -> tuple[float, ...]:
-        """The time at which each landmark's cohort is formed and its horizons begin."""
-        return tuple(landmark + self.visit_window for landmark in self.landmarks)
-
-
-class TrainingSettings(Section):
-    """How the model is fitted. Validation patients are training patients who are set aside to choose settings."""
-
-    strategy: Literal["exact", "fedavg", "fedprox", "fedadam"] = Field(
-        "exact",
-        description="How the sites train together. `exact` follows the likelihood of all their patients, as if the "
-        "data were pooled. With the others, each site trains by itself and the weights are averaged in rounds.",
-    )
-    penalizer: NonNegativeFloat | None = Field(
-        None,
-        description="The strength of the elastic-net penalty on the linear score, or on the network if the model has "
-        "no linear score. Omit it to have it chosen on the training patients.",
-    )
-    l1_ratio: float | None = Field(
-        None,
-        ge=0,
-        le=1,
-        description="The share of lasso (L1) in that penalty, where the rest is ridge. By default it is 0 for the "
-        "linear score on a table or on morphometry, chosen on training patients with other scans (0.5 if `penalizer` "
-        "is given), and 0.5 for a network. With `epsilon` it is 0 by default, and acts on the linear score only with "
-        "`penalizer`.",
-    )
-    network_penalizer: NonNegativeFloat = Field(
-        0.2,
-        description="The strength of the penalty (a normal prior) on a network's weights. With `epsilon`, it is their "
-        "weight decay.",
-    )
-    max_steps: int = Field(
-        300, ge=1, le=100_000, description="The largest number of steps, or rounds, that a network trains for."
-    )
-    patience: PositiveInt = Field(
-        30,
-        description="A network stops training after this many steps without a better loss on the validation patients.",
-    )
-    learning_rate: PositiveFloat = Field(0.01, description="The step size of the network's optimiser, Adam.")
-    batch_size: PositiveInt = Field(1024, description="How many patients, over all sites, a network sees in one step.")
-    local_epochs: int = Field(
-        2,
-        ge=1,
-        le=100,
-        description="With `fedavg`, `fedprox` or `fedadam`: how many passes a site makes over its patients in each "
-        "round.",
-    )
-    proximal_mu: NonNegativeFloat = Field(
-        0.1, description="With `fedprox`: how strongly a site's weights are pulled towards the shared ones."
-    )
-
-
-class EvaluationSettings(Section):
-    """Who is held out to test the model, and what is reported about them."""
-
-    test_fraction: float = Field(
-        0.25,
-        ge=0,
-        lt=1,
-        description="The share of patients who are held out to test the model. With 0, everyone is used for training. "
-        "Beside `[data] split`, only a private study takes this key, as a public estimate of the share.",
-    )
-    folds: int | None = Field(
-        None,
-        ge=2,
-        le=20,
-        description="Test by cross-validation with this many folds instead. The saved model is then trained on "
-        "everyone.",
-    )
-    leave_site_out: bool = Field(
-        False,
-        description="Test on each site in turn instead, with a model that the other sites trained. The saved model is "
-        "then trained on everyone.",
-    )
-    thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], _Ascending] = Field(
-        (),
-        max_length=20,
-        description="The predicted risks, such as 0.1, at or above which a clinician would act. The report gives net "
-        "benefit, sensitivity, specificity and predictive values at each.",
-    )
-    subgroups: tuple[str, ...] = Field(
-        (), description="Categorical inputs, such as sex. Every metric is also given for each of their levels."
-    )
-
-
-class SimulationSettings(Section):
-    """How a simulation splits one table into sites. Real hospitals ignore it."""
-
-    sites: int = Field(
-        4,
-        ge=1,
-        le=1000,
-        description="How many sites to split the patients into, if no `[data] site` column says where they are.",
-    )
-    partition: Literal["random", "size", "risk", "follow_up", "scanner"] = Field(
-        "random", description="How those sites differ: not at all, or in size, risk, length of follow-up or scanner."
-    )
-    scanner: str | None = Field(
-        None, description='With `partition = "scanner"`: the column that names each patient\'s scanner.'
-    )
-    masks: bool = Field(
-        False,
-        description="Use secure aggregation, as real sites do. The results are the same. A study with "
-        "`colluding_sites` always uses it.",
-    )
-
-    @property
-    def makes_sites(self) -> bool:
-        """Whether the study itself, and not a default, says how to share the patients out."""
-        return not self.model_fields_set.isdisjoint({"sites", "partition"})
 
 
 class Study(Section):
@@ -323,7 +182,12 @@ class Study(Section):
         return self.model_copy(update={"scans": self.scans.model_copy(update={"found": method})})
 
     def with_settings(self, **tables: Any) -> Self:
-        """A copy with some keys changed: `study.with_settings(seed=1, training={"strategy": "fedavg"})`."""
+        """A copy with some keys changed.
+
+        Args:
+            tables: For each table, the keys to change, as in `training={"strategy": "fedavg"}`. A key outside any
+                table takes its value, as in `seed=1`.
+        """
         return self.model_validate(self.tables_after(tables))
 
     def tables_after(self, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ _SHOWN: dict[Metric, str] = {"auc": "AUC", "antolini_c": "C-index", "brier": "Br
 
 @dataclass(frozen=True)
 class Comparison:
+    """The runs of several variants on the same patients, and their paired differences."""
+
     names: Sequence[str]
     """The variants. Differences are from the first."""
     cells: Sequence[tuple[Cell, CellResult]]
@@ -54,17 +56,19 @@ class Comparison:
         return self.against(self.names[0])
 
     def against(self, reference: str) -> pd.DataFrame:
-        """The summary, with differences from another variant."""
+        """The summary, with differences from the variant named `reference`, as in `against("fedavg")`."""
         if reference not in self.names:
             raise UserError(f"The comparison has no '{reference}'. Use {', '.join(self.names)}.")
         return summarise(self.metrics, list(self.names), reference, self.design)
 
     def write(self, out: Path) -> None:
+        """Write summary.csv, metrics.csv, runs.csv and comparison.png into the folder `out`."""
         for name in ("summary", "metrics", "runs"):
             write_csv(getattr(self, name), out / f"{name}.csv")
         draw_summary(self.summary, _SHOWN, out / "comparison.png")
 
     def print(self) -> None:
+        """Show each variant's means in the terminal, and why any run failed."""
         figures = self.summary.set_index(["variant", "metric"])
         rows = []
         for name in self.names:

@@ -76,6 +76,12 @@ class Recurrence(nn.Module):
 
 
 class CnnLstm(Network):
+    """An LSTM over the visits' convolved scans. The head reads its state at the last visit before each landmark.
+
+    Args:
+        study: Its `[model]` gives the sizes, and its `[data]` and `[scans]` say which parts there are.
+    """
+
     def __init__(self, study: Study) -> None:
         super().__init__()
         settings, columns = study.model, len(column_names(study))

@@ -15,6 +15,12 @@ from surlon.study.schema import Study
 
 
 class SurLonFormer(Network):
+    """One token for each visit, from its scan, table and time. A Transformer reads those up to each landmark.
+
+    Args:
+        study: Its `[model]` gives the sizes, and its `[data]` and `[scans]` say which parts there are.
+    """
+
     def __init__(self, study: Study) -> None:
         super().__init__()
         settings, columns = study.model, len(column_names(study))

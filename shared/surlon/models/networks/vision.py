@@ -13,7 +13,8 @@ from surlon.features.patches import Patching
 from surlon.models.networks import onednn
 from surlon.models.networks.pooling import ExtentPooling, PeakGrowth, PlacePooling, peaks
 from surlon.models.networks.transformer import EncoderLayer
-from surlon.study.schema import Study, TrainingSettings
+from surlon.study.schema import Study
+from surlon.study.training import TrainingSettings
 
 _PRECISION = 10
 """Of the normal prior on a weight that reads a scan, at the default `network_penalizer`."""

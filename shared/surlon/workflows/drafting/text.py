@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from surlon.study.data import DataSettings, DerivedOutcome
 from surlon.study.model import ModelSettings
+from surlon.study.prediction import PredictionSettings
 from surlon.study.scans import ScanSettings
-from surlon.study.schema import PredictionSettings
 
 _WIDTH = 110
 _Questions = Mapping[str, tuple[Any, str]]
