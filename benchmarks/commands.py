@@ -1,8 +1,11 @@
 """The time and the memory of whole commands, each in a new process.
 
-python -m benchmarks.commands small|large|prediction
+python -m benchmarks.commands small|large|shared-cores|prediction
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +14,7 @@ import pandas as pd
 import torch
 import typer
 
-from benchmarks.processes import run_python
+from benchmarks.processes import run_python, run_surlon
 from benchmarks.stock import StockModel, stock_batches
 from benchmarks.workloads import median_seconds
 from surlon.core.terminal import print_table
@@ -22,6 +25,7 @@ from surlon_sim.simulation import simulate
 app = typer.Typer(add_completion=False)
 
 _PATIENTS_IN_A_PART = 5000
+_PYTORCH_SPINS = "300000"
 _AFTER_THE_DATA = (
     "surlon init visits.csv --out draft.toml",
     "surlon check study.toml",
@@ -78,23 +82,42 @@ def large(patients: int = 50_000) -> None:
 
 
 @app.command()
+def shared_cores(max_steps: int = 10) -> None:
+    """One simulation alone and two at once, with surlon's setting for waiting threads and with PyTorch's own."""
+    with TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
+        folder, rows = Path(name), []
+        _write_study(folder, 700)
+        (folder / "study.toml").write_text(STUDY_FILE.replace("[training]", f"[training]\nmax_steps = {max_steps}"))
+        run_surlon(folder, "check study.toml")
+        for spins in (os.environ["GOMP_SPINCOUNT"], _PYTORCH_SPINS):
+            os.environ["GOMP_SPINCOUNT"] = spins
+            first, *others = (f"simulate study.toml --out run-{spins}-{number}" for number in range(3))
+            alone, both = run_surlon(folder, first), pool.map(partial(run_surlon, folder), others)
+            rows.append((spins, f"{alone.seconds:.1f}", f"{max(cost.seconds for cost in both):.1f}"))
+    print_table("Seconds", ("GOMP_SPINCOUNT", "Alone", "Two at once"), rows)
+
+
+@app.command()
 def prediction(patients: int = 10_000, device: str = "cpu") -> None:
     """Scores at three landmarks from scans in memory. The stock models do without a linear score and a baseline."""
     study = paper_study(prediction={"landmarks": [12, 18, 24]}, model={"linear_path": False, "smoothness": 16})
-    study = study.with_settings(training={"max_steps": 5, "penalizer": 0.1})
-    model = simulate(study, data=paper_cohort().records(study), device=device).model
+    study = study.with_settings(training={"max_steps": 40})
+    studies = [study.with_settings(model={"members": members}) for members in (1, 5)]
+    models = [simulate(own, data=paper_cohort().records(own), device=device).model for own in studies]
+    assert not any(model.predictor.loaded_network(model.study).is_silent() for model in models), "It would be skipped."
     records, stock = paper_cohort(patients, seed=1).records(study), StockModel(study).to(device).eval()
 
     @torch.inference_mode()
     def stock_scores() -> list[np.ndarray]:
-        scaling, landmarks = model.predictor.scaling, study.prediction.landmarks
+        scaling, landmarks = models[0].predictor.scaling, study.prediction.landmarks
         return [
             stock(b).cpu().numpy() for at in landmarks for b in stock_batches(study, scaling, records, at, 32, device)
         ]
 
-    own, theirs = median_seconds(lambda: predict(model, records, device=device), stock_scores, repeats=2)
-    rows = [(f"{theirs:.2f}", f"{own:.2f}", f"{theirs / own:.1f}×")]
-    print_table(f"Predicting {patients:,} patients on {device}", ("Stock s", "surlon s", "Ratio"), rows)
+    jobs = (partial(predict, model, records, device=device) for model in models)
+    theirs, *own = median_seconds(stock_scores, *jobs, repeats=2)
+    rows = [(n, f"{theirs:.2f}", f"{each:.2f}", f"{theirs / each:.1f}×") for n, each in zip((1, 5), own, strict=True)]
+    print_table(f"Predicting {patients:,} patients on {device}", ("Networks", "Stock s", "surlon s", "Ratio"), rows)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 # Otherwise PyTorch's CUDA build compiles some kernels at their first use, which fails without a C compiler.
 # It reads this when it is imported.
 os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+# Its threads would spin a hundred times as long while they wait. On cores that another program also uses, each then
+# keeps the others from running.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _EXPORTS = {
     "Batch": "surlon.features.batches",

@@ -87,6 +87,18 @@ def test_pytorch_takes_no_kernel_that_needs_a_compiler(first, compiled):
     assert subprocess.check_output(command, env=environment, text=True).strip() == compiled
 
 
+@pytest.mark.parametrize(
+    ("own", "spins"), [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")]
+)
+def test_pytorch_s_waiting_threads_soon_give_way_unless_the_user_has_chosen(own, spins):
+    others = {key: value for key, value in os.environ.items() if key not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
+    environment = others | own | {"OMP_DISPLAY_ENV": "verbose"}
+    command = [sys.executable, "-c", "import surlon, torch"]
+    assert (
+        f"GOMP_SPINCOUNT = '{spins}'" in subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    )
+
+
 def test_chunks_halve_until_they_fit(monkeypatch):
     monkeypatch.setattr(devices, "_MOST_HALVINGS", 4)
 
