@@ -89,12 +89,12 @@ def shared_cores(max_steps: int = 10) -> None:
         _write_study(folder, 700)
         (folder / "study.toml").write_text(STUDY_FILE.replace("[training]", f"[training]\nmax_steps = {max_steps}"))
         run_surlon(folder, "check study.toml")
-        for spins in (os.environ["GOMP_SPINCOUNT"], _PYTORCH_SPINS):
-            os.environ["GOMP_SPINCOUNT"] = spins
+        for spins, environment in (("surlon", {}), ("PyTorch", {"GOMP_SPINCOUNT": _PYTORCH_SPINS})):
+            os.environ.update(environment)
             first, *others = (f"simulate study.toml --out run-{spins}-{number}" for number in range(3))
             alone, both = run_surlon(folder, first), pool.map(partial(run_surlon, folder), others)
             rows.append((spins, f"{alone.seconds:.1f}", f"{max(cost.seconds for cost in both):.1f}"))
-    print_table("Seconds", ("GOMP_SPINCOUNT", "Alone", "Two at once"), rows)
+    print_table("Seconds", ("Setting", "Alone", "Two at once"), rows)
 
 
 @app.command()

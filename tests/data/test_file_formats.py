@@ -17,7 +17,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from data.made_up import assert_same, refusal, study_of, write
 from surlon import UserError, draft_study, read_records
-from surlon.data.tables import compressed
+from surlon.data.tables import compressed, statistics
+from surlon.data.tables.findings import Findings
 
 CSV = "id,month,end,died,score,sex\n1,0,30.5,1,28,female\n1,6,30.5,1,,female\n2,0,12,0,25,male\n"
 STUDY = study_of(numeric=["score"], categorical={"sex": ["female", "male"]})
@@ -254,3 +255,10 @@ def test_ids_and_codes_that_became_dates(tmp_path):
     assert "made of an id" in refusal(study_of(), table("14-15", "2-Jan"))
     assert len(read_records(study_of(), table("Ber-01", "Mar-01", "2015-01-02"))) == 3
     assert "made a date of a code" in refusal(study_of(categorical={"nodes": ["0", "1-3"]}), table(1))
+
+
+@pytest.mark.parametrize("name", ["a.1.sas7bdat", "a.1.sas7bdat.gz", "a.1.SAS7BDAT.xz", "a.1.zip"])
+def test_a_sas_catalogue_is_found_beside_its_table_even_if_that_is_compressed(name, tmp_path):
+    (tmp_path / "a.1.sas7bcat").write_bytes(b"damaged")
+    statistics._sas_catalogue(tmp_path / name, findings := Findings())
+    assert "a.1.sas7bcat cannot be read" in findings.notes[0]

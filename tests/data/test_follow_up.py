@@ -79,6 +79,13 @@ def test_a_competing_diagnosis_ends_follow_up_unless_the_event_came_first():
     assert ends(records) == [(8, 2), (3, 1), (6, 0)] and records.left_out.patients.tolist() == ["d"]
 
 
+@pytest.mark.parametrize("onset", ["visit", "midpoint"])
+def test_the_death_of_a_patient_who_is_left_out_refuses_nothing(onset):
+    visits = table("id,month,dx,died a,0,MCI, a,60,MCI, b,0,AD,20 c,0,CN,50 d,0,MCI,6 d,6,MCI,6")
+    records = read_records(study_of(DIAGNOSED, outcome=RULE | {"onset": onset}, competing_time="died"), visits)
+    assert ends(records) == [(60, 0), (6, 2)] and records.left_out.patients.tolist() == ["b", "c"]
+
+
 def test_a_column_of_competing_times():
     visits = table("id,end,status,moved a,5,0,5 b,5,0,7 c,5,0,20 d,5,1,5 e,5,1,9 f,5,1,3 g,5,0,")
     assert "competing_within" in refusal(study_of(ONE_ROW, competing_time="moved"), visits)

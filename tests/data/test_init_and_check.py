@@ -155,6 +155,16 @@ def test_a_mistyped_study_shows_the_cause(line, words, tmp_path):
     assert words in refusal(write(tmp_path / "study.toml", f"\ufeff[data]\r\n{line}\r\n"), None)
 
 
+def test_a_subject_twice_in_participants_is_refused_beside_another_table_of_patients(tmp_path):
+    bids, _ = bids_and_caps(tmp_path, 3)
+    write(tmp_path / "more.csv", "participant_id,weight\nsub-000,60\nsub-001,70\nsub-002,80\n")
+    study = study_of(patient=None, visit_time="session_month", numeric=["age_bl"], patients=tmp_path / "more.csv")
+    assert len(surlon.read_records(study, bids, outcomes=False)) == 3
+    listing = (bids / "participants.tsv").read_text()
+    write(bids / "participants.tsv", listing + listing.splitlines()[2].replace("61", "75") + "\n")
+    assert "row 5: patient 'sub-001' is also in row 3" in refusal(study, bids, outcomes=False)
+
+
 def test_a_subject_missing_from_participants_is_not_scored_without_its_inputs(tmp_path):
     bids, _ = bids_and_caps(tmp_path, 3)
     write(bids / "participants.tsv", (bids / "participants.tsv").read_text().replace("sub-001", "sub-1"))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from surlon.core.arrays import Floats
 from surlon.core.wording import in_words, p_value_text
 from surlon.reports.content import Cell, Chart, Colour, CsvFile, Section, Series, Table
 from surlon.study.schema import Study
@@ -23,12 +24,16 @@ _TITLE = "Hazard ratios"
 _MOST_NAMED, _EVENTS_FOR_A_TERM, _LEVEL = 3, 10, 0.05
 
 
+def _wald_p(beta: Floats | float, se: Floats | float) -> Floats:
+    return 2 * ndtr(-np.abs(beta / se))
+
+
 def coefficients_frame(found: HazardRatios) -> pd.DataFrame:
     """The `COLUMNS` of coefficients.csv, and then those that only coefficient_details.csv has."""
     frame = pd.DataFrame([row.model_dump() for row in found.coefficients], columns=list(Coefficient.model_fields))
     beta, se = frame[["beta", "se"]].to_numpy(float).T
     frame[["hr", "lower", "upper"]] = interval(beta, se).T
-    frame["p"] = 2 * ndtr(-np.abs(beta / se))
+    frame["p"] = _wald_p(beta, se)
     return frame[COLUMNS + [name for name in frame if name not in COLUMNS]]
 
 
@@ -146,7 +151,7 @@ def _ratios(study: Study, found: HazardRatios, cause: Cause, baselines: list[Str
             return Cell(text="see its curve", detail=f"joint p {p_value_text(joint[key], '= ')}")
         if isnan(row.beta):
             return Cell(text="none", detail=row.remark.partition(". ")[0])
-        p_value = 2 * ndtr(-abs(row.beta / row.se))
+        p_value = float(_wald_p(row.beta, row.se))
         return Cell(text=ratio_text(row.beta, row.se), detail=f"p {p_value_text(p_value, '= ')}")
 
     def label(term: str, row: Coefficient) -> Cell:

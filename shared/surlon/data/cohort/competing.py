@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from surlon.core.arrays import Flags
 from surlon.core.spelling import quoted
 from surlon.data.cohort.deaths import NO_CODES, YES_CODES, names_death
 from surlon.data.cohort.flag_labels import misleading_label
@@ -20,13 +21,13 @@ _TOO_MANY_TO_ALL_END = 10
 _AGREE = "A patient has one competing event: make the rows agree."
 
 
-def with_competing(visits: Visits, clock: Clock, outcome: Outcome) -> Outcome:
-    """Whichever event came first ends each patient's follow-up. At the same time, the study's own event counts."""
+def with_competing(visits: Visits, clock: Clock, outcome: Outcome, kept: Flags | bool = True) -> Outcome:
+    """Whichever event came first ends a `kept` patient's follow-up. At the same time, the study's own event counts."""
     data = visits.data
     if not (data.competing_time or data.competing_event):
         return outcome
     assert outcome.competing is not None
-    at = _times(visits, clock, outcome)
+    at = np.where(kept, _times(visits, clock, outcome), np.nan)
     column = visits.column(data.competing_time or data.competing_event or "")
     visits.refuse_patients(
         column,

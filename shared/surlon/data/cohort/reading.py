@@ -246,7 +246,7 @@ def _outcomes(visits: Visits, clock: Clock, episodes: Outcome | None, first_land
         outcome, reason = derived_outcomes(visits, data.outcome, first_landmark)
     else:
         outcome = stated_outcomes(visits, clock)
-    outcome = with_competing(visits, clock, outcome)
+    outcome = with_competing(visits, clock, outcome, reason == KEPT)
     return with_entry(visits, clock, outcome, reason) if data.entry else (outcome, reason)
 
 

@@ -58,6 +58,13 @@ def read_bids(
 
     listing = rows_of((clinical or folder) / PARTICIPANTS_FILE, PARTICIPANT) if with_participants else []
     participants = {row[PARTICIPANT]: row for _, row in listing}
+    first_rows = {row[PARTICIPANT]: number for number, row in reversed(listing)}
+    for number, row in () if legacy else listing:
+        if row[PARTICIPANT] and number != (first := first_rows[row[PARTICIPANT]]):
+            raise UserError(
+                f"{(clinical or folder) / PARTICIPANTS_FILE}, row {number}: patient {quoted(row[PARTICIPANT])} is also "
+                f"in row {first}. The table of patients has one row each: put the values of both in one."
+            )
     rows: list[_Row] = []
     places: list[tuple[str, int]] = []
     files: list[list[str]] = []

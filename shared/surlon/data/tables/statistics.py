@@ -113,7 +113,8 @@ def _array(series: Any) -> pa.Array:
 
 def _sas_catalogue(path: Path, findings: Findings) -> dict[str, Any]:
     """SAS keeps value labels in a file of their own, by the name of their format."""
-    for file in (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")):
+    stem = re.sub(r"(?i)\.sas7bdat$", "", path.stem)
+    for file in (path.with_name(f"{stem}.sas7bcat"), path.with_name("formats.sas7bcat")):
         if file.is_file():
             try:
                 return pyreadstat.read_sas7bcat(str(file))[1].value_labels
