@@ -89,17 +89,18 @@ def isolated(versions, groups):
 def test_no_mix_of_all_runs_folds_and_outcomes_is_one_patient(sites, monkeypatch, cover):
     everyone = summed(sites)
     fold, names = folds_of(STUDY, everyone), names_of(everyone.patients)
-    leaving = np.flatnonzero((fold == 0) & everyone.event)[:4]
     if cover == "anyone":
         unlike = iter(names[~everyone.event][:80].reshape(4, 20))
         monkeypatch.setattr("surlon_client.exclusion.choose_cover", lambda *_: Cover(next(unlike), names[:0]))
     if cover == "the same again":
         alike = names[fold == 0][-40:]
         monkeypatch.setattr("surlon_client.exclusion.choose_cover", lambda *_: Cover(alike, names[:0]))
-    versions = [np.ones(len(everyone), bool)]
-    for patient in everyone.patients[leaving]:
+    versions, leaving = [np.ones(len(everyone), bool)], []
+    for _ in range(4):
+        # A cover is drawn in secret, and one who is in it changes no sum by withdrawing.
+        leaving.append(np.flatnonzero((fold == 0) & everyone.event & versions[-1])[0])
         input_sums(sites)
-        withdraws(sites, patient)
+        withdraws(sites, everyone.patients[leaving[-1]])
         versions.append(np.isin(everyone.keys, summed(sites).keys))
     groups = [(fold == each) & (everyone.event == event) for each in range(2) for event in (False, True)]
     found = isolated(versions, groups)
