@@ -251,7 +251,10 @@ def _require_weights_on(grid: Floats, weightings: Sequence[Weighting], study: St
 class RankedOutcomes(_AboutGroups):
     """Each part is (horizons, 3, groups), the `Outcomes`. Without a time axis, every patient can have a group."""
 
-    reveals: ClassVar[str] = "In order of risk score, whether each evaluated patient had the event by each horizon."
+    reveals: ClassVar[str] = (
+        "In order of risk score, whether each evaluated patient had the event by each horizon, and roughly when, or "
+        "was censored before it."
+    )
     finest: ClassVar[bool] = True
 
     edges: Array
